@@ -1,0 +1,73 @@
+"""What one route (wire API + host + model) can do."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Api = Literal["messages", "responses", "chat", "interactions", "generate", "litellm"]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Profile:
+    """Capability facts. The defaults are plain function calling, which is all that an unknown route gets.
+
+    Saved conversations hold these fields by name, so a field may be added but never renamed.
+    """
+
+    # Changing tools
+    inline_tools: bool = False
+    """A definition can be added in the history: `tool_definition`, `additional_tools`, `system_input`."""
+    tool_references: bool = False
+    """A deferred declaration can be switched on by name in the history."""
+    native_removal: bool = False
+    """A tool can be withdrawn in the history."""
+    redefine: Literal["no", "inline", "any"] = "no"
+    """Which tools a same-name inline definition replaces: none, those that were themselves inline, or any."""
+    changes_in_loop: bool = True
+    """Native changes and system messages may follow tool results, and need no user message after them."""
+    search_results: bool = False
+    """A tool-search exchange that we write into the history loads a tool."""
+    mask: Literal["no", "declared", "any"] = "no"
+    """Which tools an allow-list can name: none, those in the top-level array, or inline ones too."""
+    system_messages: bool = False
+    """System text in the middle of the history is obeyed, and stays where it stands."""
+    hosted_search: bool = False
+    hosted_mcp: bool = False
+
+    # Tools
+    tools: Literal["yes", "without_reasoning", "no"] = "yes"
+    reasons_by_default: bool = False
+    max_tools: int | None = None
+    max_name_length: int = 64
+    max_call_id_length: int = 40
+    forced_choice: bool = True
+    dispatch_arguments: Literal["object", "string"] = "object"
+    """How `call_tool` carries arguments. Some decoders can write only `{}` for an object with no properties."""
+    call_namespaces: bool = False
+    """A replayed call to an inline tool needs a `namespace`."""
+
+    # Thinking and output
+    thinking: Literal["no", "adaptive", "manual", "effort"] = "effort"
+    """How reasoning is asked for: not at all, by Claude's adaptive or budgeted form, or by a named level."""
+    efforts: tuple[str, ...] = ()
+    """The levels that the model takes, lowest first, with "none" if reasoning can be off. Empty if unknown."""
+    bound_thinking: bool = False
+    """Thinking is valid only under the prefix that produced it."""
+    drops_old_thinking: bool = False
+    """A new user turn strips earlier reasoning from the prompt, and the cache from there."""
+    late_instructions: bool = False
+    """Top-level instructions are placed after the history, outside the cache."""
+    max_tokens_field: str = "max_tokens"
+    """The Chat field that limits output."""
+    max_output: int | None = None
+    context_window: int | None = None
+
+    # Caching
+    cache: Literal["unknown", "markers", "breakpoints", "intervals", "implicit"] = "unknown"
+    """Claude's markers, OpenAI's breakpoints or fixed intervals, or Gemini's implicit prefix cache."""
+    cache_min: int = 0
+    cache_ttls: tuple[str, ...] = ()
+    """The lifetimes that can be asked for, the default first."""
+    cache_seconds: int | None = None
+    """How long an unused entry is known to last by default."""
+    cache_tail: int = 0
+    """Tokens at the end of the previous request that are billed again unless the new one adds as many."""

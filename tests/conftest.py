@@ -1,0 +1,41 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+PROVIDER_VARIABLES = ("ANTHROPIC_", "OPENAI_", "AZURE_", "GEMINI_", "GOOGLE_", "AWS_", "CLOUD_ML_", "TOOLSHIFT_")
+DUMMY_ENVIRONMENT = {
+    "ANTHROPIC_API_KEY": "dummy",
+    "OPENAI_API_KEY": "dummy",
+    "GEMINI_API_KEY": "dummy",
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "CLOUD_ML_REGION": "global",
+    "NO_GCE_CHECK": "true",
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "True",
+}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated_environment(tmp_path_factory):
+    """No SDK finds a real credential or looks for one, and no saved setting leaks in."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith(PROVIDER_VARIABLES)]:
+            patch.delenv(name)
+        for name, value in DUMMY_ENVIRONMENT.items():
+            patch.setenv(name, value)
+        patch.setenv("TOOLSHIFT_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path_factory.mktemp("anthropic")))
+        yield
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
