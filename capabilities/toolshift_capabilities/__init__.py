@@ -1,0 +1,27 @@
+"""What each route can do, how we know, and what it costs."""
+
+from .catalog import known_models
+from .errors import ConfigError, ToolshiftError, nearest
+from .facts import Evidence
+from .hosts import Host, host, hosts
+from .prices import cost
+from .profile import Api, Profile
+from .registry import Capabilities, resolve
+from .settings import save_probe
+
+__all__ = [
+    "Api",
+    "Capabilities",
+    "ConfigError",
+    "Evidence",
+    "Host",
+    "Profile",
+    "ToolshiftError",
+    "cost",
+    "host",
+    "hosts",
+    "known_models",
+    "nearest",
+    "resolve",
+    "save_probe",
+]

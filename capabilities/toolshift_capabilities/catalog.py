@@ -1,0 +1,64 @@
+"""The models that the registry knows, and the names that they go by."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+
+from . import shipped
+from .hosts import Host, host, hosts
+from .shipped import Claim
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    id: str
+    vendor: str
+    groups: frozenset[str]
+    hosts: frozenset[str]
+
+    def claims(self, section: str) -> list[Claim]:
+        """What its vendor's file says about it under `facts` or `prices`, in the file's order."""
+        names = {self.id, *self.groups}
+        return [claim for claim in shipped.claims(self.vendor, section) if not claim.subjects or claim.subjects & names]
+
+
+@cache
+def _index() -> dict[tuple[str, str], Model]:
+    """Each model, by host and by id or alias."""
+    index = {}
+    for vendor in shipped.vendors():
+        data = shipped.read(vendor)
+        for model_id, entry in data["models"].items():
+            model = Model(model_id, vendor, frozenset(entry["groups"]), frozenset(entry.get("hosts", data["hosts"])))
+            for provider in model.hosts:
+                rerouted = entry.get("rerouted", ()) if provider in data.get("rerouting_hosts", ()) else ()
+                for name in (model_id, *entry.get("aliases", ()), *rerouted):
+                    index[provider, name] = model
+    return index
+
+
+def behind_gateway(gateway: Host, name: str) -> tuple[Host, str]:
+    """The host that a gateway forwards `name` to, and the name there. Anything else comes back as it is."""
+    for prefix in sorted(gateway.forwards, key=len, reverse=True):
+        if name.startswith(prefix):
+            rest, behind = name.removeprefix(prefix), [host(target) for target in gateway.forwards[prefix]]
+            return next((target for target in behind if identify(target, rest)), behind[0]), rest
+    return gateway, name
+
+
+def identify(where: Host, name: str) -> Model | None:
+    """The model that `name` means on a host. Never a prefix match: Sonnet 5 and Sonnet 5.5 behave differently."""
+    where, name = behind_gateway(where, name)
+    if where.spelling and (spelt := re.fullmatch(where.spelling, name)):
+        name = "-".join(part for part in spelt.groups() if part)
+    return _index().get((where.name, name))
+
+
+def known_models() -> list[tuple[str, str]]:
+    """`(provider, canonical id)` for every model, on every host that serves it."""
+    return [
+        (provider, name)
+        for where in hosts()
+        for (provider, name), model in _index().items()
+        if provider == where.name and name == model.id
+    ]

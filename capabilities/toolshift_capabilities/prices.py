@@ -1,0 +1,94 @@
+"""What a request costs, by genai-prices and the few rates that it lacks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from .catalog import behind_gateway, identify
+from .hosts import host
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelInfo, ModelPrice
+
+_MILLION = Decimal(1_000_000)
+
+
+@dataclass(frozen=True, slots=True)
+class _Listing:
+    listed: "ModelInfo | None"
+    ours: Mapping[str, Any]
+    """Rates from our own data, under genai-prices' names. They count only where it has none."""
+
+    def rate(self, prices: "ModelPrice | None", key: str, prompt: int) -> Decimal | None:
+        """USD per million tokens. A context tier applies to the whole request once the prompt passes its start."""
+        price = vars(prices).get(key) if prices is not None else None
+        if price is None:
+            return Decimal(self.ours[key]) if key in self.ours else None
+        if isinstance(price, Decimal):
+            return price
+        return Decimal(next((tier.price for tier in reversed(price.tiers) if prompt > tier.start), price.base))
+
+
+def cost(
+    provider: str,
+    model: str,
+    *,
+    input: int = 0,
+    cache_read: int = 0,
+    cache_write: int = 0,
+    cache_write_long: int = 0,
+    output: int = 0,
+    at: datetime | None = None,
+) -> Decimal | None:
+    """The price in USD of one request at the standard tier, or None if the model has no price.
+
+    The counts do not overlap, except that `cache_write_long` is the part of `cache_write` that was written with the
+    long lifetime. `at` picks among dated prices, and is now by default.
+    """
+    listing = _listing(provider, model)
+    prices = listing.listed.get_prices(at or datetime.now(UTC)) if listing.listed else None
+    prompt = input + cache_read + cache_write
+    plain = listing.rate(prices, "input_mtok", prompt)
+    if plain is None:
+        return None
+
+    def charge(tokens: int, key: str, otherwise: Decimal) -> Decimal:
+        rate = listing.rate(prices, key, prompt) if tokens else None
+        return tokens * (otherwise if rate is None else rate)
+
+    long = min(cache_write_long, cache_write)
+    write = charge(1, "cache_write_mtok", plain)
+    long_write = plain * listing.ours["long_write_times_input"] if "long_write_times_input" in listing.ours else write
+    total = (
+        input * plain
+        + charge(cache_read, "cache_read_mtok", plain)
+        + (cache_write - long) * write
+        + charge(long, "cache_write_1h_mtok", long_write)
+        + charge(output, "output_mtok", Decimal(0))
+    )
+    return Decimal(total / _MILLION)
+
+
+@lru_cache(maxsize=1024)
+def _listing(provider: str, name: str) -> _Listing:
+    where, name = behind_gateway(host(provider), name)
+    model = identify(where, name)
+    listed = None
+    if where.price_list and not (model and model.id == name):
+        listed = _find(where.price_list, name.rpartition("/")[2])
+    if model is None:
+        return _Listing(listed or _find(where.vendor, name), {})
+    ours = {key: value for claim in model.claims("prices") for key, value in claim.values.items()}
+    return _Listing(listed or _find(model.vendor, model.id), ours)
+
+
+def _find(price_list: str, name: str) -> "ModelInfo | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    try:
+        return get_snapshot().find_provider_model(name, None, price_list, None)[1]
+    except LookupError:
+        return None
