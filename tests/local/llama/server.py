@@ -1,0 +1,71 @@
+"""Runs llama-server on a free loopback port."""
+
+import http.client
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+
+from .installation import Installation, SetupError
+
+MODEL_ALIAS = "granite"
+LOOPBACK = "127.0.0.1"
+START_SECONDS = 180
+
+
+@contextmanager
+def serve(installation: Installation, *, threads: int = 1, context: int = 8192) -> Iterator[str]:
+    """Gives the server's root URL once it is healthy, and stops the server on the way out."""
+    port = _free_port()
+    command = [
+        *(str(installation.server), "--model", str(installation.model), "--alias", MODEL_ALIAS, "--jinja"),
+        *("--host", LOOPBACK, "--port", str(port), "--ctx-size", str(context), "--threads", str(threads)),
+        # One slot and no saved prompts: cached tokens then measure the prefix shared with the last request.
+        *("--parallel", "1", "--cache-ram", "0"),
+        # Without flash attention, a prompt of a few thousand tokens takes minutes.
+        *("--flash-attn", "on"),
+    ]
+    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+    with tempfile.TemporaryFile() as log:
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+        try:
+            if problem := _wait_for_health(process, port):
+                log.seek(0)
+                raise SetupError(
+                    f"llama-server {problem}. Its log ends:\n{log.read()[-2000:].decode(errors='replace')}"
+                )
+            yield f"http://{LOOPBACK}:{port}"
+        finally:
+            # It holds nothing worth saving, and would finish a long prompt before heeding a gentler signal.
+            process.kill()
+            process.wait()
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind((LOOPBACK, 0))
+        return int(probe.getsockname()[1])
+
+
+def _wait_for_health(process: subprocess.Popen[bytes], port: int) -> str | None:
+    """None once the server is ready, else what went wrong."""
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline:
+        if process.poll() is not None:
+            return f"exited with status {process.returncode}"
+        if _is_healthy(port):
+            return None
+        time.sleep(0.2)
+    return f"was not ready after {START_SECONDS} seconds"
+
+
+def _is_healthy(port: int) -> bool:
+    try:
+        with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
+            connection.request("GET", "/health")
+            return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
