@@ -1,0 +1,142 @@
+"""Turns a scripted turn into what a model would emit, given only what the request showed it."""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+from .prompt import CHARS_PER_TOKEN, THINKING_TOKENS, compact, digest, estimate_tokens
+from .scene import Scene
+from .script import Part, ScriptError, Search, Turn, Unknown, Use
+from .view import VisibleTool, find_tool
+
+
+@dataclass
+class Call:
+    """`text` is the arguments as written. If it is not whole JSON, `broken` is set and `arguments` is empty."""
+
+    id: str
+    tool: VisibleTool
+    arguments: dict[str, Any]
+    text: str
+    result: str = ""
+    wait: bool = False
+    broken: bool = False
+
+    @property
+    def hosted(self) -> bool:
+        return self.tool.kind in ("server", "mcp")
+
+
+@dataclass
+class Found:
+    id: str
+    query: str
+    tools: list[VisibleTool]
+    error: str | None = None
+
+
+Emitted = str | Call | Found | Unknown
+
+
+@dataclass
+class Answer:
+    id: str
+    parts: list[Emitted]
+    thinking: str | None
+    redacted: bool
+    stop: str | None
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if isinstance(part, Call)]
+
+    @property
+    def awaits_client(self) -> bool:
+        return any(not call.hosted for call in self.calls)
+
+    @property
+    def searches(self) -> int:
+        return sum(isinstance(part, Found) for part in self.parts)
+
+    @property
+    def thinking_tokens(self) -> int:
+        return 0 if self.thinking is None else THINKING_TOKENS + estimate_tokens(self.thinking)
+
+    @property
+    def output_tokens(self) -> int:
+        return self.thinking_tokens + sum(map(_tokens, self.parts))
+
+
+def perform(turn: Turn, scene: Scene, seed: str, *, thinks: bool, limit: int | None) -> Answer:
+    parts = [_emit(part, scene, digest(f"{seed}/{index}")) for index, part in enumerate(turn.parts) if part != ""]
+    if isinstance(turn.thinking, str):
+        thinking: str | None = turn.thinking
+    else:
+        thinking = "" if turn.redacted or (turn.thinking is None and thinks and parts) else None
+    answer = Answer(digest(seed), parts, thinking, turn.redacted, turn.stop)
+    if limit is not None and sum(map(_tokens, parts)) > limit:
+        _truncate(answer, limit)
+    elif turn.stop == "max_tokens" and parts and isinstance(last := parts[-1], Call) and not last.broken:
+        parts[-1] = _cut(last, len(last.text) // 2)
+    return answer
+
+
+def _emit(part: Part, scene: Scene, id: str) -> Emitted:
+    if isinstance(part, Use):
+        return _call(part, scene, id)
+    if not isinstance(part, Search):
+        return part
+    if scene.hosted_search is None:
+        raise ScriptError(f"The script searches for {part.query!r}, but the request declares no hosted tool search.")
+    try:
+        return Found(id, part.query, scene.search(part.query, part.limit))
+    except re.error as error:
+        return Found(id, part.query, [], str(error))
+
+
+def _call(use: Use, scene: Scene, id: str) -> Call:
+    tools = scene.callable()
+    arguments = dict(use.arguments or {})
+    tool = scene.offered.get(use.name, VisibleTool(use.name)) if use.force else find_tool(tools, use.name)
+    if tool is None:
+        raise ScriptError(
+            f"The script calls {use.name!r}, but {scene.why_not(use.name)}. "
+            f"The model can call: {', '.join(tools) or 'nothing'}. Pass force=True for a model that disobeys."
+        )
+    if tool.via == "delegate":
+        tool, arguments = tools["delegate"], {"task": f"Call {tool.name} with {compact(arguments)}."}
+    elif tool.via == "call_tool":
+        gateway = tools["call_tool"]
+        as_text = gateway.parameters.get("properties", {}).get("arguments", {}).get("type") in ("string", "STRING")
+        tool, arguments = gateway, {"name": tool.name, "arguments": compact(arguments) if as_text else arguments}
+    if use.raw is not None:
+        return Call(id, tool, {}, use.raw, broken=True)
+    return Call(id, tool, arguments, compact(arguments), use.result, use.wait)
+
+
+def _tokens(part: Emitted) -> int:
+    if isinstance(part, Call):
+        return estimate_tokens(part.tool.name + part.text)
+    if isinstance(part, Found):
+        return estimate_tokens(part.query)
+    return estimate_tokens(part) if isinstance(part, str) else 0
+
+
+def _cut(call: Call, length: int) -> Call:
+    return replace(call, arguments={}, text=call.text[: min(length, len(call.text) - 1)], broken=True)
+
+
+def _truncate(answer: Answer, room: int) -> None:
+    kept: list[Emitted] = []
+    for part in answer.parts:
+        if _tokens(part) > room:
+            if room and isinstance(part, str):
+                kept.append(part[: room * CHARS_PER_TOKEN])
+            elif room and isinstance(part, Call):
+                kept.append(_cut(part, room * CHARS_PER_TOKEN))
+            break
+        kept.append(part)
+        room -= _tokens(part)
+    answer.parts, answer.stop = kept, "max_tokens"
+    if not kept:
+        answer.thinking = None

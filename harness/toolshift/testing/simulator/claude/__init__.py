@@ -1,0 +1,15 @@
+"""Anthropic's Messages API, on the Claude API, Bedrock, Vertex and Foundry."""
+
+from ..wire import Wire
+from .reading import ClaudeReading
+from .replies import respond
+from .streaming import error_body, error_event, stream
+
+MESSAGES = Wire(
+    ClaudeReading,
+    respond,
+    stream,
+    error_body,
+    error_event,
+    lambda request, tokens: {"inputTokens" if request.platform == "bedrock" else "input_tokens": tokens},
+)

@@ -1,0 +1,267 @@
+"""Reads a Messages request in Claude's order: tools, system, messages."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..answer import Answer
+from ..prompt import Usage, compact_sorted, digest, fields
+from ..signatures import sign
+from ..view import VisibleTool
+from ..wire import Account, Json, Reading, Rejection, Request
+from .definitions import check_strict_schema, type_of
+from .history import CHANGES, SERVER_CALLS, THINKING, blocks_of, check_block, check_history, is_server_result
+from .markers import Markers
+from .models import find_model
+from .settings import INLINE, betas_of, check_settings, is_forced
+from .toolbox import Toolbox
+
+FORCED_CHOICE_TOKENS = 120
+WEB_TOOLS = ("web_search_", "web_fetch_")
+
+
+class ClaudeReading(Reading):
+    def __init__(self, request: Request, account: Account) -> None:
+        super().__init__(_unwrapped(request), account)
+        self.model = find_model(request, account)
+        self.model_id = self.model.id
+        self.betas = betas_of(self.request)
+        self.messages: list[Json] = self.body["messages"]
+        if not account.lax:
+            if not request.key:
+                raise Rejection("x-api-key header is required", 403 if request.platform == "bedrock" else 401)
+            check_settings(self.request, self.model, self.betas)
+            check_history(self.messages, self.model, self.betas, request.platform)
+        self.thinking: Json = self.body.get("thinking") or {}
+        default = "disabled" if self.model.thinking_off == "default" else "adaptive"
+        self.thinks = self.thinking.get("type", default) in ("enabled", "adaptive") and not account.lax
+        self.output_limit = self.body.get("max_tokens")
+        self.toolbox = Toolbox(self.request, account, self.model, self.betas, self.scene)
+        self.waiting: dict[str, Json] = {}
+        self.transformations: list[Json] = []
+        self._markers = Markers(merges_runs=request.platform == "anthropic")
+        self._names: dict[str, str] = {}
+        self._binding = hashlib.blake2b(digest_size=10)
+        self._previous_thinking = ""
+        self._read()
+
+    def signature(self, text: str) -> str:
+        """Sign new thinking over all that precedes it."""
+        return sign("claude", self.model.id, digest(text), self._binding.hexdigest(), self._previous_thinking)
+
+    def bill(self, usage: Usage, answer: Answer) -> Usage:
+        """Each hosted search is another pass over the prompt."""
+        cached, passes = usage.cache_read + usage.cache_write, answer.searches
+        return replace(usage, input=usage.input * (passes + 1), cache_read=usage.cache_read + cached * passes)
+
+    def _read(self) -> None:
+        blocks = list(_all_blocks(self.messages))
+        self._read_tools(blocks)
+        self._read_system(blocks)
+        choice = self.body.get("tool_choice") or {"type": "auto"}
+        settings = {
+            "tool_choice": [choice["type"], choice.get("name"), bool(choice.get("disable_parallel_tool_use"))],
+            "images": any(block["type"] == "image" for block in blocks),
+        }
+        self.prompt.add("message settings", settings, FORCED_CHOICE_TOKENS * is_forced(self.body))
+        self._read_messages()
+        self.toolbox.finish()
+        self._read_choice(choice)
+        if self.account.lax:
+            return
+        self.cache_rule = self._markers.rule(self.body.get("cache_control"), self.model.cache_minimum)
+        if self.prompt.tokens > self.model.window and self.request.action == "create":
+            raise Rejection(f"prompt is too long: {self.prompt.tokens} tokens > {self.model.window} maximum")
+
+    def _read_tools(self, blocks: list[Json]) -> None:
+        entries: list[Json] = self.body.get("tools") or []
+        shown = self.toolbox.declare(entries)
+        additions = [block["tool"] for block in blocks if block["type"] == "tool_addition"]
+        inline = [tool["definition"] for tool in additions if tool["type"] == "tool_definition"]
+        if self.scene.deferred and not any(shown) and not (additions and INLINE in self.betas):
+            raise Rejection("At least one tool must have defer_loading=false. All tools cannot be deferred.")
+        self.prompt.setting("model", self.model.id)
+        if not self.account.lax:
+            effort = (self.body.get("output_config") or {}).get("effort")
+            thinking = fields(self.thinking, "block_binding", "display")
+            self.prompt.setting("settings", {"betas": sorted(self.betas), "thinking": thinking, "effort": effort})
+        if entries or inline:
+            deferred = bool(self.scene.deferred) or any(tool.get("defer_loading") for tool in inline)
+            preamble = {"deferred": deferred, "inline_only": bool(inline) and not any(shown)}
+            self.prompt.add("tool preamble", preamble, self.model.tool_prompt)
+        # Web tools stand after the others: switching one on keeps the cached tools and loses the rest.
+        for index in sorted(range(len(entries)), key=lambda index: type_of(entries[index]).startswith(WEB_TOOLS)):
+            self._show(shown[index])
+            if shown[index]:
+                self._markers.block(len(self.prompt), "tool", entries[index].get("cache_control"), f"tools.{index}")
+
+    def _read_system(self, blocks: list[Json]) -> None:
+        output = (self.body.get("output_config") or {}).get("format") or self.body.get("output_format")
+        cited = any(block["type"] == "document" and (block.get("citations") or {}).get("enabled") for block in blocks)
+        self.prompt.setting("system settings", {"citations": cited, "speed": self.body.get("speed") or "standard"})
+        if output:
+            if not self.account.lax:
+                check_strict_schema(output["schema"], "output_config.format.schema", self.model)
+            self.scene.output_schema = output["schema"]
+            self.prompt.add("output format", output["schema"])
+        for index, block in enumerate(blocks_of(self.body.get("system"))):
+            check_block(block, f"system.{index}")
+            self._add("system prompt", block["text"])
+            self.scene.system(block["text"])
+            self._markers.block(len(self.prompt), "text", block.get("cache_control"), f"system.{index}")
+
+    def _read_messages(self) -> None:
+        roles = [message["role"] for message in self.messages]
+        latest_reply = max((index for index, role in enumerate(roles) if role == "assistant"), default=-1)
+        turn_start = max((index for index, message in enumerate(self.messages) if _starts_turn(message)), default=0)
+        for index, message in enumerate(self.messages):
+            if message.get("output_config"):
+                self._add("directive", message["output_config"])
+            cleared = message.get("clear_at") == "next_user_message" and "user" in roles[index:]
+            heard = message["role"] != "system" or not (cleared or self.model.system_messages == "ignored")
+            for place, block in enumerate(blocks_of(message["content"])):
+                path, kind, marker = f"messages.{index}.content.{place}", block["type"], block.get("cache_control")
+                if message["role"] == "assistant":
+                    self.scene.model()
+                if kind in THINKING:
+                    stripped = index < turn_start and not self.model.keeps_old_thinking
+                    if not self._read_thinking(block, path, index == latest_reply, stripped):
+                        continue
+                elif kind in CHANGES:
+                    self._read_change(block, path)
+                    marker = marker or block["tool"].get("definition", {}).get("cache_control")
+                else:
+                    self._read_block(block, message["role"], heard)
+                self._markers.block(len(self.prompt), kind, marker, path)
+
+    def _read_change(self, block: Json, path: str) -> None:
+        target = block["tool"]
+        shown = self.toolbox.change(block, path)
+        self._add(block["type"], target["definition"].get("name", "") if "definition" in target else fields(target))
+        self._show(shown)
+
+    def _read_block(self, block: Json, role: str, heard: bool) -> None:
+        kind = block["type"]
+        if kind == "text":
+            self._add(role, block["text"])
+            if heard:
+                {"user": self.scene.user, "system": self.scene.system}.get(role, self.scene.model)(block["text"])
+        elif kind == "tool_result":
+            self._read_result(block)
+        elif kind in ("image", "document"):
+            self._read_media(block)
+        else:
+            self._add(kind, fields(block, "type", "cache_control", "caller"))
+        if kind in ("tool_use", *SERVER_CALLS):
+            self._names[block["id"]] = block["name"]
+        if kind in SERVER_CALLS:
+            self.waiting[block["id"]] = block
+        elif is_server_result(block):
+            self.waiting.pop(block["tool_use_id"], None)
+        if kind == "tool_search_tool_result":
+            references = block["content"].get("tool_references") or []
+            self._show([self.toolbox.load(reference["tool_name"], hosted=True) for reference in references])
+
+    def _read_result(self, result: Json) -> None:
+        call_id, is_error = result["tool_use_id"], bool(result.get("is_error"))
+        self._add("tool_result", [call_id, is_error])
+        parts = blocks_of(result.get("content"))
+        for part in parts:
+            if part["type"] == "tool_reference":
+                self._show([self.toolbox.load(part["tool_name"], hosted=False)])
+            elif part["type"] in ("image", "document"):
+                self._read_media(part)
+            else:
+                self._add("result", part["text"] if part["type"] == "text" else fields(part))
+        text = "\n".join(part["text"] for part in parts if part["type"] == "text")
+        self.scene.result(self._names.get(call_id, ""), text, is_error)
+
+    def _read_media(self, block: Json) -> None:
+        source = block["source"]
+        self.scene.media.append(source.get("media_type") or block["type"])
+        if source["type"] == "text":
+            self._add("document", source["data"])
+            self.scene.texts.append(source["data"])
+        else:
+            self.prompt.media(block["type"], fields(block, "cache_control"))
+            self._binding.update(self.prompt.segments[-1].text.encode())
+
+    def _read_thinking(self, block: Json, path: str, is_latest: bool, stripped: bool) -> bool:
+        """Check a replayed block, and say whether it stays in the prompt."""
+        text, signature = (
+            (block["thinking"], block["signature"]) if block["type"] == "thinking" else ("", block["data"])
+        )
+        invalid = f"{path}: Invalid `signature` in `thinking` block"
+        if claims := self.account.verify(signature, "claude", Rejection(invalid)):
+            model, signed_text, binding, previous = claims
+            if signed_text != digest(text):
+                raise Rejection(
+                    f"{path}: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot be "
+                    "modified. These blocks must remain as they were in the original response."
+                    if is_latest
+                    else invalid
+                )
+            if model != self.model.id:
+                return self._drop(path, "model_binding_mismatch")
+            intact = binding == self._binding.hexdigest() and self._previous_thinking in ("", previous)
+            if self.model.binds_thinking and not intact:
+                if (self.thinking.get("block_binding") or {}).get("prefix_mismatch_behavior") == "drop_block":
+                    return self._drop(path, "prefix_binding_mismatch")
+                raise Rejection(
+                    f"{invalid}. The block is bound to a different conversation. Remove the block, or set "
+                    '`thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'
+                )
+        self._previous_thinking = digest(signature)
+        if not stripped:
+            self.prompt.thinking(text, signature)
+        return not stripped
+
+    def _drop(self, path: str, reason: str) -> bool:
+        self.transformations.append({"type": "thinking_dropped", "path": path, "reason": reason})
+        return False
+
+    def _read_choice(self, choice: Json) -> None:
+        self.scene.must_call = is_forced(self.body)
+        if choice["type"] == "none":
+            self.scene.mask = set()
+        elif choice["type"] == "tool":
+            declared = {tool.get("name") for tool in self.body.get("tools") or []}
+            if choice["name"] not in declared or choice["name"] not in self.scene.offered:
+                raise Rejection(f"Tool '{choice['name']}' not found in provided tools")
+            self.scene.mask = {choice["name"]}
+        elif choice["type"] == "any" and not self.scene.offered:
+            raise Rejection("tool_choice.any may only be specified while providing tools")
+
+    def _show(self, tools: list[VisibleTool]) -> None:
+        for tool in tools:
+            self._add(
+                f"tool of {tool.group}" if tool.group else "tool",
+                fields(tool.definition, "cache_control", "defer_loading"),
+            )
+
+    def _add(self, kind: str, content: object) -> None:
+        self.prompt.add(kind, content)
+        if self.model.binds_thinking:
+            text = content if isinstance(content, str) else compact_sorted(content)
+            self._binding.update(f"{kind}\0{text}\0".encode(errors="surrogatepass"))
+
+
+def _unwrapped(request: Request) -> Request:
+    """Bedrock's token count wraps the request in base64."""
+    if request.platform == "bedrock" and request.action == "count":
+        return replace(request, body=json.loads(base64.b64decode(request.body["input"]["invokeModel"]["body"])))
+    return request
+
+
+def _starts_turn(message: Json) -> bool:
+    return message["role"] == "user" and all(block["type"] != "tool_result" for block in blocks_of(message["content"]))
+
+
+def _all_blocks(messages: list[Json]) -> Iterator[Json]:
+    for message in messages:
+        for block in blocks_of(message["content"]):
+            yield block
+            if block["type"] == "tool_result":
+                yield from blocks_of(block.get("content"))

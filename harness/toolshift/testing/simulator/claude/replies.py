@@ -1,0 +1,136 @@
+"""Writes Claude's response."""
+
+from collections.abc import Iterator
+
+from ..answer import Answer, Call, Found
+from ..prompt import Usage
+from ..script import Unknown
+from ..view import VisibleTool
+from ..wire import Json
+from .reading import ClaudeReading
+from .settings import BINDING_CONTROLS, MCP_INLINE
+
+STOP_REASONS = {"malformed_call": "schema_enforcement_failed"}
+
+
+def respond(reading: ClaudeReading, answer: Answer, usage: Usage) -> Json:
+    if answer.stop == "pause_turn":
+        _leave_a_call_waiting(answer)
+    stop = answer.stop or ("tool_use" if answer.awaits_client else "end_turn")
+    message: Json = {
+        "id": f"msg_01{answer.id}",
+        "type": "message",
+        "role": "assistant",
+        "model": reading.model.id,
+        "content": list(_content(reading, answer)),
+        "stop_reason": STOP_REASONS.get(stop, stop),
+        "stop_sequence": None,
+        "stop_details": None,
+        "usage": _usage(usage, answer),
+    }
+    if stop == "refusal":
+        message["stop_details"] = {"type": "refusal", "category": None, "explanation": "The request was declined."}
+    if BINDING_CONTROLS in reading.betas:
+        message["input_transformations"] = reading.transformations
+    return message
+
+
+def _leave_a_call_waiting(answer: Answer) -> None:
+    """Only the provider's own tool loop pauses, so a paused turn always holds one of its calls."""
+    if not any(call.hosted for call in answer.calls) and not answer.searches:
+        tool = VisibleTool("web_search", kind="server")
+        answer.parts.append(Call(answer.id, tool, {"query": "more"}, '{"query":"more"}', wait=True))
+
+
+def _content(reading: ClaudeReading, answer: Answer) -> Iterator[Json]:
+    for call in reading.waiting.values():
+        yield _server_result(call, "Done.")
+    if answer.thinking is not None and not reading.waiting:
+        yield _thinking(reading, answer.thinking, answer.redacted)
+    if reading.betas & MCP_INLINE:
+        for server in sorted(reading.toolbox.unpinned):
+            yield {"type": "mcp_tool_listing", "mcp_server_name": server, "tools": reading.toolbox.listings[server]}
+    for part in answer.parts:
+        if isinstance(part, str):
+            yield {"type": "text", "text": part}
+        elif isinstance(part, Unknown):
+            yield {"type": part.type, "payload": "opaque"}
+        elif isinstance(part, Found):
+            yield from _search(part, reading.scene.hosted_search)
+        else:
+            yield from _call(part)
+
+
+def _thinking(reading: ClaudeReading, text: str, redacted: bool) -> Json:
+    if redacted:
+        return {"type": "redacted_thinking", "data": reading.signature("")}
+    if reading.model.generation < 4.7 or reading.thinking.get("display") == "summarized":
+        text = text or "Thinking it over."
+    return {"type": "thinking", "thinking": text, "signature": reading.signature(text)}
+
+
+def _call(call: Call) -> Iterator[Json]:
+    block: Json = {"name": call.tool.name, "input": call.arguments}
+    if not call.hosted:
+        yield {"type": "tool_use", "id": f"toolu_01{call.id}", **block, "caller": {"type": "direct"}}
+        return
+    if call.tool.kind == "mcp":
+        block = {"type": "mcp_tool_use", "id": f"mcptoolu_01{call.id}", **block, "server_name": call.tool.group}
+    else:
+        block = {"type": "server_tool_use", "id": f"srvtoolu_01{call.id}", **block}
+    yield block
+    if not call.wait and not call.broken:
+        yield _server_result(block, call.result)
+
+
+def _server_result(call: Json, text: str) -> Json:
+    name, url = call["name"], call["input"].get("url", "https://example.com/")
+    if call["type"] == "mcp_tool_use":
+        content = [{"type": "text", "text": text}]
+        return {"type": "mcp_tool_result", "tool_use_id": call["id"], "is_error": False, "content": content}
+    if name.startswith("tool_search"):
+        return _search_result(call["id"], {"type": "tool_search_tool_search_result", "tool_references": []})
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": text}}
+    contents: Json = {
+        "web_search": [{"type": "web_search_result", "title": text, "url": url, "encrypted_content": "c2ltdWxhdGVk"}],
+        "web_fetch": {"type": "web_fetch_result", "url": url, "content": document},
+        "advisor": {"type": "advisor_result", "text": text},
+    }
+    ran = {"type": f"{name}_result", "stdout": text, "stderr": "", "return_code": 0, "content": []}
+    return {"type": f"{name}_tool_result", "tool_use_id": call["id"], "content": contents.get(name, ran)}
+
+
+def _search(found: Found, style: str | None) -> Iterator[Json]:
+    id = f"srvtoolu_01{found.id}"
+    arguments = {"pattern" if style == "regex" else "query": found.query}
+    yield {"type": "server_tool_use", "id": id, "name": f"tool_search_tool_{style}", "input": arguments}
+    if found.error or len(found.query) > (200 if style == "regex" else 500):
+        problem = {"error_code": "invalid_tool_input", "error_message": found.error or "The query is too long."}
+        yield _search_result(id, {"type": "tool_search_tool_result_error", **problem})
+        return
+    names = [f"{tool.group}_{tool.name}" if tool.group else tool.name for tool in found.tools]
+    references = [{"type": "tool_reference", "tool_name": name} for name in names]
+    yield _search_result(id, {"type": "tool_search_tool_search_result", "tool_references": references})
+
+
+def _search_result(id: str, content: Json) -> Json:
+    return {"type": "tool_search_tool_result", "tool_use_id": id, "content": content}
+
+
+def _usage(usage: Usage, answer: Answer) -> Json:
+    reported: Json = {
+        "input_tokens": usage.input,
+        "cache_creation_input_tokens": usage.cache_write,
+        "cache_read_input_tokens": usage.cache_read,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": usage.cache_write - usage.cache_write_1h,
+            "ephemeral_1h_input_tokens": usage.cache_write_1h,
+        },
+        "output_tokens": usage.output,
+        "output_tokens_details": {"thinking_tokens": answer.thinking_tokens},
+        "service_tier": "standard",
+    }
+    ran = [call.tool.name for call in answer.calls if call.tool.kind == "server" and not call.wait]
+    if ran:
+        reported["server_tool_use"] = {f"{name}_requests": ran.count(name) for name in ("web_search", "web_fetch")}
+    return reported

@@ -1,0 +1,23 @@
+"""OpenAI's Responses and Chat Completions APIs, at OpenAI and on Azure."""
+
+from ..wire import Wire, bare_event
+from . import chat_replies, replies
+from .chat import ChatReading
+from .common import error_body
+from .responses import ResponsesReading
+
+RESPONSES = Wire(
+    ResponsesReading,
+    replies.respond,
+    replies.stream,
+    error_body,
+    replies.error_event,
+    lambda request, tokens: {"object": "response.input_tokens", "input_tokens": tokens},
+)
+CHAT = Wire(
+    ChatReading,
+    chat_replies.respond,
+    chat_replies.stream,
+    error_body,
+    lambda request, rejection: bare_event(error_body(request, rejection)),
+)

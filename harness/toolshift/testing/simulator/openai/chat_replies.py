@@ -1,0 +1,65 @@
+"""Writes a Chat Completions response, whole or in chunks."""
+
+from collections.abc import Iterator
+
+from ..answer import Answer
+from ..prompt import Usage
+from ..script import Unknown
+from ..wire import Json, Request, bare_event, fragments
+from .chat import ChatReading
+from .common import CREATED
+
+FINISH_REASONS = {"max_tokens": "length", "refusal": "stop", "pause_turn": None, "malformed_call": None}
+REFUSAL = "I can't help with that."
+
+
+def respond(reading: ChatReading, answer: Answer, usage: Usage) -> Json:
+    text = "".join(part for part in answer.parts if isinstance(part, str))
+    message: Json = {"role": "assistant", "content": text or (None if answer.calls else ""), "refusal": None}
+    if answer.stop == "refusal":
+        message |= {"content": None, "refusal": text or REFUSAL}
+    if answer.calls:
+        message["tool_calls"] = [
+            {"id": f"call_{call.id}", "type": "function", "function": {"name": call.tool.name, "arguments": call.text}}
+            for call in answer.calls
+        ]
+    message |= {part.type: {"payload": "opaque"} for part in answer.parts if isinstance(part, Unknown)}
+    finish = FINISH_REASONS.get(answer.stop or "", answer.stop) or ("tool_calls" if answer.calls else "stop")
+    return {
+        "id": f"chatcmpl-{answer.id}",
+        "object": "chat.completion",
+        "created": CREATED + int(reading.account.now),
+        "model": reading.model.id,
+        "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": finish}],
+        "usage": {
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.output,
+            "total_tokens": usage.prompt_tokens + usage.output,
+            "prompt_tokens_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write},
+            "completion_tokens_details": {"reasoning_tokens": answer.thinking_tokens},
+        },
+    }
+
+
+def stream(request: Request, completion: Json, answer: Answer) -> Iterator[bytes]:
+    choice = completion["choices"][0]
+    chunk: Json = completion | {"object": "chat.completion.chunk", "choices": [], "usage": None}
+    if request.platform == "azure":
+        yield bare_event(chunk | {"id": "", "object": "", "model": "", "created": 0, "prompt_filter_results": []})
+    for delta in _deltas(choice["message"]):
+        yield bare_event(chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]})
+    yield bare_event(chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]})
+    if (request.body.get("stream_options") or {}).get("include_usage"):
+        yield bare_event(chunk | {"usage": completion["usage"]})
+    yield b"data: [DONE]\n\n"
+
+
+def _deltas(message: Json) -> Iterator[Json]:
+    opening = {key: value for key, value in message.items() if key != "tool_calls"}
+    yield opening | {name: message[name] and "" for name in ("content", "refusal")}
+    for name in ("content", "refusal"):
+        yield from ({name: piece} for piece in fragments(message[name] or ""))
+    for index, call in enumerate(message.get("tool_calls", [])):
+        yield {"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": ""}}]}
+        for piece in fragments(call["function"]["arguments"]):
+            yield {"tool_calls": [{"index": index, "function": {"arguments": piece}}]}

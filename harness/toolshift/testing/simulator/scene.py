@@ -1,0 +1,182 @@
+"""Follows a request from top to bottom, as a model would, to learn what is said and what can be called."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from .view import Result, View, VisibleTool, find_tool, wire_spelling
+
+GATEWAYS = ("call_tool", "delegate")
+TAGS = ("tool_changes", "system_instruction")
+
+
+class Scene:
+    def __init__(self) -> None:
+        self.offered: dict[str, VisibleTool] = {}
+        self.deferred: dict[str, VisibleTool] = {}
+        self.removed: set[str] = set()
+        self.mask: set[str] | None = None
+        self.must_call = False
+        self.hosted_search: str | None = None
+        self.output_schema: Mapping[str, Any] | None = None
+        self.media: list[str] = []
+        self.texts: list[str] = []
+        self._announced: dict[str, VisibleTool] = {}
+        self._withdrawn: set[str] = set()
+        self._instructions: list[str] = []
+        self._results: list[Result] = []
+        self._last_user_text = ""
+        self._turns = 0
+        self._model_is_speaking = False
+
+    def declare(self, tool: VisibleTool, *, deferred: bool = False) -> None:
+        (self.deferred if deferred else self.offered)[tool.key] = tool
+
+    def add(self, tool: VisibleTool) -> None:
+        """A native addition or a search result. It outranks every earlier notice about that name."""
+        self.offered[tool.key] = tool
+        self._announced.pop(tool.key, None)
+        self._withdrawn.discard(tool.key)
+        self.removed.discard(tool.key)
+
+    def remove(self, key: str) -> None:
+        self.offered.pop(key, None)
+        self.removed.add(key)
+        if key in self._announced:
+            self._withdrawn.add(key)
+
+    def system(self, text: str) -> None:
+        self._model_is_speaking = False
+        if prose := self._read(text):
+            self._instructions.append(prose)
+
+    def user(self, text: str) -> None:
+        self._model_is_speaking = False
+        if prose := self._read(text):
+            self._last_user_text = prose
+
+    def model(self, text: str = "") -> None:
+        if not self._model_is_speaking:
+            self._turns += 1
+            self._results.clear()
+        self._model_is_speaking = True
+        if text:
+            self.texts.append(text)
+
+    def result(self, name: str, text: str, is_error: bool = False) -> None:
+        self._model_is_speaking = False
+        self.texts.append(text)
+        self._results.append(Result(name, text, is_error))
+
+    def callable(self) -> dict[str, VisibleTool]:
+        direct = {
+            key: tool
+            for key, tool in self.offered.items()
+            if key not in self._withdrawn and key not in self._announced and self._passes_mask(tool)
+        }
+        indirect = {k: tool for k, tool in self._announced.items() if k not in self._withdrawn and tool.via in direct}
+        return direct | indirect
+
+    def why_not(self, name: str) -> str:
+        known = self.deferred | self.offered | self._announced
+        tool = find_tool(known, name)
+        if tool is None:
+            return "it was removed" if {name, wire_spelling(name)} & self.removed else "it was never shown"
+        if tool.key in self._withdrawn:
+            return "a notice withdrew it"
+        if tool.via in GATEWAYS:
+            return f"it was announced as text, but {tool.via} is not callable"
+        if tool.key in self.offered:
+            return "the tool choice masks it"
+        return "it was removed" if tool.key in self.removed else "it is deferred and nothing has loaded it"
+
+    def view(self, model: str) -> View:
+        return View(
+            tools=self.callable(),
+            texts=tuple(self.texts),
+            instructions=tuple(self._instructions),
+            last_user_text=self._last_user_text,
+            results=tuple(self._results),
+            turn=self._turns,
+            model=model,
+            media=tuple(self.media),
+            output_schema=self.output_schema,
+            must_call=self.must_call,
+        )
+
+    def search(self, query: str, limit: int) -> list[VisibleTool]:
+        """Load the deferred tools that match: by regular expression, or else by name or shared words."""
+        if self.hosted_search == "regex":
+            found = [tool for tool in self.deferred.values() if re.search(query, _searched(tool), re.IGNORECASE)]
+        elif named := find_tool(self.deferred, query):
+            found = [named]
+        else:
+            words = _words(query)
+            scores = {key: len(words & _words(_searched(tool))) for key, tool in self.deferred.items()}
+            found = [self.deferred[key] for key in sorted(scores, key=lambda key: -scores[key]) if scores[key]]
+        loaded = [replace(tool, via="loaded") for tool in found[:limit]]
+        for tool in loaded:
+            self.add(tool)
+        return loaded
+
+    def _passes_mask(self, tool: VisibleTool) -> bool:
+        return self.mask is None or tool.key in self.mask or f"{tool.group}.*" in self.mask
+
+    def _read(self, text: str) -> str:
+        """Take in the tagged blocks that end `text`, and return the prose before them."""
+        self.texts.append(text)
+        prose, blocks = _split_tagged(text)
+        for tag, content in blocks:
+            if tag == "system_instruction":
+                self._instructions.append(content.strip())
+            else:
+                for label, value in _notice_lines(content):
+                    self._follow(label, value)
+        return prose
+
+    def _follow(self, label: str, value: Any) -> None:
+        if label in ("Added", "Delegated") and isinstance(value, dict) and "name" in value:
+            tool = VisibleTool(value["name"], value.get("description") or "", value.get("parameters") or {})
+            tool.via = "call_tool" if label == "Added" else "delegate"
+            self._announced[tool.name] = tool
+            self._withdrawn.discard(tool.name)
+        elif label == "Removed" and isinstance(value, list):
+            self._withdrawn.update(self._known_as(str(name)) for name in value)
+        elif label == "Available again" and isinstance(value, list):
+            self._withdrawn.difference_update(self._known_as(str(name)) for name in value)
+
+    def _known_as(self, name: str) -> str:
+        return name if name in self.offered or name in self._announced else wire_spelling(name)
+
+
+def _split_tagged(text: str) -> tuple[str, list[tuple[str, str]]]:
+    blocks: list[tuple[str, str]] = []
+    while tag := next((tag for tag in TAGS if text.rstrip().endswith(f"</{tag}>")), None):
+        # An opening tag in the middle of a line may be quoted inside a tool's description.
+        start = text.rfind(f"\n<{tag}>") + 1 or text.find(f"<{tag}>")
+        if start < 0:
+            break
+        blocks.append((tag, text.rstrip()[start + len(f"<{tag}>") : -len(f"</{tag}>")]))
+        text = text[:start].rstrip()
+    return text, blocks[::-1]
+
+
+def _notice_lines(content: str) -> Iterator[tuple[str, Any]]:
+    for line in content.split("\n"):
+        label, _, value = line.partition(":")
+        try:
+            yield label.strip(), json.loads(value)
+        except ValueError:
+            continue
+
+
+def _searched(tool: VisibleTool) -> str:
+    properties = tool.parameters.get("properties") or {}
+    notes = [str(schema.get("description", "")) for schema in properties.values() if isinstance(schema, dict)]
+    return "\n".join([tool.key, tool.description, *properties, *notes])
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[a-z0-9]+", text.lower()))

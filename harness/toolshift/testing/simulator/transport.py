@@ -1,0 +1,69 @@
+"""The simulator in process, as an httpx2 transport for sync and async clients."""
+
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+
+import anyio
+import httpx2
+
+from .delivery import Delivery, Drop, Handler, Step, Wait
+
+
+class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
+    def __init__(self, handle: Handler) -> None:
+        self._handle = handle
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        delivery = self._handle(request.method, str(request.url), request.headers, request.read())
+        for _ in _Playback(_before_headers(delivery), request):
+            pass
+        return _response(delivery, request)
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        delivery = self._handle(request.method, str(request.url), request.headers, await request.aread())
+        async for _ in _Playback(_before_headers(delivery), request):
+            pass
+        return _response(delivery, request)
+
+
+def _before_headers(delivery: Delivery) -> list[Step]:
+    return [Wait(delivery.wait)] if delivery.status else [Wait(delivery.wait), Drop()]
+
+
+def _response(delivery: Delivery, request: httpx2.Request) -> httpx2.Response:
+    return httpx2.Response(delivery.status, headers=delivery.headers, stream=_Playback(delivery.steps(), request))
+
+
+class _Playback(httpx2.SyncByteStream, httpx2.AsyncByteStream):
+    """Plays steps as a socket would, down to the client's read timeout."""
+
+    def __init__(self, steps: Iterable[Step], request: httpx2.Request) -> None:
+        self._request = request
+        self._steps = self._within_timeout(steps)
+
+    def _within_timeout(self, steps: Iterable[Step]) -> Iterator[bytes | Wait]:
+        timeout = self._request.extensions.get("timeout", {}).get("read")
+        for step in steps:
+            if isinstance(step, Drop):
+                raise httpx2.RemoteProtocolError("The simulator dropped the connection.", request=self._request)
+            if isinstance(step, Wait) and timeout is not None and step.seconds > timeout:
+                yield Wait(timeout)
+                raise httpx2.ReadTimeout("The read operation timed out.", request=self._request)
+            yield step
+
+    def __iter__(self) -> Iterator[bytes]:
+        for step in self._steps:
+            if isinstance(step, bytes):
+                yield step
+            elif step.seconds:
+                time.sleep(step.seconds)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        for step in self._steps:
+            if isinstance(step, bytes):
+                return step
+            await anyio.sleep(step.seconds)
+        raise StopAsyncIteration
