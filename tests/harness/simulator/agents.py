@@ -15,8 +15,8 @@ def http(sim):
     return httpx2.Client(transport=sim.transport)
 
 
-def claude_client(sim):
-    return anthropic.Anthropic(api_key="dummy", http_client=http(sim), timeout=5)
+def claude_client(sim, max_retries=1):
+    return anthropic.Anthropic(api_key="dummy", http_client=http(sim), timeout=5, max_retries=max_retries)
 
 
 def openai_client(sim):
@@ -69,7 +69,7 @@ class Claude(Agent):
                 message = events.get_final_message()
         else:
             message = self.client.beta.messages.create(model=self.model, messages=self.history, **request)
-        self.history.append(message.to_param())
+        self.history.append({"role": "assistant", "content": message.to_dict(warnings=False)["content"]})
         text = "".join(block.text for block in message.content if block.type == "text")
         return text, [(block.id, block.name, block.input) for block in message.content if block.type == "tool_use"]
 

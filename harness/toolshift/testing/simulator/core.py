@@ -84,7 +84,7 @@ class Simulator:
         self._record = record
         stored = Stored(100_000 if record else 64)
         self._account = Account(deployments or {}, mcp_servers or {}, lax, trust_foreign_signatures, stored)
-        self._cache = Cache(1_000_000 if record else 50_000)
+        self._cache = Cache(1_000_000 if record else 100_000)
         self._queue: deque[Move] = deque()
         self._answered = 0
         self._failed: tuple[bytes, Exception] | None = None
@@ -103,7 +103,6 @@ class Simulator:
         """Add the next model turns. A request that is rejected uses none of them."""
         with self._lock:
             self._queue.extend(turns)
-            self._failed = None
 
     def serve(self, port: int = 0) -> AbstractContextManager[str]:
         """Listen on a loopback port, and give its base URL."""
@@ -141,7 +140,8 @@ class Simulator:
         if request.action == "count":
             return _plain(WIRES[request.api].count(request, reading.prompt.tokens), exchange)
         # An SDK retries after an exception in its transport, and the next turn must not paper over a script's error.
-        if (failed := self._failed) and failed[0] == content:
+        retried = request.headers.get("x-stainless-retry-count", "0") != "0"
+        if retried and (failed := self._failed) and failed[0] == content:
             raise failed[1]
         move = self._next_move(exchange.view)
         if isinstance(move, Fail):

@@ -15,7 +15,7 @@ from .definitions import check_strict_schema, type_of
 from .history import CHANGES, SERVER_CALLS, THINKING, blocks_of, check_block, check_history, is_server_result
 from .markers import Markers
 from .models import find_model
-from .settings import INLINE, betas_of, check_settings, is_forced
+from .settings import INLINE, MCP_WITHOUT_TOOLSETS, betas_of, check_settings, is_forced
 from .toolbox import Toolbox
 
 FORCED_CHOICE_TOKENS = 120
@@ -77,6 +77,9 @@ class ClaudeReading(Reading):
 
     def _read_tools(self, blocks: list[Json]) -> None:
         entries: list[Json] = self.body.get("tools") or []
+        if MCP_WITHOUT_TOOLSETS in self.betas:
+            servers = self.body.get("mcp_servers") or []
+            entries = entries + [{"type": "mcp_toolset", "mcp_server_name": server["name"]} for server in servers]
         shown = self.toolbox.declare(entries)
         additions = [block["tool"] for block in blocks if block["type"] == "tool_addition"]
         inline = [tool["definition"] for tool in additions if tool["type"] == "tool_definition"]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..answer import Answer, Call, Found
-from ..prompt import Usage
+from ..prompt import Usage, compact
 from ..script import Unknown
 from ..view import VisibleTool
 from ..wire import Json
@@ -71,6 +71,10 @@ def _thinking(reading: ClaudeReading, text: str, redacted: bool) -> Json:
 
 def _call(call: Call) -> Iterator[Json]:
     block: Json = {"name": call.tool.name, "input": call.arguments}
+    if "_toolset_" in call.tool.kind:
+        member = call.arguments.pop("action", "screenshot")
+        block |= {"name": member, "toolset_name": call.tool.name}
+        call.text = call.text if call.broken else compact(call.arguments)
     if not call.hosted:
         yield {"type": "tool_use", "id": f"toolu_01{call.id}", **block, "caller": {"type": "direct"}}
         return

@@ -9,7 +9,8 @@ BY_REFERENCE = "mid-conversation-tool-changes-2026-07-01"
 BINDING_CONTROLS = "thinking-binding-controls-2026-08-01"
 CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
 MCP_INLINE = words("mcp-client-2026-09-15 mcp-client-2026-11-21")
-MCP = MCP_INLINE | words("mcp-client-2025-04-04 mcp-client-2025-11-20")
+MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"
+MCP = MCP_INLINE | {MCP_WITHOUT_TOOLSETS, "mcp-client-2025-11-20"}
 BETAS = MCP | {INLINE, BY_REFERENCE, BINDING_CONTROLS, CLEAR_AT}
 BETAS |= words("""
     advanced-tool-use-2025-11-20 advisor-tool-2026-03-01 code-execution-2025-05-22 code-execution-2025-08-25
@@ -78,6 +79,8 @@ def _check_fields(request: Request, model: Model, betas: frozenset[str]) -> None
         known -= {"cache_control"}
     if extra := unknown_key(body, known):
         raise Rejection(f"{extra}: Extra inputs are not permitted")
+    if isinstance(body.get("container"), dict) and "skills" not in body["container"]:
+        raise Rejection("container: Input should be a valid string")
     if not isinstance(body.get("tools", []), list):
         raise Rejection("tools: Input should be a valid list")
     if (body.get("tool_choice") or {"type": "auto"})["type"] not in ("auto", "any", "tool", "none"):

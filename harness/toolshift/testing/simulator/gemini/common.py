@@ -17,6 +17,7 @@ NAMES = {
     "gemini": re.compile(r"[A-Za-z_][A-Za-z0-9_.:-]{0,127}"),
     "vertex": re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,63}"),
 }
+PARAMETER_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 MOST_FUNCTIONS = {"gemini": 512, "vertex": 128}
 
 
@@ -69,6 +70,11 @@ class GeminiReading(Reading):
             )
         if self.checks and schema and str(schema.get("type")).lower() != "object":
             raise Rejection(f"* {path}.parameters: the schema of function `{name}` should be of type OBJECT.")
+        for parameter in (schema or {}).get("properties") or ():
+            if self.checks and not PARAMETER_NAME.fullmatch(parameter):
+                raise Rejection(
+                    f"* {path}.parameters: Invalid parameter name `{parameter}`. Must match {PARAMETER_NAME.pattern}."
+                )
 
     def check_function_names(self, names: list[str]) -> None:
         if repeated := first_repeat(names):

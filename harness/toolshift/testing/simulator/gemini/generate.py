@@ -124,8 +124,12 @@ class GenerateReading(GeminiReading):
                 raise Rejection("Please use a valid role: user, model.")
             if not parts:
                 raise Rejection(f"* GenerateContentRequest.contents[{index}].parts: contents.parts must not be empty.")
+            calls = _having("functionCall", parts)
+            if calls and called:
+                called += calls
+                continue
             self._check_responses(called, parts)
-            called = _having("functionCall", parts)
+            called = calls
             if called and (index == 0 or turns[index - 1][0] == "model"):
                 raise Rejection(
                     "Please ensure that function call turn comes immediately after a user turn or after a "

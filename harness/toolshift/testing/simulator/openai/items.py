@@ -83,9 +83,8 @@ def _check_item(item: Json, path: str) -> None:
             raise Rejection(f"Invalid type for '{path}.arguments': expected a string.", code="invalid_type")
     if kind == "function_call_output" and isinstance(item["output"], str) and item["output"]:
         check_length(item["output"], LONGEST_OUTPUT, f"{path}.output")
-    for name in ("id", "summary") if kind == "reasoning" else ():
-        if item.get(name) is None:
-            raise Rejection(f"Missing required parameter: '{path}.{name}'.", code="missing_required_parameter")
+    if kind == "reasoning" and item.get("summary") is None:
+        raise Rejection(f"Missing required parameter: '{path}.summary'.", code="missing_required_parameter")
     roles = {"message": ("user", "assistant", "system", "developer"), "additional_tools": ("developer",)}.get(kind)
     if roles and item["role"] not in roles:
         raise Rejection(f"Invalid value: '{item['role']}'.", code="invalid_value", param=f"{path}.role")
@@ -94,7 +93,7 @@ def _check_item(item: Json, path: str) -> None:
 def _check_pairing(items: list[Json]) -> None:
     waiting: list[str] = []
     for item in [*items, {"type": "end"}]:
-        kind, call_id = type_of(item), item.get("call_id")
+        kind, call_id = type_of(item), item.get("execution") != "server" and item.get("call_id")
         if call_id and kind.endswith("_output"):
             if call_id not in waiting:
                 raise Rejection(f"No tool call found for function call output with call_id {call_id}.", param="input")
@@ -105,13 +104,18 @@ def _check_pairing(items: list[Json]) -> None:
             raise Rejection(f"No tool output found for function call {waiting[0]}.", param="input")
 
 
+def _can_follow_reasoning(item: Json | None) -> bool:
+    """A call may have lost its id, but a message may not."""
+    return item is not None and is_from_model(item) and (type_of(item) != "message" or bool(item.get("id")))
+
+
 def _check_reasoning(items: list[Json]) -> None:
     seen = set()
     for item, following in zip(items, [*items[1:], None], strict=False):
         kind, id = type_of(item), item.get("id") or ""
         if kind == "reasoning":
             seen.add(id)
-            if following is None or not is_from_model(following) or not following.get("id"):
+            if id and not _can_follow_reasoning(following):
                 raise Rejection(
                     f"Item '{id}' of type 'reasoning' was provided without its required following item.", param="input"
                 )

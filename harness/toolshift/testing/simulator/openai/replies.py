@@ -11,6 +11,7 @@ from .chat_replies import REFUSAL
 from .common import CREATED, error_body
 from .items import ID_PREFIXES, REASONED
 from .responses import ResponsesReading
+from .toolbox import needs_namespace
 
 INCOMPLETE_REASONS = {"max_tokens": "max_output_tokens", "refusal": None, "pause_turn": None, "malformed_call": None}
 OTHER_PREFIXES = {"web_search_call": "ws", "mcp_call": "mcp", "mcp_list_tools": "mcpl", "mcp_approval_request": "mcpr"}
@@ -78,7 +79,7 @@ def _items(reading: ResponsesReading, answer: Answer) -> Iterator[Json]:
             yield from _search(part)
         else:
             status = "incomplete" if part.broken and answer.stop == "max_tokens" else "completed"
-            yield _mcp_call(part) if part.tool.kind == "mcp" else _call(part, reading) | {"status": status}
+            yield _mcp_call(part) if part.tool.kind == "mcp" else _call(part) | {"status": status}
 
 
 def _message(text: str, reading: ResponsesReading, answer: Answer) -> Json:
@@ -91,10 +92,10 @@ def _message(text: str, reading: ResponsesReading, answer: Answer) -> Json:
     return {"type": "message", "role": "assistant", "status": status, "content": [part], **phase}
 
 
-def _call(call: Call, reading: ResponsesReading) -> Json:
+def _call(call: Call) -> Json:
     tool, call_id = call.tool, f"call_{call.id}"
     if tool.kind in ("function", "custom"):
-        namespace = {"namespace": tool.group or tool.name} if reading.toolbox.needs_namespace(tool) else {}
+        namespace = {"namespace": tool.group or tool.name} if needs_namespace(tool) else {}
         kind, field = ("function_call", "arguments") if tool.kind == "function" else ("custom_tool_call", "input")
         return {"type": kind, "call_id": call_id, "name": tool.name, field: call.text, **namespace}
     if tool.kind == "tool_search":

@@ -4,7 +4,7 @@ from ..prompt import fields
 from ..wire import Account, Json, Rejection, Request, words
 from .common import OpenAIReading, listed
 from .items import check_items, is_from_model, is_output, type_of
-from .toolbox import Toolbox
+from .toolbox import Toolbox, needs_namespace
 
 FIELDS = words("""
     access_programs background background_options context_management conversation image include input instructions
@@ -144,7 +144,7 @@ class ResponsesReading(OpenAIReading):
     def _check_namespace(self, name: str) -> None:
         offered = self.scene.offered
         tool = offered.get(name) or next((t for t in offered.values() if t.name == name and t.kind == "function"), None)
-        if self.checks and self.toolbox.needs_namespace(tool):
+        if self.checks and tool and needs_namespace(tool):
             raise Rejection(
                 f"Missing namespace for function_call '{name}'. It does not exist in the default namespace. "
                 "Round-trip the model's function_call item with its namespace field included.",
@@ -160,7 +160,7 @@ class ResponsesReading(OpenAIReading):
                 code="invalid_encrypted_content",
             )
             claims = self.account.verify(content, self.request.platform, invalid)
-            if claims and claims[0] != id:
+            if claims and id and claims[0] != id:
                 raise invalid
         elif self.checks and not self._is_stored(id):
             raise Rejection(
@@ -170,7 +170,7 @@ class ResponsesReading(OpenAIReading):
                 param="input",
             )
         if kept and (not claims or claims[1] == self.family):
-            self.prompt.thinking("", id)
+            self.prompt.thinking("", id or item["encrypted_content"])
 
     def _is_stored(self, id: str) -> bool:
         return self.body.get("store") is not False and (id in self.account.stored.items or self.account.trusts_foreign)

@@ -11,8 +11,14 @@ from .definitions import check_function, check_known, check_name
 from .models import Model
 
 FUNCTION_FIELDS = words("type name description parameters strict defer_loading allowed_callers output_schema async")
+WEB_SEARCH_PROMPT_TOKENS = 4400
 SERVER_RUN = words("web_search web_search_preview file_search code_interpreter image_generation")
 CLIENT_RUN = words("apply_patch computer computer_use_preview local_shell shell tool_search")
+
+
+def needs_namespace(tool: VisibleTool) -> bool:
+    """Only top-level tools are in the default namespace."""
+    return bool(tool.group) or tool.via != "declared"
 
 
 class Toolbox:
@@ -33,10 +39,9 @@ class Toolbox:
                 if not deferred:
                     self._top_level.add(tool.key)
             # A deferred tool keeps its name and description in the prompt.
-            held_back = bool(members) and all(deferred for _, deferred in members)
-            self._prompt.add(
-                "tool", fields(entry, "authorization", "headers", *(("parameters", "tools") if held_back else ()))
-            )
+            held_back = ("parameters", "tools") if members and all(deferred for _, deferred in members) else ()
+            tokens = WEB_SEARCH_PROMPT_TOKENS if entry["type"].startswith("web_search") else None
+            self._prompt.add("tool", fields(entry, "authorization", "headers", *held_back), tokens)
         if self._scene.deferred and not searches:
             raise Rejection(
                 "Invalid Value: 'tools.defer_loading'. Deferred tools require tools.tool_search.",
@@ -52,12 +57,6 @@ class Toolbox:
             self._prompt.add(f"{via} tool", fields(entry, "authorization", "headers"))
             for tool, _ in self._members(entry, f"{path}.tools[{index}]", via):
                 self._scene.add(self._in_force(tool, path))
-
-    def needs_namespace(self, tool: VisibleTool | None) -> bool:
-        """GPT-5.6 was recorded calling added tools without a namespace, and taking such calls back."""
-        if tool is None or tool.via == "declared":
-            return bool(tool and tool.group)
-        return bool(tool.group) or tool.via == "loaded" or self._model.generation != 5.6
 
     def restrict(self, choice: Any) -> None:
         if not isinstance(choice, dict):
