@@ -58,6 +58,8 @@ class Profile:
     """Top-level instructions are placed after the history, outside the cache."""
     max_tokens_field: str = "max_tokens"
     """The Chat field that limits output."""
+    api_version: str | None = None
+    """The `anthropic_version` that the host wants for this model, where the SDK's own is too new."""
     max_output: int | None = None
     context_window: int | None = None
 
