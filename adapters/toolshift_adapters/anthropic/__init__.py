@@ -1,0 +1,1 @@
+"""The Anthropic Messages API, on the Claude API, Bedrock, Vertex and Foundry."""

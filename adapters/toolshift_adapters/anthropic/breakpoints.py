@@ -1,0 +1,45 @@
+"""Cache markers: after tools and system, at the previous request's end, and at the end."""
+
+from collections.abc import Callable
+
+from toolshift_adapters.jsons import Json
+
+MOST_MARKERS = 4
+_MARKABLE = {"text", "image", "document", "tool_use", "tool_result", "tool_addition", "tool_removal"}
+
+
+def mark(tools: list[Json], system: list[Json], messages: list[Json], answered: int, marker: Json, spare: int) -> None:
+    """Marks copies, in the three lists given. With fewer than three markers to `spare`, the end comes first."""
+    places: list[Callable[[], bool]] = [
+        lambda: _mark_message(messages, len(messages) - 1, marker),
+        # A read looks back only 20 blocks, and one turn can add more.
+        lambda: _mark_message(messages, answered - 1, marker),
+        lambda: (
+            _mark_last(system, marker, _is_markable)
+            or _mark_last(tools, marker, lambda tool: not tool.get("defer_loading"))
+        ),
+    ]
+    for place in places:
+        if spare > 0 and place():
+            spare -= 1
+
+
+def _mark_message(messages: list[Json], last: int, marker: Json) -> bool:
+    for index in range(last, -1, -1):
+        content = list(messages[index]["content"])
+        if _mark_last(content, marker, _is_markable):
+            messages[index] = {**messages[index], "content": content}
+            return True
+    return False
+
+
+def _mark_last(blocks: list[Json], marker: Json, markable: Callable[[Json], bool]) -> bool:
+    for index in reversed(range(len(blocks))):
+        if markable(blocks[index]):
+            blocks[index] = {"cache_control": marker, **blocks[index]}
+            return True
+    return False
+
+
+def _is_markable(block: Json) -> bool:
+    return block.get("type") in _MARKABLE

@@ -1,0 +1,102 @@
+"""Lowered items as Messages API messages."""
+
+from toolshift_adapters.jsons import Json, present, without
+from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult, WireTool
+from toolshift_adapters.transcript.values import Content, Media, Text, text_of
+
+THINKING = ("thinking", "redacted_thinking")
+
+
+def spell(items: list[Item]) -> list[Json]:
+    messages: list[Json] = []
+    for item in items:
+        match item:
+            case Assistant():
+                if content := _assistant(item):
+                    messages.append({"role": "assistant", "content": content})
+            case Results():
+                messages.append({"role": "user", "content": [_result(result) for result in item.results]})
+            case User():
+                if not messages or messages[-1]["role"] != "user":
+                    messages.append({"role": "user", "content": []})
+                messages[-1]["content"] += map(_content, item.parts)
+            case System():
+                messages.append({"role": "system", "content": _system(item)})
+    return messages
+
+
+def declaration(tool: WireTool) -> Json:
+    optional = present(description=tool.description, strict=tool.strict or None, defer_loading=tool.deferred or None)
+    return {"name": tool.name, **optional, "input_schema": tool.parameters}
+
+
+def unanswered_server_calls(blocks: tuple[Json, ...]) -> set[str]:
+    calls = {block["id"] for block in blocks if str(block.get("type")).endswith("_tool_use")}
+    return calls - {block.get("tool_use_id") for block in blocks}
+
+
+def _content(part: Content) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    inline = {"type": "base64", "media_type": part.media_type, "data": part.data}
+    source = {"type": "url", "url": part.url} if part.url else inline
+    if part.is_image:
+        return {"type": "image", "source": source}
+    return {"type": "document", "source": source, **({"citations": {"enabled": True}} if part.citations else {})}
+
+
+def _result(result: WireResult) -> Json:
+    content: str | list[Json]
+    if result.loaded:
+        content = [{"type": "tool_reference", "tool_name": tool.name} for tool in result.loaded]
+    elif not result.is_error and any(isinstance(part, Media) for part in result.parts):
+        content = [_content(part) for part in result.parts]
+    else:
+        content = text_of(result.parts, "\n") or "The call failed."
+    block = {"type": "tool_result", "tool_use_id": result.call.id, "content": content}
+    return {**block, "is_error": True} if result.is_error else block
+
+
+def _system(section: System) -> list[Json]:
+    return [
+        *({"type": "text", "text": text} for text in section.texts),
+        *({"type": "tool_removal", "tool": _reference(tool)} for tool in section.removed),
+        *({"type": "tool_addition", "tool": _reference(tool)} for tool in section.referenced),
+        *(
+            {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": declaration(tool)}}
+            for tool in section.added
+        ),
+    ]
+
+
+def _reference(tool: WireTool) -> Json:
+    return {"type": "tool_reference", "name": tool.name}
+
+
+def _call(call: WireCall) -> Json:
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
+
+
+def _assistant(turn: Assistant) -> list[Json]:
+    if turn.raw is None:
+        return [_call(part) if isinstance(part, WireCall) else _content(part) for part in turn.parts]
+    calls = iter(turn.calls)
+    abandoned = unanswered_server_calls(turn.raw) if turn.abandoned else set()
+    blocks = []
+    for block in turn.raw:
+        kind = block.get("type")
+        if kind == "tool_use":
+            call = next(calls)
+            blocks.append({**block, "id": call.id} if call.as_written else _call(call))
+        elif kind == "text":
+            # Citations point into server results, which only the turn's own baseline keeps.
+            if block["text"].strip() or (block["text"] and turn.own and len(turn.raw) > 1):
+                blocks.append(block if turn.own else without(block, "citations"))
+        elif kind in THINKING:
+            if turn.thinking_valid and (block.get("signature") or block.get("data")):
+                blocks.append(block)
+        elif turn.own and block.get("id") not in abandoned:
+            blocks.append(block)
+    while blocks and blocks[-1].get("type") in THINKING:
+        blocks.pop()
+    return blocks

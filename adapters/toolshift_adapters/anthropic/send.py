@@ -1,0 +1,53 @@
+"""Messages requests through the Anthropic SDK."""
+
+import os
+from importlib.util import find_spec
+from typing import Any
+
+import anthropic
+
+from toolshift_adapters.posting import PostingConnection
+from toolshift_adapters.wire import Request, with_headers
+from toolshift_capabilities import ConfigError
+
+# For each host: the SDK's client, and its argument for a key.
+_CLIENTS = {
+    "anthropic": ("Anthropic", "api_key"),
+    "bedrock": ("AnthropicBedrock", "api_key"),
+    "vertex-anthropic": ("AnthropicVertex", "access_token"),
+    "foundry": ("AnthropicFoundry", "api_key"),
+}
+
+
+class MessagesConnection(PostingConnection):
+    sdk = anthropic
+    path = "/v1/messages"
+
+    def build(self, *, asynchronous: bool) -> Any:
+        endpoint, host = self.endpoint, self.endpoint.host.name
+        if host == "bedrock" and find_spec("botocore") is None:
+            raise ConfigError("Cannot send to bedrock without the AWS libraries. Install toolshift's `bedrock` extra.")
+        if host == "foundry" and endpoint.key is None:
+            raise endpoint.missing_key()
+        name, key_argument = _CLIENTS[host]
+        arguments = self.client_arguments(asynchronous=asynchronous)
+        # A key from the environment is left to the SDK, which knows an API key from a token.
+        if endpoint.key is not None and not endpoint.key_is_ambient:
+            arguments[key_argument] = endpoint.key
+        if host == "vertex-anthropic" and endpoint.transport is not None:
+            # Through a transport of the caller's, there is no default project or region to look up.
+            arguments["region"] = os.environ.get("CLOUD_ML_REGION", "global")
+            arguments["project_id"] = os.environ.get("ANTHROPIC_VERTEX_PROJECT_ID", "project")
+        client = getattr(anthropic, f"Async{name}" if asynchronous else name)(**arguments)
+        if host == "anthropic" and not (client.api_key or client.auth_token or client.credentials):
+            raise endpoint.missing_key()
+        return client
+
+    def takes_bytes(self) -> bool:
+        return super().takes_bytes() and self.endpoint.host.name == "anthropic"
+
+    def headers(self, client: Any, request: Request) -> dict[str, str]:
+        if self.given is None:
+            return request.headers
+        betas = {name: value for name, value in client.default_headers.items() if name.lower() == "anthropic-beta"}
+        return with_headers(request.headers, betas)

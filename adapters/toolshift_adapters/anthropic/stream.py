@@ -1,0 +1,60 @@
+"""Folds a Messages stream into a message."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.jsons import Json, parse_object, without
+from toolshift_adapters.wire import Delta, Folder
+
+
+class MessagesFolder(Folder):
+    def __init__(self) -> None:
+        self._message: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._stopped = False
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        match event.get("type"):
+            case "content_block_delta":
+                return self._delta(event["index"], event["delta"])
+            case "content_block_start":
+                self._blocks[event["index"]] = block = dict(event["content_block"])
+                if block.get("type") == "text" and block.get("text"):
+                    return (Delta("text", block["text"]),)
+            case "message_start":
+                self._message = dict(event["message"])
+            case "message_delta":
+                # The counts are running totals, so later ones replace earlier ones.
+                counts = {name: value for name, value in (event.get("usage") or {}).items() if value is not None}
+                self._message |= {**event["delta"], "usage": {**(self._message.get("usage") or {}), **counts}}
+            case "message_stop":
+                self._stopped = True
+            case "error":
+                raise Failure(event)
+        return ()
+
+    def _delta(self, index: int, delta: Json) -> Sequence[Delta]:
+        if "citation" in delta:
+            block = self._blocks[index]
+            block["citations"] = [*(block.get("citations") or []), delta["citation"]]
+        for name, piece in without(delta, "type").items():
+            if isinstance(piece, str):
+                self._pieces[index, name].append(piece)
+        if delta.get("text"):
+            return (Delta("text", delta["text"]),)
+        return (Delta("thinking", delta["thinking"]),) if delta.get("thinking") else ()
+
+    def response(self) -> Json:
+        if not self._stopped:
+            raise self.cut_short()
+        blocks = {index: dict(block) for index, block in self._blocks.items()}
+        for (index, name), pieces in self._pieces.items():
+            text = "".join(pieces)
+            if name != "partial_json":
+                blocks[index][name] = (blocks[index].get(name) or "") + text
+            elif text:
+                parsed = parse_object(text)
+                blocks[index]["input"] = text if parsed is None else parsed
+        return {**self._message, "content": [*(self._message.get("content") or []), *blocks.values()]}

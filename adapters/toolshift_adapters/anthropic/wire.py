@@ -1,0 +1,150 @@
+"""Messages API requests and responses."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from toolshift_adapters.anthropic import breakpoints, history
+from toolshift_adapters.anthropic.stream import MessagesFolder
+from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.lowering import strategies
+from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.items import Item, WireTool
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, Usage
+from toolshift_adapters.wire import (
+    THINKING_BUDGETS,
+    Answer,
+    Ask,
+    Folder,
+    Lost,
+    Request,
+    Wire,
+    count,
+    finished,
+    read_call,
+)
+from toolshift_capabilities import Profile
+
+INLINE_BETA = "inline-tools-2026-09-15"
+REFERENCE_BETA = "mid-conversation-tool-changes-2026-07-01"
+DEFAULT_MAX_TOKENS = 16_000
+
+_STOPS: dict[str, Stop] = {
+    "max_tokens": "max_tokens",
+    "model_context_window_exceeded": "max_tokens",
+    "refusal": "refusal",
+    "pause_turn": "paused",
+    "schema_enforcement_failed": "malformed",
+}
+
+
+class Messages(Wire):
+    dialect = Dialect(
+        "anthropic", system_last=True, declares_loaded=True, needs_declared_tool=True, max_strict_tools=20
+    )
+    history_field = "messages"
+    factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {
+        "tool_choice": ("messages", ()),
+        "parallel_calls": ("messages", ("tool_choice.disable_parallel_tool_use",)),
+        # These two lose only the messages on some models. Which ones is not documented.
+        "thinking": ("everything", ("thinking.type", "thinking.budget_tokens")),
+        "effort": ("everything", ("output_config.effort",)),
+        "output": ("system and messages", ("output_config.format",)),
+        "speed": ("system and messages", ("speed",)),
+        "images": ("messages", ()),
+        "citations": ("system and messages", ()),
+        "betas": ("everything", ()),
+    }
+
+    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.spell(items)
+
+    def folder(self) -> Folder:
+        return MessagesFolder()
+
+    def narrow(self, profile: Profile, ask: Ask) -> Json:
+        thinking = ask.options.get("thinking") or _thinking(profile, ask).get("thinking", {})
+        # With a thinking budget, a model turn that we write without thinking is unproven, and no call can be forced.
+        return {"search_results": False, "forced_choice": False} if thinking.get("type") == "enabled" else {}
+
+    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+        board, profile = prompt.board, prompt.board.profile
+        tools = [history.declaration(tool) for tool in board.declared]
+        system = [{"type": "text", "text": prompt.system}] if prompt.system.strip() else []
+        messages = list(prompt.messages)
+        if profile.cache == "markers":
+            # The caller's own top-level marker sets the lifetime: two lifetimes on one block are refused.
+            theirs = ask.options.get("cache_control")
+            marker = theirs or {"type": "ephemeral", **present(ttl=ask.cache_ttl)}
+            breakpoints.mark(tools, system, messages, prompt.answered, marker, breakpoints.MOST_MARKERS - bool(theirs))
+
+        settings = _thinking(profile, ask)
+        if ask.output:
+            output_format = {"type": "json_schema", "schema": ask.output.parameters}
+            settings["output_config"] = {**settings.get("output_config", {}), "format": output_format}
+        budget = settings.get("thinking", {}).get("budget_tokens", 0)
+        body = {
+            **present(anthropic_version=profile.api_version),
+            "model": ask.model,
+            "max_tokens": ask.max_tokens or min(DEFAULT_MAX_TOKENS + budget, profile.max_output or 10**9),
+            **settings,
+            **present(tool_choice=_tool_choice(ask) if tools else None, tools=tools, system=system),
+            "messages": messages,
+        }
+        native = board.preferred != "resend" and "native" in strategies.available(profile)
+        beta = INLINE_BETA if profile.inline_tools else REFERENCE_BETA
+        return Request(ask.model, body, {"anthropic-beta": beta} if native else {})
+
+    def cache_factors(self, request: Request, prompt: Prompt) -> Json:
+        choice = request.body.get("tool_choice", {})
+        forced = choice.get("type", "auto") != "auto" and [choice["type"], choice.get("name")]
+        betas = sorted(filter(None, request.headers.get("anthropic-beta", "").split(",")))
+        content = dict.fromkeys({"images", "citations"} & prompt.features, True)
+        return super().cache_factors(request, prompt) | content | present(tool_choice=forced or None, betas=betas)
+
+    def decode(self, response: Json) -> Answer:
+        raw = tuple(response["content"])
+        parts: list[Said] = []
+        for block in raw:
+            match block.get("type"):
+                case "text":
+                    parts.append(Text(block["text"]))
+                case "thinking" if block.get("thinking"):
+                    parts.append(Thought(block["thinking"]))
+                case "tool_use":
+                    parts.append(read_call(block.get("id"), block.get("name"), block.get("input")))
+        usage = response.get("usage") or {}
+        counts = Usage(
+            count(usage, "input_tokens"),
+            count(usage, "cache_read_input_tokens"),
+            count(usage, "cache_creation_input_tokens"),
+            count(usage, "output_tokens"),
+            count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"),
+        )
+        stop = _STOPS.get(response.get("stop_reason") or "") or finished(parts)
+        return Answer(tuple(parts), raw, stop, counts, waiting=bool(history.unanswered_server_calls(raw)))
+
+
+def _thinking(profile: Profile, ask: Ask) -> Json:
+    level = ask.level(profile)
+    if level is None:
+        return {}
+    if level == "none" or (profile.thinking == "manual" and ask.effort == "none"):
+        return {"thinking": {"type": "disabled"}}
+    if profile.thinking != "manual":
+        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
+    budget = max(1_024, min(THINKING_BUDGETS[level], (ask.max_tokens or 10**9) // 2))
+    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+
+
+def _tool_choice(ask: Ask) -> Json | None:
+    if ask.tool_choice == "none":
+        return {"type": "none"}
+    choice: Json
+    if isinstance(ask.tool_choice, WireTool):
+        choice = {"type": "tool", "name": ask.tool_choice.name}
+    else:
+        choice = {"type": "any" if ask.tool_choice == "required" else "auto"}
+    if not ask.parallel_calls:
+        choice["disable_parallel_tool_use"] = True
+    return None if choice == {"type": "auto"} else choice

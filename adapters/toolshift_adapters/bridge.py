@@ -1,0 +1,82 @@
+"""Sync code from async code, and the reverse."""
+
+import asyncio
+import contextvars
+import os
+import threading
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loops: dict[tuple[int, int], asyncio.AbstractEventLoop] = {}
+_depth = contextvars.ContextVar("depth", default=0)
+_loops_lock = threading.Lock()
+_END: Any = object()
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    """A lasting event loop, since async clients stay tied to the loop that first used them."""
+    # Work that a background loop is itself waiting for gets the next loop down.
+    key = (os.getpid(), _depth.get())
+    with _loops_lock:
+        if key not in _loops:
+            _loops[key] = asyncio.new_event_loop()
+            threading.Thread(target=_loops[key].run_forever, name="toolshift-loop", daemon=True).start()
+        return _loops[key]
+
+
+def in_background(awaitable: Awaitable[T]) -> Future[T]:
+    async def run() -> T:
+        _depth.set(_depth.get() + 1)
+        return await awaitable
+
+    return asyncio.run_coroutine_threadsafe(run(), background_loop())
+
+
+def wait_for(awaitable: Awaitable[T]) -> T:
+    future = in_background(awaitable)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """Runs on a daemon thread of its own, so a call that never returns blocks neither others nor the exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="toolshift-call", daemon=True).start()
+    return future
+
+
+def iterate(events: AsyncGenerator[T]) -> Generator[T]:
+    try:
+        while (event := wait_for(anext(events, _END))) is not _END:
+            yield event
+    finally:
+        wait_for(_closed(events))
+
+
+async def _closed(events: AsyncGenerator[Any]) -> None:
+    # One that was interrupted in mid-step is already being unwound by that cancellation.
+    if not getattr(events, "ag_running", False):
+        await events.aclose()
+
+
+async def aiterate(events: Generator[T]) -> AsyncGenerator[T]:
+    thread = ThreadPoolExecutor(1)
+    try:
+        while (event := await asyncio.wrap_future(thread.submit(next, events, _END))) is not _END:
+            yield event
+    finally:
+        thread.submit(events.close)
+        thread.shutdown(wait=False)

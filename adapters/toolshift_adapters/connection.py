@@ -1,0 +1,117 @@
+"""Sends finished requests through an SDK, in all four calling styles, and types what goes wrong."""
+
+import asyncio
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Generator, Iterator
+from contextlib import aclosing, contextmanager
+from typing import Any
+
+from toolshift_adapters import bridge
+from toolshift_adapters.endpoint import Endpoint
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.wire import Request
+from toolshift_capabilities import ConfigError, ToolshiftError
+
+
+class Connection(ABC):
+    """Raises `Failure`, with the SDK's exception as its cause."""
+
+    def __init__(self, endpoint: Endpoint, client: Any = None) -> None:
+        self.endpoint = endpoint
+        self.given = client
+        self._clients: dict[asyncio.AbstractEventLoop | None, Any] = {}
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def build(self, *, asynchronous: bool) -> Any: ...
+
+    @abstractmethod
+    def post(self, client: Any, request: Request) -> Json: ...
+
+    @abstractmethod
+    async def apost(self, client: Any, request: Request) -> Json: ...
+
+    @abstractmethod
+    def events(self, client: Any, request: Request) -> Generator[Json]: ...
+
+    @abstractmethod
+    def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]: ...
+
+    def given_suits(self, *, asynchronous: bool) -> bool:
+        """Whether the caller's own client can be called in this style without a bridge."""
+        return True
+
+    def check(self) -> None:
+        """Raises if there is no way to send, such as a missing key."""
+        if self.given is None and not self._clients:
+            self._client(asynchronous=False)
+
+    def send(self, request: Request) -> Json:
+        if self._needs_bridge(asynchronous=False):
+            return bridge.wait_for(self.asend(request))
+        with _as_failure():
+            return self.post(self._client(asynchronous=False), request)
+
+    async def asend(self, request: Request) -> Json:
+        if self._needs_bridge(asynchronous=True):
+            return await asyncio.wrap_future(bridge.in_thread(lambda: self.send(request)))
+        with _as_failure():
+            return await self.apost(self._client(asynchronous=True), request)
+
+    def stream(self, request: Request) -> Generator[Json]:
+        if self._needs_bridge(asynchronous=False):
+            yield from bridge.iterate(self.astream(request))
+            return
+        with _as_failure():
+            yield from self.events(self._client(asynchronous=False), request)
+
+    async def astream(self, request: Request) -> AsyncGenerator[Json]:
+        with _as_failure():
+            if self._needs_bridge(asynchronous=True):
+                events = bridge.aiterate(self.stream(request))
+            else:
+                events = self.aevents(self._client(asynchronous=True), request)
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+
+    def _needs_bridge(self, *, asynchronous: bool) -> bool:
+        return self.given is not None and not self.given_suits(asynchronous=asynchronous)
+
+    def _client(self, *, asynchronous: bool) -> Any:
+        if self.given is not None:
+            return self.given
+        # An async client's connections belong to one event loop.
+        loop = asyncio.get_running_loop() if asynchronous else None
+        with self._lock:
+            if loop not in self._clients:
+                self._clients = {key: client for key, client in self._clients.items() if not (key and key.is_closed())}
+                try:
+                    self._clients[loop] = self.build(asynchronous=asynchronous)
+                except ToolshiftError:
+                    raise
+                except Exception as error:
+                    raise ConfigError(f"Cannot set up a client for {self.endpoint.host.name}: {error}") from error
+            return self._clients[loop]
+
+
+@contextmanager
+def _as_failure() -> Iterator[None]:
+    try:
+        yield
+    except (Failure, ToolshiftError, AssertionError):
+        raise
+    except Exception as error:
+        # The SDKs share no base class, and let their HTTP libraries' errors through in mid-stream.
+        status = getattr(error, "status_code", None) or getattr(error, "code", None)
+        body = getattr(error, "body", None) or getattr(error, "details", None) or _described(error)
+        raise Failure(body, status if isinstance(status, int) else None) from error
+
+
+def _described(error: Exception) -> str:
+    cause = error.__cause__
+    # An HTTP library quotes a header that it refuses, and that header may be the key.
+    safe = cause is not None and "header" not in str(cause).lower()
+    return f"{str(error).rstrip('.') or type(error).__name__}{f' ({cause})' if safe and str(cause) else ''}"

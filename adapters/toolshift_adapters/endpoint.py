@@ -1,0 +1,32 @@
+"""Where a request goes, and with which credentials."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolshift_adapters.errors import MissingKey
+from toolshift_capabilities import Host
+
+NO_KEY = "no-key-given"
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """Equal endpoints share one SDK client and its connections."""
+
+    host: Host
+    base_url: str | None = field(default=None, repr=False)
+    key: str | None = field(default=None, repr=False)
+    key_is_ambient: bool = False
+    """The key came from the environment."""
+    transport: Any = None
+    timeout: float = 600
+    max_retries: int = 2
+
+    def missing_key(self) -> MissingKey:
+        variable = f"Set {self.host.key_variables[0]}, or pass" if self.host.key_variables else "Pass"
+        return MissingKey(f"Cannot send to {self.host.name}: there is no key. {variable} api_key= to Route.")
+
+
+def from_environment(variables: tuple[str, ...]) -> str | None:
+    return next((value for name in variables if (value := os.environ.get(name, "").strip())), None)

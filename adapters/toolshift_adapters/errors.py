@@ -1,0 +1,57 @@
+"""Errors that arise between the log and a provider."""
+
+from typing import Any
+
+from toolshift_capabilities import ConfigError, ToolshiftError
+
+
+class DamagedConversation(ToolshiftError):
+    """A saved conversation cannot be read."""
+
+
+class MissingKey(ConfigError):
+    """A route has no credentials."""
+
+
+class Unsupported(ToolshiftError):
+    """The route cannot do what was asked. Nothing was sent."""
+
+
+class ProviderError(ToolshiftError):
+    """A request failed. The SDK's exception, where there was one, is the `__cause__`."""
+
+    transient = False
+    """Whether the same request may succeed later, or elsewhere."""
+
+    def __init__(
+        self, message: str, *, route: str = "", status: int | None = None, detail: str = "", body: Any = None
+    ) -> None:
+        super().__init__(message)
+        self.route = route
+        self.status = status
+        self.detail = detail
+        self.body = body
+
+
+class RequestRejected(ProviderError):
+    """The provider will not take this request."""
+
+
+class ContextOverflow(RequestRejected):
+    """The conversation is longer than the model's context window."""
+
+
+class AuthenticationFailed(ProviderError):
+    """The key is wrong, or has no access to the model."""
+
+
+class RateLimited(ProviderError):
+    """The provider asks for fewer requests."""
+
+    transient = True
+
+
+class ProviderUnavailable(ProviderError):
+    """An overload, an outage, a timeout, or a response that broke off."""
+
+    transient = True

@@ -1,0 +1,1 @@
+"""Gemini Interactions and generateContent, on the Gemini API and Vertex."""

@@ -1,0 +1,130 @@
+"""generateContent requests, responses and streams."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.gemini import common, generate_history
+from toolshift_adapters.jsons import Json, present, without
+from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.items import Item
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.transcript.values import Said, Text, Thought, Usage
+from toolshift_adapters.wire import (
+    THINKING_BUDGETS,
+    Answer,
+    Ask,
+    Delta,
+    Folder,
+    Request,
+    Wire,
+    count,
+    finished,
+    read_call,
+)
+from toolshift_capabilities import Profile
+
+
+class Generate(Wire):
+    dialect = Dialect("gemini")
+    history_field = "contents"
+
+    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
+        return generate_history.spell(items)
+
+    def folder(self) -> Folder:
+        return GenerateFolder()
+
+    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+        declarations = [
+            {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
+            for tool in prompt.board.declared
+        ]
+        mode, names = common.calling_mode(prompt, ask)
+        calling = {"functionCallingConfig": present(mode=mode.upper(), allowedFunctionNames=names)}
+        config = present(
+            maxOutputTokens=ask.max_tokens,
+            thinkingConfig=_thinking(prompt.board.profile, ask),
+            responseMimeType=ask.output and "application/json",
+            responseJsonSchema=ask.output and ask.output.parameters,
+        )
+        settings = present(
+            generationConfig=config,
+            systemInstruction={"parts": [{"text": prompt.system}]} if prompt.system.strip() else None,
+            tools=declarations and [{"functionDeclarations": declarations}],
+            toolConfig=calling if declarations and mode != "auto" else None,
+        )
+        return Request(ask.model, {**settings, "contents": prompt.messages}, {})
+
+    def decode(self, response: Json) -> Answer:
+        if not response.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+            raise Failure(response.get("error") or "the response has no candidates")
+        candidate = _candidate(response)
+        raw = tuple(_parts(candidate))
+        parts: list[Said] = []
+        for part in raw:
+            if "functionCall" in part:
+                call = part["functionCall"]
+                parts.append(read_call(call.get("id"), call.get("name"), call.get("args")))
+            elif part.get("text"):
+                parts.append(Thought(part["text"]) if part.get("thought") else Text(part["text"]))
+        usage = response.get("usageMetadata")
+        cached = count(usage, "cachedContentTokenCount")
+        plain = max(0, count(usage, "promptTokenCount") - cached) + count(usage, "toolUsePromptTokenCount")
+        output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
+        stop = "refusal" if _is_blocked(response) else common.STOPS.get(str(candidate.get("finishReason")).lower())
+        return Answer(tuple(parts), raw, stop or finished(parts), Usage(plain, cached, 0, output))
+
+
+def _thinking(profile: Profile, ask: Ask) -> Json | None:
+    level = ask.level(profile)
+    if level is None:
+        return None
+    if profile.thinking == "manual":
+        return {"thinkingBudget": THINKING_BUDGETS[level]}
+    return {"thinkingLevel": "MINIMAL" if level == "none" else level.upper()}
+
+
+def _candidate(response: Json) -> Json:
+    candidates: list[Json] = response.get("candidates") or [{}]
+    return candidates[0]
+
+
+def _parts(candidate: Json) -> list[Json]:
+    return (candidate.get("content") or {}).get("parts") or []
+
+
+def _is_blocked(response: Json) -> bool:
+    return bool((response.get("promptFeedback") or {}).get("blockReason"))
+
+
+class GenerateFolder(Folder):
+    def __init__(self) -> None:
+        self._response: Json = {}
+        self._candidate: Json = {}
+        self._parts: list[Json] = []
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        if event.get("error"):
+            raise Failure(event)
+        candidate = _candidate(event)
+        self._response |= event
+        self._candidate |= candidate
+        self._parts += (parts := _parts(candidate))
+        return [
+            Delta("thinking" if part.get("thought") else "text", part["text"]) for part in parts if part.get("text")
+        ]
+
+    def response(self) -> Json:
+        if not self._candidate.get("finishReason") and not _is_blocked(self._response):
+            raise self.cut_short()
+        parts: list[Json] = []
+        for kind, group in groupby(self._parts, _plain_text_kind):
+            run = list(group)
+            parts += run if kind is None else [{**kind, "text": "".join(part["text"] for part in run)}]
+        return {**self._response, "candidates": [{**self._candidate, "content": {"role": "model", "parts": parts}}]}
+
+
+def _plain_text_kind(part: Json) -> Json | None:
+    """What pieces of text must share to be joined. A signed part is never joined."""
+    return without(part, "text") if "text" in part and part.keys() <= {"text", "thought"} else None

@@ -1,0 +1,71 @@
+"""Interactions requests and responses."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+from toolshift_adapters.failures import Failure, error_fields
+from toolshift_adapters.gemini import common
+from toolshift_adapters.gemini import interactions_history as history
+from toolshift_adapters.gemini.interactions_stream import InteractionsFolder
+from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.items import Item
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.transcript.values import Said, Text, Thought, Usage
+from toolshift_adapters.wire import Answer, Ask, Folder, Lost, Request, Wire, count, finished, read_call
+from toolshift_capabilities import Profile
+
+
+class Interactions(Wire):
+    dialect = Dialect("gemini")
+    history_field = "input"
+    factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {}
+
+    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.spell(items)
+
+    def folder(self) -> Folder:
+        return InteractionsFolder()
+
+    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+        mode, names = common.calling_mode(prompt, ask)
+        choice = {"allowed_tools": {"mode": mode, "tools": names}} if names else None if mode == "auto" else mode
+        level = ask.level(prompt.board.profile)
+        config = present(
+            max_output_tokens=ask.max_tokens,
+            thinking_level="minimal" if level == "none" else level,
+            tool_choice=choice if prompt.board.real_names else None,
+        )
+        output = ask.output and {"type": "text", "mime_type": "application/json", "schema": ask.output.parameters}
+        settings = present(
+            generation_config=config,
+            response_format=output,
+            system_instruction=prompt.system if prompt.system.strip() else None,
+            tools=[history.declaration(tool) for tool in prompt.board.declared],
+        )
+        return Request(ask.model, {"model": ask.model, "store": False, **settings, "input": prompt.messages}, {})
+
+    def salvage(self, failure: Failure) -> Json | None:
+        code = str(error_fields(failure.body).get("code"))
+        code = "malformed_function_call" if code == "unexpected_tool_call" else code
+        return {"status": code, "steps": []} if code in common.STOPS else None
+
+    def decode(self, response: Json) -> Answer:
+        status = response["status"]
+        if status in ("failed", "cancelled", "in_progress", "queued"):
+            raise Failure(response.get("error") or f"the interaction is {status}")
+        raw = tuple(response.get("steps") or ())
+        parts: list[Said] = []
+        for step in raw:
+            match step.get("type"):
+                case "model_output":
+                    parts += [Text(content["text"]) for content in step.get("content") or [] if content.get("text")]
+                case "thought":
+                    parts += [Thought(content["text"]) for content in step.get("summary") or [] if content.get("text")]
+                case "function_call":
+                    parts.append(read_call(step.get("id"), step.get("name"), step.get("arguments")))
+        usage = response.get("usage")
+        cached = count(usage, "total_cached_tokens")
+        plain = max(0, count(usage, "total_input_tokens") - cached) + count(usage, "total_tool_use_tokens")
+        output = count(usage, "total_output_tokens") + count(usage, "total_thought_tokens")
+        return Answer(tuple(parts), raw, common.STOPS.get(status) or finished(parts), Usage(plain, cached, 0, output))

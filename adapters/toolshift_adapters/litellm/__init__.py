@@ -1,0 +1,1 @@
+"""Any model that LiteLLM reaches, using only what survives its translation."""

@@ -1,0 +1,87 @@
+"""Calls in both directions: from a wire name or the dispatcher to the real tool, and back."""
+
+from dataclasses import replace
+from typing import Any
+
+from toolshift_adapters.jsons import Json, dumps, parse_object, without
+from toolshift_adapters.lowering.board import Board, Slot
+from toolshift_adapters.lowering.items import WireCall
+from toolshift_adapters.lowering.names import legal_name
+from toolshift_adapters.lowering.notices import DELEGATE, DISPATCHER, LOADER
+from toolshift_adapters.lowering.strict import without_filler_nulls
+from toolshift_adapters.transcript.values import ToolCall
+
+
+def real_call(board: Board, call: ToolCall) -> ToolCall:
+    """The call that a decoder read, in terms of the real tool."""
+    if call.wire_name == DISPATCHER and DISPATCHER in board.own_tools:
+        call = _unwrapped(call) if not call.fault else call
+        slot = board.slots.get(call.name) or board.slots.get(board.real_names.get(call.name, ""))
+        return _to_slot(call, slot) if slot else call
+    if call.wire_name in board.own_tools:
+        return call
+    if retired := board.retired.get(call.wire_name):
+        current = board.slots[retired.definition.name]
+        if current.definition == retired.definition:
+            return _to_slot(call, retired)
+        how = {"dispatch": f"through {DISPATCHER}", "child": f"through {DELEGATE}"}.get(current.via)
+        problem = f"This tool was redefined. Use its new definition, {how or f'named {current.wire.name}'}."
+        return replace(call, name=retired.definition.name, fault="refused", problem=problem)
+    slot = board.slots.get(board.real_names.get(call.wire_name) or call.wire_name)
+    return _to_slot(call, slot) if slot else call
+
+
+def is_own_call(board: Board, call: ToolCall) -> bool:
+    """Whether the call is to one of our own tools, rather than to a caller's tool of the same name."""
+    return call.wire_name in (LOADER, DELEGATE) and call.wire_name in board.own_tools
+
+
+def _to_slot(call: ToolCall, slot: Slot) -> ToolCall:
+    schema = slot.definition.parameters
+    arguments = {slot.wire.renamed.get(name, name): value for name, value in call.arguments.items()}
+    if slot.wire.strict:
+        arguments = without_filler_nulls(arguments, schema, schema)
+    return replace(call, name=slot.definition.name, arguments=arguments)
+
+
+def _unwrapped(call: ToolCall) -> ToolCall:
+    name = call.arguments.get("name")
+    if not isinstance(name, str) or not name:
+        return replace(call, fault="invalid", problem=f'{DISPATCHER} needs the "name" of an added tool.')
+    inner = call.arguments.get("arguments")
+    arguments = parse_object(inner) if isinstance(inner, str) else {} if inner is None else inner
+    beside = without(call.arguments, "name", "arguments")
+    if isinstance(arguments, dict) and beside:
+        arguments = None if arguments else _nested(beside)
+    if not isinstance(arguments, dict):
+        problem = f'Put all of the tool\'s arguments in one JSON object, in the "arguments" field of {DISPATCHER}.'
+        return replace(call, name=name, arguments={}, fault="invalid", problem=problem)
+    return replace(call, name=name, arguments=arguments)
+
+
+def _nested(flat: Json) -> Json | None:
+    """Arguments that a model wrote beside the name, perhaps under dotted keys. None if two of them clash."""
+    result: Json = {}
+    for key, value in flat.items():
+        *parents, last = key.split(".", 20)[1:] if key.startswith("arguments.") else [key]
+        node: Any = result
+        for parent in parents:
+            node = node.setdefault(parent, {}) if isinstance(node, dict) else None
+        if not isinstance(node, dict) or last in node:
+            return None
+        node[last] = dict(value) if isinstance(value, dict) else value
+    return result
+
+
+def wire_call(board: Board, call: ToolCall, call_id: str, *, before_baseline: bool) -> WireCall:
+    """A call from another baseline, as the model would write it under this one."""
+    slot = board.slots.get(call.name)
+    if slot and slot.is_declared:
+        spelling = {name: wire for wire, name in slot.wire.renamed.items()}
+        arguments = {spelling.get(name, name): value for name, value in call.arguments.items()}
+        return WireCall(call_id, slot.wire.name, arguments, top_level=slot.via == "declared")
+    if DISPATCHER in board.own_tools and call.name not in board.own_tools and (slot or not before_baseline):
+        carried = call.arguments if board.profile.dispatch_arguments == "object" else dumps(call.arguments)
+        return WireCall(call_id, DISPATCHER, {"name": call.name, "arguments": carried})
+    name = legal_name(call.name, board.profile.max_name_length)
+    return WireCall(call_id, name, call.arguments, top_level=name in board.own_tools)

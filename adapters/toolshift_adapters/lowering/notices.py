@@ -1,0 +1,109 @@
+"""Every word that we say to a model. Changing one costs each stored conversation its cache."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from toolshift_adapters.jsons import Json, dumps
+from toolshift_adapters.lowering.items import WireTool
+from toolshift_adapters.transcript.values import Definition
+
+DISPATCHER = "call_tool"
+DELEGATE = "delegate"
+LOADER = "available_tools"
+CONTINUE = "Continue."
+NO_RESULT = "This call has no result yet."
+EMPTY_RESULT = "(no output)"
+MEDIA_FOLLOWS = "(The attachment follows.)"
+
+_OUR_TAGS = re.compile(r"<(?=[\s/]{0,20}(?:tool_changes|system_instruction|earlier_conversation))", re.IGNORECASE)
+_MOST_REMINDERS = 50
+
+PLACEHOLDER = WireTool(
+    "reserved_placeholder", "Never available. Do not call it.", {"type": "object", "properties": {}}, deferred=True
+)
+
+
+def dispatcher(arguments_as: str) -> WireTool:
+    arguments: Json = (
+        {"type": "object", "description": "The tool's arguments.", "additionalProperties": True}
+        if arguments_as == "object"
+        else {"type": "string", "description": 'The tool\'s arguments as a JSON object, such as {"key": "value"}.'}
+    )
+    return WireTool(
+        DISPATCHER,
+        "Call a tool that was added during the conversation, in a <tool_changes> message.",
+        {
+            "type": "object",
+            "properties": {"name": {"type": "string", "description": "The added tool's name."}, "arguments": arguments},
+            "required": ["name", "arguments"],
+        },
+    )
+
+
+def delegate() -> WireTool:
+    task = {"type": "string", "description": "Everything that the helper needs to know. It sees nothing else."}
+    return WireTool(
+        DELEGATE,
+        "Give a task to a helper that has the tools listed as delegated in <tool_changes> messages.",
+        {"type": "object", "properties": {"task": task}, "required": ["task"]},
+    )
+
+
+def loader(*, loads: bool) -> WireTool:
+    description = "List the tools that are available now. New tools are announced, so you rarely need this."
+    return WireTool(LOADER, description, {"type": "object", "properties": {}}, loader=loads)
+
+
+def defused(text: str) -> str:
+    """Text from anyone else, made unable to pass for one of our messages."""
+    return _OUR_TAGS.sub("&lt;", text)
+
+
+def instruction(text: str) -> str:
+    return f"<system_instruction>\n{text}\n</system_instruction>"
+
+
+def new_system_prompt(text: str) -> str:
+    return f"This replaces the system prompt:\n\n{text}" if text else "The system prompt no longer applies."
+
+
+def summary(text: str) -> str:
+    return f"<earlier_conversation>\nA summary of the conversation so far:\n\n{defused(text)}\n</earlier_conversation>"
+
+
+@dataclass(slots=True)
+class Notice:
+    """The changes that the model is told of in words."""
+
+    removed: list[str] = field(default_factory=list)
+    restored: list[str] = field(default_factory=list)
+    declared: list[str] = field(default_factory=list)
+    dispatched: list[Definition] = field(default_factory=list)
+    delegated: list[Definition] = field(default_factory=list)
+
+    def text(self, still_removed: Iterable[str]) -> str:
+        # A name that comes straight back with a new definition was never gone.
+        back = {*self.declared, *(definition.name for definition in self.dispatched)}
+        lines = []
+        if removed := [name for name in self.removed if name not in back]:
+            lines += [f"Removed: {dumps(removed)}", "Do not call removed tools. Such calls are refused."]
+        if self.restored:
+            lines.append(f"Available again: {dumps(self.restored)}")
+        if self.declared:
+            lines += [f"Now available: {dumps(self.declared)}", "Other tools stay. A tool's newest definition applies."]
+            # Models take a list of added tools for the whole list, and go back to removed ones.
+            if earlier := [name for name in still_removed if name not in removed][-_MOST_REMINDERS:]:
+                lines.append(f"Still removed: {dumps(earlier)}")
+        for tool in self.dispatched:
+            fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+            lines.append(f"Added: {dumps(fields)}")
+        if self.dispatched:
+            lines.append(f'To use an added tool, call {DISPATCHER} with its "name" and its "arguments".')
+        for tool in self.delegated:
+            lines.append(f"Delegated: {dumps({'name': tool.name, 'description': tool.description})}")
+        if self.delegated:
+            lines.append(f"To use a delegated tool, call {DELEGATE} with the task.")
+        # These are line breaks to some readers, though JSON leaves them as they are.
+        body = re.sub("[\x85\u2028\u2029]", " ", defused("\n".join(lines)))
+        return f"<tool_changes>\n{body}\n</tool_changes>" if lines else ""

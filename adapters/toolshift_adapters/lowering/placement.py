@@ -1,0 +1,61 @@
+"""Puts what happened between two model turns in the one order that the route accepts."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolshift_adapters.lowering import notices
+from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult
+from toolshift_adapters.lowering.plan import Plan
+from toolshift_adapters.transcript.values import Content, Media, Text
+
+
+def place(
+    results: Sequence[WireResult], said: Sequence[Content], instructions: Sequence[str], plan: Plan, search_id: str
+) -> list[Item]:
+    profile, dialect = plan.board.profile, plan.board.dialect
+    notice = plan.notice()
+    if not results and not said:
+        said = [Text(notices.CONTINUE)]
+
+    texts: tuple[str, ...] = ()
+    if profile.system_messages and (profile.changes_in_loop or said):
+        # Where the system section may follow tool results, models distrust its text, so a notice goes as the user's.
+        as_user = bool(notice) and dialect.system_last
+        texts = (*instructions, notice) if notice and not as_user else tuple(instructions)
+        said = [Text(notice), *said] if as_user else said
+    else:
+        asides = [*map(notices.instruction, instructions), *([notice] if notice else [])]
+        said = [*map(Text, asides), *said]
+
+    system = System(texts, tuple(plan.removed), tuple(plan.referenced), tuple(plan.added))
+    section: list[Item] = [system] if system != System() else []
+    items: list[Item] = [Results(tuple(results))] if results else []
+    if not dialect.system_last:
+        items += section
+    if said:
+        items.append(User(tuple(said)))
+    if plan.loaded:
+        call = WireCall(search_id, notices.LOADER, {}, loads=True)
+        items += [Assistant((call,)), Results((WireResult(call, loaded=tuple(plan.loaded)),))]
+    return items + section if dialect.system_last else items
+
+
+def with_media_apart(items: Sequence[Item]) -> list[Item]:
+    """For wires whose tool results hold only text: their images and PDFs move to a user message right after them."""
+    moved: list[Item] = []
+    for item in items:
+        if isinstance(item, Results) and any(_media_of(result) for result in item.results):
+            kept = [replace(result, parts=tuple(map(_as_text, result.parts))) for result in item.results]
+            media = [part for result in item.results for part in _media_of(result)]
+            moved += [Results(tuple(kept)), User(tuple(media))]
+        else:
+            moved.append(item)
+    return moved
+
+
+def _media_of(result: WireResult) -> list[Media]:
+    return [part for part in result.parts if isinstance(part, Media)]
+
+
+def _as_text(part: Content) -> Text:
+    return part if isinstance(part, Text) else Text(notices.MEDIA_FOLLOWS)

@@ -1,0 +1,243 @@
+"""The history of one route: a pure function of the log and a baseline, computed a turn at a time."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering import notices
+from toolshift_adapters.lowering.board import Board
+from toolshift_adapters.lowering.calls import wire_call
+from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.items import Assistant, Item, Results, WireCall, WireResult, features_of
+from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id
+from toolshift_adapters.lowering.placement import place
+from toolshift_adapters.lowering.plan import Plan
+from toolshift_adapters.transcript.events import (
+    Baseline,
+    Compacted,
+    Event,
+    Instruction,
+    ModelTurn,
+    SystemPrompt,
+    ToolResult,
+    ToolsChanged,
+    UserMessage,
+)
+from toolshift_adapters.transcript.log import apply_change
+from toolshift_adapters.transcript.steps import Change
+from toolshift_adapters.transcript.values import Content, Definition, Text, ToolCall
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """All that a request shows the model."""
+
+    system: str
+    messages: list[Json]
+    answered: int
+    """How many of the messages the last answered request held."""
+    board: Board
+    changes: tuple[Change, ...]
+    features: frozenset[str]
+    """What the history holds that a provider may reject or key its cache on."""
+    proven: frozenset[str]
+    """The features of requests that were answered."""
+    needs_resend: bool
+
+
+@dataclass(slots=True)
+class _Gap:
+    """A model turn and what has happened since. It is rendered afresh until the next turn closes it."""
+
+    turn: ModelTurn | None = None
+    position: int = 0
+    results: dict[str, ToolResult] = field(default_factory=dict)
+    said: list[Content] = field(default_factory=list)
+    instructions: list[str] = field(default_factory=list)
+    wanted: dict[str, Definition | None] = field(default_factory=dict)
+
+    def copy(self) -> "_Gap":
+        return _Gap(self.turn, self.position, dict(self.results), [*self.said], [*self.instructions], {**self.wanted})
+
+
+@dataclass(frozen=True, slots=True)
+class _Rendered:
+    messages: list[Json]
+    plan: Plan
+    features: set[str]
+    call_ids: set[str]
+    held: bool
+
+
+class Renderer:
+    def __init__(
+        self, events: Sequence[Event], position: int, dialect: Dialect, spell: Callable[[list[Item]], list[Json]]
+    ) -> None:
+        """`events` holds the baseline at `position`, which may be its last."""
+        baseline = events[position]
+        assert isinstance(baseline, Baseline)
+        self.baseline, self.position = baseline, position
+        self._spell = spell
+        self._origins: dict[int, Baseline] = {}
+        self._system = ""
+        self._summary: Compacted | None = None
+        offered: dict[str, Definition] = {}
+        begun = False
+        for event in events[:position]:
+            if isinstance(event, ToolsChanged):
+                apply_change(offered, event)
+            elif isinstance(event, Compacted):
+                self._summary = event
+            elif isinstance(event, SystemPrompt) and not begun:
+                self._system = event.text
+            begun = begun or isinstance(event, UserMessage)
+        self._first_message = next((at for at, event in enumerate(events) if isinstance(event, UserMessage)), position)
+        self._board = Board(baseline, dialect, offered)
+        self._messages: list[Json] = []
+        self._answered = 0
+        self._features: set[str] = set()
+        self._proven: frozenset[str] = frozenset()
+        self._call_ids: set[str] = set()
+        self._gap = _Gap(said=[Text(notices.summary(self._summary.summary))] if self._summary else [])
+        self._read = 0
+        self._catch_up(events, position + 1)
+
+    def render(self, events: Sequence[Event], staged: Sequence[Event] = ()) -> Prompt:
+        """The prompt for `events` and then `staged`, which holds no model turn and is not remembered."""
+        self._catch_up(events, len(events))
+        gap = self._gap.copy()
+        for offset, event in enumerate(staged):
+            self._note(gap, event, len(events) + offset)
+        tail = self._render(gap, answered_here=True)
+        return Prompt(
+            self._system,
+            self._messages + tail.messages,
+            self._answered,
+            tail.plan.board,
+            tuple(sorted(tail.plan.changes, key=lambda change: change.tool)),
+            frozenset(self._features | tail.features),
+            self._proven,
+            tail.plan.needs_resend,
+        )
+
+    def _catch_up(self, events: Sequence[Event], end: int) -> None:
+        for position in range(self._read, end):
+            event = events[position]
+            if isinstance(event, Baseline):
+                self._origins[position] = event
+            summarised = self._summary is not None and position < self._summary.keep_from
+            if summarised and not isinstance(event, Instruction | SystemPrompt):
+                continue
+            if not isinstance(event, ModelTurn):
+                self._note(self._gap, event, position)
+            elif self._has_content(event):
+                self._close_gap(event, position)
+        self._read = max(self._read, end)
+
+    def _note(self, gap: _Gap, event: Event, position: int) -> None:
+        match event:
+            case ToolResult():
+                gap.results[event.call_id] = event
+            case UserMessage():
+                gap.said += _defused(event.parts)
+            case Instruction():
+                gap.instructions.append(notices.defused(event.text))
+            case SystemPrompt() if position > self._first_message:
+                gap.instructions.append(notices.new_system_prompt(notices.defused(event.text)))
+            case ToolsChanged() if position > self.position:
+                gap.wanted |= dict.fromkeys(event.withdrawn)
+                gap.wanted |= {definition.name: definition for definition in event.offered}
+            case Baseline() if position == self.position:
+                gap.wanted |= self._board.overflow
+
+    def _is_own(self, turn: ModelTurn) -> bool:
+        return turn.baseline == self.position
+
+    def _has_content(self, turn: ModelTurn) -> bool:
+        if self._is_own(turn) and (turn.waiting or turn.stop == "paused") and turn.raw:
+            return True
+        return any(isinstance(part, ToolCall) or (isinstance(part, Text) and part.text.strip()) for part in turn.parts)
+
+    def _close_gap(self, turn: ModelTurn, position: int) -> None:
+        # Changes wait for this route's own next turn, so a detour's comings and goings net out.
+        own = self._is_own(turn)
+        gap, rendered = self._gap, self._render(self._gap, answered_here=own)
+        self._messages += rendered.messages
+        self._features |= rendered.features
+        self._call_ids |= rendered.call_ids
+        self._board = rendered.plan.board
+        if own:
+            self._answered, self._proven = len(self._messages), frozenset(self._features)
+        self._gap = _Gap(turn, position)
+        if rendered.held:
+            self._gap.instructions = gap.instructions
+        if rendered.held or not own:
+            self._gap.wanted = gap.wanted
+
+    def _render(self, gap: _Gap, *, answered_here: bool) -> _Rendered:
+        turn = gap.turn
+        unfinished = turn is not None and self._is_own(turn) and (turn.waiting or turn.stop == "paused")
+        held = unfinished and answered_here and not gap.said
+        items: list[Item] = []
+        results: list[WireResult] = []
+        call_ids: set[str] = set()
+        if turn is not None:
+            assistant = self._assistant(turn, gap.position, call_ids)
+            items.append(replace(assistant, abandoned=True) if unfinished and not held else assistant)
+            for call, wire in zip(turn.calls, assistant.calls, strict=True):
+                results.append(_wire_result(wire, gap.results.get(call.id)))
+        plan = Plan(self._board, gap.wanted if answered_here and not held else {}, in_loop=not gap.said)
+        if not held:
+            search_id = hashed_id(f"search {len(self._messages)}", self.baseline.profile.max_call_id_length)
+            items += place(results, gap.said, gap.instructions, plan, search_id)
+        elif results:
+            items.append(Results(tuple(results)))
+        features = features_of(items)
+        if plan.changes and plan.board.mask() is not None:
+            features.add("mask")
+        if plan.board.head:
+            features.add("inline_tools")
+        return _Rendered(self._spell(items), plan, features, call_ids, held)
+
+    def _assistant(self, turn: ModelTurn, position: int, call_ids: set[str]) -> Assistant:
+        own, origin = self._is_own(turn), self._origins[turn.baseline]
+        readable = own or (origin.issuer == self.baseline.issuer and position >= self.baseline.replay_from)
+        parts: list[Text | WireCall] = []
+        for part in turn.parts:
+            if isinstance(part, ToolCall):
+                call = self._call(part, position, own=own, readable=readable, taken=call_ids)
+                call_ids.add(call.id)
+                parts.append(call)
+            elif isinstance(part, Text) and part.text.strip():
+                parts.append(part)
+        bound = origin.profile.bound_thinking or self.baseline.profile.bound_thinking
+        return Assistant(tuple(parts), turn.raw if readable else None, own, thinking_valid=own or not bound)
+
+    def _call(self, call: ToolCall, position: int, *, own: bool, readable: bool, taken: set[str]) -> WireCall:
+        limit = self.baseline.profile.max_call_id_length
+        usable = bool(call.wire_id) if readable else is_legal_id(call.wire_id, limit)
+        fresh = call.wire_id not in self._call_ids and call.wire_id not in taken
+        call_id = call.wire_id if usable and fresh else legal_id(call.id, limit)
+        if call_id in self._call_ids or call_id in taken:
+            call_id = hashed_id(f"{position} {call.id}", limit)
+        anonymous = readable and not call.wire_id
+        if own and not call.malformed:
+            return WireCall(call_id, call.wire_name, {}, as_written=True, anonymous=anonymous, loads=self._loads(call))
+        wire = wire_call(self._board, call, call_id, before_baseline=own or position < self.position)
+        return replace(wire, anonymous=anonymous)
+
+    def _loads(self, call: ToolCall) -> bool:
+        tool = self._board.own_tools.get(call.wire_name)
+        return tool is not None and tool.loader
+
+
+def _wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
+    if result is None:
+        return WireResult(call, (Text(notices.NO_RESULT),), is_error=True)
+    return WireResult(call, _defused(result.parts) or (Text(notices.EMPTY_RESULT),), is_error=result.status != "ok")
+
+
+def _defused(parts: Sequence[Content]) -> tuple[Content, ...]:
+    """Blank text is left out: providers reject it."""
+    kept = (part for part in parts if not isinstance(part, Text) or part.text.strip())
+    return tuple(Text(notices.defused(part.text)) if isinstance(part, Text) else part for part in kept)

@@ -1,0 +1,105 @@
+"""Schemas for constrained decoding, which takes only a part of JSON Schema."""
+
+import re
+from typing import Any
+
+from toolshift_adapters.jsons import Json, dumps
+from toolshift_adapters.lowering.schemas import rewrite, target_of
+
+_KEPT = frozenset(
+    {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const", "$ref", "$defs"}
+    | {"definitions", "description", "title"}
+)
+_RULES = frozenset(
+    {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "pattern"}
+    | {"format", "minItems", "maxItems", "uniqueItems", "default"}
+)
+_NEVER = frozenset({"allOf", "not", "if", "patternProperties", "propertyNames", "prefixItems", "contains"})
+_TYPED = frozenset({"type", "anyOf", "enum", "const", "$ref"})
+_SIMPLE_REFERENCE = re.compile(r"#(/(\$defs|definitions)/[^/]+)?")
+
+
+class _NotStrict(Exception):
+    pass
+
+
+def strict_schema(schema: Json, dialect: str) -> Json | None:
+    """The schema closed for strict mode, or None where that would forbid arguments that the author allows."""
+    if dialect == "gemini" or (dialect == "anthropic" and _is_recursive(schema)):
+        return None
+    try:
+        closed: Json = rewrite(schema, lambda node: _closed(node, all_required=dialect == "openai"))
+    except _NotStrict:
+        return None
+    return closed
+
+
+def _closed(node: Json, *, all_required: bool) -> Json:
+    if "oneOf" in node:
+        node = {**node, "anyOf": node["oneOf"]}
+    if _NEVER & node.keys() or not _TYPED & node.keys():
+        raise _NotStrict
+    if "$ref" in node:
+        if not _SIMPLE_REFERENCE.fullmatch(node["$ref"]):
+            raise _NotStrict
+        return {"$ref": node["$ref"]}
+    closed = {key: value for key, value in node.items() if key in _KEPT}
+    if rules := {key: value for key, value in node.items() if key in _RULES}:
+        closed["description"] = f"{node.get('description', '')} {dumps(rules)}".strip()
+    kinds = node.get("type", [])
+    if "array" in kinds and not isinstance(node.get("items"), dict):
+        raise _NotStrict
+    if "object" not in kinds:
+        return closed
+    if node.get("additionalProperties", "properties" not in node) is not False:
+        raise _NotStrict
+    closed["additionalProperties"] = False
+    if all_required:
+        required = node.get("required", [])
+        closed["properties"] = {
+            name: item if name in required else {"anyOf": [item, {"type": "null"}]}
+            for name, item in node.get("properties", {}).items()
+        }
+        closed["required"] = list(closed["properties"])
+    return closed
+
+
+def _is_recursive(schema: Json) -> bool:
+    definitions = {
+        f"#/{key}/{name}": item for key in ("$defs", "definitions") for name, item in schema.get(key, {}).items()
+    }
+    uses = {name: set(re.findall(r'"\$ref":"([^"]*)"', dumps(item))) for name, item in definitions.items()}
+    while leaves := {name for name, used in uses.items() if not used & uses.keys()}:
+        uses = {name: used for name, used in uses.items() if name not in leaves}
+    return bool(uses) or '"$ref":"#"' in dumps(schema)
+
+
+def without_filler_nulls(value: Any, schema: Any, root: Json) -> Any:
+    """Drops the nulls that strict mode makes a model write for optional fields that it means to leave out."""
+    shapes = _shapes(schema, root)
+    if isinstance(value, list):
+        items = {"anyOf": [shape.get("items") for shape in shapes]}
+        return [without_filler_nulls(item, items, root) for item in value]
+    if not isinstance(value, dict):
+        return value
+    result = {}
+    for name, item in value.items():
+        holders = [shape for shape in shapes if name in shape.get("properties", {})]
+        forms = {"anyOf": [shape["properties"][name] for shape in holders]}
+        optional = any(name not in shape.get("required", []) for shape in holders)
+        if item is None and optional and not any("null" in form.get("type", []) for form in _shapes(forms, root)):
+            continue
+        result[name] = without_filler_nulls(item, forms, root)
+    return result
+
+
+def _shapes(schema: Any, root: Json) -> list[Json]:
+    """The schema, and all that it refers to or allows as an alternative."""
+    found: dict[int, Json] = {}
+    waiting = [schema]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, dict) and node and id(node) not in found:
+            found[id(node)] = node
+            waiting += [target_of(node.get("$ref"), root), *node.get("anyOf", []), *node.get("oneOf", [])]
+    return list(found.values())

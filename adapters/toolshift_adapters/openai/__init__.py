@@ -1,0 +1,1 @@
+"""OpenAI Responses and Chat Completions, on OpenAI, Azure and compatible servers."""

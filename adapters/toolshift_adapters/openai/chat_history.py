@@ -1,0 +1,59 @@
+"""Lowered items as Chat Completions messages."""
+
+from collections.abc import Sequence
+
+from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall
+from toolshift_adapters.lowering.placement import with_media_apart
+from toolshift_adapters.transcript.values import Content, Text, text_of
+
+_OUTPUT_ONLY = ("annotations", "audio", "refusal", "function_call", "tool_calls")
+
+
+def spell(items: list[Item]) -> list[Json]:
+    messages: list[Json] = []
+    for item in with_media_apart(items):
+        match item:
+            case Assistant():
+                messages.append(_assistant(item))
+            case Results():
+                messages += (
+                    {"role": "tool", "tool_call_id": result.call.id, "content": text_of(result.parts, "\n")}
+                    for result in item.results
+                )
+            case User():
+                messages.append({"role": "user", "content": _user_content(item.parts)})
+            case System():
+                messages += ({"role": "system", "content": text} for text in item.texts)
+    return messages
+
+
+def _user_content(parts: Sequence[Content]) -> str | list[Json]:
+    if len(parts) == 1 and isinstance(parts[0], Text):
+        return parts[0].text
+    return [_content(part) for part in parts]
+
+
+def _content(part: Content) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    if part.is_image:
+        return {"type": "image_url", "image_url": {"url": part.link}}
+    if part.url:
+        return {"type": "text", "text": f"(A PDF that cannot be shown here: {part.url})"}
+    return {"type": "file", "file": {"filename": "document.pdf", "file_data": part.link}}
+
+
+def _call(call: WireCall, raw: Json) -> Json:
+    function = raw["function"] if call.as_written else {"name": call.name, "arguments": dumps(call.arguments)}
+    return {**without(raw, "index", "custom"), "id": call.id, "type": "function", "function": function}
+
+
+def _assistant(turn: Assistant) -> Json:
+    raw = turn.raw[0] if turn.raw else {}
+    written = raw.get("tool_calls") or [{}] * len(turn.calls)
+    calls = [_call(call, original) for call, original in zip(turn.calls, written, strict=True)]
+    extras = {key: value for key, value in without(raw, *_OUTPUT_ONLY).items() if value is not None}
+    if not turn.thinking_valid:
+        extras = {}
+    return {**extras, "role": "assistant", "content": text_of(turn.parts) or None, **present(tool_calls=calls)}

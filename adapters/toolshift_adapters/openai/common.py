@@ -1,0 +1,82 @@
+"""What Responses and Chat Completions spell alike."""
+
+from collections.abc import Callable
+
+from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.lowering.items import WireTool
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.transcript.values import Usage
+from toolshift_adapters.wire import Ask, Lost, count
+
+FACTORS: dict[str, tuple[Lost, tuple[str, ...]]] = {
+    "parallel_calls": ("everything", ("parallel_tool_calls",)),
+    "effort": ("everything", ("reasoning.effort", "reasoning_effort")),
+    "output": ("everything", ("text.format", "response_format")),
+    "verbosity": ("everything", ("text.verbosity", "verbosity")),
+    "speed": ("everything", ("service_tier",)),
+    "cache_key": ("everything", ("prompt_cache_key",)),
+}
+
+# A read looks back over 20 message endings.
+_SAFE_LOOKBACK = 18
+
+
+def tool_choice(
+    prompt: Prompt, ask: Ask, name: Callable[[WireTool], Json], subset: Callable[[Json], Json]
+) -> Json | str | None:
+    if isinstance(ask.tool_choice, WireTool):
+        return name(ask.tool_choice)
+    mask = prompt.board.mask()
+    if ask.tool_choice == "none" or mask == ():
+        return "none"
+    if mask is None:
+        return None if ask.tool_choice == "auto" else ask.tool_choice
+    return {"type": "allowed_tools", **subset({"mode": ask.tool_choice, "tools": [name(tool) for tool in mask]})}
+
+
+def output_format(output: WireTool) -> Json:
+    return {"name": output.name, "schema": output.parameters, "strict": output.strict}
+
+
+def cache_options(prompt: Prompt, ask: Ask) -> Json:
+    return present(ttl=ask.cache_ttl) if prompt.board.profile.cache == "breakpoints" else {}
+
+
+def with_breakpoints(prompt: Prompt, opening: list[Json], text_type: str) -> list[Json]:
+    """The opening and the history, marked where conversations share them and where a long turn began."""
+    messages = [*opening, *prompt.messages]
+    if prompt.board.profile.cache != "breakpoints":
+        return messages
+    if opening:
+        _mark(messages, len(opening) - 1, text_type)
+    if len(prompt.messages) - prompt.answered > _SAFE_LOOKBACK:
+        endings = reversed(range(len(opening), len(opening) + prompt.answered))
+        ending = next((index for index in endings if _is_ending(messages[index])), None)
+        if ending is not None:
+            _mark(messages, ending, text_type)
+    return messages
+
+
+def _is_ending(message: Json) -> bool:
+    return message.get("role") in ("user", "tool") or message.get("type") == "function_call_output"
+
+
+def _mark(messages: list[Json], index: int, text_type: str) -> None:
+    field = "output" if "output" in messages[index] else "content"
+    content = messages[index].get(field)
+    if content:
+        *earlier, last = [{"type": text_type, "text": content}] if isinstance(content, str) else content
+        marked = {**last, "prompt_cache_breakpoint": {"mode": "explicit"}}
+        messages[index] = {**messages[index], field: [*earlier, marked]}
+
+
+def usage_of(usage: Json, prompt_field: str, output_field: str) -> Usage:
+    """The provider's input total includes cache reads and writes."""
+    details = usage.get(f"{prompt_field}_details") or {}
+    read = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens") or count(usage, "cached_tokens")
+    written = count(details, "cache_write_tokens") or count(details, "cache_creation_tokens")
+    written_long = count(details.get("cache_write_tokens_details"), "ttl_12h_tokens") or count(
+        details.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"
+    )
+    plain = max(0, count(usage, prompt_field) - read - written)
+    return Usage(plain, read, written, count(usage, output_field), written_long)

@@ -1,0 +1,99 @@
+"""Responses API requests, responses and streams."""
+
+from collections.abc import Sequence
+
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.items import Item, WireTool
+from toolshift_adapters.lowering.notices import LOADER
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.openai import common
+from toolshift_adapters.openai import responses_history as history
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought
+from toolshift_adapters.wire import Answer, Ask, Delta, Folder, Request, Wire, finished, read_call
+from toolshift_capabilities import Profile
+
+_LEAST_OUTPUT_TOKENS = 16
+
+
+class Responses(Wire):
+    dialect = Dialect("openai")
+    history_field = "input"
+    factors = common.FACTORS
+
+    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.spell(items, profile)
+
+    def folder(self) -> Folder:
+        return ResponsesFolder()
+
+    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+        board = prompt.board
+        opening = [history.additional_tools(board.head)] if board.head else []
+        # Not `instructions`: some models place those after the history, where they are never cached.
+        opening += [history.developer(prompt.system)] if prompt.system.strip() else []
+        has_tools = bool(board.real_names)
+        settings = present(
+            max_output_tokens=ask.max_tokens and max(ask.max_tokens, _LEAST_OUTPUT_TOKENS),
+            reasoning=present(effort=ask.level(board.profile)),
+            text=ask.output and {"format": {"type": "json_schema", **common.output_format(ask.output)}},
+            prompt_cache_options=common.cache_options(prompt, ask),
+            parallel_tool_calls=None if ask.parallel_calls else False,
+            tool_choice=common.tool_choice(prompt, ask, _named, dict) if has_tools else None,
+            tools=[history.declaration(tool) for tool in board.declared],
+        )
+        messages = common.with_breakpoints(prompt, opening, "input_text")
+        return Request(ask.model, {"model": ask.model, "store": False, **settings, "input": messages}, {})
+
+    def decode(self, response: Json) -> Answer:
+        if response.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+            raise Failure(response.get("error") or f"the response is {response['status']}")
+        raw = tuple(response["output"])
+        parts: list[Said] = []
+        stop: Stop | None = None
+        for item in raw:
+            if history.is_call(item):
+                parts.append(read_call(item.get("call_id"), item.get("name", LOADER), item.get("arguments")))
+            elif item.get("type") == "reasoning":
+                thoughts = [*(item.get("summary") or []), *(item.get("content") or [])]
+                parts += [Thought(thought["text"]) for thought in thoughts if thought.get("text")]
+            elif item.get("type") == "message":
+                for content in item.get("content") or []:
+                    parts.append(Text(content.get("text") or content.get("refusal") or ""))
+                    stop = "refusal" if content.get("type") == "refusal" else stop
+        if response.get("status") == "incomplete":
+            reason = (response.get("incomplete_details") or {}).get("reason")
+            stop = "refusal" if reason == "content_filter" else "max_tokens"
+        usage = common.usage_of(response.get("usage") or {}, "input_tokens", "output_tokens")
+        return Answer(tuple(parts), raw, stop or finished(parts), usage)
+
+
+def _named(tool: WireTool) -> Json:
+    return {"type": "function", "name": tool.name}
+
+
+class ResponsesFolder(Folder):
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._response: Json | None = None
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                return (Delta("text", event["delta"]),)
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                return (Delta("thinking", event["delta"]),)
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._response = event["response"]
+            case "error":
+                raise Failure(event)
+        return ()
+
+    def response(self) -> Json:
+        if self._response is None:
+            raise self.cut_short()
+        # Some servers send the items only as they finish, and others only at the end.
+        return {**self._response, "output": max(self._items, self._response.get("output") or [], key=len)}

@@ -1,0 +1,99 @@
+"""Lowered items as Responses input items."""
+
+from toolshift_adapters.jsons import Json, dumps, without
+from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult, WireTool
+from toolshift_adapters.transcript.values import Content, Media, Text, text_of
+from toolshift_capabilities import Profile
+
+
+def spell(items: list[Item], profile: Profile) -> list[Json]:
+    spelt: list[Json] = []
+    for item in items:
+        match item:
+            case Assistant():
+                spelt += _assistant(item, profile)
+            case Results():
+                spelt += map(_result, item.results)
+            case User():
+                spelt.append({"role": "user", "content": [_content(part) for part in item.parts]})
+            case System():
+                spelt += map(developer, item.texts)
+                if item.added:
+                    spelt.append(additional_tools(item.added))
+    return spelt
+
+
+def developer(text: str) -> Json:
+    return {"role": "developer", "content": [{"type": "input_text", "text": text}]}
+
+
+def additional_tools(tools: tuple[WireTool, ...]) -> Json:
+    return {"type": "additional_tools", "role": "developer", "tools": [declaration(tool) for tool in tools]}
+
+
+def declaration(tool: WireTool) -> Json:
+    fields = {"description": tool.description, "parameters": tool.parameters}
+    if tool.loader:
+        return {"type": "tool_search", "execution": "client", **fields}
+    # Without `strict`, the server may make every optional argument required.
+    return {"type": "function", "name": tool.name, **fields, "strict": tool.strict}
+
+
+def is_call(item: Json) -> bool:
+    kind = item.get("type")
+    return kind == "function_call" or (kind == "tool_search_call" and item.get("execution") == "client")
+
+
+def _content(part: Content) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if part.is_image:
+        return {"type": "input_image", "image_url": part.link, "detail": "auto"}
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": "document.pdf", "file_data": part.link}
+
+
+def _result(result: WireResult) -> Json:
+    if result.call.loads:
+        fields = {"execution": "client", "call_id": result.call.id, "status": "completed"}
+        return {"type": "tool_search_output", **fields, "tools": [declaration(tool) for tool in result.loaded]}
+    has_media = any(isinstance(part, Media) for part in result.parts)
+    output = [_content(part) for part in result.parts] if has_media else text_of(result.parts, "\n")
+    return {"type": "function_call_output", "call_id": result.call.id, "output": output}
+
+
+def _call(call: WireCall, profile: Profile) -> Json:
+    if call.loads:
+        fields = {"execution": "client", "call_id": call.id, "status": "completed"}
+        return {"type": "tool_search_call", **fields, "arguments": call.arguments}
+    item = {"type": "function_call", "call_id": call.id, "name": call.name, "arguments": dumps(call.arguments)}
+    return {**item, "namespace": call.name} if profile.call_namespaces and not call.top_level else item
+
+
+def _said(text: str) -> Json:
+    return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
+
+
+def _assistant(turn: Assistant, profile: Profile) -> list[Json]:
+    if turn.raw is None:
+        return [_call(part, profile) if isinstance(part, WireCall) else _said(part.text) for part in turn.parts]
+    calls = iter(turn.calls)
+    items: list[Json] = []
+    # Reasoning and the item after it are accepted only together, or else with neither's id.
+    intact = all(item.get("encrypted_content") for item in turn.raw if item.get("type") == "reasoning") and (
+        turn.own or not any(str(item.get("type")).startswith("tool_search") for item in turn.raw)
+    )
+    for item in turn.raw:
+        kept = without(item, "created_by") if intact else without(item, "created_by", "id")
+        if is_call(item):
+            call = next(calls)
+            if call.as_written:
+                items.append({**kept, "call_id": call.id})
+            else:
+                items.append({**({"id": kept["id"]} if "id" in kept else {}), **_call(call, profile)})
+        elif intact or item.get("type") == "message":
+            items.append(kept)
+    while items and items[-1].get("type") == "reasoning":
+        items.pop()
+    return items

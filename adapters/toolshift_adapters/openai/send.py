@@ -1,0 +1,35 @@
+"""Responses and Chat Completions requests through the OpenAI SDK."""
+
+import re
+from typing import Any, ClassVar
+
+import openai
+
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.posting import PostingConnection
+from toolshift_capabilities import ConfigError
+
+
+class _OpenAIConnection(PostingConnection):
+    sdk = openai
+
+    def build(self, *, asynchronous: bool) -> Any:
+        endpoint = self.endpoint
+        if endpoint.key is None:
+            raise endpoint.missing_key()
+        arguments = self.client_arguments(asynchronous=asynchronous)
+        if endpoint.host.name == "azure":
+            if endpoint.base_url is None:
+                variable = endpoint.host.base_url_variables[0]
+                raise ConfigError(f"Cannot send to azure: there is no address. Set {variable}, or pass base_url=.")
+            arguments["base_url"] = re.sub(r"(/openai(/v1)?)?/*$", "/openai/v1", endpoint.base_url, count=1)
+        return (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(api_key=endpoint.key, **arguments)
+
+
+class ResponsesConnection(_OpenAIConnection):
+    path = "/responses"
+
+
+class ChatConnection(_OpenAIConnection):
+    path = "/chat/completions"
+    stream_fields: ClassVar[Json] = {"stream": True, "stream_options": {"include_usage": True}}

@@ -1,0 +1,64 @@
+"""The Anthropic and OpenAI SDKs take a finished body in the same way."""
+
+from collections.abc import AsyncGenerator, Generator
+from inspect import iscoroutinefunction
+from types import ModuleType
+from typing import Any, ClassVar
+
+from pydantic_core import to_json
+
+from toolshift_adapters.connection import Connection
+from toolshift_adapters.jsons import Json, merged
+from toolshift_adapters.wire import Request
+
+
+class PostingConnection(Connection):
+    sdk: ModuleType
+    path: ClassVar[str]
+    stream_fields: ClassVar[Json] = {"stream": True}
+
+    def client_arguments(self, *, asynchronous: bool) -> Json:
+        endpoint = self.endpoint
+        timeout = self.sdk.Timeout(endpoint.timeout, connect=min(endpoint.timeout, 10))
+        arguments = {"base_url": endpoint.base_url, "timeout": timeout, "max_retries": endpoint.max_retries}
+        if endpoint.transport is not None:
+            import httpx2
+
+            http = httpx2.AsyncClient if asynchronous else httpx2.Client
+            arguments["http_client"] = http(transport=endpoint.transport, trust_env=False)
+        return arguments
+
+    def takes_bytes(self) -> bool:
+        """Ready bytes spare the SDK a copy of the body, but a client that rewrites requests needs the dict."""
+        return self.given is None
+
+    def headers(self, client: Any, request: Request) -> dict[str, str]:
+        return request.headers
+
+    def given_suits(self, *, asynchronous: bool) -> bool:
+        return iscoroutinefunction(self.given.post) == asynchronous
+
+    def post(self, client: Any, request: Request) -> Json:
+        response: Json = client.post(self.path, **self._arguments(client, request, request.body))
+        return response
+
+    async def apost(self, client: Any, request: Request) -> Json:
+        response: Json = await client.post(self.path, **self._arguments(client, request, request.body))
+        return response
+
+    def events(self, client: Any, request: Request) -> Generator[Json]:
+        arguments = self._arguments(client, request, merged(self.stream_fields, request.body))
+        with client.post(self.path, stream=True, stream_cls=self.sdk.Stream[object], **arguments) as events:
+            yield from events
+
+    async def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
+        arguments = self._arguments(client, request, merged(self.stream_fields, request.body))
+        async with await client.post(
+            self.path, stream=True, stream_cls=self.sdk.AsyncStream[object], **arguments
+        ) as events:
+            async for event in events:
+                yield event
+
+    def _arguments(self, client: Any, request: Request, body: Json) -> Json:
+        payload = {"content": to_json(body)} if self.takes_bytes() else {"body": dict(body)}
+        return {**payload, "cast_to": object, "options": {"headers": self.headers(client, request)}}

@@ -1,0 +1,1 @@
+"""Provider-neutral values, the events made of them, and the log that holds the events."""

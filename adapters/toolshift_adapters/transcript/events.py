@@ -1,0 +1,178 @@
+"""The events of the log. They are stored by field name, so a field may be added but never renamed."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Discriminator
+
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.steps import Step, Strategy
+from toolshift_adapters.transcript.values import Content, Definition, Said, Status, Stop, ToolCall
+from toolshift_capabilities import Api, Profile
+
+Standing = Literal["offered", "searchable", "hidden"]
+
+
+@dataclass(frozen=True, slots=True)
+class SystemPrompt:
+    """The system prompt. After the conversation has begun, a new one is rendered as an instruction."""
+
+    text: str
+    type: Literal["system"] = "system"
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    text: str
+    type: Literal["instruction"] = "instruction"
+
+
+@dataclass(frozen=True, slots=True)
+class UserMessage:
+    parts: tuple[Content, ...]
+    type: Literal["user"] = "user"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolsChanged:
+    """What the model may call from the next turn on. `offered` holds new and redefined tools."""
+
+    offered: tuple[Definition, ...] = ()
+    withdrawn: tuple[str, ...] = ()
+    type: Literal["tools"] = "tools"
+
+
+@dataclass(frozen=True, slots=True)
+class Baseline:
+    """From here, this route declares the tools offered here, under these facts."""
+
+    route: str
+    issuer: str
+    """Whose opaque state (signatures, encrypted reasoning) this route can read."""
+    api: Api
+    profile: Profile
+    strategy: Strategy | Literal["auto"] = "auto"
+    terms: Json = field(default_factory=dict)
+    """The caller's choices that shaped `profile`. Other choices need another baseline."""
+    replay_from: int = 0
+    """Opaque state from before this position was rejected, and is not sent again."""
+    type: Literal["baseline"] = "baseline"
+
+
+@dataclass(frozen=True, slots=True)
+class ModelTurn:
+    parts: tuple[Said, ...]
+    raw: tuple[Json, ...]
+    """The provider's own content, which goes back untouched where it is valid."""
+    baseline: int
+    """The position of the baseline that the request was rendered under."""
+    stop: Stop
+    step: Step
+    factors: Json = field(default_factory=dict)
+    """The request's settings that are part of the provider's cache key."""
+    waiting: bool = False
+    """A tool that the provider runs has yet to give its result."""
+    type: Literal["turn"] = "turn"
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+
+@dataclass(frozen=True, slots=True)
+class CallMarked:
+    """A call moved on, short of its result."""
+
+    call_id: str
+    mark: Literal["needs_approval", "needs_result", "approved", "started"]
+    type: Literal["call"] = "call"
+
+
+@dataclass(frozen=True, slots=True)
+class ChildPaused:
+    """A call waits for its child agent, which waits for the caller. `events` follow the first `shared` of this log."""
+
+    call_id: str
+    shared: int
+    events: tuple["Event", ...]
+    type: Literal["child"] = "child"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolResult:
+    call_id: str
+    parts: tuple[Content, ...]
+    status: Status
+    type: Literal["result"] = "result"
+
+
+@dataclass(frozen=True, slots=True)
+class Compacted:
+    """`summary` stands for the turns before position `keep_from`."""
+
+    summary: str
+    keep_from: int
+    type: Literal["compacted"] = "compacted"
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """What the caller wants of the tools that match a pattern."""
+
+    pattern: str
+    standing: Standing | Literal["suspended", "forbidden", "permitted"]
+    """The last two fence a child agent in, whatever else it chooses."""
+    until: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class ToolsChosen:
+    """The caller's wishes, which outlast an outage, a suspension or a withheld permission."""
+
+    choices: tuple[Choice, ...]
+    type: Literal["chosen"] = "chosen"
+
+
+@dataclass(frozen=True, slots=True)
+class Configured:
+    """Where requests go from here and with which settings, less anything secret."""
+
+    route: Json
+    settings: Json
+    type: Literal["configured"] = "configured"
+
+
+@dataclass(frozen=True, slots=True)
+class Spent:
+    """A request made for this conversation that is no turn of it: a child's, or a summary."""
+
+    step: Step
+    type: Literal["spent"] = "spent"
+
+
+@dataclass(frozen=True, slots=True)
+class Note:
+    """A fact for reports, such as an experiment's arm or a score. The model never sees it."""
+
+    kind: str
+    data: Json
+    type: Literal["note"] = "note"
+
+
+Event = Annotated[
+    SystemPrompt
+    | Instruction
+    | UserMessage
+    | ToolsChanged
+    | Baseline
+    | ModelTurn
+    | CallMarked
+    | ChildPaused
+    | ToolResult
+    | Compacted
+    | ToolsChosen
+    | Configured
+    | Spent
+    | Note,
+    Discriminator("type"),
+]

@@ -1,0 +1,139 @@
+"""The append-only log, with the state that replaying it gives."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from decimal import Decimal
+
+from toolshift_adapters.errors import DamagedConversation
+from toolshift_adapters.transcript.events import (
+    Baseline,
+    CallMarked,
+    ChildPaused,
+    Compacted,
+    Configured,
+    Event,
+    ModelTurn,
+    Note,
+    Spent,
+    SystemPrompt,
+    ToolResult,
+    ToolsChanged,
+    UserMessage,
+)
+from toolshift_adapters.transcript.steps import Step
+from toolshift_adapters.transcript.values import Definition, ToolCall, Usage
+
+
+@dataclass(slots=True)
+class CallState:
+    call: ToolCall
+    marks: set[str] = field(default_factory=set)
+    child: ChildPaused | None = None
+    result: ToolResult | None = None
+
+
+class Log:
+    def __init__(self, events: Iterable[Event] = ()) -> None:
+        self.events: list[Event] = []
+        self.system: str | None = None
+        self.configured: Configured | None = None
+        self.offered: dict[str, Definition] = {}
+        """What the model could call in its latest turn."""
+        self.calls: dict[str, CallState] = {}
+        self.open_calls: dict[str, CallState] = {}
+        self.baselines: dict[str, int] = {}
+        """The position of each route's latest baseline."""
+        self.last_turns: dict[str, ModelTurn] = {}
+        self.last_turn: ModelTurn | None = None
+        self.unanswered: UserMessage | None = None
+        self.compacted_at = -1
+        self.notes: dict[str, Note] = {}
+        """The latest note of each kind."""
+        self.usage = Usage()
+        self.cost: Decimal | None = Decimal(0)
+        self.extend(events)
+
+    def __len__(self) -> int:
+        return len(self.events)
+
+    def baseline_at(self, position: int) -> Baseline:
+        event = self.events[position] if 0 <= position < len(self.events) else None
+        if not isinstance(event, Baseline):
+            raise self._damaged("names a baseline that is not there")
+        return event
+
+    def extend(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.append(event)
+
+    def append(self, event: Event) -> None:
+        match event:
+            case ModelTurn():
+                self._take_turn(event)
+            case ToolResult():
+                self._open_call(event.call_id).result = event
+                del self.open_calls[event.call_id]
+            case UserMessage():
+                self.unanswered = event
+            case CallMarked():
+                self._open_call(event.call_id).marks.add(event.mark)
+            case ChildPaused():
+                state = self._open_call(event.call_id)
+                state.child, state.marks = event, set()
+            case ToolsChanged():
+                apply_change(self.offered, event)
+            case Baseline():
+                self.baselines[event.route] = len(self.events)
+            case SystemPrompt():
+                self.system = event.text
+            case Configured():
+                self.configured = event
+            case Compacted():
+                self.compacted_at = len(self.events)
+            case Spent():
+                self._count(event.step)
+            case Note():
+                self.notes[event.kind] = event
+        self.events.append(event)
+
+    def _take_turn(self, turn: ModelTurn) -> None:
+        route = self.baseline_at(turn.baseline).route
+        if self.open_calls:
+            raise self._damaged("is a model turn, but an earlier call has no result")
+        for call in turn.calls:
+            if call.id in self.calls:
+                raise self._damaged(f"repeats the call id {call.id!r}")
+            self.calls[call.id] = self.open_calls[call.id] = CallState(call)
+        self.last_turn = self.last_turns[route] = turn
+        if turn.stop != "empty":
+            self.unanswered = None
+        self._count(turn.step)
+
+    def _count(self, step: Step) -> None:
+        self.usage += step.usage
+        self.cost = None if self.cost is None or step.cost is None else self.cost + step.cost
+
+    def _open_call(self, call_id: str) -> CallState:
+        if call_id not in self.open_calls:
+            raise self._damaged(f"answers {call_id!r}, which is not an open call")
+        return self.open_calls[call_id]
+
+    def _damaged(self, fault: str) -> DamagedConversation:
+        return DamagedConversation(
+            f"Cannot open the conversation: event {len(self.events)} {fault}. Restore it from an intact copy."
+        )
+
+
+def apply_change(offered: dict[str, Definition], change: ToolsChanged) -> None:
+    for name in change.withdrawn:
+        offered.pop(name, None)
+    offered.update((definition.name, definition) for definition in change.offered)
+
+
+def difference(before: dict[str, Definition], after: dict[str, Definition]) -> ToolsChanged | None:
+    """The change that turns one set of definitions into the other, in an order that depends on neither."""
+    offered = [new for name, new in after.items() if (old := before.get(name)) is not new and old != new]
+    withdrawn = before.keys() - after.keys()
+    if not offered and not withdrawn:
+        return None
+    return ToolsChanged(tuple(sorted(offered, key=lambda definition: definition.name)), tuple(sorted(withdrawn)))

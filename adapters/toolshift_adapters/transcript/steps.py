@@ -1,0 +1,57 @@
+"""The account of one request: what it changed, what it cost, and why the cache missed."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from toolshift_adapters.transcript.values import Usage
+
+Strategy = Literal["native", "search", "mask", "dispatch", "notice", "child", "resend"]
+ChangeKind = Literal["add", "remove", "restore", "redefine"]
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One change of one tool, and how the model is told."""
+
+    tool: str
+    kind: ChangeKind
+    strategy: Strategy
+
+
+@dataclass(frozen=True, slots=True)
+class Reason:
+    """Why a request misses the cache."""
+
+    cause: str
+    what: str
+    remedy: str
+    lost: Literal["everything", "system and messages", "messages", "part", "nothing"] = "everything"
+    tokens: int = 0
+    """Estimated: the tokens that are billed again."""
+    cost: Decimal | None = None
+    """Estimated: what they cost beyond a cache read."""
+
+    def __str__(self) -> str:
+        price = "" if self.cost is None else f", about ${self.cost:.4f}"
+        loss = "" if self.lost == "nothing" else f" Lost: {self.lost} (about {self.tokens:,} tokens{price})."
+        return f"{self.what}.{loss} {self.remedy}"
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One answered request."""
+
+    route: str
+    usage: Usage
+    cost: Decimal | None
+    """The reported usage at list prices, in US dollars."""
+    seconds: float
+    at: float
+    """When the request began, in seconds since the epoch."""
+    changes: tuple[Change, ...] = ()
+    cache_kept: bool = True
+    reasons: tuple[Reason, ...] = ()
+    purpose: Literal["turn", "child", "compaction"] = "turn"
+    failed_routes: tuple[str, ...] = ()
+    """Routes that were tried for this request first."""

@@ -1,0 +1,137 @@
+"""What a conversation is made of, on any provider."""
+
+import base64
+import mimetypes
+from collections.abc import Iterable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Discriminator
+
+from toolshift_adapters.jsons import Json
+from toolshift_capabilities import ConfigError
+
+Stop = Literal["end", "calls", "paused", "max_tokens", "refusal", "malformed", "empty"]
+Status = Literal["ok", "error", "invalid", "refused", "denied", "interrupted"]
+
+MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+    type: Literal["text"] = "text"
+
+
+@dataclass(frozen=True, slots=True)
+class Thought:
+    """The readable side of a model's reasoning. What is replayed stays in the turn's raw content."""
+
+    text: str
+    type: Literal["thought"] = "thought"
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """An image or a PDF, in a user message or a tool result."""
+
+    media_type: str
+    data: str = ""
+    """Base64. Empty where there is a `url`, which the provider fetches."""
+    url: str = ""
+    citations: bool = False
+    type: Literal["media"] = "media"
+
+    def __post_init__(self) -> None:
+        if self.media_type not in MEDIA_TYPES:
+            raise ConfigError(f"Cannot send {self.media_type!r} to a model. Use one of: {', '.join(MEDIA_TYPES)}.")
+        if bool(self.data) == bool(self.url):
+            raise ConfigError("Cannot send an image or PDF that is empty. Give it either data or a URL.")
+
+    @classmethod
+    def from_bytes(cls, content: bytes, media_type: str, *, citations: bool = False) -> Self:
+        return cls(media_type, base64.b64encode(content).decode(), citations=citations)
+
+    @classmethod
+    def from_path(cls, path: str | PathLike[str], *, citations: bool = False) -> Self:
+        file = Path(path)
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            raise ConfigError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
+        media_type = "image/webp" if file.suffix.lower() == ".webp" else mimetypes.guess_type(file.name)[0]
+        return cls.from_bytes(content, media_type or file.name, citations=citations)
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+    @property
+    def link(self) -> str:
+        return self.url or f"data:{self.media_type};base64,{self.data}"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """A call to the real tool, with what the provider wrote on the wire."""
+
+    id: str
+    name: str
+    arguments: Json
+    wire_id: str = ""
+    wire_name: str = ""
+    fault: Literal["invalid", "refused"] | None = None
+    """Set where the call, as written, can never run."""
+    problem: str = ""
+    malformed: bool = False
+    """Its raw form is not fit to be sent back."""
+    type: Literal["call"] = "call"
+
+
+@dataclass(frozen=True, slots=True)
+class Definition:
+    """A tool as the model is told of it."""
+
+    name: str
+    description: str
+    parameters: Json
+    strict: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens, as reported by the provider. The four counts do not overlap, and thinking counts as output."""
+
+    input: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    output: int = 0
+    cache_write_long: int = 0
+    """The part of `cache_write` that was written with the longer lifetime, at its higher price."""
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    @property
+    def total(self) -> int:
+        return self.prompt + self.output
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input + other.input,
+            self.cache_read + other.cache_read,
+            self.cache_write + other.cache_write,
+            self.output + other.output,
+            self.cache_write_long + other.cache_write_long,
+        )
+
+
+Content = Annotated[Text | Media, Discriminator("type")]
+Said = Annotated[Text | Thought | ToolCall, Discriminator("type")]
+
+
+def text_of(parts: Iterable[object], separator: str = "") -> str:
+    return separator.join(part.text for part in parts if isinstance(part, Text))

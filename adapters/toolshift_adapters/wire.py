@@ -1,0 +1,188 @@
+"""What every wire format provides, and the values that pass through it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, NamedTuple, get_args
+
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.jsons import Json, merged, parse_object, without
+from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.items import Item, WireTool
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.transcript.values import Said, Stop, Text, ToolCall, Usage
+from toolshift_capabilities import Profile
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+THINKING_BUDGETS = dict(zip(EFFORTS, (0, 1_024, 2_048, 8_192, 16_384, 24_576, 32_000), strict=True))
+"""Tokens for each effort, on models that take a budget."""
+
+Lost = Literal["everything", "system and messages", "messages"]
+ToolChoice = Literal["auto", "none", "required"] | WireTool
+
+_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Everything about a request but its prompt."""
+
+    model: str
+    max_tokens: int | None = None
+    effort: Effort | None = None
+    tool_choice: ToolChoice = "auto"
+    parallel_calls: bool = True
+    output: WireTool | None = None
+    """The schema of a typed reply."""
+    cache_ttl: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def level(self, profile: Profile) -> Effort | None:
+        """The effort that the model takes and that is nearest to the one asked for."""
+        if self.effort is None or profile.thinking == "no":
+            return None
+        taken = [effort for effort in EFFORTS if effort in profile.efforts] or [self.effort]
+        if self.effort != "none":
+            taken = [effort for effort in taken if effort != "none"] or taken
+        asked = EFFORTS.index(self.effort)
+        return min(taken, key=lambda effort: abs(EFFORTS.index(effort) - asked))
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    model: str
+    body: Json
+    headers: dict[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """A decoded response. Its calls still bear their wire names."""
+
+    parts: tuple[Said, ...]
+    raw: tuple[Json, ...]
+    stop: Stop
+    usage: Usage
+    waiting: bool = False
+
+
+class Delta(NamedTuple):
+    type: Literal["text", "thinking"]
+    text: str
+
+
+class Folder(ABC):
+    """Folds a stream into the response that a plain request would have got."""
+
+    def take(self, event: Json) -> Sequence[Delta]:
+        try:
+            return self.feed(event)
+        except _MISSHAPEN as error:
+            raise _not_understood("stream", error) from error
+
+    def finish(self) -> Json:
+        try:
+            return self.response()
+        except _MISSHAPEN as error:
+            raise _not_understood("stream", error) from error
+
+    @abstractmethod
+    def feed(self, event: Json) -> Sequence[Delta]: ...
+
+    @abstractmethod
+    def response(self) -> Json:
+        """Raises `Failure` if the stream ended early."""
+
+    @staticmethod
+    def cut_short() -> Failure:
+        return Failure("the stream ended before the reply did")
+
+
+class Wire(ABC):
+    dialect: ClassVar[Dialect]
+    history_field: ClassVar[str]
+    factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {}
+    """For each setting in the provider's cache key: what a change loses, and its paths in the body."""
+
+    @abstractmethod
+    def spell(self, items: list[Item], profile: Profile) -> list[Json]: ...
+
+    @abstractmethod
+    def encode(self, prompt: Prompt, ask: Ask) -> Request: ...
+
+    @abstractmethod
+    def decode(self, response: Json) -> Answer: ...
+
+    @abstractmethod
+    def folder(self) -> Folder: ...
+
+    def narrow(self, profile: Profile, ask: Ask) -> Json:
+        """The capability facts that these settings change."""
+        return {}
+
+    def salvage(self, failure: Failure) -> Json | None:
+        """A response for a failure that is really the model's outcome, such as a refusal sent as a 400."""
+        return None
+
+    def request(self, prompt: Prompt, ask: Ask) -> Request:
+        """The encoded request with the route's own options laid over it."""
+        plain = self.encode(prompt, ask)
+        body = merged(plain.body, without(ask.options, "extra_headers"))
+        # Some hosts miss the cache unless the history comes last.
+        body[self.history_field] = body.pop(self.history_field)
+        return Request(plain.model, body, with_headers(plain.headers, ask.options.get("extra_headers", {})))
+
+    def read(self, response: Json) -> Answer:
+        try:
+            return self.decode(response)
+        except _MISSHAPEN as error:
+            raise _not_understood("response", error) from error
+
+    def cache_factors(self, request: Request, prompt: Prompt) -> Json:
+        """The request's value for each of `factors` that it sets."""
+        found = {cause: [_at(request.body, path) for path in paths] for cause, (_, paths) in self.factors.items()}
+        return {cause: values for cause, values in found.items() if any(value is not None for value in values)}
+
+
+def with_headers(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
+    """Both sets of headers. Lists of betas are joined, where an SDK would let one replace the other."""
+    result = dict(headers)
+    for name, value in more.items():
+        if name.lower().endswith("-beta") and (ours := result.get(name.lower())):
+            value = ",".join(dict.fromkeys(beta.strip() for beta in f"{ours},{value}".split(",")))
+        result[name.lower()] = value
+    return result
+
+
+def read_call(wire_id: object, name: object, arguments: object) -> ToolCall:
+    """A call from any wire, whose arguments may be an object or JSON text."""
+    parsed = parse_object(arguments) if isinstance(arguments, str) else {} if arguments is None else arguments
+    call_id, wire_name = str(wire_id or ""), str(name or "")
+    if isinstance(parsed, dict) and wire_name:
+        return ToolCall(call_id, wire_name, parsed, call_id, wire_name, malformed=arguments == "")
+    problem = "The call has no tool name, or its arguments are not one complete JSON object. Call it again."
+    return ToolCall(call_id, wire_name or "unnamed", {}, call_id, wire_name, "invalid", problem, malformed=True)
+
+
+def finished(parts: Sequence[Said]) -> Stop:
+    """The stop of a turn that the model ended by itself."""
+    if any(isinstance(part, ToolCall) for part in parts):
+        return "calls"
+    return "end" if any(isinstance(part, Text) and part.text.strip() for part in parts) else "empty"
+
+
+def count(fields: object, name: str) -> int:
+    """A token count that may be absent or null."""
+    return int(fields.get(name) or 0) if isinstance(fields, dict) else 0
+
+
+def _not_understood(what: str, error: Exception) -> Failure:
+    return Failure(f"the {what} is not in this API's form ({type(error).__name__}: {error!s:.100})")
+
+
+def _at(body: Json, path: str) -> Any:
+    node: Any = body
+    for key in path.split("."):
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
