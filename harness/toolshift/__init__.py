@@ -1,0 +1,88 @@
+"""Change an agent's tools in mid-conversation, on any model, without losing the prompt cache."""
+
+import logging
+
+from toolshift.conversation.facade import Conversation
+from toolshift.conversation.reply import Call, Message, Preview, Reply
+from toolshift.conversation.streaming import StreamEvent
+from toolshift.conversation.turn import Turn
+from toolshift.errors import (
+    CacheBreakWarning,
+    CacheWouldBreak,
+    CallsPending,
+    ConversationBusy,
+    Denied,
+    InvalidOutput,
+    InvalidTool,
+    ToolError,
+    ToolshiftWarning,
+    UnknownTool,
+    UsageError,
+)
+from toolshift.routing.route import Route
+from toolshift.routing.routers import Fallback, Split
+from toolshift.tools.context import Context
+from toolshift.tools.loading import load_tools
+from toolshift.tools.tool import Tool, tool
+from toolshift.tools.toolset import ToolSet
+from toolshift_adapters.errors import (
+    AuthenticationFailed,
+    ContextOverflow,
+    DamagedConversation,
+    MissingKey,
+    ProviderError,
+    ProviderUnavailable,
+    RateLimited,
+    RequestRejected,
+    Unsupported,
+)
+from toolshift_adapters.transcript.steps import Change, Reason, Step
+from toolshift_adapters.transcript.values import Media, Usage
+from toolshift_capabilities import ConfigError, ToolshiftError
+
+__all__ = [
+    "AuthenticationFailed",
+    "CacheBreakWarning",
+    "CacheWouldBreak",
+    "Call",
+    "CallsPending",
+    "Change",
+    "ConfigError",
+    "Context",
+    "ContextOverflow",
+    "Conversation",
+    "ConversationBusy",
+    "DamagedConversation",
+    "Denied",
+    "Fallback",
+    "InvalidOutput",
+    "InvalidTool",
+    "Media",
+    "Message",
+    "MissingKey",
+    "Preview",
+    "ProviderError",
+    "ProviderUnavailable",
+    "RateLimited",
+    "Reason",
+    "Reply",
+    "RequestRejected",
+    "Route",
+    "Split",
+    "Step",
+    "StreamEvent",
+    "Tool",
+    "ToolError",
+    "ToolSet",
+    "ToolshiftError",
+    "ToolshiftWarning",
+    "Turn",
+    "UnknownTool",
+    "Unsupported",
+    "Usage",
+    "UsageError",
+    "load_tools",
+    "tool",
+]
+
+logging.getLogger("toolshift").addHandler(logging.NullHandler())

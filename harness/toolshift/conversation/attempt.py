@@ -1,0 +1,216 @@
+"""Prepares one request for one route, under its baseline or a new one. It changes nothing and does no I/O."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import cast
+
+from pydantic import BaseModel
+
+from toolshift.conversation import verdict
+from toolshift.conversation.reply import Preview, own_copy
+from toolshift.conversation.session import Session
+from toolshift.conversation.settings import Options
+from toolshift.errors import UnknownTool
+from toolshift.routing.route import Route
+from toolshift.routing.step_down import StepDown, learnt
+from toolshift_adapters.errors import Unsupported
+from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.lowering.items import WireTool
+from toolshift_adapters.lowering.names import legal_name
+from toolshift_adapters.lowering.renderer import Prompt, Renderer
+from toolshift_adapters.lowering.strict import strict_schema
+from toolshift_adapters.transcript.events import Baseline, Event, ToolsChanged, UserMessage
+from toolshift_adapters.transcript.log import Log, difference
+from toolshift_adapters.transcript.steps import Change, Reason
+from toolshift_adapters.transcript.values import Definition
+from toolshift_adapters.wire import Ask, Request, ToolChoice
+from toolshift_capabilities import Profile, nearest
+
+MODES = ("auto", "none", "required")
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    route: Route
+    renderer: Renderer
+    staged: list[Event]
+    """What is logged together with the answer."""
+    prompt: Prompt
+    request: Request
+    factors: Json
+    changes: tuple[Change, ...]
+    reasons: list[Reason]
+    expected_read: int
+
+    @property
+    def breaks(self) -> list[Reason]:
+        return [reason for reason in self.reasons if reason.cause not in verdict.UNAVOIDABLE]
+
+    @property
+    def cache_kept(self) -> bool:
+        return all(reason.lost in ("nothing", "part") for reason in self.reasons)
+
+    def preview(self) -> Preview:
+        tokens = max(verdict.prompt_tokens(self.prompt), self.expected_read)
+        cost = self.route.cost(verdict.as_usage(self.route, tokens - self.expected_read, self.expected_read))
+        body, betas = (
+            own_copy(self.request.body),
+            {k: v for k, v in self.request.headers.items() if k.endswith("-beta")},
+        )
+        changes, kept = list(self.changes), self.cache_kept
+        return Preview(self.route.model, body, betas, changes, kept, self.reasons, tokens, self.expected_read, cost)
+
+
+def prepare(
+    session: Session, route: Route, message: UserMessage | None, options: Options, step: StepDown | None = None
+) -> Attempt:
+    session.check_strategy(route)
+    log, wire = session.log, route.wire
+    offered = {name: tool.definition for name, tool in session.tools.on_offer().items()}
+    change = difference(log.offered, offered)
+    staged: list[Event] = [event for event in (message, change) if event]
+    ask = _ask(route, options)
+    baseline = _baseline(session, route, ask, step)
+    _check(route, baseline.profile, offered, options["tool_choice"])
+
+    renderer, rebased = _current(session, route), None
+    changes = _first_changes(log, change)
+    if renderer:
+        prompt = renderer.render(log.events, staged)
+        rebased = _why_rebase(log, renderer, baseline, prompt, options["tool_choice"], step)
+        changes = tuple(replace(item, strategy="resend") for item in prompt.changes) if rebased else prompt.changes
+    elif step:
+        rebased = _stepped_down(step)
+    if not renderer or rebased:
+        staged.append(baseline)
+        events = [*log.events, *staged]
+        renderer = Renderer(events, len(events) - 1, wire.dialect, partial(wire.spell, profile=baseline.profile))
+        prompt = renderer.render(events)
+        changes += prompt.changes
+
+    request = wire.request(prompt, replace(ask, tool_choice=_choice(prompt, options["tool_choice"])))
+    factors = wire.cache_factors(request, prompt)
+    reasons = verdict.reasons_for(log, route, prompt, factors, rebased, now=session.clock(), new_message=bool(message))
+    expected = verdict.expected_read(log, route, prompt, reasons)
+    return Attempt(route, renderer, staged, prompt, request, factors, changes, reasons, expected)
+
+
+def _ask(route: Route, options: Options) -> Ask:
+    output = options["output"]
+    return Ask(
+        route.name,
+        options["max_tokens"],
+        options["effort"],
+        parallel_calls=options["parallel_calls"],
+        output=_output_schema(output, route.wire.dialect.schemas) if output else None,
+        cache_ttl=route.cache_ttl,
+        options=route.options,
+    )
+
+
+@lru_cache(maxsize=256)
+def _output_schema(model: type[BaseModel], dialect: str) -> WireTool:
+    schema = model.model_json_schema()
+    closed = strict_schema(schema, dialect)
+    if closed is None and dialect == "anthropic":
+        raise Unsupported(
+            f"Cannot use {model.__name__} as the output type here: Claude takes no recursive types, open dicts or "
+            "untyped fields. Use lists and models with fixed fields."
+        )
+    return WireTool(legal_name(model.__name__, 64), "", closed or schema, strict=closed is not None)
+
+
+def _baseline(session: Session, route: Route, ask: Ask, step: StepDown | None) -> Baseline:
+    """The baseline that the route would take now."""
+    log, profile = session.log, route.capabilities.profile
+    narrowed = route.wire.narrow(profile, ask)
+    facts = narrowed | learnt(route) | (step.facts if step else {})
+    terms = present(overrides=own_copy(route.overrides), transparent=route.transparent or None, narrowed=narrowed)
+    earlier = (log.baseline_at(position) for position in log.baselines.values())
+    replay_from = max((it.replay_from for it in earlier if it.issuer == route.issuer), default=0)
+    return Baseline(
+        route.key,
+        route.issuer,
+        route.host.api,
+        replace(profile, **facts) if facts else profile,
+        session.options["strategy"],
+        terms,
+        len(log) if step and step.forget else replay_from,
+    )
+
+
+def _current(session: Session, route: Route) -> Renderer | None:
+    position = session.log.baselines.get(route.key)
+    if position is None:
+        return None
+    renderer = session.renderers.get(route.key)
+    if renderer is None or renderer.position != position:
+        spell = partial(route.wire.spell, profile=session.log.baseline_at(position).profile)
+        renderer = session.renderers[route.key] = Renderer(session.log.events, position, route.wire.dialect, spell)
+    return renderer
+
+
+def _why_rebase(
+    log: Log, renderer: Renderer, wanted: Baseline, prompt: Prompt, choice: str, step: StepDown | None
+) -> Reason | None:
+    current = renderer.baseline
+    if step:
+        return _stepped_down(step)
+    if log.compacted_at > renderer.position:
+        return Reason("compaction", "The history was summarised", "Compact less often.", "messages")
+    if (current.strategy, current.terms) != (wanted.strategy, wanted.terms):
+        what = "The strategy, the route's overrides or a setting that limits tools changed"
+        return Reason("settings", what, "Choose them once for the conversation.")
+    if prompt.needs_resend:
+        names = [change.tool for change in prompt.changes if change.strategy == "resend"]
+        listed = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+        remedy = (
+            "Use strategy='auto'." if current.strategy == "resend" else "Settle these tools before the first message."
+        )
+        return Reason("tools", f"The tool list is sent again to change {listed}", remedy)
+    if choice not in MODES and not _can_force(prompt, choice):
+        what = f"The tool list is sent again, since this route can force only a tool that is in it, unlike {choice}"
+        return Reason("tools", what, "Ask for the tool in words, or offer it from the first message.")
+    return None
+
+
+def _stepped_down(step: StepDown) -> Reason:
+    remedy = "It happens once." if step.forget else "Say so in the route's overrides, and no request is wasted on it."
+    return Reason("step_down", step.what, remedy)
+
+
+def _can_force(prompt: Prompt, name: str) -> bool:
+    slot = prompt.board.slots.get(name)
+    nameable = ("declared", "inline") if prompt.board.profile.mask == "any" else ("declared",)
+    return slot is not None and slot.via in nameable and not slot.withdrawn
+
+
+def _choice(prompt: Prompt, choice: str) -> ToolChoice:
+    if choice in MODES:
+        return cast(ToolChoice, choice)
+    if not _can_force(prompt, choice):
+        raise Unsupported(f"Cannot force {choice!r}: the route has room for too few tools. Offer fewer.")
+    return prompt.board.slots[choice].wire
+
+
+def _check(route: Route, profile: Profile, offered: Mapping[str, Definition], choice: str) -> None:
+    if profile.tools == "no" and offered:
+        can_stop_reasoning = route.capabilities.profile.tools == "without_reasoning"
+        why, other = (" while it reasons", ", or set effort='none'") if can_stop_reasoning else ("", "")
+        way_out = f"Use 'openai:{route.name}'{other}" if route.capabilities.known else "Use another model"
+        raise Unsupported(f"Cannot offer tools on {route}: the model takes none on this API{why}. {way_out}.")
+    if choice not in MODES and choice not in offered:
+        raise UnknownTool(f"Cannot force {choice!r}: it is not offered.{nearest(choice, [*offered, *MODES])}")
+    if choice == "required" and not offered:
+        raise Unsupported("Cannot require a call: no tool is offered. Add one, or leave tool_choice out.")
+    if choice not in ("auto", "none") and not profile.forced_choice:
+        raise Unsupported(f"Cannot force a call on {route} with these settings. Ask for the tool in words.")
+
+
+def _first_changes(log: Log, change: ToolsChanged | None) -> tuple[Change, ...]:
+    """The changes of a request that is its route's first, and so declares everything anew."""
+    if change is None or log.last_turn is None:
+        return ()
+    offered = (Change(it.name, "redefine" if it.name in log.offered else "add", "resend") for it in change.offered)
+    return (*offered, *(Change(name, "remove", "resend") for name in change.withdrawn))

@@ -1,0 +1,166 @@
+"""Settles a turn's calls. This is where only what is offered runs."""
+
+import inspect
+from collections import deque
+from functools import partial
+
+from toolshift.conversation import children
+from toolshift.conversation.effects import Await, Effects, Save, Start, Wait
+from toolshift.conversation.jobs import Job, capped
+from toolshift.conversation.reply import Call, needs_of, own_copy
+from toolshift.conversation.session import Session
+from toolshift.conversation.settings import Options
+from toolshift.conversation.streaming import StreamEvent
+from toolshift.errors import Denied
+from toolshift.limits import MAX_PARALLEL_HANDLERS
+from toolshift.tools.context import Context
+from toolshift.tools.functions import BadArguments
+from toolshift.tools.tool import Tool
+from toolshift_adapters.jsons import Json, dumps
+from toolshift_adapters.lowering import notices
+from toolshift_adapters.lowering.board import Board
+from toolshift_adapters.lowering.calls import is_own_call
+from toolshift_adapters.transcript.events import CallMarked, ToolResult
+from toolshift_adapters.transcript.log import CallState
+from toolshift_adapters.transcript.values import Status, Text, ToolCall
+from toolshift_capabilities import nearest
+
+_MOST_NAMES = 40
+
+
+class _Stopped(Exception):
+    def __init__(self, status: Status, text: str) -> None:
+        self.status, self.text = status, text
+
+
+def settle(session: Session, options: Options, board: Board | None = None) -> Effects[None]:
+    """Runs what may run, and holds what waits for the caller. `board` is given for a turn that has just come in."""
+    log = session.log
+    if board is None:
+        interrupt(session)
+    waiting = deque(state for state in log.open_calls.values() if not needs_of(state))
+    running: set[Job] = set()
+    try:
+        for state in waiting if board else ():
+            yield StreamEvent("call", call=Call.of(state))
+        while waiting or running:
+            if waiting and len(running) < MAX_PARALLEL_HANDLERS:
+                state = waiting.popleft()
+                job = yield from _admit(session, options, state, board)
+                if job:
+                    session.record(CallMarked(job.call.id, "started"))
+                    yield Save()
+                    running.add(job)
+                    yield Start(job, alone=len(running) == 1 and not waiting)
+                    continue
+            else:
+                job = yield Wait()
+                assert job
+                running.remove(job)
+                state = log.calls[job.call.id]
+                _finish(session, options, job)
+            yield Save()
+            if state.result:
+                yield StreamEvent("result", call=Call.of(state))
+    finally:
+        for job in running:
+            if job.outcome:
+                _finish(session, options, job)
+        interrupt(session)
+
+
+def interrupt(session: Session) -> None:
+    """Closes each call that a crash or a cancellation left behind. None is ever run again."""
+    for state in list(session.log.open_calls.values()):
+        if "started" in state.marks:
+            _close(session, state, "interrupted", "The call was interrupted. It may or may not have taken effect.")
+        elif not state.marks and not state.child:
+            _close(session, state, "interrupted", "The call was interrupted before it ran.")
+
+
+def _admit(session: Session, options: Options, state: CallState, board: Board | None) -> Effects[Job | None]:
+    call = state.call
+    if state.result:
+        return None
+    if state.child:
+        return children.resuming(session, state)
+    try:
+        stopped = None
+        try:
+            tool, arguments = _checked(session, call, board)
+        except _Stopped as error:
+            stopped = error
+        if board and options["on_call"]:
+            seen = Call(
+                call.id, call.name, own_copy(call.arguments), *((stopped.text, stopped.status) if stopped else ())
+            )
+            verdict = options["on_call"](seen)
+            if inspect.isawaitable(verdict):
+                yield Await(verdict)
+            if not stopped:
+                # The hook may have taken a while, or changed the tools.
+                tool, arguments = _checked(session, call, board)
+        if stopped:
+            raise stopped
+    except _Stopped as error:
+        _close(session, state, error.status, error.text)
+        return None
+    except Denied as error:
+        _close(session, state, "denied", str(error) or "The call was denied.")
+        return None
+
+    if "approved" not in state.marks and tool.needs_approval(arguments):
+        session.record(CallMarked(call.id, "needs_approval"))
+        return None
+    if tool.handler is None:
+        session.record(CallMarked(call.id, "needs_result"))
+        return None
+    job = Job(call, tool.handler, arguments, tool.timeout or options["tool_timeout"])
+    child = partial(children.for_handler, session, job)
+    job.arguments = tool.with_context(arguments, Context(session.tools, options["deps"], call.id, child))
+    return job
+
+
+def _checked(session: Session, call: ToolCall, board: Board | None) -> tuple[Tool, Json]:
+    if call.fault:
+        raise _Stopped(call.fault, call.problem)
+    tool = _own_tool(session, call, board) if board and is_own_call(board, call) else _offered(session, call)
+    try:
+        return tool, tool.checked(own_copy(call.arguments))
+    except BadArguments as error:
+        raise _Stopped(
+            "invalid", f"Invalid arguments for {call.name}: {error}. Correct them and call again."
+        ) from error
+
+
+def _offered(session: Session, call: ToolCall) -> Tool:
+    tool, known = session.tools.usable(call.name), session.log.offered.get(call.name)
+    if tool is None or known is None:
+        # A hidden tool gets the same answer as one that does not exist.
+        names = [name for name in session.tools.offered if name in session.log.offered]
+        listed = f" Available: {dumps(names)}." if len(names) <= _MOST_NAMES else nearest(call.name, names)
+        raise _Stopped("refused", f"The tool {dumps(call.name[:200])} is not available, and did not run.{listed}")
+    if tool.definition != known:
+        raise _Stopped(
+            "refused", f"{call.name} was redefined after this call, and did not run. Use its new definition."
+        )
+    return tool
+
+
+def _own_tool(session: Session, call: ToolCall, board: Board) -> Tool:
+    wire = board.own_tools[call.wire_name]
+    if call.wire_name == notices.DELEGATE:
+        return Tool(wire.name, wire.description, wire.parameters, children.delegate(session, board))
+    names = [slot.wire.name for name, slot in board.slots.items() if session.tools.usable(name)]
+    return Tool(wire.name, wire.description, wire.parameters, lambda **_: names)
+
+
+def _finish(session: Session, options: Options, job: Job) -> None:
+    assert job.outcome
+    status, parts = job.outcome
+    if status != "ok" or not children.pause(session, job):
+        session.record(ToolResult(job.call.id, capped(parts, options["max_result_chars"]), status))
+
+
+def _close(session: Session, state: CallState, status: Status, text: str) -> None:
+    session.record(ToolResult(state.call.id, (Text(text),), status))

@@ -1,0 +1,210 @@
+"""The class that users hold."""
+
+import math
+import weakref
+from collections import deque
+from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Any, Self, Unpack
+
+from toolshift.conversation import children, compaction, loop, pending
+from toolshift.conversation.drivers import Run, adrive, drive
+from toolshift.conversation.opening import Tools, new_session, restored_session
+from toolshift.conversation.reply import Call, Message, Preview, Reply, messages_of
+from toolshift.conversation.session import Session
+from toolshift.conversation.settings import Options, SendOptions, laid_over
+from toolshift.conversation.streaming import StreamEvent
+from toolshift.conversation.turn import Turn
+from toolshift.errors import UsageError
+from toolshift.routing.routers import RouteLike, as_router
+from toolshift.tools.toolset import Selector, ToolSet
+from toolshift_adapters.jsons import well_formed
+from toolshift_adapters.transcript.events import Instruction, ModelTurn, Note, Spent, UserMessage
+from toolshift_adapters.transcript.steps import Step
+from toolshift_adapters.transcript.storage import dump_conversation, load_conversation
+from toolshift_adapters.transcript.values import Media, Text, Usage
+
+Said = str | Media | Sequence[str | Media]
+
+
+class Conversation:
+    """A conversation whose tools, instructions and model can change while its prompt cache holds."""
+
+    def __init__(
+        self,
+        route: RouteLike,
+        tools: Tools = None,
+        *,
+        system: str | None = None,
+        id: str | None = None,
+        **options: Unpack[Options],
+    ) -> None:
+        self._session = new_session(id, route, tools, system, options)
+
+    @classmethod
+    def over(cls, session: Session) -> Self:
+        chat = cls.__new__(cls)
+        chat._session = session
+        return chat
+
+    @classmethod
+    def from_json(
+        cls,
+        text: str | bytes,
+        tools: Tools = None,
+        *,
+        route: RouteLike | None = None,
+        system: str | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """The log says what is offered, and `tools` supplies the handlers. Pass `allow`, `deps` and `output` again."""
+        conversation_id, events = load_conversation(text)
+        return cls.over(restored_session(conversation_id, events, tools, route, system, options))
+
+    def to_json(self) -> str:
+        """The whole log. It holds no key, client or function."""
+        with self._session.lock:
+            return dump_conversation(self.id, self._session.log.events)
+
+    def __repr__(self) -> str:
+        return f"<Conversation {self.id}: {len(self._session.log)} events>"
+
+    @property
+    def id(self) -> str:
+        return self._session.id
+
+    @property
+    def tools(self) -> ToolSet:
+        """This conversation's own copy of the set."""
+        return self._session.tools
+
+    @property
+    def messages(self) -> list[Message]:
+        """The whole history, including what a summary has replaced for the model."""
+        return messages_of(self._session.log)
+
+    @property
+    def pending(self) -> list[Call]:
+        """The calls that wait for `resolve`, `approve` or `deny`, with those of its children."""
+        return [call for member in (self._session, *self._session.children) for call in pending.calls_of(member)]
+
+    @property
+    def steps(self) -> list[Step]:
+        """Every answered request, with those of children and summaries."""
+        events = self._session.log.events[self._session.shared :]
+        return [event.step for event in events if isinstance(event, ModelTurn | Spent)]
+
+    @property
+    def usage(self) -> Usage:
+        return self._session.log.usage
+
+    @property
+    def cost(self) -> Decimal | None:
+        return self._session.log.cost
+
+    def send(self, message: Said | None = None, **options: Unpack[SendOptions]) -> Reply:
+        """Runs the tool loop. With no message it goes on: after approvals, a failure or a limit."""
+        return _reply_of(self._run(message, options))
+
+    async def asend(self, message: Said | None = None, **options: Unpack[SendOptions]) -> Reply:
+        return await _areply_of(self._run(message, options))
+
+    def stream(self, message: Said | None = None, **options: Unpack[SendOptions]) -> Generator[StreamEvent]:
+        """Like `send`, as events. Leaving the loop early cancels the reply."""
+        return drive(self._run(message, options), streamed=True)
+
+    def astream(self, message: Said | None = None, **options: Unpack[SendOptions]) -> AsyncGenerator[StreamEvent]:
+        run = self._run(message, options)
+        events = adrive(run, streamed=True)
+        # Python closes a dropped async generator only later, and the caller may send again at once.
+        weakref.finalize(events, run.finish).atexit = False
+        return events
+
+    def preview(
+        self, message: Said | None = None, *, route: RouteLike | None = None, **options: Unpack[SendOptions]
+    ) -> Preview:
+        """What would be sent, how, and at what cost; on `route`, to price a switch. No I/O, and nothing changes."""
+        session = self._session
+        with session.lock:
+            turn = Turn(session, _user_message(message), laid_over(session.options, options, SendOptions))
+            return turn.preview(session.router if route is None else route)
+
+    def instruct(self, text: str) -> None:
+        """Adds system text from this point on."""
+        if not isinstance(text, str) or not text.strip():
+            raise UsageError("Cannot add an empty instruction. Give it some text.")
+        with self._session.writing():
+            self._session.record(Instruction(well_formed(text)))
+
+    def switch(self, route: RouteLike) -> None:
+        """Sends later requests elsewhere. Coming back finds the earlier route's prefix intact."""
+        self._session.configure(as_router(route))
+
+    def resolve(self, call_id: str, result: Any, *, is_error: bool = False) -> None:
+        """Gives a pending call its result."""
+        pending.resolve(self._session, call_id, result, is_error=is_error)
+
+    def approve(self, call_id: str) -> None:
+        """Lets a pending call run, once, at the next `send`."""
+        pending.approve(self._session, call_id)
+
+    def deny(self, call_id: str, reason: str | None = None) -> None:
+        pending.deny(self._session, call_id, reason)
+
+    def child(
+        self,
+        *,
+        only: Iterable[Selector] | None = None,
+        remove: Iterable[Selector] = (),
+        route: RouteLike | None = None,
+        fresh: bool = False,
+        system: str | None = None,
+    ) -> "Conversation":
+        """A sub-agent that shares this conversation's cached prefix or, if `fresh`, starts with only `system`."""
+        return self.over(
+            children.spawn(self._session, only=only, remove=remove, route=route, fresh=fresh, system=system)
+        )
+
+    def compact(self) -> Reply:
+        """Summarises old turns. The reply holds the summary and its cost."""
+        return _reply_of(Run(self._session, compaction.compact(self._session, self._session.options)))
+
+    async def acompact(self) -> Reply:
+        return await _areply_of(Run(self._session, compaction.compact(self._session, self._session.options)))
+
+    def score(self, name: str, value: float) -> None:
+        """Records an outcome for `toolshift report`. A later score of the same name replaces it."""
+        if not isinstance(value, int | float) or not math.isfinite(value):
+            raise UsageError(f"Cannot record {value!r:.80} as the score {name!r}. Give a finite number.")
+        with self._session.writing():
+            self._session.record(Note("score", {"name": well_formed(str(name)), "value": float(value)}))
+
+    def _run(self, message: Said | None, options: Mapping[str, Any]) -> Run:
+        session = self._session
+        settings = laid_over(session.options, options, SendOptions)
+        return Run(session, loop.converse(session, _user_message(message), settings))
+
+
+def _reply_of(run: Run) -> Reply:
+    deque(drive(run, streamed=False), maxlen=0)
+    assert run.reply is not None
+    return run.reply
+
+
+async def _areply_of(run: Run) -> Reply:
+    async for _ in adrive(run, streamed=False):
+        pass
+    assert run.reply is not None
+    return run.reply
+
+
+def _user_message(message: Said | None) -> UserMessage | None:
+    if message is None:
+        return None
+    given: Sequence[Any] = message if isinstance(message, list | tuple) else [message]
+    if odd := [part for part in given if not isinstance(part, str | Media)]:
+        raise UsageError(f"Cannot send a {type(odd[0]).__name__}. Give a string, a Media, or a list of those.")
+    kept = (part for part in given if isinstance(part, Media) or part.strip())
+    if not (parts := tuple(part if isinstance(part, Media) else Text(well_formed(part)) for part in kept)):
+        raise UsageError("Cannot send an empty message. To go on without one, call send() with nothing.")
+    return UserMessage(parts)

@@ -1,0 +1,153 @@
+"""The tool loop, written once, as a generator of effects."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import from_json
+
+from toolshift.conversation import calls, compaction, pending
+from toolshift.conversation.effects import Effects, Save
+from toolshift.conversation.reply import Call, Ending, Reply
+from toolshift.conversation.requests import Answered, answered, model_turn
+from toolshift.conversation.session import Session
+from toolshift.conversation.settings import Options
+from toolshift.errors import CallsPending, InvalidOutput, UsageError
+from toolshift_adapters.errors import ProviderError, Unsupported
+from toolshift_adapters.jsons import dumps
+from toolshift_adapters.lowering.strict import without_filler_nulls
+from toolshift_adapters.transcript.events import Instruction, ModelTurn, Note, Spent, ToolResult, UserMessage
+from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.values import text_of
+
+# A malformed call is a matter of chance, so it is worth asking again.
+_MALFORMED_RETRIES = 2
+
+
+def converse(session: Session, message: UserMessage | None, options: Options) -> Effects[Reply]:
+    log = session.log
+    if message and (waiting := pending.calls_of(session)):
+        raise CallsPending(
+            f"Cannot send a new message: {', '.join(f'{call.name} ({call.id})' for call in waiting)} must be settled "
+            "first. Call resolve(), approve() or deny() for each."
+        )
+    if not message and not log.last_turn and not log.unanswered:
+        raise UsageError("Cannot continue a conversation that has not begun. Give send() a message.")
+    if message and message == log.unanswered:
+        # The same words after a failure are a retry.
+        message = None
+    start, open_before = len(log), list(log.open_calls)
+    yield from calls.settle(session, options)
+    ending = yield from _steps(session, message, options)
+    return _reply(session, start, open_before, ending, options)
+
+
+def _steps(session: Session, message: UserMessage | None, options: Options) -> Effects[Ending]:
+    log = session.log
+    if not message and not log.open_calls and _is_finished(log):
+        return "end"
+    retries = _MALFORMED_RETRIES
+    for _ in range(options["max_steps"]):
+        if log.open_calls:
+            break
+        if _is_over_budget(session):
+            return "budget"
+        if compaction.is_due(log, options["compact_at"]):
+            yield from compaction.compact(session, options)
+        done = yield from _take_turn(session, message, options)
+        message = None
+        yield from calls.settle(session, options, done.attempt.prompt.board)
+        stop = done.answer.stop
+        if stop == "malformed" and retries and not text_of(done.answer.parts).strip():
+            retries -= 1
+        elif stop not in ("calls", "paused"):
+            return cast(Ending, stop)
+        elif options["tool_choice"] != "none":
+            options = cast(Options, {**options, "tool_choice": "auto"})
+    if message:
+        session.record(message)
+    return "pending" if log.open_calls else "max_steps"
+
+
+def _take_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
+    with session.requesting() as outcome:
+        try:
+            done = yield from answered(session, message, options)
+        except (ProviderError, GeneratorExit, KeyboardInterrupt) as error:
+            # A message that was itself refused would fail every later request. Any other is kept, for a retry.
+            if message and (not isinstance(error, ProviderError) or error.transient):
+                outcome.append(message)
+            if isinstance(error, ProviderError) and error.transient:
+                outcome.append(Note("failure", {"route": error.route, "status": error.status, "at": session.clock()}))
+            raise
+        outcome += [*done.attempt.staged, model_turn(session, done)]
+    route = session.route = done.attempt.route
+    session.renderers[route.key] = done.attempt.renderer
+    session.pass_up(done.step)
+    try:
+        yield Save()
+    except BaseException:
+        calls.interrupt(session)
+        raise
+    return done
+
+
+def _is_finished(log: Log) -> bool:
+    """Whether the model has had the last word."""
+    for event in reversed(log.events):
+        if isinstance(event, ModelTurn):
+            return event.stop == "end"
+        if isinstance(event, UserMessage | Instruction | ToolResult):
+            break
+    return False
+
+
+def _is_over_budget(session: Session | None) -> bool:
+    while session:
+        log, cost_limit, token_limit = session.log, session.options["max_cost"], session.options["max_total_tokens"]
+        if cost_limit is not None and log.cost is None:
+            raise Unsupported(
+                "Cannot keep to max_cost: a route of this conversation has no price. Use max_total_tokens."
+            )
+        if (cost_limit and log.cost and log.cost >= cost_limit) or (token_limit and log.usage.total >= token_limit):
+            return True
+        session = session.parent
+    return False
+
+
+def _reply(session: Session, start: int, open_before: list[str], ending: Ending, options: Options) -> Reply:
+    log = session.log
+    events = log.events[start:]
+    turns = [event for event in events if isinstance(event, ModelTurn)]
+    call_ids = [*open_before, *(call.id for turn in turns for call in turn.calls)]
+    arm = next((note.data["name"] for kind, note in log.notes.items() if kind.startswith("arm:")), None)
+    reply = Reply(
+        _last_words(turns or ([log.last_turn] if ending == "end" and log.last_turn else [])),
+        ending,
+        [Call.of(log.calls[call_id]) for call_id in call_ids],
+        pending.calls_of(session),
+        [event.step for event in events if isinstance(event, ModelTurn | Spent)],
+        arm=arm,
+    )
+    if options["output"] and ending == "end":
+        return replace(reply, output=_typed(reply.text, options["output"]))
+    return reply
+
+
+def _last_words(turns: list[ModelTurn]) -> str:
+    """The text of the last turn, with that of the paused turns that it continues."""
+    first = len(turns) - 1
+    while first > 0 and turns[first - 1].stop == "paused":
+        first -= 1
+    return "".join(text_of(turn.parts) for turn in turns[first:])
+
+
+def _typed(text: str, model: type[BaseModel]) -> Any:
+    try:
+        schema = model.model_json_schema()
+        return model.model_validate_json(dumps(without_filler_nulls(from_json(text), schema, schema)))
+    except ValueError as error:
+        first = error.errors()[0] if isinstance(error, ValidationError) else None
+        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else "it is not JSON"
+        message = f"Cannot read the reply as {model.__name__}: {fault}. Send a message that says so, to get another."
+        raise InvalidOutput(message, text) from error

@@ -1,0 +1,144 @@
+"""Gets one request answered: on the first route that can, stepping down where a mechanism is refused."""
+
+import logging
+import time
+import uuid
+from dataclasses import dataclass, replace
+
+from toolshift.conversation import verdict
+from toolshift.conversation.attempt import Attempt, prepare
+from toolshift.conversation.effects import Effects, Send
+from toolshift.conversation.session import Session
+from toolshift.conversation.settings import Options
+from toolshift.conversation.streaming import StreamEvent
+from toolshift.conversation.turn import Turn
+from toolshift.errors import CacheBreakWarning, CacheWouldBreak, warn
+from toolshift.routing.route import Route
+from toolshift.routing.step_down import StepDown, remember, step_down
+from toolshift_adapters.errors import ProviderError
+from toolshift_adapters.failures import Failure, provider_error
+from toolshift_adapters.jsons import well_formed
+from toolshift_adapters.lowering.calls import real_call
+from toolshift_adapters.transcript.events import ModelTurn, UserMessage
+from toolshift_adapters.transcript.steps import Step
+from toolshift_adapters.transcript.values import Said, ToolCall
+from toolshift_adapters.wire import Answer
+
+logger = logging.getLogger("toolshift")
+
+_SHORTEST_UNIQUE_ID, _LONGEST_ID = 20, 64
+_NOT_RUN = {
+    "max_tokens": "The reply hit its token limit, so this call may be incomplete and did not run. Call it again.",
+    "refusal": "The reply was stopped by the provider, so this call did not run.",
+    "malformed": "The reply was malformed, so this call did not run. Call it again.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    attempt: Attempt
+    answer: Answer
+    step: Step
+
+
+def answered(
+    session: Session, message: UserMessage | None, options: Options, *, quiet: bool = False
+) -> Effects[Answered]:
+    candidates = session.router.candidates(Turn(session, message, options))
+    # Logged whether or not the request succeeds: an arm's failures count against it.
+    session.record(*(note for note in candidates[0].assignments if session.log.notes.get(note.kind) != note))
+    failed: list[str] = []
+    for route, _ in candidates:
+        try:
+            done = yield from _on_route(session, route, message, options, quiet=quiet, by_choice=not failed)
+        except ProviderError as error:
+            if not error.transient or len(failed) == len(candidates) - 1:
+                raise
+            logger.warning("Falling back. %s", error)
+            failed.append(route.model)
+            if not quiet:
+                yield StreamEvent("restart")
+        else:
+            return replace(done, step=replace(done.step, failed_routes=tuple(failed)))
+    raise AssertionError("a router gave no route")
+
+
+def _on_route(
+    session: Session, route: Route, message: UserMessage | None, options: Options, *, quiet: bool, by_choice: bool
+) -> Effects[Answered]:
+    step: StepDown | None = None
+    while True:
+        attempt = prepare(session, route, message, options, step)
+        secrets = route.secrets
+        # A fallback or a step-down has no cached alternative to protect, so neither is ever refused.
+        _mind_the_cache(attempt, options, may_raise=by_choice and not step, may_warn=not step)
+        if attempt.changes and not quiet and not step:
+            yield StreamEvent("tools_changed", changes=attempt.changes)
+        began, clock = session.clock(), time.perf_counter()
+        try:
+            answer = yield from _exchange(attempt, quiet=quiet)
+        except Failure as failure:
+            error = provider_error(failure, route.model, secrets)
+            error.__cause__ = failure.__cause__
+            following = step_down(error, attempt.prompt, step)
+            if following is None:
+                # A guess that did not help says nothing, so the first error is the one to see.
+                final = step.error if step and step.guessed and not error.transient else error
+                raise final from final.__cause__
+            step = following
+            continue
+        if step:
+            remember(route, step)
+            logger.warning("Stepped down. %s", step.what)
+            _mind_the_cache(attempt, options, may_raise=False, may_warn=True)
+        return Answered(attempt, answer, _step(session, attempt, answer, began, time.perf_counter() - clock))
+
+
+def _exchange(attempt: Attempt, *, quiet: bool) -> Effects[Answer]:
+    wire = attempt.route.wire
+    try:
+        response = yield Send(attempt.route, attempt.request, quiet)
+    except Failure as failure:
+        if (response := wire.salvage(failure)) is None:
+            raise
+    return wire.read(well_formed(response))
+
+
+def _mind_the_cache(attempt: Attempt, options: Options, *, may_raise: bool, may_warn: bool) -> None:
+    if not attempt.breaks or options["on_cache_break"] == "allow":
+        return
+    text = " ".join(map(str, attempt.breaks))
+    if options["on_cache_break"] == "raise" and may_raise:
+        raise CacheWouldBreak(f"{text} To send anyway, pass on_cache_break='allow' to send().", attempt.breaks)
+    if may_warn:
+        warn(text, CacheBreakWarning)
+
+
+def _step(session: Session, attempt: Attempt, answer: Answer, began: float, seconds: float) -> Step:
+    route, usage = attempt.route, answer.usage
+    missed = verdict.shortfall(session.log, route, attempt.prompt, attempt.expected_read, usage)
+    logger.debug("%s answered in %.2f s: %s", route, seconds, usage)
+    kept, reasons = attempt.cache_kept and not missed, (*attempt.reasons, *missed)
+    return Step(route.model, usage, route.cost(usage), seconds, began, attempt.changes, kept, reasons)
+
+
+def model_turn(session: Session, done: Answered) -> ModelTurn:
+    attempt, answer = done.attempt, done.answer
+    taken: set[str] = set()
+    parts: list[Said] = []
+    for part in answer.parts:
+        if isinstance(part, ToolCall):
+            part = real_call(attempt.prompt.board, part)
+            # Some servers give no id, a short one, or the same one every time.
+            if (
+                part.id in taken
+                or part.id in session.log.calls
+                or not _SHORTEST_UNIQUE_ID <= len(part.id) <= _LONGEST_ID
+            ):
+                part = replace(part, id=f"call_{uuid.uuid4().hex}")
+            if answer.stop in _NOT_RUN:
+                part = replace(part, fault="invalid", problem=_NOT_RUN[answer.stop])
+            taken.add(part.id)
+        parts.append(part)
+    position = attempt.renderer.position
+    return ModelTurn(tuple(parts), answer.raw, position, answer.stop, done.step, attempt.factors, answer.waiting)

@@ -1,0 +1,96 @@
+"""The options of a conversation, their defaults, and which of them are saved with it."""
+
+from collections.abc import Callable, Mapping
+from decimal import Decimal
+from functools import cache
+from typing import Annotated, Any, Literal, cast
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic_core import to_jsonable_python
+from typing_extensions import TypedDict
+
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.strategies import Preference
+from toolshift_adapters.wire import Effort
+from toolshift_capabilities import ConfigError, nearest
+
+Count = Annotated[int, Field(gt=0)]
+
+
+class SendOptions(TypedDict, total=False):
+    """Set for a conversation, or for one `send`."""
+
+    max_tokens: Count | None
+    effort: Effort | None
+    tool_choice: str
+    """"auto", "none", "required" or a tool's name. The last two hold for the first request of a `send`."""
+    parallel_calls: bool
+    output: type[BaseModel] | None
+    on_cache_break: Literal["warn", "raise", "allow"]
+    max_steps: Count
+    tool_timeout: Annotated[float, Field(gt=0)] | None
+
+
+class Options(SendOptions, total=False):
+    """Set for a conversation."""
+
+    strategy: Preference
+    hosted_search: bool
+    allow: Callable[[Any], bool] | None
+    on_call: Callable[[Any], Any] | None
+    deps: Any
+    max_result_chars: Count
+    max_cost: Annotated[Decimal | float, Field(gt=0)] | None
+    max_total_tokens: Count | None
+    compact_at: Count | None
+    clock: Callable[[], float] | None
+
+
+DEFAULTS = Options(
+    max_tokens=None,
+    effort=None,
+    tool_choice="auto",
+    parallel_calls=True,
+    output=None,
+    on_cache_break="warn",
+    max_steps=50,
+    tool_timeout=None,
+    strategy="auto",
+    hosted_search=False,
+    allow=None,
+    on_call=None,
+    deps=None,
+    max_result_chars=100_000,
+    max_cost=None,
+    max_total_tokens=None,
+    compact_at=None,
+    clock=None,
+)
+_NOT_DATA = ("output", "allow", "on_call", "deps", "clock")
+
+
+def laid_over(base: Options, given: Mapping[str, Any], shape: type = Options) -> Options:
+    if not given:
+        return base
+    if unknown := given.keys() - shape.__annotations__.keys():
+        name = min(unknown)
+        way_out = " Set it on the conversation." if name in DEFAULTS else nearest(name, shape.__annotations__)
+        raise ConfigError(f"There is no option {name!r} here.{way_out}")
+    try:
+        return cast(Options, {**base, **_adapter().validate_python(given)})
+    except ValidationError as error:
+        first = error.errors()[0]
+        name = str(first["loc"][0])
+        raise ConfigError(f"Cannot use {name}={given[name]!r:.80}. {first['msg']}.") from None
+
+
+def saved(options: Options) -> Json:
+    """The options that are data and differ from their defaults."""
+    defaults = cast(Json, DEFAULTS)
+    chosen = {name: value for name, value in options.items() if name not in _NOT_DATA and value != defaults[name]}
+    return cast(Json, to_jsonable_python(chosen))
+
+
+@cache
+def _adapter() -> TypeAdapter[Options]:
+    return TypeAdapter(Options)

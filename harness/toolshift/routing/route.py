@@ -1,0 +1,219 @@
+"""One model on one host."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, Self
+
+from toolshift_adapters.catalog import connect, shared_connection, wire_for
+from toolshift_adapters.connection import Connection
+from toolshift_adapters.endpoint import NO_KEY, Endpoint, from_environment
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.values import Usage
+from toolshift_adapters.wire import Wire
+from toolshift_capabilities import Capabilities, ConfigError, cost, host, known_models, nearest, resolve
+from toolshift_capabilities.settings import plain_url
+
+_OURS = ("model", "messages", "input", "contents", "tools", "stream", "system", "instructions", "system_instruction")
+_SECRET = re.compile(r"authorization|api.?key|(^|_)token$|secret|password|credential|headers$", re.IGNORECASE)
+_CLIENT_PACKAGES = {"anthropic": "anthropic", "openai": "openai", "google": "google"}
+# Each address of these is a separate deployment, with its own cache.
+_ADDRESSED_HOSTS = ("azure", "foundry")
+
+
+class Route:
+    """`model` is `provider:model`. Keys and base URLs default to each SDK's usual variables.
+
+    A key from the environment goes only to its own provider, a base URL from the environment, or a `transparent`
+    one. `options` are the provider's own request fields, `overrides` capability facts, and `transport` an httpx2
+    transport for the SDK's client.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        client: Any = None,
+        transparent: bool = False,
+        cache_ttl: str | None = None,
+        options: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        transport: Any = None,
+        timeout: float = 600,
+        max_retries: int = 2,
+    ) -> None:
+        self.model = model
+        self.provider, self.name = _parsed(model)
+        self.host = host(self.provider)
+        self.client, self.transport, self.transparent, self.cache_ttl = client, transport, transparent, cache_ttl
+        self.options, self.overrides = _checked_options(options or {}), dict(overrides or {})
+        self._given_url, self._api_key = base_url, _checked_key(api_key)
+        self._timeout, self._max_retries = timeout, max_retries
+        self._unsaved: list[str] = []
+        if client is not None:
+            self._check_client()
+        url = _address_of(client) or base_url or from_environment(self.host.base_url_variables)
+        self.base_url = None if url is None else plain_url(url)
+        """The address, less any credentials or query."""
+        self.capabilities: Capabilities = resolve(
+            self.provider, self.name, base_url=self.base_url, transparent=transparent, overrides=overrides
+        )
+        self._check_ttl()
+
+    def __repr__(self) -> str:
+        return f"Route({self.model!r}{f', base_url={self.base_url!r}' if self.base_url else ''})"
+
+    def __str__(self) -> str:
+        return self.model
+
+    @property
+    def wire(self) -> Wire:
+        return wire_for(self.host.api)
+
+    @cached_property
+    def key(self) -> str:
+        """Routes with one key share a prompt cache."""
+        return f"{self.model}{self._place}"
+
+    @cached_property
+    def issuer(self) -> str:
+        """Routes with one issuer can read each other's signatures and encrypted reasoning."""
+        # One Gemini model is reported to refuse another's signatures, and behind LiteLLM may be any provider.
+        return self.key if self.host.vendor in ("google", "litellm") else f"{self.provider}{self._place}"
+
+    @cached_property
+    def _place(self) -> str:
+        at_home = self.host.is_official(self.base_url) and self.provider not in _ADDRESSED_HOSTS
+        return "" if at_home or self.transparent or self.base_url is None else f"@{self.base_url}"
+
+    @cached_property
+    def connection(self) -> Connection:
+        if self._unsaved:
+            raise ConfigError(
+                f"Cannot send to {self.model}: a saved conversation does not hold its {' or '.join(self._unsaved)}. "
+                "Pass route= when you restore it, or call switch()."
+            )
+        endpoint = Endpoint(self.host, timeout=self._timeout, max_retries=self._max_retries)
+        if self.client is not None:
+            return connect(endpoint, self.client)
+        foreign = self._given_url is not None and not (self.transparent or self.host.is_official(self.base_url))
+        key, ambient = self._api_key, False
+        if key is None and not foreign:
+            key, ambient = _checked_key(from_environment(self.host.key_variables)), True
+        if key is None and (foreign or (self.host.vendor == "openai" and not self.host.is_official(self.base_url))):
+            # A local server takes any key, and its SDK wants one.
+            key, ambient = NO_KEY, False
+        url = self._given_url or from_environment(self.host.base_url_variables)
+        connection = shared_connection(
+            replace(endpoint, base_url=url, key=key, key_is_ambient=ambient, transport=self.transport)
+        )
+        connection.check()
+        return connection
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        """What must be kept out of errors."""
+        found = (
+            self.connection.endpoint.key,
+            *(getattr(self.client, name, None) for name in ("api_key", "auth_token")),
+        )
+        return tuple(secret for secret in found if isinstance(secret, str) and len(secret) > 7 and secret != NO_KEY)
+
+    def cost(self, usage: Usage) -> Decimal | None:
+        """The usage at list prices, in US dollars, or None without a price."""
+        counts = {name: getattr(usage, name) for name in Usage.__slots__}
+        # A host's own spelling can carry a regional premium.
+        names = [self.capabilities.model] if "model" in self.overrides else [self.name, self.capabilities.model]
+        prices = (cost(self.provider, name, **counts) for name in names if name)
+        return next((price for price in prices if price is not None), None)
+
+    def spec(self) -> Json:
+        """What a saved conversation holds of the route: no key, client or header."""
+        options = _without_secrets(self.options)
+        url = self._given_url
+        left_out = {
+            "client": self.client is not None,
+            "transport": self.transport is not None,
+            "key": self._api_key is not None,
+            "secret options": options != self.options,
+            "full address": url is not None and bool(re.search(r"[@?]", url)),
+        }
+        return {
+            "model": self.model,
+            "base_url": self.base_url if url or self.client is not None else None,
+            "transparent": self.transparent,
+            "cache_ttl": self.cache_ttl,
+            "options": options,
+            "overrides": json.loads(json.dumps(self.overrides)),
+            "timeout": self._timeout,
+            "max_retries": self._max_retries,
+            "unsaved": self._unsaved or [what for what, was_given in left_out.items() if was_given],
+        }
+
+    @classmethod
+    def from_spec(cls, spec: Json) -> Self:
+        route = cls(**{name: value for name, value in spec.items() if name != "unsaved"})
+        route._unsaved = list(spec["unsaved"])
+        # The provider's variable stands in for a key that was passed, but only at the provider's own address.
+        if route._unsaved == ["key"] and (route.transparent or route.host.is_official(route.base_url)):
+            route._unsaved = []
+        return route
+
+    def _check_client(self) -> None:
+        package = _CLIENT_PACKAGES.get(self.host.vendor)
+        if package and not any(kind.__module__.startswith(package) for kind in type(self.client).__mro__):
+            raise ConfigError(
+                f"Cannot use a {type(self.client).__name__} for {self.model}. Pass a client from {package}."
+            )
+        if self._given_url or self._api_key or self.transport:
+            raise ConfigError("A client is used as it is, so base_url, api_key and transport belong on the client.")
+
+    def _check_ttl(self) -> None:
+        lifetimes = self.capabilities.profile.cache_ttls
+        if self.cache_ttl is not None and self.cache_ttl not in lifetimes:
+            way_out = f"Use one of: {', '.join(lifetimes)}." if lifetimes else "It takes none, so leave it out."
+            raise ConfigError(f"Cannot use cache_ttl={self.cache_ttl!r} on {self.model}. {way_out}")
+
+
+def _parsed(model: object) -> tuple[str, str]:
+    provider, _, name = model.partition(":") if isinstance(model, str) else ("", "", "")
+    if not name.strip():
+        listed = [f"{where}:{known}" for where, known in known_models()]
+        exact = next((f" Did you mean {item!r}?" for item in listed if item.endswith(f":{model}")), "")
+        raise ConfigError(
+            f"Cannot route to {model!r:.100}: write it as 'provider:model'.{exact or nearest(str(model), listed)}"
+        )
+    return provider.strip(), name.strip()
+
+
+def _address_of(client: Any) -> str | None:
+    google = getattr(client, "_api_client", None)
+    url = google._http_options.base_url if google else getattr(client, "base_url", None)
+    return str(url) if url else None
+
+
+def _checked_key(key: str | None) -> str | None:
+    if key is not None and not re.fullmatch(r"[!-~]+", key.strip()):
+        raise ConfigError("Cannot use the API key: it is empty, or holds a space or an odd character. Copy it again.")
+    return key and key.strip()
+
+
+def _checked_options(options: Mapping[str, Any]) -> Json:
+    if ours := [name for name in _OURS if name in options]:
+        raise ConfigError(f"Cannot set {ours[0]!r} in a route's options: the conversation writes it. Leave it out.")
+    try:
+        copied: Json = json.loads(json.dumps(dict(options), allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"Cannot send a route's options: {error}. Use plain JSON values.") from error
+    return copied
+
+
+def _without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _without_secrets(item) for name, item in value.items() if not _SECRET.search(name)}
+    return [_without_secrets(item) for item in value] if isinstance(value, list) else value

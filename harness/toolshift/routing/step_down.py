@@ -1,0 +1,104 @@
+"""What to do without when a provider rejects a mechanism, and the process's memory of that."""
+
+import re
+from dataclasses import dataclass, field, replace
+from weakref import WeakKeyDictionary
+
+from toolshift.routing.route import Route
+from toolshift_adapters.errors import ContextOverflow, ProviderError, RequestRejected
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_capabilities import Profile
+
+_INLINE = {"inline_tools": False, "redefine": "no"}
+_NATIVE = {**_INLINE, "tool_references": False, "native_removal": False}
+
+# For each mechanism that a history can hold, the facts that stop its use.
+_WITHOUT: dict[str, Json] = {
+    "inline_tools": _NATIVE,
+    "tool_references": _NATIVE,
+    "native_removal": _NATIVE,
+    "system_messages": {"system_messages": False},
+    "search_results": {"search_results": False},
+    "mask": {"mask": "no"},
+}
+
+# How providers say that a mechanism is not supported. The first match that would change anything counts.
+_SIGNS: list[tuple[str, Json]] = [
+    (r"Unexpected value.*inline-tools|tool_definition", _INLINE),
+    (r"tool_(addition|removal)(?!.*unknown tool)|anthropic.beta|beta flag|additional_tools|system_input", _NATIVE),
+    (r"role .?(system|developer)|system (message|role)|Unexpected role", {**_NATIVE, "system_messages": False}),
+    (r"defer_loading|tool_reference|tool_search", {"search_results": False, "tool_references": False}),
+    (r"allowed_(tools|function_names)|tool_choice", {"mask": "no"}),
+    (r"cache_control|prompt_cache_(breakpoint|options)", {"cache": "unknown"}),
+    (r"not support tools|tools? (is|are) not supported|enable-auto-tool-choice|tools param requires", {"tools": "no"}),
+]
+_STALE_STATE = re.compile(
+    r"bound to a different conversation|Invalid `signature`|encrypted content|(Invalid|Corrupted) thought signature",
+    re.IGNORECASE,
+)
+_STRIPPED_HEADER = re.compile(r"require anthropic-beta")
+
+_learnt: dict[str | None, dict[str, Json]] = {}
+# A caller's own client or transport may lead anywhere, so what is learnt through it holds for it alone.
+_learnt_through: WeakKeyDictionary[object, dict[str, Json]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, slots=True)
+class StepDown:
+    """Why a request is tried again under a new baseline."""
+
+    error: ProviderError
+    facts: Json = field(default_factory=dict)
+    forget: bool = False
+    """Earlier thinking and signatures are left out."""
+    guessed: bool = False
+
+    @property
+    def what(self) -> str:
+        said = f"{self.error.route} said: {self.error.detail[:200].rstrip('.')}"
+        if self.forget:
+            return f"Earlier thinking is no longer valid, and is left out ({said})"
+        hint = ". A proxy has probably stripped the beta header" if _STRIPPED_HEADER.search(self.error.detail) else ""
+        return f"Going on without {', '.join(self.facts)} ({said}){hint}"
+
+
+def step_down(error: ProviderError, prompt: Prompt, earlier: StepDown | None) -> StepDown | None:
+    """The next thing to try after `error`, or None if it stands."""
+    if not isinstance(error, RequestRejected) or isinstance(error, ContextOverflow) or error.status not in (400, 422):
+        return None
+    if earlier and earlier.guessed:
+        return None
+    so_far = earlier or StepDown(error)
+    if _STALE_STATE.search(error.detail):
+        return None if so_far.forget else replace(so_far, error=error, forget=True)
+    board = prompt.board
+    for sign, off in _SIGNS:
+        in_use = ("tools" not in off or not board.slots) and ("mask" not in off or board.mask() is not None)
+        if in_use and re.search(sign, error.detail, re.IGNORECASE) and (facts := _changing(board.profile, off)):
+            return replace(so_far, error=error, facts=so_far.facts | facts)
+    untried = {
+        name: value for used in prompt.features - prompt.proven for name, value in _WITHOUT.get(used, {}).items()
+    }
+    facts = _changing(board.profile, dict(sorted(untried.items())))
+    return replace(so_far, error=error, facts=so_far.facts | facts, guessed=True) if facts else None
+
+
+def remember(route: Route, step: StepDown) -> None:
+    """Call it once the retry was answered."""
+    _memory(route).setdefault(route.key, {}).update(step.facts)
+
+
+def learnt(route: Route) -> Json:
+    return _memory(route).get(route.key, {})
+
+
+def _memory(route: Route) -> dict[str, Json]:
+    through = route.client if route.client is not None else route.transport
+    if through is None:
+        return _learnt.setdefault(route.base_url, {})
+    return _learnt_through.setdefault(through, {})
+
+
+def _changing(profile: Profile, facts: Json) -> Json:
+    return {name: value for name, value in facts.items() if getattr(profile, name) != value}

@@ -1,0 +1,35 @@
+"""Routes that lead to a simulator."""
+
+import time
+from typing import Any
+
+from toolshift.routing.route import Route
+from toolshift.testing import simulator
+from toolshift_capabilities import ConfigError
+
+# These hosts have no default address. Nothing is sent to them: the transport is in process.
+_ADDRESSES = {
+    "azure": "https://simulated.openai.azure.com",
+    "foundry": "https://simulated.services.ai.azure.com/anthropic",
+    "bedrock": "https://bedrock-runtime.us-east-1.amazonaws.com",
+}
+_STARTED = time.time()
+
+
+class Simulator(simulator.Simulator):
+    __doc__ = simulator.Simulator.__doc__
+
+    def route(self, model: str, **options: Any) -> Route:
+        """A route through the provider's real SDK to this simulator, in process. It takes `Route`'s options."""
+        provider = model.partition(":")[0]
+        if provider == "litellm":
+            raise ConfigError(
+                "LiteLLM takes no transport. Use `with simulator.serve() as url`, and Route(base_url=url)."
+            )
+        given = {"base_url": _ADDRESSES.get(provider), "api_key": "simulated-key", "max_retries": 0, **options}
+        # An address in the environment is not where this route leads, so it must not make the route an unknown one.
+        return Route(model, **{"transparent": "base_url" not in options, **given}, transport=self.transport)
+
+    def clock(self) -> float:
+        """For `Conversation(clock=...)`, so that it sees the time that `advance` moves."""
+        return _STARTED + self.now

@@ -1,0 +1,1 @@
+"""Tools, the sets that offer them, and where they come from."""

@@ -1,0 +1,48 @@
+"""Every tool that a set knows of, offered or not. It never changes, so the copies of a set share it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from toolshift.errors import InvalidTool
+from toolshift.limits import MAX_TOOLS
+from toolshift.tools.sources import ToolSource
+from toolshift.tools.tool import Tool, ToolLike, as_tool
+from toolshift_adapters.transcript.events import Standing
+
+Member = ToolLike | ToolSource | Iterable["Member"]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Catalogue:
+    tools: Mapping[str, Tool] = field(default_factory=dict)
+    sources: Mapping[str, ToolSource] = field(default_factory=dict)
+    standings: Mapping[str, Standing] = field(default_factory=dict)
+    """How each tool, and each source as `name.*`, was given."""
+
+    @classmethod
+    def of(cls, groups: Mapping[Standing, Member]) -> "Catalogue":
+        tools: dict[str, Tool] = {}
+        sources: dict[str, ToolSource] = {}
+        standings: dict[str, Standing] = {}
+        for standing, group in groups.items():
+            for member in flattened(group):
+                if isinstance(member, ToolSource):
+                    key, sources[member.name] = f"{member.name}.*", member
+                else:
+                    tool = as_tool(member)
+                    key, tools[tool.name] = tool.name, tool
+                if key in standings:
+                    raise InvalidTool(f"Cannot have two tools named {key!r}. Rename one, or load it with a prefix.")
+                if len(standings) == MAX_TOOLS:
+                    raise InvalidTool(f"Cannot hold over {MAX_TOOLS:,} tools in one set. Split them up.")
+                standings[key] = standing
+        return cls(tools, sources, standings)
+
+
+def flattened(group: Any) -> Iterator[Any]:
+    if isinstance(group, Iterable) and not isinstance(group, str | bytes | Mapping) and not callable(group):
+        for member in group:
+            yield from flattened(member)
+    else:
+        yield group

@@ -1,0 +1,73 @@
+"""What the caller has asked for, by name and pattern. The latest choice that matches a tool holds."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import translate
+from functools import lru_cache
+from typing import Generic, Self, TypeVar
+
+from toolshift_adapters.transcript.events import Choice, Standing
+
+T = TypeVar("T")
+
+
+def is_pattern(text: str) -> bool:
+    return "*" in text or "?" in text
+
+
+@lru_cache(maxsize=1024)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    return re.compile(translate(pattern.replace("[", "[[]")))
+
+
+def matches(pattern: str, name: str) -> bool:
+    return _compiled(pattern).match(name) is not None if is_pattern(pattern) else pattern == name
+
+
+class _Rules(Generic[T]):
+    def __init__(self) -> None:
+        self._names: dict[str, tuple[int, T]] = {}
+        self._patterns: dict[str, tuple[int, T]] = {}
+        self._count = 0
+
+    def set(self, pattern: str, value: T) -> None:
+        if pattern == "*":
+            self._names, self._patterns = {}, {}
+        self._count += 1
+        (self._patterns if is_pattern(pattern) else self._names)[pattern] = (self._count, value)
+
+    def get(self, name: str, default: T) -> T:
+        order, value = self._names.get(name, (0, default))
+        for pattern, (later, other) in self._patterns.items():
+            if later > order and matches(pattern, name):
+                order, value = later, other
+        return value
+
+
+class Choices:
+    def __init__(self, made: Iterable[Choice] = ()) -> None:
+        self.made: list[Choice] = []
+        self._standings: _Rules[Standing] = _Rules()
+        self._suspensions: _Rules[float] = _Rules()
+        self._fence: _Rules[bool] = _Rules()
+        self.extend(made)
+
+    def copy(self) -> Self:
+        return type(self)(self.made)
+
+    def extend(self, choices: Iterable[Choice]) -> None:
+        for choice in choices:
+            self.made.append(choice)
+            match choice.standing:
+                case "suspended":
+                    self._suspensions.set(choice.pattern, float("inf") if choice.until is None else choice.until)
+                case "forbidden" | "permitted":
+                    self._fence.set(choice.pattern, choice.standing == "permitted")
+                case standing:
+                    self._standings.set(choice.pattern, standing)
+
+    def standing(self, name: str, default: Standing) -> Standing:
+        return self._standings.get(name, default) if self._fence.get(name, True) else "hidden"
+
+    def is_suspended(self, name: str, now: float) -> bool:
+        return now < self._suspensions.get(name, 0)

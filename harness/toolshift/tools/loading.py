@@ -1,0 +1,115 @@
+"""Tools from definitions in MCP, Anthropic, OpenAI or Gemini form."""
+
+import inspect
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from toolshift.errors import InvalidTool
+from toolshift.limits import MAX_TOOL_FILE_BYTES, MAX_TOOLS
+from toolshift.tools.tool import Tool
+from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.lowering.schemas import rewrite
+
+Handler = Callable[[str, Json], Any]
+
+_LISTS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")
+_SCHEMAS = ("inputSchema", "input_schema", "parametersJsonSchema", "parameters_json_schema", "parameters")
+_DEEPEST_WRAPPING = 6
+
+
+def load_tools(
+    source: str | PathLike[str] | Mapping[str, Any] | Sequence[Any],
+    *,
+    prefix: str | None = None,
+    handler: Handler | None = None,
+) -> list[Tool]:
+    """Reads a JSON file, dict or list. The handler gets `(name, arguments)`, with the name that the source uses."""
+    origin = str(source) if isinstance(source, str | PathLike) else "the given definitions"
+    tools: dict[str, Tool] = {}
+    try:
+        for entry in _entries(read_json(Path(source)) if isinstance(source, str | PathLike) else source):
+            if len(tools) == MAX_TOOLS:
+                raise InvalidTool(f"There are over {MAX_TOOLS:,} tools. Split them up.")
+            made = tool_from(entry, prefix=prefix, handler=handler)
+            if tools.setdefault(made.name, made) is not made:
+                raise InvalidTool(f"Two tools are named {made.name!r}. Rename one.")
+    except InvalidTool as error:
+        raise InvalidTool(f"Cannot load tools from {origin:.200}. {error}") from error.__cause__
+    return list(tools.values())
+
+
+def read_json(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_TOOL_FILE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        raise InvalidTool(f"{getattr(error, 'strerror', None) or error}. Check the path.") from error
+    if len(content) > MAX_TOOL_FILE_BYTES:
+        raise InvalidTool(f"The file is over {MAX_TOOL_FILE_BYTES:,} bytes. Split it up.")
+    try:
+        return json.loads(content)
+    except json.JSONDecodeError as error:
+        fault = f"{error.msg} at line {error.lineno}, column {error.colno}"
+        raise InvalidTool(f"It is not JSON: {fault}. JSON takes no comments or trailing commas.") from None
+    except UnicodeDecodeError:
+        raise InvalidTool("It is not Unicode text. Save it as UTF-8.") from None
+    except (RecursionError, ValueError):
+        raise InvalidTool("It nests too deeply, or holds a number that is too long. Check the file.") from None
+
+
+def tool_from(entry: Mapping[str, Any], *, prefix: str | None = None, handler: Handler | None = None) -> Tool:
+    """One tool from one definition."""
+    name = entry.get("name")
+    if not isinstance(name, str):
+        raise InvalidTool(f"An entry has no name; its fields are {sorted(map(str, entry))!s:.200}. Give it one.")
+    field = next((field for field in _SCHEMAS if entry.get(field) is not None), None)
+    if field is None and (stray := [key for key in entry if "schema" in str(key).lower() and "output" not in key]):
+        raise InvalidTool(f"The tool {name!r} has a field {stray[0]!r}. Call its schema one of: {', '.join(_SCHEMAS)}.")
+    if field is None and entry.get("type", "function") not in ("function", "custom"):
+        raise InvalidTool(f"{name!r} is a provider's own tool, of type {entry['type']!r}. Use ProviderTool for it.")
+    schema = entry[field] if field else {"type": "object", "properties": {}}
+    if field == "parameters":
+        try:
+            schema = rewrite(schema, _from_openapi)
+        except RecursionError:
+            raise InvalidTool(f"The schema of {name!r} nests too deeply. Flatten it.") from None
+    return Tool(
+        f"{prefix}.{name}" if prefix else name,
+        entry.get("description") or "",
+        schema,
+        _forwarding(handler, name) if handler else None,
+        strict=entry.get("strict") is True,
+    )
+
+
+def _entries(data: Any, depth: int = 0) -> Iterator[Mapping[str, Any]]:
+    if depth > _DEEPEST_WRAPPING or isinstance(data, str) or not isinstance(data, Mapping | Sequence):
+        raise InvalidTool('A tool is an object with a "name". Give a list of those, or {"tools": [...]}.')
+    if isinstance(data, Sequence):
+        for item in data:
+            yield from _entries(item, depth + 1)
+    elif (key := next((key for key in _LISTS if key in data), None)) and not data.keys() & set(_SCHEMAS):
+        yield from _entries(data[key], depth + 1)
+    else:
+        yield data["function"] if isinstance(data.get("function"), Mapping) else data
+
+
+def _from_openapi(node: Json) -> Json:
+    """Gemini's older form has upper-case types and `nullable`."""
+    kind = node.get("type")
+    if not isinstance(kind, str) or (kind.islower() and node.get("nullable") is not True):
+        return node
+    return {**without(node, "nullable"), "type": [kind.lower(), "null"] if node.get("nullable") else kind.lower()}
+
+
+def _forwarding(handler: Handler, name: str) -> Callable[..., Any]:
+    def forward(**arguments: Any) -> Any:
+        return handler(name, arguments)
+
+    async def forward_async(**arguments: Any) -> Any:
+        return await handler(name, arguments)
+
+    return forward_async if inspect.iscoroutinefunction(handler) else forward

@@ -1,0 +1,135 @@
+"""A tool: its definition, and what runs when it is called."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any, TypedDict, Unpack, overload
+
+from toolshift.errors import InvalidTool
+from toolshift.limits import MAX_NAME_LENGTH
+from toolshift.tools.context import Context
+from toolshift.tools.functions import BadArguments, context_parameter, describe
+from toolshift.tools.validation import checked_schema, problems_with
+from toolshift_adapters.jsons import Json, well_formed
+from toolshift_adapters.transcript.values import Definition
+
+Confirm = bool | Callable[..., bool]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    """`parameters` is JSON Schema, and the handler gets keyword arguments. With no handler, calls end as pending."""
+
+    name: str
+    description: str
+    parameters: Json = field(repr=False)
+    handler: Callable[..., Any] | None = field(default=None, repr=False)
+    _: KW_ONLY
+    confirm: Confirm = field(default=False, repr=False)
+    """Whether a call waits for approval. A function gets the arguments it names, or all of them as one dict."""
+    strict: bool = field(default=False, repr=False)
+    timeout: float | None = field(default=None, repr=False)
+    convert: Callable[[Json], Json] | None = field(default=None, repr=False)
+    """Turns validated JSON arguments into what the handler takes."""
+
+    def __post_init__(self) -> None:
+        name = self.name
+        if not isinstance(name, str) or not name.strip() or len(name) > MAX_NAME_LENGTH or not name.isprintable():
+            raise InvalidTool(f"Cannot name a tool {name!r:.80}. Use 1 to {MAX_NAME_LENGTH} printable characters.")
+        if "*" in name or "?" in name:
+            raise InvalidTool(f"Cannot name a tool {name!r}: `*` and `?` are for patterns. Leave them out.")
+        if not isinstance(self.description, str):
+            raise InvalidTool(f"Cannot use the tool {name!r}: its description is not text. Give it a string.")
+        if self.handler is not None and not callable(self.handler):
+            raise InvalidTool(f"Cannot use the tool {name!r}: its handler is not callable. Give it a function.")
+        if self.timeout is not None and not self.timeout > 0:
+            raise InvalidTool(f"Cannot use the tool {name!r}: its timeout is {self.timeout}. Give it seconds above 0.")
+        object.__setattr__(self, "parameters", checked_schema(name, self.parameters))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Calls the handler, so a decorated function can still be called."""
+        if self.handler is None:
+            raise InvalidTool(f"Cannot call {self.name!r}: it has no handler. Give it one.")
+        return self.handler(*args, **kwargs)
+
+    @cached_property
+    def definition(self) -> Definition:
+        return Definition(self.name, well_formed(self.description), self.parameters, self.strict)
+
+    @cached_property
+    def _context_parameter(self) -> str | None:
+        return context_parameter(self.handler) if self.handler else None
+
+    def checked(self, arguments: Json) -> Json:
+        """The handler's keyword arguments. Raises `BadArguments`."""
+        if problems := problems_with(arguments, self.parameters):
+            raise BadArguments("; ".join(problems))
+        return self.convert(arguments) if self.convert else arguments
+
+    def with_context(self, arguments: Json, context: Context) -> Json:
+        return {**arguments, self._context_parameter: context} if self._context_parameter else arguments
+
+    def needs_approval(self, arguments: Json) -> bool:
+        if not callable(self.confirm):
+            return bool(self.confirm)
+        try:
+            parameters = inspect.signature(self.confirm).parameters
+            if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+                return bool(self.confirm(**arguments))
+            if len(parameters) == 1 and not parameters.keys() & self.parameters.get("properties", {}).keys():
+                return bool(self.confirm(arguments))
+            return bool(self.confirm(**{name: arguments[name] for name in parameters if name in arguments}))
+        except Exception:
+            # A rule that cannot be evaluated must not wave a call through.
+            return True
+
+
+class ToolOptions(TypedDict, total=False):
+    confirm: Confirm
+    strict: bool
+    timeout: float | None
+
+
+ToolLike = Tool | Callable[..., Any]
+
+
+@overload
+def tool(
+    function: Callable[..., Any],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool | Callable[[Callable[..., Any]], Tool]:
+    """Makes a `Tool` of a function, with or without options: `@tool`, `@tool(confirm=True)`."""
+
+    def make(handler: Callable[..., Any]) -> Tool:
+        if not callable(handler):
+            raise InvalidTool(
+                f"Cannot use {handler!r:.80} as a tool. Give a function or a Tool; load_tools() reads definitions."
+            )
+        found = describe(handler)
+        if name is None and not found.name.isidentifier():
+            raise InvalidTool("Cannot use a lambda as a tool: it has no name. Write tool(function, name=...).")
+        text = found.description if description is None else description
+        return Tool(name or found.name, text, found.schema, handler, convert=found.convert, **options)
+
+    return make if function is None else make(function)
+
+
+def as_tool(thing: ToolLike) -> Tool:
+    return thing if isinstance(thing, Tool) else tool(thing)
