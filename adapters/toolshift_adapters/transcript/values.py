@@ -87,7 +87,42 @@ class ToolCall:
     problem: str = ""
     malformed: bool = False
     """Its raw form is not fit to be sent back."""
+    form: str = ""
+    """The wire's own shape for it, where that is not a function call's: "toolset", "shell" or "apply_patch"."""
     type: Literal["call"] = "call"
+
+
+@dataclass(frozen=True, slots=True)
+class Provided:
+    """A tool that a provider defines, or an MCP server that it connects to."""
+
+    provider: str
+    """Empty for a server, which suits any provider that has a connector."""
+    family: str
+    """Its type without the version, or "mcp"."""
+    name: str
+    """What the wire calls it."""
+    entry: Json
+    """The provider's own definition, with a stand-in for each secret."""
+    on_server: bool = True
+    """The provider runs it, so we cannot refuse a call."""
+    only: tuple[str, ...] | None = None
+    """The tools of a server that are offered. None for all but those in `excluded`."""
+    excluded: tuple[str, ...] = ()
+
+    @property
+    def is_server(self) -> bool:
+        return self.family == "mcp"
+
+    @property
+    def form(self) -> str:
+        """The `form` of its calls."""
+        if "_toolset_" in self.entry.get("type", ""):
+            return "toolset"
+        return self.family if self.provider == "openai" and not self.on_server else ""
+
+    def permits(self, tool: str) -> bool:
+        return tool not in self.excluded if self.only is None else tool in self.only
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +133,9 @@ class Definition:
     description: str
     parameters: Json
     strict: bool = False
+    provided: Provided | None = None
+    deferred: bool = False
+    """It waits for the provider's tool search to find it."""
 
 
 @dataclass(frozen=True, slots=True)
