@@ -21,6 +21,7 @@ from toolshift.errors import (
 )
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Fallback, Split
+from toolshift.store import ConversationExists, Store, StoreUnavailable, UnknownConversation
 from toolshift.tools.context import Context
 from toolshift.tools.loading import load_tools
 from toolshift.tools.tool import Tool, tool
@@ -52,6 +53,7 @@ __all__ = [
     "ContextOverflow",
     "Conversation",
     "ConversationBusy",
+    "ConversationExists",
     "DamagedConversation",
     "Denied",
     "Fallback",
@@ -70,6 +72,8 @@ __all__ = [
     "Route",
     "Split",
     "Step",
+    "Store",
+    "StoreUnavailable",
     "StreamEvent",
     "Tool",
     "ToolError",
@@ -77,6 +81,7 @@ __all__ = [
     "ToolshiftError",
     "ToolshiftWarning",
     "Turn",
+    "UnknownConversation",
     "UnknownTool",
     "Unsupported",
     "Usage",

@@ -52,7 +52,7 @@ def restored_session(
         ) from error
     router = router or as_router(route or "")
     session = Session(conversation_id, log, _as_set(tools).for_log()[0], router, laid_over(stored, options))
-    session.journal, session.stored = journal, len(events)
+    session.keep_in(journal, len(events))
     if session.differs_from_log(router):
         session.configure(router)
     if _system_change(log.system, system):

@@ -1,10 +1,12 @@
 """A conversation's state, and the one way that it is written."""
 
+import logging
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, cast
 from weakref import WeakSet
 
 from toolshift.conversation import settings
@@ -19,6 +21,13 @@ from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.transcript.events import Choice, Configured, Event, Instruction, Spent, ToolsChosen
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Step
+from toolshift_adapters.transcript.storage import dump_event
+from toolshift_capabilities import ToolshiftError
+
+logger = logging.getLogger("toolshift")
+
+# A cancelled reply is wound up on another thread, and its caller may send again at once.
+_WIND_UP_SECONDS = 0.5
 
 
 class Journal(Protocol):
@@ -28,9 +37,10 @@ class Journal(Protocol):
         """Takes the right to write, or raises `ConversationBusy`. Returns the events after the first `known`."""
 
     def append(self, position: int, events: Sequence[Event]) -> None:
-        """Stores all of the events or none."""
+        """Stores all of the events or none. After an error, the same position is tried again."""
 
-    def release(self) -> None: ...
+    def release(self) -> None:
+        """Gives up the right to write. It does not fail."""
 
 
 class Session:
@@ -52,10 +62,17 @@ class Session:
         """The child that each call is waiting for, which may have tools and routes that no log can hold."""
         self.running = False
         self._holds = 0
+        self._changed = threading.Condition(self.lock)
+        self._storing: int | None = None
+        """The thread whose turn it is at the journal."""
+        self._owed: list[Event] = []
         self._deferred: list[Event] | None = None
         tools.allow = options["allow"] or tools.allow
         tools.recorder = self.choose
         self._apply_choices(log.events)
+
+    def keep_in(self, journal: Journal | None, stored: int) -> None:
+        self.journal, self.stored = journal, stored
 
     def configure(self, router: Router) -> None:
         for route in router.routes():
@@ -87,8 +104,14 @@ class Session:
                 self._deferred += events
 
     def spend(self, step: Step) -> None:
-        with self.writing():
-            self.record(Spent(step))
+        try:
+            with self.writing():
+                self.record(Spent(step))
+        except ToolshiftError as error:
+            # A child's answer is paid for, and is not thrown away because its parent cannot be written just now.
+            logger.warning("A child's cost waits for the next write. %s", error)
+            with self.lock:
+                self._owed.append(Spent(step))
         self.pass_up(step)
 
     def pass_up(self, step: Step) -> None:
@@ -110,67 +133,151 @@ class Session:
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """For a change outside the loop: up to date before it, and stored after it."""
+        """For a change outside the loop: up to date before it, and stored after it or else undone.
+
+        While the conversation is held, as it is during a reply, there is no I/O: the holder stores the change.
+        """
         with self.lock:
-            self._hold()
-            try:
+            if self.journal is None or self._holds or self._storing == threading.get_ident():
                 yield
+                return
+        with self._turn_at_journal():
+            if self._holds:
+                with self.lock:
+                    yield
+                return
+            self._acquire(self.journal)
+            length, router = len(self.log), self.router
+            try:
+                with self.lock:
+                    yield
+                self._store()
+            except BaseException:
+                with self.lock:
+                    self.router = router
+                    self._rewind(length)
+                raise
             finally:
-                self._let_go()
+                self.journal.release()
 
     def begin(self) -> None:
         with self.lock:
-            if self.running:
+            if not self._changed.wait_for(lambda: not self.running, _WIND_UP_SECONDS if self.journal else 0):
                 raise ConversationBusy(
                     "Cannot send: this conversation is in the middle of a reply. Wait for it, or close its stream. "
                     "In a handler, use a child."
                 )
-            self._hold()
             self.running = True
+        try:
+            self.hold()
+        except BaseException:
+            self._stop_running()
+            raise
 
     def end(self) -> None:
-        with self.lock:
-            self.running = False
+        with self._turn_at_journal():
+            self._stop_running()
+            self._let_go()
+
+    def hold(self) -> None:
+        """Catches up with other writers, and keeps them out until `let_go`."""
+        with self._turn_at_journal():
+            if self.journal and not self._holds:
+                self._acquire(self.journal)
+            with self.lock:
+                self._holds += 1
+
+    def let_go(self) -> None:
+        with self._turn_at_journal():
             self._let_go()
 
     def save(self) -> None:
-        with self.lock:
-            if self.journal and (new := self.log.events[self.stored :]):
-                self.journal.append(self.stored, new)
-                self.stored += len(new)
+        if self.journal:
+            with self._turn_at_journal():
+                self._store()
 
-    def _hold(self) -> None:
-        if self.journal and not self._holds:
-            newer = self.journal.acquire(self.stored)
-            try:
+    @contextmanager
+    def _turn_at_journal(self) -> Iterator[None]:
+        """One thread at a time does I/O, and without the lock, which an event loop may need meanwhile."""
+        # Waiting on the condition frees the lock even for a caller who came with it, as a `ToolSet` does.
+        with self.lock:
+            self._changed.wait_for(lambda: self._storing is None)
+            self._storing = threading.get_ident()
+        try:
+            yield
+        finally:
+            with self.lock:
+                self._storing = None
+                self._changed.notify_all()
+
+    def _stop_running(self) -> None:
+        with self.lock:
+            self.running = False
+            self._changed.notify_all()
+
+    def _acquire(self, journal: Journal) -> None:
+        newer = journal.acquire(self.stored)
+        try:
+            with self.lock:
                 self._catch_up(newer)
-            except BaseException:
-                self.journal.release()
-                raise
-        self._holds += 1
+                self.log.extend(self._owed)
+                self._owed = []
+        except BaseException:
+            journal.release()
+            raise
+
+    def _store(self) -> None:
+        with self.lock:
+            new = self.log.events[self.stored :] if self.journal else []
+        if self.journal and new:
+            self.journal.append(self.stored, new)
+            self.stored += len(new)
 
     def _let_go(self) -> None:
-        self._holds -= 1
-        if self.journal and not self._holds:
-            try:
-                self.save()
-            finally:
+        with self.lock:
+            self._holds -= 1
+        try:
+            self._store()
+        finally:
+            if self.journal and not self._holds:
                 self.journal.release()
 
     def _catch_up(self, newer: Sequence[Event]) -> None:
+        # Events are left over from a write that failed. Some may have landed all the same.
         unsaved = self.log.events[self.stored :]
-        if unsaved and newer:
-            # A write failed. Either it landed after all, or another writer has gone on without it.
-            self.log, self.renderers = Log(self.log.events[: self.stored]), {}
-            self.tools.forget_choices()
-            self._apply_choices(self.log.events)
+        landed = 0
+        for ours, theirs in zip(unsaved, newer, strict=False):
+            if dump_event(ours) != dump_event(theirs):
+                break
+            landed += 1
+        self.stored += landed
+        if not (newer := newer[landed:]):
+            return
         before = self.log.configured
-        self.log.extend(newer)
+        if dropped := len(unsaved) - landed:
+            logger.warning("Another writer has gone on with %r, without %d unsaved events.", self.id, dropped)
+            self._rewind(self.stored)
+        try:
+            self.log.extend(newer)
+        except BaseException:
+            self._rewind(self.stored)
+            raise
         self.stored += len(newer)
         self._apply_choices(newer)
-        after = self.log.configured
-        if after and before and after.route != before.route and after.route != self.router.spec():
-            self.router = router_from(after.route)
+        if before and (after := self.log.configured) and after != before:
+            self._reconfigure(after)
+
+    def _reconfigure(self, configured: Configured) -> None:
+        if configured.route != self.router.spec():
+            self.router = router_from(configured.route)
+        defaults = {name: cast(dict[str, object], settings.DEFAULTS)[name] for name in settings.saved(self.options)}
+        self.options = settings.laid_over(self.options, defaults | configured.settings)
+
+    def _rewind(self, length: int) -> None:
+        if length < len(self.log):
+            self.log, self.renderers = Log(self.log.events[:length]), {}
+            self.tools.forget_choices()
+            self._apply_choices(self.log.events)
 
     def _apply_choices(self, events: Sequence[Event]) -> None:
         for event in events:

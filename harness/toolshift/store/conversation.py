@@ -1,0 +1,54 @@
+"""A conversation that came from a store."""
+
+import asyncio
+import threading
+
+from toolshift.conversation.facade import Conversation
+from toolshift.conversation.session import Session
+
+
+class StoredConversation(Conversation):
+    """Each `send` and each change first catches up with other writers, and is stored before it returns."""
+
+    def hold(self) -> "Hold":
+        """Keeps other writers out for a `with` or `async with` block.
+
+        Changes such as `approve` and `tools.add` do no I/O inside it, so they do not block an event loop. They are
+        stored with the next step of a reply, or when the block ends.
+        """
+        return Hold(self._session)
+
+
+class Hold:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._lock = threading.Lock()
+        self._held = self._over = False
+
+    def __enter__(self) -> None:
+        self._over = False
+        self._take()
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            held, self._held, self._over = self._held, False, True
+            if held:
+                self._session.let_go()
+
+    async def __aenter__(self) -> None:
+        self._over = False
+        try:
+            await asyncio.to_thread(self._take)
+        except asyncio.CancelledError:
+            # The thread goes on, and may yet get the lease.
+            await self.__aexit__()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self.__exit__))
+
+    def _take(self) -> None:
+        with self._lock:
+            if not self._over:
+                self._session.hold()
+                self._held = True

@@ -1,0 +1,138 @@
+"""Connections and transactions. No driver's exception gets past here."""
+
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, TypeVar
+
+from sqlalchemy import Connection, Double, Engine, StaticPool, create_engine, event, literal_column
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import SQLAlchemyError
+
+from toolshift.store import schema
+from toolshift.store.address import Address
+from toolshift.store.errors import StoreUnavailable
+from toolshift_capabilities import ConfigError
+
+T = TypeVar("T")
+
+_PATIENCE = 20
+_POSTGRES_DEFAULTS = {
+    "connect_timeout": "10",
+    "client_encoding": "utf8",
+    # A server that vanishes without closing the connection must give an error too.
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "30000",
+}
+
+
+class Database:
+    """Connects on first use, and again in a forked process."""
+
+    def __init__(self, address: Address, *, read_only: bool) -> None:
+        self.address, self._read_only = address, read_only
+        self._engine = _sqlite(address, read_only) if address.is_sqlite else _postgres(address)
+        self._ready, self._pid = False, os.getpid()
+        self._lock = threading.RLock()
+        self.insert = sqlite.insert if address.is_sqlite else postgresql.insert
+        clock = (
+            "(julianday('now') - 2440587.5) * 86400" if address.is_sqlite else "date_part('epoch', clock_timestamp())"
+        )
+        self.now = literal_column(f"({clock})", Double)
+        """Seconds since the epoch, by the database's clock, which all workers share."""
+
+    def read(self, doing: str, work: Callable[[Connection], T]) -> T:
+        return self._run(doing, work, alone=self.address.is_sqlite and not self.address.file)
+
+    def write(self, doing: str, work: Callable[[Connection], T]) -> T:
+        """One transaction. Its first statement must be a write, so that SQLite locks before anything is read."""
+        if self._read_only:
+            raise ConfigError(f"Cannot {doing}: the store was opened with read_only=True. Open it without.")
+        # SQLite takes one writer at a time, and a lock is a fairer queue than its sleeping and trying again.
+        return self._run(doing, work, alone=self.address.is_sqlite)
+
+    def close(self) -> None:
+        self._engine.dispose()
+        self._ready = False
+
+    def _run(self, doing: str, work: Callable[[Connection], T], *, alone: bool) -> T:
+        if self._pid != os.getpid():
+            self._engine.dispose(close=False)
+            self._pid, self._lock = os.getpid(), threading.RLock()
+        try:
+            if not self._ready:
+                self._prepare(doing)
+            with self._lock if alone else nullcontext(), self._engine.begin() as connection:
+                return work(connection)
+        except SQLAlchemyError as error:
+            fault = self.address.scrubbed(str(getattr(error, "orig", None) or error)).strip().partition("\n")[0]
+        # Raised out here, so that the driver's exception is not even its context.
+        check = (
+            "the path, and that its folder can be written" if self.address.is_sqlite else "the address and the server"
+        )
+        raise StoreUnavailable(
+            f"Cannot {doing}: the store at {self.address} gave an error ({fault}). Nothing stored is lost. "
+            f"Check {check}, and try again."
+        )
+
+    def _prepare(self, doing: str) -> None:
+        if self._read_only and (file := self.address.file) and not file.is_file():
+            raise StoreUnavailable(f"Cannot {doing}: there is no file {file}. Check the path.")
+        with self._lock if self.address.is_sqlite else nullcontext(), self._engine.begin() as connection:
+            version = schema.version_of(connection)
+            if version is None and not self._read_only:
+                version = schema.create(connection)
+        if version is None:
+            raise StoreUnavailable(f"Cannot {doing}: {self.address} holds no toolshift store. Check the address.")
+        if version != schema.VERSION:
+            raise StoreUnavailable(
+                f"Cannot {doing}: the store at {self.address} has format version {version}, and this toolshift "
+                f"reads up to {schema.VERSION}. Upgrade toolshift."
+            )
+        self._ready = True
+
+
+def _sqlite(address: Address, read_only: bool) -> Engine:
+    pool: dict[str, Any] = {} if address.file else {"poolclass": StaticPool}
+    arguments = {"timeout": _PATIENCE, "check_same_thread": False}
+    engine = create_engine(address.url, connect_args=arguments, hide_parameters=True, **pool)
+    if not read_only:
+        event.listen(engine, "connect", _use_write_ahead_log)
+    return engine
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection, _: object) -> None:
+    deadline = time.monotonic() + _PATIENCE
+    while True:
+        try:
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+            return
+        except sqlite3.OperationalError as error:
+            # Workers that switch a new file at once get this without SQLite's own waiting.
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+def _postgres(address: Address) -> Engine:
+    url = address.url.set(query={**_POSTGRES_DEFAULTS, **address.url.query})
+    try:
+        # Leases rely on an update seeing what the writer before it committed, whatever the server's default is.
+        engine = create_engine(url, pool_pre_ping=True, hide_parameters=True, isolation_level="READ COMMITTED")
+    except ImportError as error:
+        raise ConfigError("Cannot use PostgreSQL without its driver. Run: pip install 'toolshift[postgres]'") from error
+    except SQLAlchemyError:
+        raise ConfigError(f"Cannot use the options in the address of {address}. Check its hosts and ports.") from None
+    event.listen(engine, "connect", _bound_waiting)
+    return engine
+
+
+def _bound_waiting(connection: Any, _: object) -> None:
+    """A worker that freezes inside a transaction must not keep its row locked."""
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_PATIENCE // 2}s'")
+    connection.execute(f"SET lock_timeout = '{_PATIENCE}s'")
+    connection.commit()

@@ -1,0 +1,105 @@
+"""The store that users hold."""
+
+import asyncio
+import math
+import os
+from collections.abc import Iterator
+from typing import Self, Unpack
+
+from toolshift.conversation.opening import Tools, new_session, restored_session
+from toolshift.conversation.settings import Options
+from toolshift.routing.routers import RouteLike
+from toolshift.store.conversation import StoredConversation
+from toolshift_capabilities import ConfigError
+
+
+class Store:
+    """Conversations in a SQLite file, given by its path, or in PostgreSQL, given by its URL.
+
+    It connects and makes its tables on first use, and one serves every thread. A dead worker keeps a conversation
+    from others for up to `lease` seconds. A second writer waits `wait` seconds, then gets `ConversationBusy`.
+    """
+
+    def __init__(
+        self, url: str | os.PathLike[str], *, lease: float = 30, wait: float = 0.25, read_only: bool = False
+    ) -> None:
+        if not isinstance(lease, int | float) or not 0 < lease < math.inf:
+            raise ConfigError(f"Cannot use lease={lease!r:.80}. Give a number of seconds above 0.")
+        if not isinstance(wait, int | float) or not wait >= 0:
+            raise ConfigError(f"Cannot use wait={wait!r:.80}. Give a number of seconds, 0 or more.")
+        try:
+            from toolshift.store import address, database, leases, logs
+        except ImportError as error:
+            raise ConfigError("Cannot use a store without SQLAlchemy. Run: pip install 'toolshift[store]'") from error
+        self.logs = logs.Logs(database.Database(address.Address.of(url), read_only=read_only))
+        """The events themselves, for code that keeps a log without a `Conversation`."""
+        self._leases = leases.Leases(self.logs, lease, wait)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self)!r})"
+
+    def __str__(self) -> str:
+        return str(self.logs.database.address)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def create(
+        self, id: str, route: RouteLike, tools: Tools = None, *, system: str | None = None, **options: Unpack[Options]
+    ) -> StoredConversation:
+        """Like `Conversation(...)`. Raises `ConversationExists` if the id is taken."""
+        session = new_session(id, route, tools, system, options)
+        events = list(session.log.events)
+        session.keep_in(self._leases.journal(id, self.logs.create(id, events)), len(events))
+        return StoredConversation.over(session)
+
+    def open(
+        self,
+        id: str,
+        tools: Tools = None,
+        *,
+        route: RouteLike | None = None,
+        system: str | None = None,
+        **options: Unpack[Options],
+    ) -> StoredConversation:
+        """Like `Conversation.from_json(...)`. It writes only if the route, system prompt or options have changed."""
+        number, events = self.logs.numbered(id)
+        journal = self._leases.journal(id, number)
+        return StoredConversation.over(restored_session(id, events, tools, route, system, options, journal))
+
+    def delete(self, id: str) -> None:
+        """Raises `ConversationBusy` while a writer holds the conversation."""
+        self.logs.delete(id)
+
+    def ids(self, prefix: str = "") -> Iterator[str]:
+        """The ids that begin with `prefix`, oldest first."""
+        return self.logs.ids(prefix)
+
+    def close(self) -> None:
+        """Closes idle connections."""
+        self.logs.database.close()
+
+    async def acreate(
+        self, id: str, route: RouteLike, tools: Tools = None, *, system: str | None = None, **options: Unpack[Options]
+    ) -> StoredConversation:
+        return await asyncio.to_thread(lambda: self.create(id, route, tools, system=system, **options))
+
+    async def aopen(
+        self,
+        id: str,
+        tools: Tools = None,
+        *,
+        route: RouteLike | None = None,
+        system: str | None = None,
+        **options: Unpack[Options],
+    ) -> StoredConversation:
+        return await asyncio.to_thread(lambda: self.open(id, tools, route=route, system=system, **options))
+
+    async def adelete(self, id: str) -> None:
+        await asyncio.to_thread(self.delete, id)
+
+    async def aids(self, prefix: str = "") -> list[str]:
+        return await asyncio.to_thread(list, self.ids(prefix))

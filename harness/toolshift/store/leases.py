@@ -1,0 +1,154 @@
+"""One writer at a time: a lease is taken for each write, renewed while it lasts, and runs out if its worker dies."""
+
+import logging
+import os
+import threading
+import time
+import uuid
+from collections.abc import Sequence
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import Connection, bindparam, or_, select
+
+from toolshift.errors import ConversationBusy
+from toolshift.store import schema
+from toolshift.store.errors import StoreUnavailable
+from toolshift.store.logs import PAGE, Logs, busy, conversation, insert_events
+from toolshift_adapters.transcript.events import Event
+from toolshift_adapters.transcript.storage import check_version, load_events
+
+logger = logging.getLogger("toolshift")
+
+_RENEWALS_PER_LEASE = 4
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.2
+
+
+class Leases:
+    """The leases that one store holds in this process. One thread renews them all, and ends when there are none."""
+
+    def __init__(self, logs: Logs, seconds: float, wait: float) -> None:
+        self.logs, self.seconds, self.wait = logs, seconds, wait
+        this, token = conversation.number == bindparam("log"), bindparam("token")
+        update = schema.conversations.update()
+        self._renewal = update.values(held_until=logs.database.now + seconds)
+        self.taking = (
+            self._renewal.values(holder=token)
+            .where(this, or_(logs.is_free, conversation.holder == token))
+            .returning(conversation.version, conversation.length)
+        )
+        self.growing = self._renewal.values(length=bindparam("end")).where(
+            this, conversation.holder == token, conversation.length == bindparam("start")
+        )
+        self.releasing = update.values(holder=None, held_until=None).where(this, conversation.holder == token)
+        self.looking = select(conversation.holder, conversation.length).where(this)
+        self._reset()
+
+    def journal(self, id: str, number: int) -> "LeasedJournal":
+        return LeasedJournal(self, id, number)
+
+    def keep(self, journal: "LeasedJournal", token: str) -> None:
+        if self._pid != os.getpid():
+            self._reset()
+        with self._lock:
+            self._held[journal] = token
+            if not self._renewing:
+                threading.Thread(target=self._renew, name="toolshift-leases", daemon=True).start()
+                self._renewing = True
+
+    def drop(self, journal: "LeasedJournal") -> None:
+        with self._lock:
+            self._held.pop(journal, None)
+
+    def _reset(self) -> None:
+        # Reentrant, since collecting an abandoned stream releases its lease wherever the collector happens to run.
+        self._pid, self._lock, self._renewing = os.getpid(), threading.RLock(), False
+        self._held: WeakKeyDictionary[LeasedJournal, str] = WeakKeyDictionary()
+
+    def _renew(self) -> None:
+        while True:
+            time.sleep(self.seconds / _RENEWALS_PER_LEASE)
+            with self._lock:
+                held = [(it.number, self._held.get(it)) for ref in self._held.keyrefs() if (it := ref())]
+                if not held:
+                    self._renewing = False
+                    return
+            try:
+                for start in range(0, len(held), PAGE):
+                    self.logs.database.write("renew leases", partial(self._extend, held[start : start + PAGE]))
+            except StoreUnavailable as error:
+                logger.warning("%s", error)
+
+    def _extend(self, held: Sequence[tuple[int, str | None]], connection: Connection) -> None:
+        numbers, tokens = zip(*held, strict=True)
+        connection.execute(self._renewal.where(conversation.number.in_(numbers), conversation.holder.in_(tokens)))
+
+
+class LeasedJournal:
+    """One writer's access to one log. Each append checks the lease in the same transaction, which is the fence."""
+
+    def __init__(self, leases: Leases, id: str, number: int) -> None:
+        self._leases, self._logs, self._id, self.number = leases, leases.logs, id, number
+        self._token: str | None = None
+        """Outlasts a release that failed, so that this writer need not wait for its own lease to run out."""
+
+    def acquire(self, known: int) -> Sequence[Event]:
+        self._token = token = self._token or uuid.uuid4().hex
+        deadline, pause = time.monotonic() + self._leases.wait, _FIRST_PAUSE
+        while (texts := self._logs.database.write(f"write to {self._id!r}", partial(self._take, known))) is None:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise busy("write to", self._id)
+            time.sleep(min(pause, left))
+            pause = min(2 * pause, _LONGEST_PAUSE)
+        try:
+            self._leases.keep(self, token)
+            return load_events(texts) if texts else ()
+        except BaseException:
+            self.release()
+            raise
+
+    def append(self, position: int, events: Sequence[Event]) -> None:
+        self._logs.database.write(f"write to {self._id!r}", partial(self._append, position, events))
+
+    def release(self) -> None:
+        self._leases.drop(self)
+        try:
+            self._logs.database.write(f"release {self._id!r}", self._release)
+            self._token = None
+        except StoreUnavailable as error:
+            # The work is stored or has raised already, and the lease runs out by itself.
+            logger.warning("%s", error)
+
+    @property
+    def _mine(self) -> dict[str, object]:
+        return {"log": self.number, "token": self._token}
+
+    def _take(self, known: int, connection: Connection) -> list[str] | None:
+        head = connection.execute(self._leases.taking, self._mine).first()
+        if head is None:
+            if connection.execute(self._leases.looking, {"log": self.number}).first() is None:
+                raise self._logs.unknown("write to", self._id)
+            return None
+        check_version(head.version)
+        if head.length < known:
+            raise ConversationBusy(
+                f"Cannot write to {self._id!r}: the store has gone back to an earlier state of it. Open it again."
+            )
+        return self._logs.texts(connection, self._id, self.number, known, head.length)
+
+    def _append(self, position: int, events: Sequence[Event], connection: Connection) -> None:
+        end = position + len(events)
+        if connection.execute(self._leases.growing, {**self._mine, "start": position, "end": end}).rowcount:
+            insert_events(connection, self.number, position, events)
+            return
+        head = connection.execute(self._leases.looking, {"log": self.number}).first()
+        if head is None or head.holder != self._token or not position < head.length <= end:
+            raise ConversationBusy(
+                f"Cannot write to {self._id!r}: this worker's lease ran out, and another has taken the conversation. "
+                "What this one did since its last write is not stored. Open it again."
+            )
+        # An earlier write landed, although its answer never came back.
+        self._append(head.length, events[head.length - position :], connection)
+
+    def _release(self, connection: Connection) -> None:
+        connection.execute(self._leases.releasing, self._mine)
