@@ -24,6 +24,7 @@ from toolshift.routing.routers import Fallback, Split
 from toolshift.store import ConversationExists, Store, StoreUnavailable, UnknownConversation
 from toolshift.tools.context import Context
 from toolshift.tools.loading import load_tools
+from toolshift.tools.mcp import MCPServer, ServerFailed, load_mcp_servers
 from toolshift.tools.tool import Tool, tool
 from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.errors import (
@@ -59,6 +60,7 @@ __all__ = [
     "Fallback",
     "InvalidOutput",
     "InvalidTool",
+    "MCPServer",
     "Media",
     "Message",
     "MissingKey",
@@ -70,6 +72,7 @@ __all__ = [
     "Reply",
     "RequestRejected",
     "Route",
+    "ServerFailed",
     "Split",
     "Step",
     "Store",
@@ -86,6 +89,7 @@ __all__ = [
     "Unsupported",
     "Usage",
     "UsageError",
+    "load_mcp_servers",
     "load_tools",
     "tool",
 ]

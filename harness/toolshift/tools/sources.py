@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from importlib.util import find_spec
 
 from toolshift.tools.tool import Tool
+from toolshift_capabilities import ConfigError
 
 
 class ToolSource(ABC):
@@ -19,3 +21,12 @@ class ToolSource(ABC):
     @abstractmethod
     def available(self) -> bool:
         """While it is False, all of the tools are withdrawn."""
+
+    def check_started(self) -> None:  # noqa: B027
+        """Raises if the caller has forgotten to start it, so that no request goes out without its tools."""
+
+
+def need_extra(extra: str, purpose: str, *modules: str) -> None:
+    """Raises unless the modules are installed. It imports none of them."""
+    if missing := next((module for module in modules if find_spec(module) is None), None):
+        raise ConfigError(f"Cannot {purpose}: {missing} is not installed. Run: pip install 'toolshift[{extra}]'")

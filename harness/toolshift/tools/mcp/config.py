@@ -1,0 +1,192 @@
+"""Reads the server lists that Claude, Cursor, VS Code and their like keep."""
+
+import json
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from toolshift.tools.mcp.server import MCPServer, MCPServers
+from toolshift.tools.mcp.spec import refusal
+from toolshift_capabilities import ConfigError, nearest
+
+MAX_CONFIG_BYTES = 16_000_000
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
+_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
+_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^${}]*))?\}")
+_URLS = ("url", "serverUrl", "httpUrl")
+_EXCLUSIONS = ("disabledTools", "excludeTools")
+_PASSED_ON = ("command", "args", "env", "cwd", "headers")
+_FIELDS = (*_PASSED_ON, *_URLS, *_EXCLUSIONS, "type", "transport", "transportType", "disabled", "enabled", "confirm")
+# To pass over one of these would start the server with less care than the file asks for.
+_UNSUPPORTED = {
+    "envFile": 'Load that file into the environment, and write "env": {"NAME": "${NAME}"}',
+    "includeTools": "List the others in `disabledTools`, or call tools.only(...)",
+}
+_OTHER_CLIENTS_FIELDS = ("dev", "tags", "auth", "oauth", "headersHelper")
+_TRANSPORTS = ("stdio", "local", "http", "streamablehttp", "remote", "sse")
+_EDITOR_FOLDERS = (".vscode", ".cursor")
+
+
+def load_mcp_servers(source: str | PathLike[str] | Mapping[str, Any]) -> MCPServers:
+    """The enabled servers of a JSON file or dict that has `mcpServers` or `servers`. None is started yet."""
+    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    try:
+        folder = path.absolute().parent if path else Path.cwd()
+        workspace = folder.parent if folder.name in _EDITOR_FOLDERS else folder
+        entries = _entries(_read(path) if path else source)
+        return MCPServers(_server(name, entry, workspace) for name, entry in entries.items() if _is_on(name, entry))
+    except ConfigError as error:
+        if path is None:
+            raise
+        raise ConfigError(f"In {path!s:.300}: {error}") from None
+
+
+def _read(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_CONFIG_BYTES + 1)
+        if len(content) > MAX_CONFIG_BYTES:
+            raise ConfigError(f"The file is over {MAX_CONFIG_BYTES:,} bytes. Keep the servers in a file of their own.")
+        text = content.decode(json.detect_encoding(content))
+        # Editors allow both. Blanks take their place, so that a fault is reported where it stands.
+        for leniency in (_COMMENT, _TRAILING_COMMA):
+            text = leniency.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except OSError as error:
+        raise ConfigError(f"Cannot read the file: {error.strerror}. Check the path.") from None
+    except json.JSONDecodeError as error:
+        advice = "Write each backslash twice" if "escape" in error.msg else "Check its quotes, commas and brackets"
+        raise ConfigError(
+            f"It is not JSON: {error.msg} at line {error.lineno}, column {error.colno}. {advice}."
+        ) from None
+    except UnicodeDecodeError:
+        raise ConfigError("It is not Unicode text. Save it as UTF-8.") from None
+    except (RecursionError, ValueError):
+        raise ConfigError("It nests too deeply, or holds a number that is too long. Check the file.") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if found.setdefault(key, value) != value:
+            raise ConfigError(f"{key!r:.80} is given twice, with different values. Keep one.")
+    return found
+
+
+def _entries(data: object) -> Mapping[str, Any]:
+    if isinstance(data, Mapping):
+        holder = data["mcp"] if isinstance(data.get("mcp"), Mapping) else data
+        lists = [holder[key] for key in ("mcpServers", "servers", "mcp.servers") if key in holder]
+        if len(lists) > 1 and all(lists):
+            raise ConfigError('There is both an "mcpServers" and a "servers" list. Merge them.')
+        if lists and all(isinstance(entries, Mapping) for entries in lists):
+            return {name: entry for entries in lists for name, entry in entries.items()}
+        if data and all(isinstance(entry, Mapping) and entry.keys() & {"command", *_URLS} for entry in data.values()):
+            return data
+    raise ConfigError('There is no list of servers. Write {"mcpServers": {"name": {"command": "...", "args": []}}}.')
+
+
+def _is_on(name: str, entry: object) -> bool:
+    if not isinstance(entry, Mapping):
+        raise refusal(name, 'its entry is not an object. Write {"command": "..."} or {"url": "..."}')
+    for switch in ("disabled", "enabled"):
+        if not isinstance(entry.get(switch), bool | None):
+            raise refusal(name, f"`{switch}` is neither true nor false. Write one of them, without quotes")
+    return entry.get("disabled") is not True and entry.get("enabled") is not False
+
+
+def _server(name: str, written: Mapping[str, Any], workspace: Path) -> MCPServer:
+    entry = {key: value for key, value in written.items() if value not in (None, "", [], {})}
+    _check_fields(name, entry)
+    variables = _Variables(name, workspace)
+    options = {key: variables.filled(entry[key]) for key in _PASSED_ON if key in entry}
+    url = next((variables.filled(entry[key]) for key in _URLS if key in entry), None)
+    if isinstance(command := options.get("command"), str):
+        options |= _command_line(name, command.strip(), options.get("args"))
+    if isinstance(cwd := options.get("cwd"), str):
+        options["cwd"] = workspace / os.path.expanduser(cwd)  # noqa: PTH111
+    server = MCPServer(
+        name,
+        url=url.strip() if isinstance(url, str) else url,
+        sse=_is_sse(name, entry, url),
+        confirm=entry.get("confirm", ()),
+        exclude=next((entry[key] for key in _EXCLUSIONS if key in entry), ()),
+        **options,
+    )
+    for variable, value in variables.used.items():
+        server.secrets.add(variable, value)
+    return server
+
+
+def _check_fields(name: str, entry: Mapping[str, Any]) -> None:
+    """Other clients' settings are passed over. A misspelling of one of ours is not."""
+    for key in entry:
+        if key in _UNSUPPORTED:
+            raise refusal(name, f"`{key}` is not supported. {_UNSUPPORTED[key]}")
+        if key not in (*_FIELDS, *_OTHER_CLIENTS_FIELDS):
+            alike = [field for field in _FIELDS if field[0] == str(key)[:1].lower() and abs(len(field) - len(key)) < 3]
+            if hint := nearest(key, alike) or {"arguments": " Write 'args'.", "environment": " Write 'env'."}.get(key):
+                raise ConfigError(f"Cannot use the MCP server {name!r}: it has a field {key!r}.{hint}")
+
+
+def _command_line(name: str, command: str, args: object) -> dict[str, Any]:
+    program = os.path.expanduser(command)  # noqa: PTH111
+    # Some editors take the whole command line as `command`.
+    if args is None and " " in command and not os.path.exists(program):  # noqa: PTH110
+        try:
+            program, *rest = shlex.split(command, posix=os.name != "nt")
+        except ValueError:
+            raise refusal(name, "its `command` has an unclosed quote. Put its arguments in `args`") from None
+        return {"command": os.path.expanduser(program), "args": rest}  # noqa: PTH111
+    return {"command": program}
+
+
+def _is_sse(name: str, entry: Mapping[str, Any], url: object) -> bool:
+    given = entry.get("type") or entry.get("transport") or entry.get("transportType")
+    if given is None:
+        return isinstance(url, str) and url.partition("?")[0].rstrip("/ ").endswith("/sse")
+    kind = re.sub(r"[ _-]", "", str(given).lower())
+    if kind not in _TRANSPORTS:
+        raise refusal(name, f"its type is {given!r:.40}. Use 'stdio', 'http' or 'sse'")
+    return kind == "sse"
+
+
+class _Variables:
+    def __init__(self, server: str, workspace: Path) -> None:
+        self.used: dict[str, str] = {}
+        self._server = server
+        self._places = {
+            "workspaceFolder": str(workspace),
+            "workspaceFolderBasename": workspace.name,
+            "userHome": str(Path.home()),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+
+    def filled(self, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {key: self._text(item) for key, item in value.items()}
+        return [self._text(item) for item in value] if isinstance(value, list | tuple) else self._text(value)
+
+    def _text(self, value: Any) -> Any:
+        return _VARIABLE.sub(self._value, value) if isinstance(value, str) else value
+
+    def _value(self, found: re.Match[str]) -> str:
+        kind, name, default = found.groups()
+        if kind is None and name in self._places:
+            return self._places[name]
+        # An editor would prompt for an input. Here it comes from the environment.
+        variable = re.sub(r"\W", "_", name).upper() if kind == "input" else name
+        value = os.environ.get(variable)
+        if not value and default is not None:
+            return str(default)
+        if value is None:
+            raise refusal(self._server, f"it uses {found[0]}, and {variable} is not set. Set it, or disable the server")
+        self.used[variable] = value
+        return value

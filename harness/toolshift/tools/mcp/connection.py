@@ -1,0 +1,193 @@
+"""One life of a server: from the handshake until it is lost or closed."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from mcp import Client, MCPError, types
+from mcp.client import NotificationFilter
+from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
+from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+
+from toolshift.limits import MAX_TOOLS
+from toolshift.tools.mcp.listing import Listing
+from toolshift.tools.mcp.spec import Spec
+from toolshift.tools.mcp.stdio import Pipes
+from toolshift.tools.mcp.web import Web
+from toolshift.tools.tool import Tool
+from toolshift_adapters.jsons import Json
+
+# Listing again shows that an idle server is alive, and finds the changes that it did not announce.
+_IDLE_CHECK_SECONDS = 30
+_SECONDS_TO_SHOW_LIFE = 10
+_SECONDS_BETWEEN_LISTS = 0.05
+_MOST_PAGES = 10_000
+
+
+class Lost(Exception):
+    """The connection ended before the call's result came."""
+
+
+class Connection:
+    def __init__(self, spec: Spec, listing: Listing, rate_limited: Callable[[float | None], None]) -> None:
+        self.transport = Pipes(spec, self.lose) if spec.command else Web(spec, rate_limited)
+        self.fault: str | None = None
+        self.is_up = False
+        self._spec, self._listing = spec, listing
+        self._life = anyio.CancelScope(deadline=anyio.current_time() + spec.start_timeout)
+        self._calls: set[anyio.CancelScope] = set()
+        self._stale = True
+        self._wake = anyio.Event()
+        self._listing_lock = anyio.Lock()
+        self._found: tuple[dict[str, Tool], dict[str, str]] = ({}, {})
+        self._client = Client(
+            self.transport.opened(),
+            middleware=[self._read_tools, NotificationFilter(self._notice_change)],
+            cache=None,
+            validate_tool_results=False,
+        )
+
+    async def run(self, came_up: Callable[[], None]) -> None:
+        """Returns once the server is gone, with its processes ended and `fault` set."""
+        try:
+            with self._life:
+                async with self._client, anyio.create_task_group() as tasks:
+                    await self._refresh()
+                    self._life.deadline, self.is_up = float("inf"), self.fault is None
+                    tasks.start_soon(self._subscribe)
+                    if self.is_up:
+                        came_up()
+                    await self._follow_changes()
+                    tasks.cancel_scope.cancel()
+        except Exception as error:
+            self.lose(_described(error))
+        self.lose(f"it gave no answer within {self._spec.start_timeout:g} seconds")
+
+    def lose(self, fault: str) -> None:
+        # A connection that is up unwinds by itself, so that an HTTP server is told that the session is over.
+        self._life.deadline = min(self._life.deadline, anyio.current_time() + (3 if self.is_up else 0))
+        self.fault, self.is_up = self.fault or fault, False
+        self._wake.set()
+        for call in self._calls:
+            call.cancel()
+
+    async def call(self, name: str, arguments: Json) -> types.CallToolResult:
+        """Raises `Lost`, `TimeoutError` or the SDK's error. What the call showed of the server is known by then."""
+        try:
+            result = await self._answer(name, arguments)
+        except (ConnectionClosedError, SessionNotFoundError) as error:
+            self.lose(_described(error))
+            raise Lost from None
+        except (TimeoutError, MCPError):
+            self._stale = True
+            await self._check(min(self._spec.timeout, _SECONDS_TO_SHOW_LIFE))
+            raise
+        await self._check(self._spec.timeout)
+        return result
+
+    async def _answer(self, name: str, arguments: Json) -> types.CallToolResult:
+        scope = anyio.CancelScope()
+
+        async def wait_longer(*_: Any, **__: Any) -> None:
+            scope.deadline = anyio.current_time() + self._spec.timeout
+
+        await wait_longer()
+        self._calls.add(scope)
+        try:
+            with scope:
+                return await self._client.call_tool(name, arguments, progress_callback=wait_longer)
+        finally:
+            self._calls.remove(scope)
+        raise TimeoutError if self.is_up else Lost
+
+    async def _follow_changes(self) -> None:
+        while self.is_up:
+            with anyio.move_on_after(_IDLE_CHECK_SECONDS) as waiting:
+                await self._wake.wait()
+            self._wake = anyio.Event()
+            # A server that does one thing at a time cannot answer during a call.
+            if waiting.cancelled_caught and not self._calls:
+                self._stale = True
+            await self._check(self._spec.timeout)
+            if self.is_up:
+                await anyio.sleep(_SECONDS_BETWEEN_LISTS)
+
+    async def _subscribe(self) -> None:
+        """From the 2026 protocol on, changes are announced only to a client that asks."""
+        offered = self._client.server_capabilities.tools
+        with suppress(ListenNotSupportedError, MCPError):
+            while offered and offered.list_changed:
+                with suppress(SubscriptionLost):
+                    async with self._client.listen(tools_list_changed=True) as changes:
+                        self._mark_stale()
+                        async for _ in changes:
+                            self._mark_stale()
+                await anyio.sleep(max(self._spec.backoff, 1))
+
+    async def _check(self, seconds: float) -> None:
+        """Lists the tools if they may have changed. A server that cannot do that is lost."""
+        if not self.is_up or not (self._stale or self._listing_lock.locked()):
+            return
+        with anyio.move_on_after(seconds) as scope:
+            self._calls.add(scope)
+            try:
+                await self._refresh()
+            except (MCPError, ValueError) as error:
+                self.lose(_described(error))
+            finally:
+                self._calls.remove(scope)
+        if scope.cancelled_caught:
+            self.lose("it stopped answering")
+
+    async def _refresh(self) -> None:
+        async with self._listing_lock:
+            if not self._stale:
+                return
+            self._stale, self._found = False, ({}, {})
+            try:
+                await self._list_pages()
+            except BaseException:
+                self._mark_stale()
+                raise
+            self._listing.publish(*self._found)
+
+    async def _list_pages(self) -> None:
+        cursors: list[str | None] = [None]
+        try:
+            while cursor := (await self._client.list_tools(cursor=cursors[-1])).next_cursor:
+                if cursor in cursors or len(cursors) > _MOST_PAGES or len(self._found[0]) > MAX_TOOLS:
+                    raise ValueError("its list of tools does not end")
+                cursors.append(cursor)
+        except MCPError as error:
+            # A server may have prompts or resources only.
+            if error.code != types.METHOD_NOT_FOUND or self._client.server_capabilities.tools:
+                raise
+
+    async def _read_tools(self, message: Any, send: Any) -> Json:
+        """Takes the entries as they were sent, since the SDK would refuse the whole list over one of them."""
+        result: Json = await send(message)
+        if message.method != "tools/list" or not isinstance(result.get("tools"), list):
+            return result
+        found = self._found if self._listing_lock.statistics().owner == anyio.get_current_task() else ({}, {})
+        return {**result, "tools": self._listing.read(result["tools"], *found)}
+
+    def _notice_change(self, message: Any) -> Any:
+        # A filter sees messages in order, so a change that a call makes is known before that call's result.
+        if message.method == "notifications/tools/list_changed":
+            self._mark_stale()
+        return message
+
+    def _mark_stale(self) -> None:
+        self._stale = True
+        self._wake.set()
+
+
+def _described(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.strerror}: {error.filename}" if error.filename else error.strerror
+    if hasattr(error, "errors"):
+        return "its answer does not follow the protocol"
+    return str(error) or type(error).__name__

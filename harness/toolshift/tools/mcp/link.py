@@ -1,0 +1,164 @@
+"""Keeps one server connected, on a thread and event loop of its own, for callers on any other."""
+
+import asyncio
+import logging
+import threading
+import time
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import Any
+
+import anyio
+from mcp import MCPError
+
+from toolshift.errors import ToolError
+from toolshift.tools.mcp import results
+from toolshift.tools.mcp.connection import Connection, Lost
+from toolshift.tools.mcp.listing import Listing
+from toolshift.tools.mcp.secrets import Secrets
+from toolshift.tools.mcp.spec import ServerFailed, Spec
+from toolshift.tools.mcp.stdio import Pipes
+from toolshift_adapters.jsons import Json
+
+logger = logging.getLogger("toolshift")
+
+_LONGEST_BACKOFF = 60
+_LONGEST_PAUSE = 3_600
+_RATE_LIMIT_FACTOR = 20
+_SHOWN_OUTPUT = 2_000
+_TOO_MANY_REQUESTS = 429
+_ADVICE_BY_STATUS = {401: "Check its `headers`.", 403: "Check its `headers`.", _TOO_MANY_REQUESTS: "Try again later."}
+
+
+class Link:
+    def __init__(self, spec: Spec, secrets: Secrets, listing: Listing) -> None:
+        self.started: Future[None] = Future()
+        """Holds `ServerFailed` if the first attempt fails. There is no second."""
+        self.started.set_running_or_notify_cancel()
+        self._spec, self._secrets, self._listing = spec, secrets, listing
+        self._connection: Connection | None = None
+        self._failures = self._rate_limits = 0
+        self._paused_until = 0.0
+        self._closing = asyncio.Event()
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._run, name=f"toolshift-mcp-{spec.name}", daemon=True)
+        self._thread.start()
+
+    @property
+    def problem(self) -> str | None:
+        connection = self._connection
+        if not self._thread.is_alive():
+            return "it is not open in this process"
+        if time.monotonic() < self._paused_until:
+            return "it is rate limited"
+        if connection and connection.is_up:
+            return None
+        return self._secrets.from_error((connection and connection.fault) or "it is connecting")
+
+    async def call(self, name: str, arguments: Json) -> Any:
+        self._check_available()
+        return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._call(name, arguments), self._loop))
+
+    def stop(self) -> None:
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._close)
+
+    def join(self) -> None:
+        self._thread.join()
+
+    def _close(self) -> None:
+        self._closing.set()
+        if self._connection:
+            self._connection.lose("it was closed")
+
+    def _run(self) -> None:
+        try:
+            with self._secrets.kept_from_logs(), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(self._keep_connected())
+        finally:
+            if not self.started.done():
+                self.started.set_exception(ServerFailed(self._report("Cannot start")))
+
+    async def _keep_connected(self) -> None:
+        while not self._closing.is_set():
+            began = time.monotonic()
+            self._connection = Connection(self._spec, self._listing, self._pause)
+            await self._connection.run(self._came_up)
+            if not self.started.done() or self._closing.is_set():
+                return
+            logger.warning("%s", self._report("Withdrew"))
+            if time.monotonic() - began > self._spec.start_timeout + _LONGEST_BACKOFF:
+                self._failures = 0
+            wait = max(_doubled(self._spec.backoff, self._failures), self._paused_until - time.monotonic())
+            self._failures += 1
+            with anyio.move_on_after(wait):
+                await self._closing.wait()
+
+    def _came_up(self) -> None:
+        if self.started.done():
+            logger.info("The MCP server %r is back", self._spec.name)
+        else:
+            self.started.set_result(None)
+
+    def _pause(self, seconds: float | None) -> None:
+        """Withdraws the tools and keeps the connection, with whatever state the server has for it."""
+        if time.monotonic() < self._paused_until:
+            return
+        if seconds is None or not seconds > 0:
+            seconds = _doubled(self._spec.backoff * _RATE_LIMIT_FACTOR, self._rate_limits)
+        self._rate_limits += 1
+        self._paused_until = time.monotonic() + min(seconds, _LONGEST_PAUSE)
+        logger.warning("Withdrew the MCP server %r for %.3g seconds: it is rate limited", self._spec.name, seconds)
+
+    def _check_available(self) -> None:
+        if problem := self.problem:
+            raise ToolError(f"The server {self._spec.name} is unavailable: {problem}. The call did not run.")
+
+    async def _call(self, name: str, arguments: Json) -> Any:
+        self._check_available()
+        assert self._connection
+        connection, unsure = self._connection, "The call may or may not have taken effect."
+        try:
+            result = await connection.call(name, arguments)
+        except Lost:
+            fault = self._secrets.from_error(connection.fault or "")
+            raise ToolError(f"The server {self._spec.name} was lost: {fault}. {unsure}") from None
+        except TimeoutError:
+            raise ToolError(f"The tool gave no result within {self._spec.timeout:g} seconds. {unsure}") from None
+        except MCPError as error:
+            raise self._failure(error.message, arguments, is_limit=error.code == _TOO_MANY_REQUESTS) from None
+        except ValueError:
+            raise ToolError(f"The server's result does not follow the protocol. {unsure}") from None
+        parts = results.content_of(result)
+        if result.is_error:
+            raise self._failure("\n".join(part for part in parts if isinstance(part, str)), arguments)
+        self._failures = self._rate_limits = 0
+        shown = [self._secrets.from_result(part) if isinstance(part, str) else part for part in parts]
+        texts = [part for part in shown if isinstance(part, str)]
+        return "\n".join(texts) if len(texts) == len(shown) else shown
+
+    def _failure(self, text: str, arguments: Json, *, is_limit: bool = False) -> ToolError:
+        if is_limit or results.is_rate_limit(text, arguments):
+            self._pause(results.seconds_asked(text))
+        if problem := self.problem:
+            text += f"\nThe server {self._spec.name} is withdrawn for now: {problem}."
+        return ToolError(self._secrets.from_error(text))
+
+    def _report(self, outcome: str) -> str:
+        spec, connection = self._spec, self._connection
+        fault, advice, output = (connection and connection.fault) or "it was closed", "Check its url.", ""
+        if connection and isinstance(pipes := connection.transport, Pipes):
+            advice, output = "Check its `command`, `args` and `env`.", pipes.output.decode(errors="replace")
+            if pipes.exit_code is not None and fault in ("its process ended", "Connection closed"):
+                fault = f"its process ended with code {pipes.exit_code}"
+        elif connection and (status := getattr(connection.transport, "status", None)):
+            fault, advice = f"it answered HTTP {status}", _ADVICE_BY_STATUS.get(status, advice)
+        # Keys are hidden before the cut, which could otherwise leave part of one.
+        output = self._secrets.from_error(output)[-_SHOWN_OUTPUT:].strip()
+        output = "".join(character for character in output if character.isprintable() or character in "\n\t")
+        cause = self._secrets.from_error(f"({spec.place}): {fault.rstrip('.')}")
+        return f"{outcome} the MCP server {spec.name!r} {cause}. {advice}" + (output and f" It wrote:\n{output}")
+
+
+def _doubled(seconds: float, times: int) -> float:
+    return min(seconds * 2.0 ** min(times, 30), max(seconds, _LONGEST_BACKOFF))

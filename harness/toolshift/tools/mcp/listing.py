@@ -1,0 +1,68 @@
+"""A server's list of tools, as `Tool`s. One bad entry costs only itself."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import Any
+
+from toolshift.errors import InvalidTool
+from toolshift.tools.choices import matches
+from toolshift.tools.mcp.secrets import Secrets
+from toolshift.tools.mcp.spec import Spec
+from toolshift.tools.tool import Tool
+from toolshift_adapters.jsons import Json
+
+logger = logging.getLogger("toolshift")
+
+Caller = Callable[[str, Json], Awaitable[Any]]
+
+
+class Listing:
+    def __init__(self, spec: Spec, secrets: Secrets, call: Caller) -> None:
+        self.tools: Mapping[str, Tool] = {}
+        self.skipped: Mapping[str, str] = {}
+        self._spec, self._secrets, self._call = spec, secrets, call
+
+    def read(self, entries: Iterable[Any], tools: dict[str, Tool], skipped: dict[str, str]) -> list[Json]:
+        """Sorts one page into `tools` and `skipped`. Returns the good entries in a form that the SDK accepts."""
+        accepted = []
+        for entry in entries:
+            name = entry.get("name") if isinstance(entry, dict) else None
+            full_name = f"{self._spec.name}.{name}"
+            try:
+                if not isinstance(name, str) or not name:
+                    full_name = f"{self._spec.name}.(unnamed)"
+                    raise InvalidTool("It has no name.")
+                if full_name in tools:
+                    raise InvalidTool("It is listed twice, and the first is used.")
+                if not self.is_named(self._spec.exclude, name):
+                    tool = tools[full_name] = self._tool(full_name, name, entry)
+                    accepted.append({"name": name, "inputSchema": {**tool.parameters, "type": "object"}})
+            except InvalidTool as error:
+                fault = str(error).removeprefix(f"Cannot use the tool {full_name!r}: ")
+                skipped[full_name] = self._secrets.from_error(fault.removesuffix(" Correct its `parameters`."))
+        return accepted
+
+    def publish(self, tools: dict[str, Tool], skipped: dict[str, str]) -> None:
+        for name in skipped.keys() - self.skipped.keys():
+            logger.warning("Skipped the tool %.200r: %s", name, skipped[name])
+        self.skipped = skipped
+        if tools != self.tools:
+            self.tools = tools
+
+    def is_named(self, patterns: Iterable[str], name: str) -> bool:
+        """Patterns may have the server's prefix or not."""
+        return any(matches(pattern, name) or matches(pattern, f"{self._spec.name}.{name}") for pattern in patterns)
+
+    def _tool(self, full_name: str, name: str, entry: Json) -> Tool:
+        description = entry.get("description") or entry.get("title") or ""
+        if isinstance(description, str):
+            description = self._secrets.from_result(description)
+        schema = {"type": "object", "properties": {}} if entry.get("inputSchema") is None else entry["inputSchema"]
+        known = self.tools.get(full_name)
+        if known and (known.description, known.parameters) == (description, schema):
+            return known
+
+        async def forward(**arguments: Any) -> Any:
+            return await self._call(name, arguments)
+
+        return Tool(full_name, description, schema, forward, confirm=self.is_named(self._spec.confirm, name))

@@ -1,0 +1,84 @@
+"""The SDK's HTTP transports, with a cap on each answer and an eye on the status codes that the SDK hides."""
+
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx2
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from toolshift.tools.mcp.spec import MAX_MESSAGE_BYTES, TOO_LARGE, Spec
+
+_SECONDS_TO_CLOSE = 2
+
+
+class Web:
+    def __init__(self, spec: Spec, rate_limited: Callable[[float | None], None]) -> None:
+        self.status: int | None = None
+        """Of the latest request, if that failed."""
+        self._spec, self._rate_limited = spec, rate_limited
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[Any]:
+        url = self._spec.url
+        assert url
+        if self._spec.sse:
+            async with sse_client(
+                url, httpx_client_factory=self._client, max_sse_event_size=MAX_MESSAGE_BYTES
+            ) as streams:
+                yield streams
+        else:
+            async with (
+                self._client() as http,
+                streamable_http_client(url, http_client=http, max_sse_event_size=MAX_MESSAGE_BYTES) as streams,
+            ):
+                yield streams
+
+    def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
+        # Uncompressed, so that the cap on what arrives is a cap on memory. Calls keep their own time.
+        return httpx2.AsyncClient(
+            headers={"Accept-Encoding": "identity", **self._spec.headers},
+            timeout=httpx2.Timeout(None, connect=self._spec.start_timeout),
+            event_hooks={"request": [_hurry_goodbye], "response": [self._inspect]},
+        )
+
+    async def _inspect(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST" or self._spec.sse:
+            self.status = None if response.is_success else response.status_code
+            if response.status_code == httpx2.codes.TOO_MANY_REQUESTS:
+                self._rate_limited(_seconds(response.headers.get("retry-after", "")))
+        is_stream = response.headers.get("content-type", "").startswith("text/event-stream")
+        if not is_stream and isinstance(response.stream, httpx2.AsyncByteStream):
+            response.stream = _Capped(response.stream)
+
+
+class _Capped(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        size = 0
+        async for chunk in self._stream:
+            size += len(chunk)
+            if size > MAX_MESSAGE_BYTES:
+                raise httpx2.StreamError(TOO_LARGE)
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+async def _hurry_goodbye(request: httpx2.Request) -> None:
+    if request.method == "DELETE":
+        request.extensions["timeout"] = httpx2.Timeout(_SECONDS_TO_CLOSE).as_dict()
+
+
+def _seconds(retry_after: str) -> float | None:
+    with suppress(ValueError):
+        return float(retry_after)
+    with suppress(ValueError):
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    return None
