@@ -25,6 +25,7 @@ from toolshift.store import ConversationExists, Store, StoreUnavailable, Unknown
 from toolshift.tools.context import Context
 from toolshift.tools.loading import load_tools
 from toolshift.tools.mcp import MCPServer, ServerFailed, load_mcp_servers
+from toolshift.tools.provider import ProviderTool
 from toolshift.tools.tool import Tool, tool
 from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.errors import (
@@ -66,6 +67,7 @@ __all__ = [
     "MissingKey",
     "Preview",
     "ProviderError",
+    "ProviderTool",
     "ProviderUnavailable",
     "RateLimited",
     "Reason",
