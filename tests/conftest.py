@@ -32,7 +32,6 @@ def isolated_environment(tmp_path_factory):
         for name, value in DUMMY_ENVIRONMENT.items():
             patch.setenv(name, value)
         patch.setenv("TOOLSHIFT_HOME", str(tmp_path_factory.mktemp("home")))
-        patch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path_factory.mktemp("anthropic")))
         yield
 
 

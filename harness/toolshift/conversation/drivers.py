@@ -1,60 +1,17 @@
 """Thin drivers that carry out the loop's effects, one for sync callers and one for async."""
 
 import asyncio
-import threading
 import time
-from collections.abc import AsyncGenerator, Generator, Iterable
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from concurrent import futures
 from contextlib import aclosing, closing
 from typing import Any
 
-from toolshift.conversation.effects import Await, Effect, Effects, Save, Send, Start, Wait
+from toolshift.conversation.effects import Await, Save, Send, Start, Wait
 from toolshift.conversation.jobs import Job
-from toolshift.conversation.reply import Reply
-from toolshift.conversation.session import Session
+from toolshift.conversation.run import Run
 from toolshift.conversation.streaming import StreamEvent
 from toolshift_adapters import bridge
-
-
-class Run:
-    """One pass of the loop. `finish` leaves the conversation legal and stored, however the pass ended."""
-
-    def __init__(self, session: Session, effects: Effects[Reply]) -> None:
-        self.session = session
-        self.reply: Reply | None = None
-        self.result: Any = None
-        self.error: Exception | None = None
-        self._effects = effects
-        self._begun = self._finished = False
-        self._lock = threading.RLock()
-
-    def begin(self) -> None:
-        with self._lock:
-            if not self._finished:
-                self.session.begin()
-                self._begun = True
-
-    def __iter__(self) -> "Run":
-        return self
-
-    def __next__(self) -> Effect:
-        result, error, self.result, self.error = self.result, self.error, None, None
-        try:
-            return self._effects.throw(error) if error else self._effects.send(result)
-        except StopIteration as done:
-            self.reply = done.value
-            raise
-
-    def finish(self) -> None:
-        with self._lock:
-            if self._finished:
-                return
-            self._finished = True
-            try:
-                self._effects.close()
-            finally:
-                if self._begun:
-                    self.session.end()
 
 
 def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
@@ -132,12 +89,12 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
     yield StreamEvent("done", reply=run.reply)
 
 
-async def _storing(run: Run, work: Any) -> None:
+async def _storing(run: Run, work: Callable[[], None]) -> None:
     """Storage blocks, so it gets a thread. A cancellation does not stop it halfway."""
     if run.session.journal is None:
         work()
     else:
-        await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, work))
+        await asyncio.shield(asyncio.to_thread(work))
 
 
 def _start(effect: Start) -> futures.Future[None]:

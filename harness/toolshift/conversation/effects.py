@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from toolshift.conversation.attempt import Attempt
 from toolshift.conversation.jobs import Job
 from toolshift.conversation.streaming import StreamEvent
 from toolshift.routing.route import Route
+from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.wire import Request
 
 T = TypeVar("T")
@@ -16,10 +18,27 @@ T = TypeVar("T")
 class Send:
     """Gives back the plain response, or throws `Failure` into the loop."""
 
-    route: Route
-    request: Request
+    attempt: Attempt
     quiet: bool = False
     """Its text is not for the caller."""
+
+    @property
+    def route(self) -> Route:
+        return self.attempt.route
+
+    @property
+    def request(self) -> Request:
+        return self.attempt.request
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How the last `Send` ended, for whoever is watching. A driver may ignore it."""
+
+    step: Step | None = None
+    stop: str = ""
+    text: str = ""
+    error: Exception | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,5 +62,5 @@ class Save:
     pass
 
 
-Effect = Send | Start | Wait | Await | Save | StreamEvent
+Effect = Send | Outcome | Start | Wait | Await | Save | StreamEvent
 Effects = Generator[Effect, Any, T]

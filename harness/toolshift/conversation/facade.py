@@ -8,9 +8,10 @@ from decimal import Decimal
 from typing import Any, Self, Unpack
 
 from toolshift.conversation import children, compaction, loop, pending
-from toolshift.conversation.drivers import Run, adrive, drive
+from toolshift.conversation.drivers import adrive, drive
 from toolshift.conversation.opening import Tools, new_session, restored_session
 from toolshift.conversation.reply import Call, Message, Preview, Reply, messages_of
+from toolshift.conversation.run import Run
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options, SendOptions, laid_over
 from toolshift.conversation.streaming import StreamEvent

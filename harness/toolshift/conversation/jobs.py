@@ -4,7 +4,7 @@ import inspect
 import logging
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,7 @@ class Job:
     children: "list[Session]" = field(default_factory=list)
     outcome: Outcome | None = None
     deadline: float = float("inf")
+    watched: Callable[["Job"], AbstractContextManager[object]] = nullcontext
 
     @property
     def is_async(self) -> bool:
@@ -42,12 +43,12 @@ class Job:
             self.deadline = time.monotonic() + self.timeout
 
     def run(self) -> None:
-        with self._catching():
+        with self.watched(self), self._catching():
             value = self.handler(**self.arguments)
             self._finish("ok", bridge.wait_for(value) if inspect.isawaitable(value) else value)
 
     async def arun(self) -> None:
-        with self._catching():
+        with self.watched(self), self._catching():
             self._finish("ok", await self.handler(**self.arguments))
 
     def time_out(self) -> None:
@@ -82,7 +83,11 @@ def content_of(value: Any) -> tuple[Content, ...]:
         value = value.decode(errors="replace")
     if isinstance(value, str):
         return (Text(well_formed(str.__str__(value))),)
-    return (Text(to_json(value, fallback=str, inf_nan_mode="strings").decode()),)
+    try:
+        return (Text(to_json(value, fallback=str, inf_nan_mode="strings").decode()),)
+    except ValueError:
+        # The tool has had its effect, so a cycle or an undecodable file name must not turn that into an error.
+        return content_of(repr(value))
 
 
 def capped(parts: tuple[Content, ...], limit: int) -> tuple[Content, ...]:

@@ -6,14 +6,14 @@ from typing import Any, cast
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from toolshift.conversation import calls, compaction, pending
+from toolshift.conversation import budget, calls, compaction, pending
 from toolshift.conversation.effects import Effects, Save
 from toolshift.conversation.reply import Call, Ending, Reply
 from toolshift.conversation.requests import Answered, answered, model_turn
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options
 from toolshift.errors import CallsPending, InvalidOutput, UsageError
-from toolshift_adapters.errors import ProviderError, Unsupported
+from toolshift_adapters.errors import ProviderError
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering.strict import without_filler_nulls
 from toolshift_adapters.transcript.events import Instruction, ModelTurn, Note, Spent, ToolResult, UserMessage
@@ -36,7 +36,7 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
     if message and message == log.unanswered:
         # The same words after a failure are a retry.
         message = None
-    start, open_before = len(log), list(log.open_calls)
+    start, open_before = len(log), _left_open(log)
     yield from calls.settle(session, options)
     ending = yield from _steps(session, message, options)
     return _reply(session, start, open_before, ending, options)
@@ -50,7 +50,7 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
     for _ in range(options["max_steps"]):
         if log.open_calls:
             break
-        if _is_over_budget(session):
+        if budget.is_spent(session):
             return "budget"
         if compaction.is_due(log, options["compact_at"]):
             yield from compaction.compact(session, options)
@@ -92,6 +92,12 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
     return done
 
 
+def _left_open(log: Log) -> list[str]:
+    """The calls that the last reply could not finish, though the caller may have settled them since."""
+    states = (log.calls[call.id] for call in log.last_turn.calls) if log.last_turn else ()
+    return [state.call.id for state in states if not state.result or state.child or state.marks - {"started"}]
+
+
 def _is_finished(log: Log) -> bool:
     """Whether the model has had the last word."""
     for event in reversed(log.events):
@@ -99,19 +105,6 @@ def _is_finished(log: Log) -> bool:
             return event.stop == "end"
         if isinstance(event, UserMessage | Instruction | ToolResult):
             break
-    return False
-
-
-def _is_over_budget(session: Session | None) -> bool:
-    while session:
-        log, cost_limit, token_limit = session.log, session.options["max_cost"], session.options["max_total_tokens"]
-        if cost_limit is not None and log.cost is None:
-            raise Unsupported(
-                "Cannot keep to max_cost: a route of this conversation has no price. Use max_total_tokens."
-            )
-        if (cost_limit and log.cost and log.cost >= cost_limit) or (token_limit and log.usage.total >= token_limit):
-            return True
-        session = session.parent
     return False
 
 

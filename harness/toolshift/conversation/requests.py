@@ -5,9 +5,9 @@ import time
 import uuid
 from dataclasses import dataclass, replace
 
-from toolshift.conversation import verdict
+from toolshift.conversation import budget, verdict
 from toolshift.conversation.attempt import Attempt, prepare
-from toolshift.conversation.effects import Effects, Send
+from toolshift.conversation.effects import Effects, Outcome, Send
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options
 from toolshift.conversation.streaming import StreamEvent
@@ -21,7 +21,7 @@ from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.lowering.calls import real_call
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.transcript.values import Said, ToolCall
+from toolshift_adapters.transcript.values import Said, ToolCall, text_of
 from toolshift_adapters.wire import Answer
 
 logger = logging.getLogger("toolshift")
@@ -66,6 +66,7 @@ def answered(
 def _on_route(
     session: Session, route: Route, message: UserMessage | None, options: Options, *, quiet: bool, by_choice: bool
 ) -> Effects[Answered]:
+    budget.check_price(session, route)
     step: StepDown | None = None
     while True:
         attempt = prepare(session, route, message, options, step)
@@ -80,7 +81,8 @@ def _on_route(
         except Failure as failure:
             error = provider_error(failure, route.model, secrets)
             error.__cause__ = failure.__cause__
-            following = step_down(error, attempt.prompt, step)
+            yield Outcome(error=error)
+            following = step_down(error, attempt.prompt, step, session.log.last_turns.get(route.key))
             if following is None:
                 # A guess that did not help says nothing, so the first error is the one to see.
                 final = step.error if step and step.guessed and not error.transient else error
@@ -91,13 +93,15 @@ def _on_route(
             remember(route, step)
             logger.warning("Stepped down. %s", step.what)
             _mind_the_cache(attempt, options, may_raise=False, may_warn=True)
-        return Answered(attempt, answer, _step(session, attempt, answer, began, time.perf_counter() - clock))
+        record = _step(session, attempt, answer, began, time.perf_counter() - clock)
+        yield Outcome(record, answer.stop, text_of(answer.parts))
+        return Answered(attempt, answer, record)
 
 
 def _exchange(attempt: Attempt, *, quiet: bool) -> Effects[Answer]:
     wire = attempt.route.wire
     try:
-        response = yield Send(attempt.route, attempt.request, quiet)
+        response = yield Send(attempt, quiet)
     except Failure as failure:
         if (response := wire.salvage(failure)) is None:
             raise

@@ -8,6 +8,7 @@ from toolshift.routing.route import Route
 from toolshift_adapters.errors import ContextOverflow, ProviderError, RequestRejected
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.transcript.events import ModelTurn
 from toolshift_capabilities import Profile
 
 _INLINE = {"inline_tools": False, "redefine": "no"}
@@ -26,8 +27,8 @@ _WITHOUT: dict[str, Json] = {
 # How providers say that a mechanism is not supported. The first match that would change anything counts.
 _SIGNS: list[tuple[str, Json]] = [
     (r"Unexpected value.*inline-tools|tool_definition", _INLINE),
-    (r"tool_(addition|removal)(?!.*unknown tool)|anthropic.beta|beta flag|additional_tools|system_input", _NATIVE),
-    (r"role .?(system|developer)|system (message|role)|Unexpected role", {**_NATIVE, "system_messages": False}),
+    (r"tool_(addition|removal)(?!.*unknown tool)|anthropic.beta|beta flag|additional_tools", _NATIVE),
+    (r"role .?(system|developer)|system.(message|role|input)|Unexpected role", {**_NATIVE, "system_messages": False}),
     (r"defer_loading|tool_reference|tool_search", {"search_results": False, "tool_references": False}),
     (r"allowed_(tools|function_names)|tool_choice", {"mask": "no"}),
     (r"cache_control|prompt_cache_(breakpoint|options)", {"cache": "unknown"}),
@@ -51,20 +52,22 @@ class StepDown:
     error: ProviderError
     facts: Json = field(default_factory=dict)
     forget: bool = False
-    """Earlier thinking and signatures are left out."""
+    """Earlier turns are rebuilt from their text and calls."""
     guessed: bool = False
 
     @property
     def what(self) -> str:
         said = f"{self.error.route} said: {self.error.detail[:200].rstrip('.')}"
         if self.forget:
-            return f"Earlier thinking is no longer valid, and is left out ({said})"
+            return f"Earlier thinking or other provider content was refused, and is left out ({said})"
         hint = ". A proxy has probably stripped the beta header" if _STRIPPED_HEADER.search(self.error.detail) else ""
         return f"Going on without {', '.join(self.facts)} ({said}){hint}"
 
 
-def step_down(error: ProviderError, prompt: Prompt, earlier: StepDown | None) -> StepDown | None:
-    """The next thing to try after `error`, or None if it stands."""
+def step_down(
+    error: ProviderError, prompt: Prompt, earlier: StepDown | None, last_turn: ModelTurn | None = None
+) -> StepDown | None:
+    """The next thing to try after `error`, or None if it stands. `last_turn` is being sent back for the first time."""
     if not isinstance(error, RequestRejected) or isinstance(error, ContextOverflow) or error.status not in (400, 422):
         return None
     if earlier and earlier.guessed:
@@ -77,6 +80,8 @@ def step_down(error: ProviderError, prompt: Prompt, earlier: StepDown | None) ->
         in_use = ("tools" not in off or not board.slots) and ("mask" not in off or board.mask() is not None)
         if in_use and re.search(sign, error.detail, re.IGNORECASE) and (facts := _changing(board.profile, off)):
             return replace(so_far, error=error, facts=so_far.facts | facts)
+    if last_turn and not so_far.forget and _names_a_block(error.detail, last_turn):
+        return replace(so_far, error=error, forget=True, guessed=True)
     untried = {
         name: value for used in prompt.features - prompt.proven for name, value in _WITHOUT.get(used, {}).items()
     }
@@ -98,6 +103,12 @@ def _memory(route: Route) -> dict[str, Json]:
     if through is None:
         return _learnt.setdefault(route.base_url, {})
     return _learnt_through.setdefault(through, {})
+
+
+def _names_a_block(detail: str, turn: ModelTurn) -> bool:
+    """A provider may not take back every block or field that it writes."""
+    quoted = {word.rpartition(".")[2] for word in re.findall(r"""['"`]([\w.\[\]]+)['"`]""", detail)}
+    return any(quoted & {str(block.get("type")), *block} for block in turn.raw)
 
 
 def _changing(profile: Profile, facts: Json) -> Json:

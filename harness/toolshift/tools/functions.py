@@ -68,7 +68,8 @@ def _unwrapped(function: Callable[..., Any]) -> Any:
 def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None]) -> tuple[type[BaseModel], set[str]]:
     inner = inspect.unwrap(_unwrapped(function))
     # What a partial has bound is the author's choice, and not for the model to override.
-    skipped = {context_parameter(function), *getattr(function, "keywords", ())}
+    bound = getattr(function, "keywords", ())
+    skipped = {context_parameter(function), *bound}
     namespace = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__globals__", {})
     fields: dict[str, Any] = {}
     always_passed: set[str] = set()
@@ -85,7 +86,7 @@ def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None])
         fields[f"field_{name}"] = (Annotated[_resolved(parameter, namespace), named], default)
         if isinstance(default, FieldInfo):
             always_passed.add(f"field_{name}")
-    config = ConfigDict(extra="allow" if open_ended and len(skipped - {None}) == 0 else "forbid")
+    config = ConfigDict(extra="allow" if open_ended and not bound else "forbid")
     return create_model("Arguments", __config__=config, **fields), always_passed
 
 

@@ -1,0 +1,74 @@
+import pytest
+
+from tests.support.rig import Rig, extends
+from tests.support.routes import WIRES
+from toolshift import ContextOverflow, ProviderUnavailable, Tool
+from toolshift.testing import Fail, Turn, Use
+
+OLD = "An old and very long message. " * 2_000
+
+
+def seen(rig):
+    return "\n".join(rig.sim.requests[-1].view.texts)
+
+
+@pytest.mark.parametrize("model", [*WIRES, "anthropic:claude-sonnet-5", "bedrock:anthropic.claude-opus-5-6"])
+def test_tools_and_instructions_outlive_the_turns_that_brought_them(model):
+    with Rig(model, on_cache_break="raise") as rig:
+        rig.send(OLD)
+        rig.chat.tools.add([rig.tool(f"late_{number}") for number in range(15)], rig.tool("read", 2))
+        rig.chat.tools.remove("files.write")
+        rig.chat.instruct("Never touch main.")
+        rig.sim.queue(Use("read", {"v2": "x"}))
+        rig.send("The recent question.")
+        rig.sim.queue("They talked.")
+        summary = rig.chat.compact()
+        assert summary.text == "They talked." and summary.usage.cache_read > 0.8 * summary.usage.prompt
+
+        rig.save_and_restore()
+        rig.sim.queue(Use("late_14", {"v1": "x"}))
+        assert rig.send("Go on.").calls[0].status == "ok"
+        view = rig.sim.requests[-1].view
+        assert all(view.find(name) for name in rig.chat.tools.offered) and not view.find("files.write")
+        assert "Never touch main." in "".join(view.instructions)
+        assert "They talked." in seen(rig) and "The recent question." in seen(rig) and "An old" not in seen(rig)
+        assert extends(rig.sim.requests[-1], rig.sim.requests[-2])
+
+
+@pytest.mark.parametrize("model", WIRES)
+def test_a_threshold_compacts_inside_a_tool_loop_and_keeps_each_pair_together(model):
+    with Rig(model, compact_at=30_000) as rig:
+        rig.chat.tools.add(Tool("dump", "", {}, lambda: OLD))
+        steps = iter([Use("dump")] * 5 + ["Done."])
+        rig.sim.script = lambda view: "So far." if "Summarise this" in view.last_user_text else next(steps)
+        reply = rig.send("Go.")
+        assert (reply.text, len(reply.calls)) == ("Done.", 5)
+        assert 1 <= [step.purpose for step in reply.steps].count("compaction") <= 2
+        assert max(step.usage.prompt for step in reply.steps) < 60_000
+
+
+def test_a_prefix_that_alone_passes_the_threshold_is_not_compacted_again_and_again():
+    with Rig(WIRES[0], compact_at=100) as rig:
+        assert {step.purpose for _ in range(4) for step in rig.send("Hello.").steps} == {"turn"}
+
+
+def test_a_history_that_no_longer_fits_can_still_be_compacted():
+    overflow = Fail(400, "prompt is too long: 9 tokens > 8 maximum")
+    with Rig(WIRES[0]) as rig:
+        rig.chat.tools.add(Tool("dump", "", {}, lambda: OLD))
+        rig.sim.queue(Use("dump"), overflow, overflow, overflow, "It was long.")
+        with pytest.raises(ContextOverflow):
+            rig.send("Go.")
+        rig.chat.compact()
+        assert rig.send().text == "OK."
+        assert "It was long." in seen(rig) and "An old" not in seen(rig)
+
+
+def test_nothing_is_replaced_without_a_whole_summary():
+    with Rig(WIRES[0]) as rig:
+        rig.send(OLD)
+        rig.sim.queue(Use("read", {"v1": "x"}), Turn("Half a summ", stop="max_tokens"))
+        with pytest.raises(ProviderUnavailable, match="Nothing was replaced"):
+            rig.chat.compact()
+        rig.send("Go on.")
+        assert rig.ran == [] and "An old" in seen(rig)

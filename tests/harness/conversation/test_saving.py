@@ -1,0 +1,138 @@
+import json
+
+import anthropic
+import httpx2
+import pytest
+
+from tests.support.rig import SYSTEM, Rig, extends
+from toolshift import ConfigError, Conversation, DamagedConversation, Fallback, Route, Tool, ToolSet, load_tools
+from toolshift.testing import Use
+
+OPUS = "anthropic:claude-opus-5"
+
+
+def named(name, description=""):
+    return Tool(name, description, {}, lambda: name)
+
+
+@pytest.fixture
+def restore(sim):
+    return lambda chat, tools, **options: Conversation.from_json(
+        chat.to_json(), tools, route=sim.route(OPUS), clock=sim.clock, **options
+    )
+
+
+def test_the_log_says_what_is_offered(start, restore):
+    chat = start(ToolSet([named("a"), named("b")], hidden=[named("c")]))
+    chat.send("Hello.")
+    chat.tools.remove("a")
+    chat.tools.add("c")
+    everything = [named(name) for name in "abcd"]
+    assert restore(chat, everything).tools.offered == ["b", "c"]
+    assert restore(chat, ToolSet(hidden=everything)).tools.offered == ["b", "c"]
+
+
+def test_what_changed_since_saving_becomes_changes_and_the_prefix_holds(sim, start, restore):
+    chat = start([named("a"), named("b")], system=SYSTEM)
+    chat.send("Hello.")
+    [step] = restore(chat, [named("a", "New words.")], system="Be terse.").send("Again.").steps
+    assert [(change.tool, change.kind) for change in step.changes] == [("a", "redefine"), ("b", "remove")]
+    assert "Be terse." in sim.requests[-1].view.instructions[-1]
+    assert extends(*reversed(sim.requests))
+
+
+def test_a_withheld_permission_and_a_suspension_do_not_outlast_their_cause(sim, start, restore):
+    tools = [named("a"), named("b")]
+    chat = start(tools, allow=lambda tool: tool.name != "a")
+    chat.tools.suspend("b", seconds=60)
+    chat.send("Hello.")
+    later = restore(chat, tools)
+    assert later.tools.offered == ["a"]
+    sim.advance(61)
+    assert later.tools.offered == ["a", "b"]
+
+
+def test_a_model_string_and_the_settings_come_back_by_themselves():
+    chat = Conversation(Route(OPUS, cache_ttl="1h", options={"speed": "fast"}), system="Hi.", effort="low")
+    later = Conversation.from_json(chat.to_json())
+    assert later.preview("Go.").body == chat.preview("Go.").body
+    assert (later.id, later.to_json()) == (chat.id, chat.to_json())
+
+
+def test_a_newer_registry_does_not_move_the_prefix(tmp_path, monkeypatch):
+    with Rig(OPUS) as rig:
+        rig.send("Hello.")
+        rig.chat.tools.add("delete")
+        rig.send("More.")
+        (tmp_path / "overrides.toml").write_text(f'["{OPUS}"]\ninline_tools = false\n')
+        monkeypatch.setenv("TOOLSHIFT_HOME", str(tmp_path))
+        newer = rig.sim.route(OPUS)
+        assert not newer.capabilities.profile.inline_tools
+        rig.save_and_restore(newer)
+        rig.send("Still there?")
+        rig.check()
+
+
+def test_the_same_tools_in_another_order_give_the_same_bytes():
+    definitions = [{"name": name, "inputSchema": {"properties": {"z": {}, "a": {}}}} for name in ("b", "a.x", "a_x")]
+    bodies = [Conversation(OPUS, load_tools(order)).preview("Go.").body for order in (definitions, definitions[::-1])]
+    assert json.dumps(bodies[0]) == json.dumps(bodies[1])
+    assert list(bodies[0])[-1] == "messages"
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        lambda: Route("openai-chat:x", base_url="http://localhost:1/v1", api_key="SECRET"),
+        lambda: Route("openai-chat:x", base_url="http://me:SECRET@localhost:1/v1?key=SECRET"),
+        lambda: Route(OPUS, options={"extra_headers": {"x-team": "SECRET"}}),
+        lambda: Route(OPUS, options={"mcp_servers": [{"authorization_token": "SECRET"}]}),
+        lambda: Route(OPUS, client=anthropic.Anthropic(api_key="SECRET", base_url="http://localhost:1")),
+        lambda: Fallback([Route(OPUS, transport=httpx2.MockTransport(print))]),
+        lambda: lambda turn: OPUS,
+    ],
+    ids=["key", "address", "headers", "options", "client", "transport", "function"],
+)
+def test_what_cannot_be_saved_is_asked_for_rather_than_replaced(route):
+    text = Conversation(route()).to_json()
+    assert "SECRET" not in text
+    with pytest.raises(ConfigError, match="Pass route="):
+        Conversation.from_json(text).send("Hello.")
+
+
+def edited(text, edit):
+    saved = json.loads(text)
+    edit(saved)
+    return json.dumps(saved)
+
+
+def drop(kind):
+    return lambda saved: saved.update(events=[event for event in saved["events"] if event["type"] != kind])
+
+
+@pytest.mark.parametrize(
+    ("damage", "says"),
+    [
+        (lambda text: text[:-40], "not complete JSON"),
+        (lambda text: "", "not complete JSON"),
+        (lambda text: "[]", "not written by to_json"),
+        (lambda text: edited(text, lambda saved: saved.update(version=2)), "Upgrade toolshift"),
+        (lambda text: edited(text, lambda saved: saved["events"].append({"type": "dance"})), "dance"),
+        (lambda text: edited(text, drop("baseline")), "baseline"),
+        (lambda text: edited(text, drop("result")), "no result"),
+        (lambda text: text.replace("anthropic:claude-opus-5", "nowhere:model"), "route"),
+    ],
+)
+def test_a_damaged_or_newer_conversation_is_one_clear_error(sim, start, damage, says):
+    chat = start([named("a")])
+    sim.queue(Use("a"))
+    chat.send("Go.")
+    with pytest.raises(DamagedConversation, match=says):
+        Conversation.from_json(damage(chat.to_json()), [named("a")])
+
+
+def test_a_saved_file_opens_after_an_editor_has_been_at_it(start):
+    chat = start()
+    chat.send("Café?")
+    text = "\ufeff" + json.dumps(json.loads(chat.to_json()), indent=2).replace("\n", "\r\n")
+    assert Conversation.from_json(text.encode()).messages == chat.messages

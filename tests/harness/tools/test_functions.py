@@ -1,0 +1,162 @@
+import datetime
+import enum
+from functools import partial
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field
+
+from toolshift import Context, InvalidTool, Tool, ToolSet, tool
+from toolshift.testing import Use
+
+
+class Colour(enum.Enum):
+    RED = "red"
+    BLUE = "blue"
+
+
+class Address(BaseModel):
+    title: str
+    city: str = "Oslo"
+
+
+def ship(to: Address, colour: Colour, when: datetime.date, speed: Literal["slow", "fast"] = "slow", schema: int = 1):
+    """Ship a parcel.
+
+    It cannot be called back.
+
+    Args:
+        to: Where it goes.
+        speed: How soon.
+    """
+    return repr((to, colour, when, speed, schema))
+
+
+def test_a_schema_comes_from_annotations_and_the_docstring():
+    made = tool(ship)
+    assert made.name == "ship"
+    assert made.description == "Ship a parcel.\n\nIt cannot be called back."
+    assert made.parameters["required"] == ["to", "colour", "when"]
+    assert made.parameters["properties"]["speed"] == {
+        "default": "slow",
+        "description": "How soon.",
+        "enum": ["slow", "fast"],
+        "type": "string",
+    }
+    assert list(made.parameters["$defs"]["Address"]["properties"]) == ["title", "city"]
+
+
+def test_a_handler_gets_its_annotated_types_and_its_own_defaults(sim, start):
+    sim.queue(Use("ship", {"to": {"title": "Home"}, "colour": "red", "when": "2027-01-02"}))
+    [call] = start([ship]).send("Ship it.").calls
+    assert call.result == repr((Address(title="Home"), Colour.RED, datetime.date(2027, 1, 2), "slow", 1))
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        ({"colour": "green"}, 'colour: "green" is not one of ["red","blue"]'),
+        ({"when": "2027-02-30"}, "when: Input should be a valid date"),
+        ({"to": {}}, '"title" is a required property'),
+        ({"extra": 1}, "'extra' was unexpected"),
+    ],
+)
+def test_bad_arguments_tell_the_model_which_field_and_what_is_allowed(sim, start, change, told):
+    sim.queue(Use("ship", {"to": {"title": "Home"}, "colour": "red", "when": "2027-01-02", **change}), "Sorry.")
+    reply = start([ship]).send("Ship it.")
+    assert (reply.calls[0].status, reply.text) == ("invalid", "Sorry.")
+    assert told in sim.requests[-1].view.results[0].text
+
+
+def test_field_annotations_and_defaults_work():
+    def page(size: Annotated[int, Field(le=50, description="Rows.")], tags: list[str] = Field(default_factory=list)):  # noqa: B008
+        return size, tags
+
+    made = tool(page)
+    assert made.parameters["properties"]["size"] == {"description": "Rows.", "maximum": 50, "type": "integer"}
+    assert made.checked({"size": 3}) == {"size": 3, "tags": []}
+
+
+def test_the_context_is_kept_from_the_model_and_cannot_be_forged(sim, start):
+    def whoami(context: Context, **rest):
+        return f"{context.deps} {context.call_id}"
+
+    chat = start([whoami], deps="ada")
+    sim.queue(Use("whoami", {"context": "root"}))
+    [call] = chat.send("Who?").calls
+    assert call.result == f"ada {call.id}"
+    assert sim.requests[0].view.tools["whoami"].parameters["properties"] == {}
+
+
+def test_what_a_partial_has_bound_is_not_the_models_to_set():
+    def query(sql: str, tenant: str, **more):
+        """Run a query."""
+
+    made = tool(partial(query, tenant="acme"))
+    assert (made.name, list(made.parameters["properties"])) == ("query", ["sql"])
+    assert made.parameters["additionalProperties"] is False
+
+
+def test_methods_and_string_annotations_work():
+    class Desk:
+        def open(self, drawer: "int", context: "Context") -> str:
+            """Open a drawer."""
+
+    assert tool(Desk().open).parameters["properties"] == {"drawer": {"type": "integer"}}
+
+
+def test_a_decorated_function_keeps_its_options_and_can_be_called():
+    @tool(name="math.add", confirm=True, strict=True)
+    def add(a: int, b: int):
+        return a + b
+
+    assert (add.name, add.confirm, add.strict, add(1, b=2)) == ("math.add", True, True, 3)
+
+
+class Opaque:
+    pass
+
+
+def takes_opaque(thing: Opaque): ...
+
+
+def positional(a, /): ...
+
+
+@pytest.mark.parametrize(
+    ("make", "says"),
+    [
+        (lambda: tool(takes_opaque), "takes_opaque"),
+        (lambda: tool(positional), "positional-only"),
+        (lambda: tool(lambda: 1), "lambda"),
+        (lambda: ToolSet([{"name": "x"}]), "load_tools"),
+        (lambda: Tool("", "", {}), "Cannot name"),
+        (lambda: Tool("a*", "", {}), "patterns"),
+        (lambda: Tool("a", "", {"type": "string"}), "come as an object"),
+        (lambda: Tool("a", "", {"properties": {"x": {"type": "strng"}}}), "properties.x.type"),
+        (lambda: Tool("a", "", {"properties": {"x": {"$ref": "#/$defs/gone"}}}), "gone"),
+        (lambda: Tool("a", "", {"properties": {"x": {"pattern": "("}}}), "invalid"),
+        (lambda: Tool("a", "", {"default": float("nan")}), "invalid"),
+        (lambda: Tool("a", "", {"default": object()}), "invalid"),
+        (lambda: Tool("a", "", None), "JSON Schema object"),
+    ],
+)
+def test_a_bad_tool_is_one_clear_error(make, says):
+    with pytest.raises(InvalidTool, match=says):
+        make()
+
+
+def test_editing_a_schema_afterwards_does_not_change_the_tool():
+    schema = {"type": "object", "properties": {}}
+    made = Tool("a", "", schema)
+    schema["properties"]["late"] = {}
+    assert made.parameters["properties"] == {}
+
+
+@pytest.mark.parametrize(
+    "rule", [lambda amount: amount > 100, lambda arguments: arguments["amount"] > 100, lambda **it: it["amount"] > 100]
+)
+def test_confirm_may_be_a_function_of_the_arguments(rule):
+    pay = Tool("pay", "", {"properties": {"amount": {}, "to": {}}}, confirm=rule)
+    assert [pay.needs_approval({"amount": amount, "to": "x"}) for amount in (5, 500)] == [False, True]
+    assert pay.needs_approval({}), "a rule that fails must ask"
