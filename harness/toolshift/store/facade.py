@@ -36,16 +36,19 @@ class Store:
         self._leases = leases.Leases(self.logs, lease, wait)
 
     def __repr__(self) -> str:
-        return f"Store({str(self)!r})"
-
-    def __str__(self) -> str:
-        return str(self.logs.database.address)
+        return f"Store({str(self.logs.database.address)!r})"
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    @property
+    def name(self) -> str:
+        """The file's name, or the URL without its user and password."""
+        address = self.logs.database.address
+        return address.file.name if address.file else str(address)
 
     def create(
         self, id: str, route: RouteLike, tools: Tools = None, *, system: str | None = None, **options: Unpack[Options]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import partial
 from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection, bindparam, or_, select
+from sqlalchemy import Connection, Text, bindparam, or_, select
 
 from toolshift.errors import ConversationBusy
 from toolshift.store import schema
@@ -27,9 +27,11 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.2
 class Leases:
     """The leases that one store holds in this process. One thread renews them all, and ends when there are none."""
 
+    _renewing: bool
+
     def __init__(self, logs: Logs, seconds: float, wait: float) -> None:
         self.logs, self.seconds, self.wait = logs, seconds, wait
-        this, token = conversation.number == bindparam("log"), bindparam("token")
+        this, token = conversation.number == bindparam("log"), bindparam("token", type_=Text)
         update = schema.conversations.update()
         self._renewal = update.values(held_until=logs.database.now + seconds)
         self.taking = (

@@ -1,0 +1,103 @@
+"""The sums that one conversation adds to a report."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from toolshift_adapters.transcript.events import Event, ModelTurn, Note, Spent, ToolResult
+from toolshift_adapters.transcript.steps import Reason, Step
+
+EVENT_TYPES = ("turn", "spent", "result", "note")
+_TOOL_OUTCOMES = {"error": "tool_errors", "invalid": "tool_errors", "interrupted": "tool_errors", "refused": "refused"}
+
+Sums = defaultdict[str, float]
+
+
+class Assignment(NamedTuple):
+    arm: str
+    unit: str
+    shares: dict[str, float]
+
+
+class Loss(NamedTuple):
+    reason: Reason
+    tokens: int
+    cost: float | None
+
+
+@dataclass(slots=True)
+class Tally:
+    sums: Sums = field(default_factory=lambda: defaultdict(float, conversations=1.0))
+    seconds: list[float] = field(default_factory=list)
+    losses: list[Loss] = field(default_factory=list)
+    scores: dict[str, float] = field(default_factory=dict)
+    assignments: dict[str, Assignment] = field(default_factory=dict)
+    """The first in each split. Where a conversation went afterwards is an outcome of that arm."""
+
+
+def tally_of(events: Iterable[Event]) -> Tally:
+    tally = Tally()
+    sums = tally.sums
+    for event in events:
+        match event:
+            case ModelTurn():
+                _count_step(tally, event.step)
+                tally.seconds.append(event.step.seconds)
+                sums["seconds"] += event.step.seconds
+                sums["turns"] += 1
+                sums["attempts"] += 1
+                sums["model_refusals"] += event.stop == "refusal"
+            case Spent():
+                _count_step(tally, event.step)
+            case ToolResult():
+                sums["calls"] += 1
+                if event.status in _TOOL_OUTCOMES:
+                    sums[_TOOL_OUTCOMES[event.status]] += 1
+            case Note():
+                _count_note(tally, event)
+    for name, value in tally.scores.items():
+        sums[f"score:{name}"], sums[f"scored:{name}"] = value, 1
+    return tally
+
+
+def losses_of(step: Step) -> Iterator[Loss]:
+    """Each lost token is counted once, and only if the provider did bill it afresh."""
+    foreseen = [reason for reason in step.reasons if reason.cause != "unexplained"]
+    # Foreseen causes overlap, as when an expired cache also gets a new tool list, so the largest stands for all.
+    largest = [max(foreseen, key=lambda reason: reason.tokens)] if foreseen else []
+    billed = step.usage.input + step.usage.cache_write
+    for reason in (*largest, *(reason for reason in step.reasons if reason.cause == "unexplained")):
+        if (tokens := min(reason.tokens, billed)) > 0:
+            billed -= tokens
+            yield Loss(reason, tokens, None if reason.cost is None else float(reason.cost) * tokens / reason.tokens)
+
+
+def _count_step(tally: Tally, step: Step) -> None:
+    sums = tally.sums
+    sums["requests"] += 1
+    sums["prompt"] += step.usage.prompt
+    sums["cache_read"] += step.usage.cache_read
+    sums["fallbacks"] += bool(step.failed_routes)
+    sums["cost"] += float(step.cost or 0)
+    sums["unpriced"] += step.cost is None
+    for loss in losses_of(step) if step.reasons else ():
+        tally.losses.append(loss)
+        sums["lost"] += loss.cost or 0
+
+
+def _count_note(tally: Tally, note: Note) -> None:
+    sums, data = tally.sums, note.data
+    if note.kind.startswith("arm:"):
+        shares = {str(arm): float(share) for arm, share in data["shares"].items()}
+        tally.assignments.setdefault(str(data["split"]), Assignment(str(data["name"]), str(data["unit"]), shares))
+    elif note.kind == "score":
+        tally.scores[str(data["name"])] = float(data["value"])
+    elif note.kind == "failure":
+        sums["failures"] += 1
+        sums["attempts"] += 1
+    elif note.kind == "shim":
+        sums["shim_requests"] += 1
+        sums["shim_tokens"] += int(data["saved_tokens"])
+        sums["shim_saved"] += float(data["saved"] or 0)
+        sums["shim_unpriced"] += data["saved"] is None
