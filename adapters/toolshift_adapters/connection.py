@@ -4,13 +4,15 @@ import asyncio
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, closing, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from toolshift_adapters import bridge
 from toolshift_adapters.endpoint import Endpoint
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.secrets import filled_in, without_echoes
 from toolshift_adapters.wire import Request
 from toolshift_capabilities import ConfigError, ToolshiftError
 
@@ -51,31 +53,32 @@ class Connection(ABC):
     def send(self, request: Request) -> Json:
         if self._needs_bridge(asynchronous=False):
             return bridge.wait_for(self.asend(request))
-        with _as_failure():
-            return self.post(self._client(asynchronous=False), request)
+        with _as_failure(request):
+            return _safe(self.post(self._client(asynchronous=False), _filled(request)), request)
 
     async def asend(self, request: Request) -> Json:
         if self._needs_bridge(asynchronous=True):
             return await asyncio.wrap_future(bridge.in_thread(lambda: self.send(request)))
-        with _as_failure():
-            return await self.apost(self._client(asynchronous=True), request)
+        with _as_failure(request):
+            return _safe(await self.apost(self._client(asynchronous=True), _filled(request)), request)
 
     def stream(self, request: Request) -> Generator[Json]:
         if self._needs_bridge(asynchronous=False):
             yield from bridge.iterate(self.astream(request))
             return
-        with _as_failure():
-            yield from self.events(self._client(asynchronous=False), request)
+        with _as_failure(request), closing(self.events(self._client(asynchronous=False), _filled(request))) as events:
+            for event in events:
+                yield _safe(event, request)
 
     async def astream(self, request: Request) -> AsyncGenerator[Json]:
-        with _as_failure():
+        with _as_failure(request):
             if self._needs_bridge(asynchronous=True):
                 events = bridge.aiterate(self.stream(request))
             else:
-                events = self.aevents(self._client(asynchronous=True), request)
+                events = self.aevents(self._client(asynchronous=True), _filled(request))
             async with aclosing(events):
                 async for event in events:
-                    yield event
+                    yield _safe(event, request)
 
     def _needs_bridge(self, *, asynchronous: bool) -> bool:
         return self.given is not None and not self.given_suits(asynchronous=asynchronous)
@@ -97,8 +100,16 @@ class Connection(ABC):
             return self._clients[loop]
 
 
+def _filled(request: Request) -> Request:
+    return replace(request, body=filled_in(request.body, request.secrets)) if request.secrets else request
+
+
+def _safe(response: Json, request: Request) -> Json:
+    return without_echoes(response, request.secrets) if request.secrets else response
+
+
 @contextmanager
-def _as_failure() -> Iterator[None]:
+def _as_failure(request: Request) -> Iterator[None]:
     try:
         yield
     except (Failure, ToolshiftError, AssertionError):
@@ -107,7 +118,9 @@ def _as_failure() -> Iterator[None]:
         # The SDKs share no base class, and let their HTTP libraries' errors through in mid-stream.
         status = getattr(error, "status_code", None) or getattr(error, "code", None)
         body = getattr(error, "body", None) or getattr(error, "details", None) or _described(error)
-        raise Failure(body, status if isinstance(status, int) else None) from error
+        safe = without_echoes(body, request.secrets, is_error=True) if request.secrets else body
+        # The SDK's exception would print whatever the provider quoted.
+        raise Failure(safe, status if isinstance(status, int) else None) from (error if safe == body else None)
 
 
 def _described(error: Exception) -> str:

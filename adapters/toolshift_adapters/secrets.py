@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, dumps
 
 _SECRET_FIELD = re.compile(r"authorization|headers|secret|api_?key|password|credential|token$", re.IGNORECASE)
 _TOOL_LISTS = ("tools", "mcp_servers", "added_tools", "removed_tools")
@@ -15,6 +15,10 @@ _SHORTEST_SECRET = 6
 
 def stand_in(tool: str, field: str) -> str:
     return f"[withheld: {tool} {field}]"
+
+
+def has_stand_ins(entry: Json) -> bool:
+    return '"[withheld: ' in dumps(entry)
 
 
 def withheld(tool: str, value: Any, secrets: Json, path: str = "") -> Any:
@@ -33,30 +37,35 @@ def withheld(tool: str, value: Any, secrets: Json, path: str = "") -> Any:
     return public
 
 
-def filled_in(body: Json, history_field: str, secrets: Mapping[str, Any]) -> Json:
+def filled_in(body: Json, secrets: Mapping[str, Any]) -> Json:
     """Only entries for provider tools are touched, so text that imitates a stand-in gains nothing."""
-    history = [_in_lists(item, secrets) if item.get("type") in _CHANGES else item for item in body[history_field]]
-    return {**_in_lists(body, secrets), history_field: history}
+    filled = _in_lists(body, secrets)
+    if "input" in body:
+        filled["input"] = [_in_lists(item, secrets) if item.get("type") in _CHANGES else item for item in body["input"]]
+    return filled
 
 
-def texts_of(secret: Any) -> Iterator[str]:
-    """The pieces of a secret that a provider's error might quote, the longest first."""
+def without_echoes(value: Any, secrets: Mapping[str, Any], *, is_error: bool = False) -> Any:
+    """A response or an event, with every secret taken out of the errors in it."""
+    if isinstance(value, dict):
+        is_error = is_error or value.get("type") == "error" or value.get("is_error") is True
+        return {key: without_echoes(it, secrets, is_error=is_error or key == "error") for key, it in value.items()}
+    if isinstance(value, list):
+        return [without_echoes(item, secrets, is_error=is_error) for item in value]
+    if is_error and isinstance(value, str):
+        for text in sorted(_texts(list(secrets.values())), key=len, reverse=True):
+            value = value.replace(text, "[withheld]")
+    return value
+
+
+def _texts(secret: Any) -> Iterator[str]:
+    """The pieces of a secret that a provider's error might quote."""
     if isinstance(secret, dict | list):
         for item in secret.values() if isinstance(secret, dict) else secret:
-            yield from texts_of(item)
+            yield from _texts(item)
     elif isinstance(secret, str):
         pieces = (secret, *re.split(r"[\s?&=]", secret))
         yield from (piece for piece in pieces if len(piece) >= _SHORTEST_SECRET and piece != "Bearer")
-
-
-def scrubbed(value: Any, secrets: tuple[str, ...]) -> Any:
-    if isinstance(value, dict):
-        return {key: scrubbed(item, secrets) for key, item in value.items()}
-    if isinstance(value, list):
-        return [scrubbed(item, secrets) for item in value]
-    for secret in secrets if isinstance(value, str) else ():
-        value = value.replace(secret, "[withheld]")
-    return value
 
 
 def _in_lists(holder: Json, secrets: Mapping[str, Any]) -> Json:

@@ -54,6 +54,8 @@ class Request:
     model: str
     body: Json
     headers: dict[str, str]
+    secrets: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """What the stand-ins in the body stand for. Only the connection fills them in."""
 
 
 @dataclass(frozen=True, slots=True)

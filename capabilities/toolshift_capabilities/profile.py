@@ -32,6 +32,10 @@ class Profile:
     """System text in the middle of the history is obeyed, and stays where it stands."""
     hosted_search: bool = False
     hosted_mcp: bool = False
+    provider_tools: tuple[str, ...] = ()
+    """The tools that the provider defines here, each by its type without the version."""
+    circulates_server_calls: bool = False
+    """generateContent takes `includeServerSideToolInvocations`, which its own tools need beside functions."""
 
     # Tools
     tools: Literal["yes", "without_reasoning", "no"] = "yes"

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, without
 
 MOST_MARKERS = 4
 _MARKABLE = {"text", "image", "document", "tool_use", "tool_result", "tool_addition", "tool_removal"}
@@ -22,6 +22,19 @@ def mark(tools: list[Json], system: list[Json], messages: list[Json], answered: 
     for place in places:
         if spare > 0 and place():
             spare -= 1
+
+
+def settle_given(tools: list[Json], marker: Json, room: int) -> int:
+    """Makes the markers in the caller's own definitions legal ahead of `marker`, and counts them."""
+    marked = [index for index, tool in enumerate(tools) if tool.get("cache_control")]
+    for index in marked[:-room]:
+        tools[index] = without(tools[index], "cache_control")
+    # A marker may not be followed by one that lives longer.
+    for index in reversed(marked[-room:]):
+        if marker.get("ttl") == "1h":
+            tools[index] = {**tools[index], "cache_control": marker}
+        marker = tools[index]["cache_control"]
+    return min(len(marked), room)
 
 
 def _mark_message(messages: list[Json], last: int, marker: Json) -> bool:

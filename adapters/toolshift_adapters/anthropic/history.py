@@ -1,5 +1,6 @@
 """Lowered items as Messages API messages."""
 
+from toolshift_adapters.anthropic import hosting
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult, WireTool
 from toolshift_adapters.transcript.values import Content, Media, Text, text_of
@@ -26,6 +27,8 @@ def spell(items: list[Item]) -> list[Json]:
 
 
 def declaration(tool: WireTool) -> Json:
+    if tool.provided:
+        return hosting.entry(tool.provided)
     optional = present(description=tool.description, strict=tool.strict or None, defer_loading=tool.deferred or None)
     return {"name": tool.name, **optional, "input_schema": tool.parameters}
 
@@ -54,6 +57,8 @@ def _result(result: WireResult) -> Json:
     else:
         content = text_of(result.parts, "\n") or "The call failed."
     block = {"type": "tool_result", "tool_use_id": result.call.id, "content": content}
+    if result.call.form:
+        block["toolset_name"] = result.call.name
     return {**block, "is_error": True} if result.is_error else block
 
 
@@ -62,18 +67,27 @@ def _system(section: System) -> list[Json]:
         *({"type": "text", "text": text} for text in section.texts),
         *({"type": "tool_removal", "tool": _reference(tool)} for tool in section.removed),
         *({"type": "tool_addition", "tool": _reference(tool)} for tool in section.referenced),
-        *(
-            {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": declaration(tool)}}
-            for tool in section.added
-        ),
+        *({"type": "tool_addition", "tool": _definition(tool)} for tool in section.added),
     ]
 
 
+def _definition(tool: WireTool) -> Json:
+    # A marker here would use up one of the four for good, and ours at the end covers it.
+    return {"type": "tool_definition", "definition": without(declaration(tool), "cache_control")}
+
+
 def _reference(tool: WireTool) -> Json:
+    if tool.member:
+        return {"type": "mcp_tool_reference", "server_name": tool.name, "name": tool.member}
+    if tool.provided and tool.provided.is_server:
+        return {"type": "mcp_toolset_reference", "server_name": tool.name}
     return {"type": "tool_reference", "name": tool.name}
 
 
 def _call(call: WireCall) -> Json:
+    if call.form:
+        member = {"name": call.arguments["action"], "input": without(call.arguments, "action")}
+        return {"type": "tool_use", "id": call.id, **member, "toolset_name": call.name}
     return {"type": "tool_use", "id": call.id, "name": call.name, "input": call.arguments}
 
 

@@ -1,16 +1,17 @@
 """Messages API requests and responses."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import ClassVar
 
-from toolshift_adapters.anthropic import breakpoints, history
+from toolshift_adapters.anthropic import breakpoints, history, hosting
 from toolshift_adapters.anthropic.stream import MessagesFolder
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering import strategies
-from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.dialect import Dialect, StrictLoad
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall, Usage
 from toolshift_adapters.wire import (
     THINKING_BUDGETS,
     Answer,
@@ -40,7 +41,12 @@ _STOPS: dict[str, Stop] = {
 
 class Messages(Wire):
     dialect = Dialect(
-        "anthropic", system_last=True, declares_loaded=True, needs_declared_tool=True, max_strict_tools=20
+        "anthropic",
+        system_last=True,
+        declares_loaded=True,
+        needs_declared_tool=True,
+        max_strict=StrictLoad(tools=20, optional=24, unions=15),
+        hosting=hosting.ClaudeHosting(),
     )
     history_field = "messages"
     factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {
@@ -76,24 +82,29 @@ class Messages(Wire):
             # The caller's own top-level marker sets the lifetime: two lifetimes on one block are refused.
             theirs = ask.options.get("cache_control")
             marker = theirs or {"type": "ephemeral", **present(ttl=ask.cache_ttl)}
-            breakpoints.mark(tools, system, messages, prompt.answered, marker, breakpoints.MOST_MARKERS - bool(theirs))
+            spare = breakpoints.MOST_MARKERS - bool(theirs)
+            spare -= breakpoints.settle_given(tools, marker, spare)
+            breakpoints.mark(tools, system, messages, prompt.answered, marker, spare)
 
         settings = _thinking(profile, ask)
         if ask.output:
             output_format = {"type": "json_schema", "schema": ask.output.parameters}
             settings["output_config"] = {**settings.get("output_config", {}), "format": output_format}
         budget = settings.get("thinking", {}).get("budget_tokens", 0)
+        provided = (slot.wire.provided for slot in board.slots.values())
+        servers = [hosting.address(tool) for tool in provided if tool and tool.is_server]
         body = {
             **present(anthropic_version=profile.api_version),
             "model": ask.model,
             "max_tokens": ask.max_tokens or min(DEFAULT_MAX_TOKENS + budget, profile.max_output or 10**9),
             **settings,
+            **present(mcp_servers=servers),
             **present(tool_choice=_tool_choice(ask) if tools else None, tools=tools, system=system),
             "messages": messages,
         }
         native = board.preferred != "resend" and "native" in strategies.available(profile)
-        beta = INLINE_BETA if profile.inline_tools else REFERENCE_BETA
-        return Request(ask.model, body, {"anthropic-beta": beta} if native else {})
+        changes = [INLINE_BETA if profile.inline_tools else REFERENCE_BETA] if native else []
+        return Request(ask.model, body, present(**{"anthropic-beta": ",".join([*changes, *board.betas])}))
 
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
         choice = request.body.get("tool_choice", {})
@@ -112,7 +123,7 @@ class Messages(Wire):
                 case "thinking" if block.get("thinking"):
                     parts.append(Thought(block["thinking"]))
                 case "tool_use":
-                    parts.append(read_call(block.get("id"), block.get("name"), block.get("input")))
+                    parts.append(_call(block))
         usage = response.get("usage") or {}
         counts = Usage(
             count(usage, "input_tokens"),
@@ -123,6 +134,15 @@ class Messages(Wire):
         )
         stop = _STOPS.get(response.get("stop_reason") or "") or finished(parts)
         return Answer(tuple(parts), raw, stop, counts, waiting=bool(history.unanswered_server_calls(raw)))
+
+
+def _call(block: Json) -> ToolCall:
+    """A toolset is one tool to us, and the member that was called is its `action`."""
+    toolset = block.get("toolset_name")
+    call = read_call(block.get("id"), toolset or block.get("name"), block.get("input"))
+    if not toolset or call.malformed:
+        return call
+    return replace(call, arguments={**call.arguments, "action": block["name"]}, form="toolset")
 
 
 def _thinking(profile: Profile, ask: Ask) -> Json:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.gemini import common, generate_history
+from toolshift_adapters.gemini import common, generate_history, hosting
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item
@@ -26,7 +26,7 @@ from toolshift_capabilities import Profile
 
 
 class Generate(Wire):
-    dialect = Dialect("gemini")
+    dialect = Dialect("gemini", hosting=hosting.GenerateHosting())
     history_field = "contents"
 
     def spell(self, items: list[Item], profile: Profile) -> list[Json]:
@@ -39,9 +39,14 @@ class Generate(Wire):
         declarations = [
             {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
             for tool in prompt.board.declared
+            if not tool.provided
         ]
+        provided = [hosting.generate_entry(tool.provided) for tool in prompt.board.declared if tool.provided]
         mode, names = common.calling_mode(prompt, ask)
-        calling = {"functionCallingConfig": present(mode=mode.upper(), allowedFunctionNames=names)}
+        calling = present(mode=mode.upper(), allowedFunctionNames=names) if mode != "auto" else None
+        # Beside functions, Gemini's own calls must come back in the history.
+        mixed = bool(provided) and prompt.board.profile.circulates_server_calls
+        tool_config = present(functionCallingConfig=calling, includeServerSideToolInvocations=mixed or None)
         config = present(
             maxOutputTokens=ask.max_tokens,
             thinkingConfig=_thinking(prompt.board.profile, ask),
@@ -51,8 +56,8 @@ class Generate(Wire):
         settings = present(
             generationConfig=config,
             systemInstruction={"parts": [{"text": prompt.system}]} if prompt.system.strip() else None,
-            tools=declarations and [{"functionDeclarations": declarations}],
-            toolConfig=calling if declarations and mode != "auto" else None,
+            tools=[{"functionDeclarations": declarations}, *provided] if declarations else provided,
+            toolConfig=tool_config if declarations else None,
         )
         return Request(ask.model, {**settings, "contents": prompt.messages}, {})
 

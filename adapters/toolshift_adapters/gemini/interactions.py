@@ -6,6 +6,7 @@ from typing import ClassVar
 from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.gemini import common
 from toolshift_adapters.gemini import interactions_history as history
+from toolshift_adapters.gemini.hosting import InteractionsHosting
 from toolshift_adapters.gemini.interactions_stream import InteractionsFolder
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.dialect import Dialect
@@ -17,7 +18,7 @@ from toolshift_capabilities import Profile
 
 
 class Interactions(Wire):
-    dialect = Dialect("gemini")
+    dialect = Dialect("gemini", hosting=InteractionsHosting())
     history_field = "input"
     factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {}
 

@@ -27,8 +27,11 @@ def spell(items: list[Item]) -> list[Json]:
 
 
 def declaration(tool: WireTool) -> Json:
+    if tool.provided:
+        return tool.provided.entry
     kind = {"type": "tool_search", "execution": "client"} if tool.loader else {"type": "function"}
-    return {**kind, "name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {**kind, **fields, **present(defer_loading=tool.deferred or None)}
 
 
 def _content(part: Content) -> Json:

@@ -1,21 +1,25 @@
 """What a model has been shown of the tools under one baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
+from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import notices, strategies
-from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.dialect import Dialect, StrictLoad
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.schemas import adapt
-from toolshift_adapters.lowering.strict import strict_schema
+from toolshift_adapters.lowering.strict import strict_load, strict_schema
 from toolshift_adapters.transcript.events import Baseline
 from toolshift_adapters.transcript.steps import Strategy
 from toolshift_adapters.transcript.values import Definition
 
-Via = Literal["declared", "inline", "reference", "search", "dispatch", "child"]
+Via = Literal["declared", "inline", "reference", "search", "dispatch", "child", "deferred", "found"]
+"""The last two are for the provider's own search: before and after it loads the tool."""
+
+MOST_OWN_TOOLS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,31 +47,46 @@ class Board:
         self.retired: dict[str, Slot] = {}
         """Declarations that a later definition has replaced, by wire name."""
         self.real_names: dict[str, str] = {}
-        self.strict_tools = 0
+        self.strict_load = StrictLoad()
+        self.betas = baseline.betas
+        self.listings: dict[str, list[str]] = {}
+        """The tools of each hosted server, once the provider has listed them."""
 
-        self.own_tools = self._own_tools(len(offered))
+        style = baseline.terms.get("hosted_search")
+        searchable = style and any(definition.deferred for definition in offered.values())
+        self.search = dialect.hosting.search_tool(str(style)) if searchable else None
+        self.own_tools = self._own_tools(offered)
         self.real_names.update(dict.fromkeys(self.own_tools, ""))
         # A legal name keeps its spelling, whatever else would be spelt the same.
         names = sorted(offered, key=lambda name: (legal_name(name, profile.max_name_length) != name, name))
+        # The provider's own tools can take no other name, and cannot go through the dispatcher.
+        names.sort(key=lambda name: (not offered[name].provided, offered[name].deferred))
         room = len(names) if profile.max_tools is None else max(0, profile.max_tools - len(self.own_tools))
         # Where only inline tools can be redefined, every tool starts inline, at the head of the history.
         at_head = profile.redefine == "inline" and "native" in strategies.ways_to_add(profile, self.preferred)
         for name in names[:room]:
-            self.place(offered[name], "inline" if at_head else "declared")
-        initial = [slot.wire for slot in self.slots.values()]
-        self.head: tuple[WireTool, ...] = tuple(initial) if at_head else ()
-        self.declared: tuple[WireTool, ...] = (*(() if at_head else initial), *self.own_tools.values())
+            tool = offered[name]
+            self.place(tool, "deferred" if tool.deferred else "inline" if at_head and not tool.provided else "declared")
+        slots = self.slots.values()
+        self.head = tuple(slot.wire for slot in slots if slot.via == "inline")
+        self.declared: tuple[WireTool, ...] = (
+            *(slot.wire for slot in slots if slot.via == "declared"),
+            *self.own_tools.values(),
+            *(replace(slot.wire, deferred=True) for slot in slots if slot.via == "deferred"),
+        )
         self.overflow = {name: offered[name] for name in names[room:]}
         """Tools past the provider's limit. They are announced with the first request."""
 
-    def _own_tools(self, offered: int) -> dict[str, WireTool]:
+    def _own_tools(self, offered: dict[str, Definition]) -> dict[str, WireTool]:
         profile = self.profile
         ways = strategies.ways_to_add(profile, self.preferred)
         deferring = ("search" in ways and self.dialect.declares_loaded) or (
             "native" in ways and not profile.inline_tools
         )
-        anchorless = self.dialect.needs_declared_tool and "native" in ways and not offered
-        tools = []
+        deferring = deferring or (self.search is not None and self.dialect.declares_loaded)
+        anchored = self.search or any(not (it.provided and it.provided.is_server) for it in offered.values())
+        anchorless = self.dialect.needs_declared_tool and "native" in ways and not anchored
+        tools = [WireTool(self.search.name, "", {}, provided=self.search)] if self.search else []
         if "search" in ways or anchorless:
             tools.append(notices.loader(loads="search" in ways))
         if "child" in ways:
@@ -75,7 +94,7 @@ class Board:
         if deferring:
             # The first deferred tool changes the prompt, so there is one from the start.
             tools.append(notices.PLACEHOLDER)
-        if "dispatch" in ways or (profile.max_tools is not None and offered + len(tools) > profile.max_tools):
+        if "dispatch" in ways or (profile.max_tools is not None and len(offered) + len(tools) > profile.max_tools):
             tools.append(notices.dispatcher(profile.dispatch_arguments))
         return {tool.name: tool for tool in tools}
 
@@ -85,7 +104,13 @@ class Board:
         return twin
 
     def place(self, definition: Definition, via: Via, wire_name: str | None = None) -> Slot:
-        if via in ("dispatch", "child"):
+        if definition.deferred:
+            definition = replace(definition, deferred=False)
+        if definition.provided:
+            wire = WireTool(definition.provided.name, "", {}, provided=definition.provided)
+            # A server's name is apart from those of tools.
+            self.real_names[wire.label] = definition.name
+        elif via in ("dispatch", "child"):
             wire = WireTool(definition.name, definition.description, definition.parameters)
         else:
             name = wire_name or legal_name(definition.name, self.profile.max_name_length, self.real_names)
@@ -97,12 +122,34 @@ class Board:
     def _wire_tool(self, name: str, definition: Definition) -> WireTool:
         schema, renamed = adapt(definition.parameters, self.dialect.schemas)
         tool = WireTool(name, notices.defused(definition.description), schema, renamed=renamed)
-        if definition.strict and self.strict_tools != self.dialect.max_strict_tools:
-            closed = strict_schema(schema, self.dialect.schemas)
-            if closed is not None:
-                self.strict_tools += 1
-                return replace(tool, parameters=closed, strict=True)
-        return tool
+        closed = strict_schema(schema, self.dialect.schemas) if definition.strict else None
+        if closed is None:
+            return tool
+        if limits := self.dialect.max_strict:
+            load = StrictLoad(*map(sum, zip(self.strict_load, strict_load(closed), strict=True)))
+            if any(used > limit for used, limit in zip(load, limits, strict=True)):
+                return tool
+            self.strict_load = load
+        return replace(tool, parameters=closed, strict=True)
+
+    def forget(self, slot: Slot) -> None:
+        """Drops a deferred declaration that nothing has loaded."""
+        del self.slots[slot.definition.name], self.real_names[slot.wire.name]
+
+    def after(self, raw: Sequence[Json]) -> Self:
+        """The board once the provider has searched and listed as it did in this turn."""
+        found, listed = self.dialect.hosting.found(raw), self.dialect.hosting.listed(raw)
+        if not found and not listed:
+            return self
+        board = self.copy()
+        board.listings = self.listings | listed
+        for name in found:
+            slot = board.slots.get(board.real_names.get(name, ""))
+            if slot and slot.wire.name == name:
+                # A search can bring back a removed tool. From there, only our refusal keeps it out.
+                via = "found" if slot.via == "deferred" else slot.via
+                board.slots[slot.definition.name] = replace(slot, via=via, withdrawn=slot.withdrawn and "notice")
+        return board
 
     def every_slot(self) -> Iterator[Slot]:
         yield from self.retired.values()
@@ -110,14 +157,25 @@ class Board:
 
     def can_mask(self) -> bool:
         """Whether an allow-list can name every declared tool that is on offer."""
-        if self.profile.mask == "no":
+        if self.profile.mask == "no" or self.search:
             return False
         nameable = ("declared", "inline") if self.profile.mask == "any" else ("declared",)
         return all(slot.via in nameable for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
 
     def mask(self) -> tuple[WireTool, ...] | None:
         """The tools that the provider should let the model call, or None for no restriction."""
-        if not any(slot.withdrawn == "mask" for slot in self.every_slot()) or not self.can_mask():
+        if not any(map(self.needs_mask, self.every_slot())) or not self.can_mask():
             return None
-        offered = [slot.wire for slot in self.slots.values() if slot.is_declared and not slot.withdrawn]
-        return (*offered, *(tool for tool in self.own_tools.values() if not tool.deferred))
+        offered = (slot for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
+        named = (tool for slot in offered for tool in self._named_in_mask(slot))
+        return (*named, *(tool for tool in self.own_tools.values() if not tool.deferred))
+
+    def needs_mask(self, slot: Slot) -> bool:
+        narrowed = self.dialect.hosting.masks and slot.definition.provided != slot.wire.provided
+        return slot.withdrawn == "mask" or narrowed
+
+    def _named_in_mask(self, slot: Slot) -> list[WireTool]:
+        tool = slot.definition.provided
+        if tool and not self.dialect.hosting.masks:
+            return []
+        return [replace(slot.wire, member=name) for name in tool.only] if tool and tool.only else [slot.wire]

@@ -76,7 +76,11 @@ def _nested(flat: Json) -> Json | None:
 def wire_call(board: Board, call: ToolCall, call_id: str, *, before_baseline: bool) -> WireCall:
     """A call from another baseline, as the model would write it under this one."""
     slot = board.slots.get(call.name)
-    if slot and slot.is_declared:
+    if slot and slot.wire.provided:
+        form = call.form if call.form == slot.wire.provided.form and not call.malformed else ""
+        return WireCall(call_id, slot.wire.name, call.arguments, form=form)
+    # Gemini refuses a call to a deferred tool that no search has loaded.
+    if slot and slot.is_declared and not (slot.via == "deferred" and DISPATCHER in board.own_tools):
         spelling = {name: wire for wire, name in slot.wire.renamed.items()}
         arguments = {spelling.get(name, name): value for name, value in call.arguments.items()}
         return WireCall(call_id, slot.wire.name, arguments, top_level=slot.via == "declared")

@@ -1,7 +1,54 @@
 """What lowering must know of a wire format."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.values import Provided
+
+
+class Hosting:
+    """What a wire offers of the provider's own tools, its tool search and its MCP connector. Here, nothing."""
+
+    provider = ""
+    masks = False
+    """An allow-list can name them."""
+    can_force = False
+    excludes = False
+    """A server can be declared less some of its tools."""
+    reveals_deferred = False
+    """An inline definition switches on the deferred tool of its name."""
+    max_deferred = 10_000
+
+    def search_tool(self, style: str) -> Provided | None:
+        return None
+
+    def unfit(self, server: Provided) -> str | None:
+        """Why the connector cannot reach this server."""
+        return "it has no MCP connector. Connect to the server yourself, without hosted=True"
+
+    def betas(self, tool: Provided) -> tuple[str, ...]:
+        return ()
+
+    def takes_inline(self, tool: Provided) -> bool:
+        return True
+
+    def found(self, raw: Sequence[Json]) -> list[str]:
+        """The wire names that the provider's search loaded in a turn."""
+        return []
+
+    def listed(self, raw: Sequence[Json]) -> dict[str, list[str]]:
+        """The tools of each server that the provider listed in a turn."""
+        return {}
+
+
+class StrictLoad(NamedTuple):
+    """What strict schemas add to the grammar that a provider compiles."""
+
+    tools: int = 0
+    optional: int = 0
+    unions: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -10,7 +57,8 @@ class Dialect:
     system_last: bool = False
     """A system section stands directly before the next model turn. Elsewhere it goes ahead of the user's words."""
     declares_loaded: bool = False
-    """A tool that a search result loads must also be declared, deferred."""
+    """A tool that a search result loads must also be declared, deferred. Until then it is outside the prefix."""
     needs_declared_tool: bool = False
     """Changes keep the cache only if some tool was declared in full from the start."""
-    max_strict_tools: int | None = None
+    max_strict: StrictLoad | None = None
+    hosting: Hosting = field(default_factory=Hosting)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.values import Content, Media, Text
+from toolshift_adapters.transcript.values import Content, Media, Provided, Text
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,15 @@ class WireTool:
     """Its results may carry tools: it is the provider's client-side tool search."""
     renamed: Mapping[str, str] = field(default_factory=dict)
     """The author's name for each parameter that the wire spells differently."""
+    provided: Provided | None = None
+    member: str = ""
+    """One tool of the server that `provided` is."""
+
+    @property
+    def label(self) -> str:
+        """What a notice calls it."""
+        is_server = self.provided is not None and self.provided.is_server
+        return f"{self.name}.{self.member or '*'}" if is_server else self.name
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +42,7 @@ class WireCall:
     """The tool is in the request's own list of tools."""
     loads: bool = False
     """It is a call to the loader."""
+    form: str = ""
 
 
 @dataclass(frozen=True, slots=True)

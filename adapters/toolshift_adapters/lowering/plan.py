@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from toolshift_adapters.lowering import notices, strategies
+from toolshift_adapters.lowering import notices, provided, strategies
 from toolshift_adapters.lowering.board import Board, Slot
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.transcript.steps import Change, ChangeKind, Strategy
@@ -26,10 +26,14 @@ class Plan:
         self._notice = notices.Notice()
         self._in_loop = in_loop
         self._withdrawing: list[tuple[Slot, bool]] = []
+        self._deferring: list[WireTool] = []
+        self._forgotten: set[str] = set()
         for name, definition in sorted(wanted.items()):
             self._change(name, definition)
         if self._withdrawing:
             self._withdraw()
+        if wanted:
+            self._settle()
 
     @property
     def needs_resend(self) -> bool:
@@ -37,18 +41,27 @@ class Plan:
 
     def notice(self) -> str:
         slots = self.board.every_slot()
-        return self._notice.text(slot.wire.name for slot in slots if slot.withdrawn in ("mask", "notice"))
+        return self._notice.text(slot.wire.label for slot in slots if slot.withdrawn in ("mask", "notice"))
 
     def _change(self, name: str, definition: Definition | None) -> None:
         slot = self.board.slots.get(name)
-        if definition is None:
+        if slot and slot.via == "deferred" and self.board.dialect.declares_loaded:
+            # Nothing refers to it, so it is outside the prefix.
+            self.board.forget(slot)
+            self._forgotten.add(slot.wire.name)
+            self._report(name, "add" if definition else "remove", self._add(definition) if definition else "search")
+        elif slot and provided.is_same_server(slot, definition):
+            self._change_server(slot, definition)
+        elif definition is None:
             if slot and not slot.withdrawn:
                 self.board.slots[name] = replace(slot, withdrawn="notice")
                 self._withdrawing.append((slot, False))
         elif slot is None:
             self._report(name, "add", self._add(definition))
-        elif slot.definition != definition:
+        elif slot.definition != replace(definition, deferred=False):
             self._report(name, "redefine", self._redefine(slot, definition))
+        elif slot.via != "found" and definition.deferred != (slot.via == "deferred"):
+            self._report(name, "remove" if definition.deferred else "add", self._redefine(slot, definition))
         elif slot.withdrawn:
             self._report(name, "restore", self._restore(slot))
 
@@ -64,6 +77,10 @@ class Plan:
         return "dispatch" if notices.DISPATCHER in board.own_tools else "resend"
 
     def _add(self, definition: Definition, wire_name: str | None = None) -> Strategy:
+        if definition.provided:
+            return self._provide(None, definition)
+        if definition.deferred:
+            return self._defer(definition)
         board, way = self.board, self._way_to_add()
         if definition.name in board.overflow and board.overflow[definition.name] == definition:
             way = "dispatch"
@@ -80,26 +97,59 @@ class Plan:
             self._notice.delegated.append(board.place(definition, "child").definition)
         return way
 
+    def _provide(self, slot: Slot | None, definition: Definition) -> Strategy:
+        if not provided.fits_inline(self.board, slot, definition.provided, in_loop=self._in_loop):
+            return "resend"
+        self._add_inline(self.board.place(definition, "inline").wire)
+        return "native"
+
+    def _defer(self, definition: Definition) -> Strategy:
+        board = self.board
+        if not board.search or not board.dialect.declares_loaded or board.preferred == "resend":
+            return "resend"
+        self._declare_deferred(board.place(definition, "deferred").wire)
+        return "search"
+
+    def _change_server(self, slot: Slot, definition: Definition | None) -> None:
+        scope = definition.provided if definition else None
+        way, removed, restored = provided.server_change(self.board, slot, scope, in_loop=self._in_loop)
+        self.board.slots[slot.definition.name] = (
+            replace(slot, definition=definition, withdrawn=None) if definition else replace(slot, withdrawn=way)
+        )
+        self.changes += [Change(tool.label, "remove", way) for tool in removed]
+        self.changes += [Change(tool.label, "restore", way) for tool in restored]
+        if way == "native":
+            self.removed += removed
+            self.referenced += restored
+        else:
+            self._notice.removed += [tool.label for tool in removed]
+            self._notice.restored += [tool.label for tool in restored]
+
     def _add_inline(self, wire: WireTool) -> None:
         self.added.append(wire)
         if not self.board.profile.native_removal:
-            self._notice.declared.append(wire.name)
+            self._notice.declared.append(wire.label)
 
     def _declare_deferred(self, wire: WireTool) -> WireTool:
-        self.board.declared += (replace(wire, deferred=True),)
+        self._deferring.append(replace(wire, deferred=True))
         return wire
 
     def _redefine(self, slot: Slot, definition: Definition) -> Strategy:
-        profile = self.board.profile
+        if slot.definition.provided or definition.provided:
+            return self._provide(slot, definition)
+        profile, unloaded = self.board.profile, slot.via == "deferred"
         replaceable = slot.is_declared if profile.redefine == "any" else profile.redefine == slot.via
-        if replaceable and profile.inline_tools and self._way_to_add() == "native":
+        if unloaded:
+            replaceable = self.board.dialect.hosting.reveals_deferred and slot.definition == definition
+        if replaceable and not definition.deferred and profile.inline_tools and self._way_to_add() == "native":
             if slot.withdrawn in ("mask", "notice") and profile.native_removal:
                 self._notice.restored.append(slot.wire.name)
             return self._add(definition, slot.wire.name)
         if slot.is_declared:
             self.board.retired[slot.wire.name] = slot
         way = self._add(definition)
-        if not slot.withdrawn and (slot.is_declared or self.board.slots[definition.name].wire.name != slot.wire.name):
+        renamed = slot.is_declared or self.board.slots[definition.name].wire.name != slot.wire.name
+        if renamed and not slot.withdrawn and not unloaded:
             self._withdrawing.append((slot, True))
         return way
 
@@ -126,9 +176,14 @@ class Plan:
         board = self.board
         maskable = board.can_mask()
         for slot, replaced in self._withdrawing:
-            way = strategies.for_removing(
-                board.profile, board.preferred, in_loop=self._in_loop, declared=slot.is_declared, maskable=maskable
-            )
+            # Where a search result carries the definition itself, no removal can name it.
+            declared = slot.is_declared and (slot.via not in ("deferred", "found") or board.dialect.declares_loaded)
+            if slot.wire.provided:
+                way = provided.way_to_remove(board, slot.wire.provided, in_loop=self._in_loop)
+            else:
+                way = strategies.for_removing(
+                    board.profile, board.preferred, in_loop=self._in_loop, declared=declared, maskable=maskable
+                )
             if way == "native":
                 self.removed.append(slot.wire)
             else:
@@ -138,3 +193,10 @@ class Plan:
                 self._report(slot.definition.name, "remove", way)
             elif slot.is_declared:
                 board.retired[slot.wire.name] = replace(slot, withdrawn=way)
+
+    def _settle(self) -> None:
+        board = self.board
+        kept = (tool for tool in board.declared if tool.name not in self._forgotten or not tool.deferred)
+        board.declared = (*kept, *self._deferring)
+        unenforced = {change.tool: change for change in provided.unenforced(board)}
+        self.changes = [*(change for change in self.changes if change.tool not in unenforced), *unenforced.values()]

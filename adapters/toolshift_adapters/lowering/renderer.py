@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.lowering import notices
+from toolshift_adapters.lowering import notices, provided
 from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.calls import wire_call
 from toolshift_adapters.lowering.dialect import Dialect
@@ -165,7 +165,7 @@ class Renderer:
         self._messages += rendered.messages
         self._features |= rendered.features
         self._call_ids |= rendered.call_ids
-        self._board = rendered.plan.board
+        self._board = rendered.plan.board.after(turn.raw) if own else rendered.plan.board
         if own:
             self._answered, self._proven = len(self._messages), frozenset(self._features)
         self._gap = _Gap(turn, position)
@@ -190,8 +190,9 @@ class Renderer:
         if not held:
             search_id = hashed_id(f"search {len(self._messages)}", self.baseline.profile.max_call_id_length)
             items += place(results, gap.said, gap.instructions, plan, search_id)
-        elif results:
-            items.append(Results(tuple(results)))
+        else:
+            plan.changes += provided.urgent(self._board, gap.wanted)
+            items += [Results(tuple(results))] if results else []
         features = features_of(items)
         if plan.changes and plan.board.mask() is not None:
             features.add("mask")
@@ -222,7 +223,8 @@ class Renderer:
             call_id = hashed_id(f"{position} {call.id}", limit)
         anonymous = readable and not call.wire_id
         if own and not call.malformed:
-            return WireCall(call_id, call.wire_name, {}, as_written=True, anonymous=anonymous, loads=self._loads(call))
+            written = WireCall(call_id, call.wire_name, {}, as_written=True, anonymous=anonymous)
+            return replace(written, loads=self._loads(call), form=call.form)
         wire = wire_call(self._board, call, call_id, before_baseline=own or position < self.position)
         return replace(wire, anonymous=anonymous)
 

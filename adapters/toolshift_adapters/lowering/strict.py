@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from toolshift_adapters.jsons import Json, dumps
+from toolshift_adapters.lowering.dialect import StrictLoad
 from toolshift_adapters.lowering.schemas import rewrite, target_of
 
 _KEPT = frozenset(
@@ -32,6 +33,20 @@ def strict_schema(schema: Json, dialect: str) -> Json | None:
     except _NotStrict:
         return None
     return closed
+
+
+def strict_load(schema: Json) -> StrictLoad:
+    parameters: list[tuple[bool, Any]] = []
+
+    def note(node: Json) -> Json:
+        required = node.get("required", [])
+        parameters.extend((name not in required, item) for name, item in node.get("properties", {}).items())
+        return node
+
+    rewrite(schema, note)
+    shapes = (item for _, item in parameters if isinstance(item, dict))
+    unions = sum("anyOf" in item or isinstance(item.get("type"), list) for item in shapes)
+    return StrictLoad(1, sum(optional for optional, _ in parameters), unions)
 
 
 def _closed(node: Json, *, all_required: bool) -> Json:

@@ -1,6 +1,7 @@
 """Responses API requests, responses and streams."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, present
@@ -8,9 +9,9 @@ from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.notices import LOADER
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.openai import common
+from toolshift_adapters.openai import common, hosting
 from toolshift_adapters.openai import responses_history as history
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall
 from toolshift_adapters.wire import Answer, Ask, Delta, Folder, Request, Wire, finished, read_call
 from toolshift_capabilities import Profile
 
@@ -18,7 +19,7 @@ _LEAST_OUTPUT_TOKENS = 16
 
 
 class Responses(Wire):
-    dialect = Dialect("openai")
+    dialect = Dialect("openai", hosting=hosting.ResponsesHosting())
     history_field = "input"
     factors = common.FACTORS
 
@@ -54,7 +55,7 @@ class Responses(Wire):
         stop: Stop | None = None
         for item in raw:
             if history.is_call(item):
-                parts.append(read_call(item.get("call_id"), item.get("name", LOADER), item.get("arguments")))
+                parts.append(_call(item))
             elif item.get("type") == "reasoning":
                 thoughts = [*(item.get("summary") or []), *(item.get("content") or [])]
                 parts += [Thought(thought["text"]) for thought in thoughts if thought.get("text")]
@@ -69,7 +70,17 @@ class Responses(Wire):
         return Answer(tuple(parts), raw, stop or finished(parts), usage)
 
 
+def _call(item: Json) -> ToolCall:
+    if form := hosting.client_form(item):
+        return replace(read_call(item.get("call_id"), form, item.get(hosting.ARGUMENT_FIELDS[form])), form=form)
+    return read_call(item.get("call_id"), item.get("name", LOADER), item.get("arguments"))
+
+
 def _named(tool: WireTool) -> Json:
+    if tool.provided and tool.provided.is_server:
+        return {"type": "mcp", "server_label": tool.name, **present(name=tool.member)}
+    if tool.provided:
+        return {"type": tool.name}
     return {"type": "function", "name": tool.name}
 
 

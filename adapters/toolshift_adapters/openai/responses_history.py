@@ -1,7 +1,8 @@
 """Lowered items as Responses input items."""
 
-from toolshift_adapters.jsons import Json, dumps, without
+from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult, WireTool
+from toolshift_adapters.openai import hosting
 from toolshift_adapters.transcript.values import Content, Media, Text, text_of
 from toolshift_capabilities import Profile
 
@@ -32,16 +33,20 @@ def additional_tools(tools: tuple[WireTool, ...]) -> Json:
 
 
 def declaration(tool: WireTool) -> Json:
+    if tool.provided:
+        return hosting.entry(tool.provided)
     fields = {"description": tool.description, "parameters": tool.parameters}
     if tool.loader:
         return {"type": "tool_search", "execution": "client", **fields}
     # Without `strict`, the server may make every optional argument required.
-    return {"type": "function", "name": tool.name, **fields, "strict": tool.strict}
+    function = {"type": "function", "name": tool.name, **fields, "strict": tool.strict}
+    return {**function, "defer_loading": True} if tool.deferred else function
 
 
 def is_call(item: Json) -> bool:
     kind = item.get("type")
-    return kind == "function_call" or (kind == "tool_search_call" and item.get("execution") == "client")
+    searches = kind == "tool_search_call" and item.get("execution") == "client"
+    return kind == "function_call" or searches or bool(hosting.client_form(item))
 
 
 def _content(part: Content) -> Json:
@@ -55,6 +60,8 @@ def _content(part: Content) -> Json:
 
 
 def _result(result: WireResult) -> Json:
+    if result.call.form:
+        return hosting.result_item(result)
     if result.call.loads:
         fields = {"execution": "client", "call_id": result.call.id, "status": "completed"}
         return {"type": "tool_search_output", **fields, "tools": [declaration(tool) for tool in result.loaded]}
@@ -64,6 +71,8 @@ def _result(result: WireResult) -> Json:
 
 
 def _call(call: WireCall, profile: Profile) -> Json:
+    if call.form:
+        return hosting.call_item(call)
     if call.loads:
         fields = {"execution": "client", "call_id": call.id, "status": "completed"}
         return {"type": "tool_search_call", **fields, "arguments": call.arguments}
@@ -82,7 +91,7 @@ def _assistant(turn: Assistant, profile: Profile) -> list[Json]:
     items: list[Json] = []
     # Reasoning and the item after it are accepted only together, or else with neither's id.
     intact = all(item.get("encrypted_content") for item in turn.raw if item.get("type") == "reasoning") and (
-        turn.own or not any(str(item.get("type")).startswith("tool_search") for item in turn.raw)
+        turn.own or not any(str(item.get("type")).startswith(("tool_search", "mcp_")) for item in turn.raw)
     )
     for item in turn.raw:
         kept = without(item, "created_by") if intact else without(item, "created_by", "id")
@@ -91,7 +100,9 @@ def _assistant(turn: Assistant, profile: Profile) -> list[Json]:
             if call.as_written:
                 items.append({**kept, "call_id": call.id})
             else:
-                items.append({**({"id": kept["id"]} if "id" in kept else {}), **_call(call, profile)})
+                rewritten = _call(call, profile)
+                # An id belongs to one type of item.
+                items.append({**present(id=kept.get("id") if rewritten["type"] == item["type"] else None), **rewritten})
         elif intact or item.get("type") == "message":
             items.append(kept)
     while items and items[-1].get("type") == "reasoning":

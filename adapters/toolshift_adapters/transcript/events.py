@@ -56,6 +56,8 @@ class Baseline:
     """The caller's choices that shaped `profile`. Other choices need another baseline."""
     replay_from: int = 0
     """Opaque state from before this position was rejected, and is not sent again."""
+    betas: tuple[str, ...] = ()
+    """The beta headers that the provider's own tools need."""
     type: Literal["baseline"] = "baseline"
 
 

@@ -1,4 +1,4 @@
-"""Prepares one request for one route, under its baseline or a new one. It changes nothing and does no I/O."""
+"""Prepares one request for one route, under its baseline or a new one. It logs nothing and does no I/O."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -8,6 +8,7 @@ from typing import cast
 from pydantic import BaseModel
 
 from toolshift.conversation import verdict
+from toolshift.conversation.offer import Offer
 from toolshift.conversation.reply import Preview, own_copy
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options
@@ -67,29 +68,37 @@ def prepare(
 ) -> Attempt:
     session.check_strategy(route)
     log, wire = session.log, route.wire
-    offered = {name: tool.definition for name, tool in session.tools.on_offer().items()}
-    change = difference(log.offered, offered)
-    staged: list[Event] = [event for event in (message, change) if event]
     ask = _ask(route, options)
     baseline = _baseline(session, route, ask, step)
-    _check(route, baseline.profile, offered, options["tool_choice"])
+    offer = Offer(session, route, baseline.profile)
+    baseline = _with_search(baseline, route, offer.search)
+    change = difference(log.offered, offer.definitions)
+    staged: list[Event] = [event for event in (message, change) if event]
+    _check(route, baseline.profile, offer.definitions, options["tool_choice"])
+    offer.warn()
 
     renderer, rebased = _current(session, route), None
     changes = _first_changes(log, change)
     if renderer:
         prompt = renderer.render(log.events, staged)
-        rebased = _why_rebase(log, renderer, baseline, prompt, options["tool_choice"], step)
+        rebased = _why_rebase(log, offer, renderer, baseline, prompt, options["tool_choice"], step)
+        if not rebased and offer.secrets(prompt.board) is None:
+            what = "The tool list is sent again, without a removed tool whose address or key is no longer at hand"
+            rebased = Reason("tools", what, "Pass it as hidden when you restore the conversation.")
         changes = tuple(replace(item, strategy="resend") for item in prompt.changes) if rebased else prompt.changes
     elif step:
         rebased = _stepped_down(step)
     if not renderer or rebased:
-        staged.append(baseline)
+        staged.append(replace(baseline, betas=offer.betas()))
         events = [*log.events, *staged]
         renderer = Renderer(events, len(events) - 1, wire.dialect, partial(wire.spell, profile=baseline.profile))
         prompt = renderer.render(events)
         changes += prompt.changes
+    lost = offer.left_out.keys() & set(change.withdrawn if change else ()) - {item.tool for item in changes}
+    changes += tuple(Change(name, "remove", "resend") for name in sorted(lost))
 
     request = wire.request(prompt, replace(ask, tool_choice=_choice(prompt, options["tool_choice"])))
+    request = replace(request, secrets=offer.secrets(prompt.board) or {})
     factors = wire.cache_factors(request, prompt)
     reasons = verdict.reasons_for(log, route, prompt, factors, rebased, now=session.clock(), new_message=bool(message))
     expected = verdict.expected_read(log, route, prompt, reasons)
@@ -140,6 +149,15 @@ def _baseline(session: Session, route: Route, ask: Ask, step: StepDown | None) -
     )
 
 
+def _with_search(baseline: Baseline, route: Route, style: str | None) -> Baseline:
+    if style is None:
+        return baseline
+    # Only Claude takes search results of ours beside its own search tool.
+    ours = baseline.profile.search_results and route.wire.dialect.declares_loaded
+    profile = replace(baseline.profile, search_results=ours)
+    return replace(baseline, profile=profile, terms={**baseline.terms, "hosted_search": style})
+
+
 def _current(session: Session, route: Route) -> Renderer | None:
     position = session.log.baselines.get(route.key)
     if position is None:
@@ -152,7 +170,7 @@ def _current(session: Session, route: Route) -> Renderer | None:
 
 
 def _why_rebase(
-    log: Log, renderer: Renderer, wanted: Baseline, prompt: Prompt, choice: str, step: StepDown | None
+    log: Log, offer: Offer, renderer: Renderer, wanted: Baseline, prompt: Prompt, choice: str, step: StepDown | None
 ) -> Reason | None:
     current = renderer.baseline
     if step:
@@ -160,7 +178,7 @@ def _why_rebase(
     if log.compacted_at > renderer.position:
         return Reason("compaction", "The history was summarised", "Compact less often.", "messages")
     if (current.strategy, current.terms) != (wanted.strategy, wanted.terms):
-        what = "The strategy, the route's overrides or a setting that limits tools changed"
+        what = "The strategy, the kind of tool search, the route's overrides or a setting that limits tools changed"
         return Reason("settings", what, "Choose them once for the conversation.")
     if prompt.needs_resend:
         names = [change.tool for change in prompt.changes if change.strategy == "resend"]
@@ -168,11 +186,19 @@ def _why_rebase(
         remedy = (
             "Use strategy='auto'." if current.strategy == "resend" else "Settle these tools before the first message."
         )
+        if current.strategy != "resend" and all(_is_web(offer, prompt, name) for name in names):
+            return verdict.WEB
         return Reason("tools", f"The tool list is sent again to change {listed}", remedy)
     if choice not in MODES and not _can_force(prompt, choice):
         what = f"The tool list is sent again, since this route can force only a tool that is in it, unlike {choice}"
         return Reason("tools", what, "Ask for the tool in words, or offer it from the first message.")
     return None
+
+
+def _is_web(offer: Offer, prompt: Prompt, name: str) -> bool:
+    slot = prompt.board.slots.get(name)
+    definition = offer.definitions.get(name) or (slot.definition if slot else None)
+    return bool(definition and definition.provided and definition.provided.family in verdict.WEB_TOOLS)
 
 
 def _stepped_down(step: StepDown) -> Reason:
@@ -200,8 +226,13 @@ def _check(route: Route, profile: Profile, offered: Mapping[str, Definition], ch
         why, other = (" while it reasons", ", or set effort='none'") if can_stop_reasoning else ("", "")
         way_out = f"Use 'openai:{route.name}'{other}" if route.capabilities.known else "Use another model"
         raise Unsupported(f"Cannot offer tools on {route}: the model takes none on this API{why}. {way_out}.")
-    if choice not in MODES and choice not in offered:
-        raise UnknownTool(f"Cannot force {choice!r}: it is not offered.{nearest(choice, [*offered, *MODES])}")
+    tool = offered[choice].provided if choice in offered and choice not in MODES else None
+    if tool and (tool.is_server or tool.form == "toolset" or not route.wire.dialect.hosting.can_force):
+        raise Unsupported(f"Cannot force {choice!r} on {route}: the request has no name for it. Ask for it in words.")
+    if choice not in MODES and (choice not in offered or offered[choice].deferred):
+        raise UnknownTool(
+            f"Cannot force {choice!r}: it is not offered.{nearest(choice, [*(offered.keys() - {choice}), *MODES])}"
+        )
     if choice == "required" and not offered:
         raise Unsupported("Cannot require a call: no tool is offered. Add one, or leave tool_choice out.")
     if choice not in ("auto", "none") and not profile.forced_choice:
@@ -212,5 +243,9 @@ def _first_changes(log: Log, change: ToolsChanged | None) -> tuple[Change, ...]:
     """The changes of a request that is its route's first, and so declares everything anew."""
     if change is None or log.last_turn is None:
         return ()
-    offered = (Change(it.name, "redefine" if it.name in log.offered else "add", "resend") for it in change.offered)
-    return (*offered, *(Change(name, "remove", "resend") for name in change.withdrawn))
+    before = {name for name, definition in log.offered.items() if not definition.deferred}
+    offered = (it.name for it in change.offered if not it.deferred)
+    return (
+        *(Change(name, "redefine" if name in before else "add", "resend") for name in offered),
+        *(Change(name, "remove", "resend") for name in change.withdrawn if name in before),
+    )

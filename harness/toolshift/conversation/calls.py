@@ -2,6 +2,7 @@
 
 import inspect
 from collections import deque
+from dataclasses import replace
 from functools import partial
 
 from toolshift.conversation import children
@@ -38,6 +39,8 @@ def settle(session: Session, options: Options, board: Board | None = None) -> Ef
     log = session.log
     if board is None:
         interrupt(session)
+    elif board.search:
+        _offer_found(session, board)
     waiting = deque(state for state in log.open_calls.values() if not needs_of(state))
     running: set[Job] = set()
     try:
@@ -76,6 +79,16 @@ def interrupt(session: Session) -> None:
             _close(session, state, "interrupted", "The call was interrupted. It may or may not have taken effect.")
         elif not state.marks and not state.child:
             _close(session, state, "interrupted", "The call was interrupted before it ran.")
+
+
+def _offer_found(session: Session, board: Board) -> None:
+    """What the provider's search has loaded is offered from here on, as if ours had found it."""
+    turn = session.log.last_turn
+    assert turn
+    names = [board.real_names.get(name, "") for name in board.dialect.hosting.found(turn.raw)]
+    names += [call.name for call in turn.calls if call.name in board.slots and board.slots[call.name].via == "found"]
+    if found := [name for name in dict.fromkeys(names) if session.tools.usable(name, "searchable")]:
+        session.tools.add(*found)
 
 
 def _admit(session: Session, options: Options, state: CallState, board: Board | None) -> Effects[Job | None]:
@@ -135,12 +148,12 @@ def _checked(session: Session, call: ToolCall, board: Board | None) -> tuple[Too
 
 def _offered(session: Session, call: ToolCall) -> Tool:
     tool, known = session.tools.usable(call.name), session.log.offered.get(call.name)
-    if tool is None or known is None:
+    if tool is None or known is None or (known.provided and known.provided.on_server):
         # A hidden tool gets the same answer as one that does not exist.
         names = [name for name in session.tools.offered if name in session.log.offered]
         listed = f" Available: {dumps(names)}." if len(names) <= _MOST_NAMES else nearest(call.name, names)
         raise _Stopped("refused", f"The tool {dumps(call.name[:200])} is not available, and did not run.{listed}")
-    if tool.definition != known:
+    if tool.definition != (replace(known, deferred=False) if known.deferred else known):
         raise _Stopped(
             "refused", f"{call.name} was redefined after this call, and did not run. Use its new definition."
         )

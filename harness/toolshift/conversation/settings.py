@@ -35,7 +35,7 @@ class Options(SendOptions, total=False):
     """Set for a conversation."""
 
     strategy: Preference
-    hosted_search: bool
+    hosted_search: bool | Literal["regex", "bm25"]
     allow: Callable[[Any], bool] | None
     on_call: Callable[[Any], Any] | None
     deps: Any

@@ -34,9 +34,15 @@ _FACTORS = {
     "cache_key": ("prompt_cache_key changed", "Keep one key for the conversation."),
     "images": ("The conversation's first image was added", "Send an image with the first message if you can."),
     "citations": ("Citations were turned on", "Send a cited document with the first message if you can."),
-    "web": ("Web search or fetch was turned on or off", "Offer it from the first message."),
     "betas": ("The beta headers changed", "Send the same ones from the first request."),
 }
+
+WEB_TOOLS = frozenset({"web_search", "web_search_preview", "web_fetch", "google_search", "url_context"})
+WEB = Reason(
+    "web",
+    "Web search or fetch was turned on or off, which takes a new tool list here",
+    "Settle it before the first message, or give the search to a fresh child.",
+)
 
 
 def estimate_tokens(value: object) -> int:

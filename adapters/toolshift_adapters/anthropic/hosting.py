@@ -1,0 +1,61 @@
+"""Claude's own tools, its tool search and its MCP connector."""
+
+from collections.abc import Sequence
+
+from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.lowering.dialect import Hosting
+from toolshift_adapters.transcript.values import Provided
+
+MCP_BETA = "mcp-client-2026-09-15"
+_BETAS = {
+    **dict.fromkeys(("computer_20241022", "bash_20241022", "text_editor_20241022"), "computer-use-2024-10-22"),
+    "computer_20250124": "computer-use-2025-01-24",
+    "computer_20251124": "computer-use-2025-11-24",
+    "code_execution_20250522": "code-execution-2025-05-22",
+    "advisor_20260301": "advisor-tool-2026-03-01",
+}
+
+
+class ClaudeHosting(Hosting):
+    provider = "anthropic"
+    can_force = True
+    excludes = True
+    # One place of the 10,000 is our placeholder's.
+    max_deferred = 9_999
+
+    def search_tool(self, style: str) -> Provided:
+        name = f"tool_search_tool_{style}"
+        return Provided(self.provider, "tool_search", name, {"type": f"{name}_20251119", "name": name})
+
+    def unfit(self, server: Provided) -> str | None:
+        if "headers" in server.entry and "token" not in server.entry:
+            return "Claude's connector sends a bearer token and no other header. Give only `Authorization: Bearer`"
+        return None
+
+    def betas(self, tool: Provided) -> tuple[str, ...]:
+        beta = MCP_BETA if tool.is_server else _BETAS.get(tool.entry["type"])
+        return (beta,) if beta else ()
+
+    def takes_inline(self, tool: Provided) -> bool:
+        return tool.family not in ("computer", "browser")
+
+    def found(self, raw: Sequence[Json]) -> list[str]:
+        results = (block.get("content") or {} for block in raw if block.get("type") == "tool_search_tool_result")
+        return [reference["tool_name"] for result in results for reference in result.get("tool_references") or ()]
+
+    def listed(self, raw: Sequence[Json]) -> dict[str, list[str]]:
+        listings = (block for block in raw if block.get("type") == "mcp_tool_listing")
+        return {block["mcp_server_name"]: [tool["name"] for tool in block["tools"]] for block in listings}
+
+
+def entry(tool: Provided) -> Json:
+    if not tool.is_server:
+        return tool.entry
+    configs = {name: {"enabled": tool.only is not None} for name in tool.only or tool.excluded}
+    default = None if tool.only is None else {"enabled": False}
+    return {"type": "mcp_toolset", "mcp_server_name": tool.name, **present(default_config=default, configs=configs)}
+
+
+def address(server: Provided) -> Json:
+    token = present(authorization_token=server.entry.get("token"))
+    return {"type": "url", "name": server.name, "url": server.entry["url"], **token}

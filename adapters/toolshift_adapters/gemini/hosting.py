@@ -1,0 +1,28 @@
+"""Gemini's own tools and its tool search."""
+
+from collections.abc import Sequence
+
+from pydantic.alias_generators import to_camel
+
+from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.lowering.dialect import Hosting
+from toolshift_adapters.transcript.values import Provided
+
+
+class GenerateHosting(Hosting):
+    provider = "gemini"
+
+
+class InteractionsHosting(GenerateHosting):
+    def search_tool(self, style: str) -> Provided:
+        return Provided(self.provider, "tool_search", "tool_search", {"type": "tool_search"})
+
+    def found(self, raw: Sequence[Json]) -> list[str]:
+        results = (step.get("result") for step in raw if step.get("type") == "tool_search_result")
+        # No match gives text in place of the list.
+        return [tool["name"] for result in results if isinstance(result, list) for tool in result if "name" in tool]
+
+
+def generate_entry(tool: Provided) -> Json:
+    """A tool in generateContent's spelling."""
+    return {to_camel(tool.name): {to_camel(key): value for key, value in without(tool.entry, "type").items()}}

@@ -1,0 +1,97 @@
+"""Changes to the provider's own tools. They cannot go as text, and those that it runs cannot be refused by us."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from toolshift_adapters.lowering.board import Board, Slot
+from toolshift_adapters.lowering.items import WireTool
+from toolshift_adapters.transcript.steps import Change, Strategy
+from toolshift_adapters.transcript.values import Definition, Provided
+
+
+class ServerChange(NamedTuple):
+    way: Strategy
+    removed: list[WireTool]
+    restored: list[WireTool]
+
+
+def is_native_now(board: Board, *, in_loop: bool) -> bool:
+    return board.preferred != "resend" and (board.profile.changes_in_loop or not in_loop)
+
+
+def fits_inline(board: Board, slot: Slot | None, new: Provided | None, *, in_loop: bool) -> bool:
+    """Whether a definition in the history can add `new`, or put it in the place of `slot`."""
+    hosting, profile = board.dialect.hosting, board.profile
+    if new is None or not (profile.inline_tools and is_native_now(board, in_loop=in_loop)):
+        return False
+    if not hosting.takes_inline(new) or not set(hosting.betas(new)) <= set(board.betas):
+        return False
+    if slot is None:
+        return new.is_server or new.name not in board.real_names
+    old = slot.definition.provided
+    same_kind = old is not None and (old.family, old.name) == (new.family, new.name)
+    return same_kind and profile.redefine == "any" and not new.is_server
+
+
+def way_to_remove(board: Board, tool: Provided, *, in_loop: bool) -> Strategy:
+    if board.preferred == "resend":
+        return "resend"
+    # A toolset has no name for a removal to refer to.
+    if board.profile.native_removal and is_native_now(board, in_loop=in_loop) and tool.form != "toolset":
+        return "native"
+    if board.dialect.hosting.masks and board.can_mask():
+        return "mask"
+    return "resend" if tool.on_server else "notice"
+
+
+def is_same_server(slot: Slot | None, definition: Definition | None) -> bool:
+    old = slot.definition.provided if slot else None
+    if old is None or not old.is_server:
+        return False
+    return definition is None or (definition.provided is not None and definition.provided.entry == old.entry)
+
+
+def server_change(board: Board, slot: Slot, new: Provided | None, *, in_loop: bool) -> ServerChange:
+    """How to get from the tools of a server that are offered now to those of `new`."""
+    declared, old = slot.wire.provided, None if slot.withdrawn else slot.definition.provided
+    assert declared
+    way, listing = way_to_remove(board, declared, in_loop=in_loop), board.listings.get(declared.name)
+    if new is None:
+        any_left = old is not None and (listing is None or any(map(old.permits, listing)))
+        return ServerChange(way, [slot.wire] if any_left else [], [])
+    if old is None and new == declared:
+        return ServerChange(way, [], [slot.wire])
+    # A reference to a tool that the provider has not listed would fail every later request.
+    if _widens(declared, new) or (listing is None and way == "native"):
+        way = "resend"
+    named = (name for scope in (old, new) if scope for name in (*(scope.only or ()), *scope.excluded))
+    names = sorted({*(listing or ()), *(() if way == "native" else named)})
+    before, after = ({name for name in names if scope and scope.permits(name)} for scope in (old, new))
+    removed, restored = (
+        [replace(slot.wire, member=name) for name in sorted(it)] for it in (before - after, after - before)
+    )
+    return ServerChange(way, removed, restored or ([slot.wire] if way == "resend" and not removed else []))
+
+
+def unenforced(board: Board) -> Iterator[Change]:
+    """Removals that rest on a mask that can no longer be sent."""
+    for name, slot in board.slots.items():
+        tool = slot.definition.provided
+        if tool and tool.on_server and board.needs_mask(slot) and not board.can_mask():
+            yield Change(name, "remove", "resend")
+
+
+def urgent(board: Board, wanted: Mapping[str, Definition | None]) -> Iterator[Change]:
+    """Changes that cannot wait for a paused turn to end, since the provider would go on running the tool."""
+    for name, definition in wanted.items():
+        slot = board.slots.get(name)
+        tool = slot.definition.provided if slot and not slot.withdrawn else None
+        if slot and tool and tool.on_server and definition != slot.definition:
+            yield Change(name, "redefine" if definition else "remove", "resend")
+
+
+def _widens(declared: Provided, new: Provided) -> bool:
+    if new.only is not None:
+        return not all(map(declared.permits, new.only))
+    return declared.only is not None or any(map(new.permits, declared.excluded))

@@ -1,0 +1,61 @@
+"""The Responses API's own tools, its tool search and its MCP connector."""
+
+from collections.abc import Sequence
+
+from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.lowering.dialect import Hosting
+from toolshift_adapters.lowering.items import WireCall, WireResult
+from toolshift_adapters.transcript.values import Provided, text_of
+
+# The tools that the client runs, and the field of a call that holds its arguments.
+ARGUMENT_FIELDS = {"shell": "action", "apply_patch": "operation"}
+
+
+class ResponsesHosting(Hosting):
+    provider = "openai"
+    masks = True
+    can_force = True
+    reveals_deferred = True
+
+    def search_tool(self, style: str) -> Provided:
+        return Provided(self.provider, "tool_search", "tool_search", {"type": "tool_search"})
+
+    def unfit(self, server: Provided) -> None:
+        return None
+
+    def found(self, raw: Sequence[Json]) -> list[str]:
+        outputs = (item for item in raw if item.get("type") == "tool_search_output")
+        return [tool["name"] for output in outputs for tool in output.get("tools") or () if "name" in tool]
+
+    def listed(self, raw: Sequence[Json]) -> dict[str, list[str]]:
+        listings = (item for item in raw if item.get("type") == "mcp_list_tools" and item.get("tools"))
+        return {item["server_label"]: [tool["name"] for tool in item["tools"]] for item in listings}
+
+
+def entry(tool: Provided) -> Json:
+    if not tool.is_server:
+        return tool.entry
+    optional = present(headers=tool.entry.get("headers"), allowed_tools=list(tool.only or ()))
+    server = {"server_label": tool.name, "server_url": tool.entry["url"], "require_approval": "never"}
+    return {"type": "mcp", **server, **optional}
+
+
+def client_form(item: Json) -> str:
+    """The tool that an item calls, if OpenAI defines it and leaves it to the client."""
+    form = str(item.get("type")).removesuffix("_call")
+    is_local = (item.get("environment") or {}).get("type", "local") == "local"
+    return form if form in ARGUMENT_FIELDS and is_local else ""
+
+
+def call_item(call: WireCall) -> Json:
+    arguments = {ARGUMENT_FIELDS[call.form]: call.arguments}
+    return {"type": f"{call.form}_call", "call_id": call.id, "status": "completed", **arguments}
+
+
+def result_item(result: WireResult) -> Json:
+    text, failed = text_of(result.parts, "\n"), result.is_error
+    item = {"type": f"{result.call.form}_call_output", "call_id": result.call.id}
+    if result.call.form == "apply_patch":
+        return {**item, "status": "failed" if failed else "completed", "output": text}
+    streams = {"stdout": "" if failed else text, "stderr": text if failed else ""}
+    return {**item, "output": [{**streams, "outcome": {"type": "exit", "exit_code": int(failed)}}]}
