@@ -21,7 +21,7 @@ from toolshift.errors import (
 )
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Fallback, Split
-from toolshift.store import ConversationExists, Store, StoreUnavailable, UnknownConversation
+from toolshift.store import ConversationExists, Store, StoredConversation, StoreUnavailable, UnknownConversation
 from toolshift.tools.context import Context
 from toolshift.tools.loading import load_tools
 from toolshift.tools.mcp import MCPServer, ServerFailed, load_mcp_servers
@@ -79,6 +79,7 @@ __all__ = [
     "Step",
     "Store",
     "StoreUnavailable",
+    "StoredConversation",
     "StreamEvent",
     "Tool",
     "ToolError",
