@@ -1,6 +1,8 @@
 """The `toolshift` command."""
 
+import io
 import sys
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from pkgutil import iter_modules
@@ -8,6 +10,7 @@ from pkgutil import iter_modules
 import typer
 
 from toolshift.cli import commands
+from toolshift.cli.text import harmless
 from toolshift_capabilities import ToolshiftError
 
 
@@ -25,8 +28,16 @@ def application() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    try:
-        application()(arguments, prog_name="toolshift")
-    except ToolshiftError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            application()(arguments, prog_name="toolshift")
+        except ToolshiftError as error:
+            print(harmless(f"Error: {error}"), file=sys.stderr)
+            sys.exit(1)
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(harmless(f"Warning: {message}"), file=sys.stderr)

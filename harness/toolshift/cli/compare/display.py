@@ -1,0 +1,100 @@
+"""Draws a comparison."""
+
+import math
+from collections.abc import Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from toolshift.cli.compare.figures import Comparison, Play
+from toolshift.cli.compare.scenario import SHIFTS
+from toolshift.cli.terminal import table
+from toolshift.cli.text import counted, dollars, one_line
+from toolshift.conversation.reply import total_cost
+
+_BARS = " ▁▂▃▄▅▆▇█"
+_CHART_MARGINS = len("  uncached  ") + 3
+
+
+def show(screen: Console, results: Sequence[Comparison], *, turns: int, tools: int, live: bool) -> None:
+    source = "reported" if live else "simulated"
+    if live:
+        heading = "Live run.", " Tokens are as the providers reported them, at list prices."
+    else:
+        heading = "Simulated run.", " No provider was contacted. Add --live to use real models."
+    screen.print(Text.assemble((heading[0], "bold"), heading[1]))
+    screen.print(f"Plan, execute, review: {turns} turns, {counted(tools, 'tool')} at the start, {len(SHIFTS)} changes.")
+    for title, body in (
+        ("How each change reached the model", _strategies(results)),
+        (f"Input tokens of each request ({source})", _chart(results, screen.width)),
+        (f"Input cost ({source}{', but the limit is estimated' if live else ''})", _costs(results)),
+    ):
+        screen.print(f"\n{title}", style="bold cyan")
+        screen.print(body)
+    screen.print("\nresend: the same conversation, with a new tool list at each change.", style="dim")
+    if live:
+        screen.print("limit: toolshift's own requests, had none of them missed the cache.", style="dim")
+        spent = total_cost(play.total_cost for it in results for play in (it.toolshift, it.resend))
+        if spent is not None:
+            screen.print(f"With output, this run cost {dollars(spent)}.")
+    else:
+        screen.print("limit: the same conversation, with no cache miss and none of our overhead.", style="dim")
+
+
+def _strategies(results: Sequence[Comparison]) -> Table:
+    made = table("model", *(shift.label for shift in SHIFTS))
+    for result in results:
+        made.add_row(one_line(result.model), *(way or "-" for way in result.strategies.values()))
+    return made
+
+
+def _costs(results: Sequence[Comparison]) -> Table:
+    if all(result.limit.input_cost is None for result in results):
+        return _uncached_tokens(results)
+    figures = ("cached", "toolshift", "resend", "limit", "× limit")
+    made = table("model", *figures, figures=figures)
+    for result in results:
+        ratio = result.times_limit(result.toolshift)
+        made.add_row(
+            one_line(result.model),
+            f"{result.toolshift.cached_share:.0%}",
+            Text(dollars(result.toolshift.input_cost), "bold green"),
+            dollars(result.resend.input_cost),
+            dollars(result.limit.input_cost),
+            "-" if ratio is None else f"{ratio:.3f}",
+        )
+    return made
+
+
+def _uncached_tokens(results: Sequence[Comparison]) -> Table:
+    figures = ("cached", "toolshift", "resend", "limit")
+    made = table("no price, so in uncached tokens", *figures, figures=figures)
+    for it in results:
+        tokens = (f"{play.uncached:,}" for play in (it.toolshift, it.resend, it.limit))
+        made.add_row(one_line(it.model), f"{it.toolshift.cached_share:.0%}", *tokens)
+    return made
+
+
+def _chart(results: Sequence[Comparison], width: int) -> Table:
+    made = table("model", "", "toolshift", "resend")
+    room = max(8, (width - max(len(result.model) for result in results) - _CHART_MARGINS) // 2)
+    for result in results:
+        plays = (result.toolshift, result.resend)
+        top = max(request.cached + request.uncached for play in plays for request in play.requests)
+        cached, uncached = zip(*(_bars(play, top, room) for play in plays), strict=True)
+        made.add_row(one_line(result.model), "cached", *(Text(bars, "green") for bars in cached))
+        made.add_row(Text(f"  █ = {top:,} tokens", "dim"), "uncached", *(Text(bars, "red") for bars in uncached))
+    return made
+
+
+def _bars(play: Play, top: int, room: int) -> tuple[str, str]:
+    """Where there is no room for every request, a bar shows the worst of several, so that no miss is hidden."""
+    size = math.ceil(len(play.requests) / room)
+    groups = (play.requests[start : start + size] for start in range(0, len(play.requests), size))
+    shown = [max(group, key=lambda request: request.uncached) for group in groups]
+
+    def bar(tokens: int) -> str:
+        return _BARS[math.ceil(tokens / (top or 1) * (len(_BARS) - 1))]
+
+    return "".join(bar(it.cached) for it in shown), "".join(bar(it.uncached) for it in shown)

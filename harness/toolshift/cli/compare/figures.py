@@ -1,0 +1,107 @@
+"""What a play cost, and what it would have cost with no miss."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass, replace
+from decimal import Decimal
+from typing import Self
+
+from toolshift import Change, Route, Step, Usage
+from toolshift.cli.compare.scenario import SHIFTS, Scene
+from toolshift.conversation.reply import total_cost
+from toolshift.conversation.verdict import as_usage
+from toolshift_adapters.jsons import Json
+
+# What a real model is assumed to write, and a request to add to the prompt.
+ASSUMED_OUTPUT = 200
+_ASSUMED_GROWTH = 250
+
+
+@dataclass(frozen=True)
+class Request:
+    cached: int
+    uncached: int
+    input_cost: Decimal | None
+    changes: tuple[Change, ...] = ()
+
+
+@dataclass(frozen=True)
+class Play:
+    requests: list[Request]
+    total_cost: Decimal | None
+    """Input and output."""
+
+    @classmethod
+    def billed(cls, route: Route, usages: Sequence[Usage]) -> Self:
+        requests = [
+            Request(usage.cache_read, usage.input + usage.cache_write, route.cost(replace(usage, output=0)))
+            for usage in usages
+        ]
+        return cls(requests, total_cost(map(route.cost, usages)))
+
+    @classmethod
+    def of(cls, route: Route, steps: Sequence[Step]) -> Self:
+        play = cls.billed(route, [step.usage for step in steps])
+        requests = [replace(request, changes=step.changes) for request, step in zip(play.requests, steps, strict=True)]
+        return replace(play, requests=requests)
+
+    @property
+    def input_cost(self) -> Decimal | None:
+        return total_cost(request.input_cost for request in self.requests)
+
+    @property
+    def uncached(self) -> int:
+        return sum(request.uncached for request in self.requests)
+
+    @property
+    def cached_share(self) -> float:
+        cached = sum(request.cached for request in self.requests)
+        return cached / ((cached + self.uncached) or 1)
+
+    def to_dict(self) -> Json:
+        requests = [asdict(request) for request in self.requests]
+        return {"input_cost": self.input_cost, "cached_share": round(self.cached_share, 4), "requests": requests}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    model: str
+    toolshift: Play
+    resend: Play
+    limit: Play
+
+    @property
+    def strategies(self) -> dict[str, str | None]:
+        """How each of the five changes was carried."""
+        made = {(it.tool, it.kind): it.strategy for request in self.toolshift.requests for it in request.changes}
+        return {it.label: made.get((it.tool, "add" if it.label == "reveal" else it.label)) for it in SHIFTS}
+
+    def times_limit(self, play: Play) -> float | None:
+        cost, limit = play.input_cost, self.limit.input_cost
+        return float(cost / limit) if cost is not None and limit else None
+
+    def to_dict(self) -> Json:
+        plays = {"toolshift": self.toolshift, "resend": self.resend, "limit": self.limit}
+        figures = {name: {"times_limit": self.times_limit(play), **play.to_dict()} for name, play in plays.items()}
+        return {"model": self.model, "strategies": self.strategies, **figures}
+
+
+def without_misses(route: Route, sizes: Sequence[int], except_at: Collection[int] = ()) -> list[Usage]:
+    """Prompts of these sizes, each reading as much of the one before as the registry's cache rules allow."""
+    profile, usages = route.capabilities.profile, []
+    for index, (before, size) in enumerate(zip([0, *sizes], sizes, strict=False)):
+        shared = min(before, size) if before >= profile.cache_min and index not in except_at else 0
+        read = max(0, shared - profile.cache_tail) if size - before < profile.cache_tail else shared
+        usages.append(as_usage(route, size - read, read))
+    return usages
+
+
+def estimate(route: Route, scenes: Sequence[Scene], prefix: int) -> tuple[int, Decimal | None]:
+    """The requests and the cost of a live comparison, if the model acts as the simulated one does."""
+    changed: list[int] = []
+    count = 0
+    for scene in scenes:
+        changed += [count] if scene.shift else []
+        count += len(scene.calls) + 1
+    sizes = [prefix + index * _ASSUMED_GROWTH for index in range(count)]
+    usages = [*without_misses(route, sizes), *without_misses(route, sizes, changed)]
+    return len(usages), total_cost(route.cost(replace(usage, output=ASSUMED_OUTPUT)) for usage in usages)

@@ -1,0 +1,119 @@
+"""Checks the command's options, plays each route, and prints the results."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import cast
+
+from toolshift import ConfigError, Conversation, MissingKey, ProviderError, Route, Tool, ToolshiftError, Unsupported
+from toolshift.cli import terminal
+from toolshift.cli.compare import catalogue, display, figures, scenario
+from toolshift.cli.compare.figures import Comparison
+from toolshift.cli.compare.plays import Production
+from toolshift.cli.compare.scenario import Cast, Scene
+from toolshift.cli.routes import connected, unknown_model
+from toolshift.cli.text import counted, dollars
+from toolshift.conversation.reply import total_cost
+from toolshift.routing.probe.frugal import lowest_effort
+from toolshift.testing import ScriptError
+from toolshift_adapters.lowering.strategies import STRATEGIES, Preference
+from toolshift_capabilities import nearest
+
+DEFAULT_MODELS = (
+    "anthropic:claude-opus-5",
+    "anthropic:claude-sonnet-5",
+    "openai:gpt-6.2-sol",
+    "gemini:gemini-4-hydrogen",
+    "gemini:gemini-3.8-flash",
+)
+
+
+def run(
+    models: Sequence[str],
+    files: Sequence[Path],
+    turns: int,
+    strategy: str,
+    *,
+    live: bool,
+    base_url: str | None,
+    agreed: bool,
+    as_json: bool,
+) -> None:
+    live = live or base_url is not None
+    scenes, preferred = scenario.scenes(turns), _checked_strategy(strategy)
+    if base_url is not None and not models:
+        raise ConfigError("Cannot tell what to ask that server for. Name its model, as in --model openai-chat:granite.")
+    # A local model would take many minutes over the built-in tools, and its cache has no minimum.
+    tools = catalogue.from_files(files) if files or base_url else catalogue.built_in()
+    prefixes = _playable(models, base_url, tools, preferred, live=live)
+    if live:
+        _state_the_cost(prefixes, scenes)
+        terminal.confirm_spending(agreed=agreed)
+
+    results: list[Comparison] = []
+    failures: list[str] = []
+    with terminal.progress(logged=live) as report:
+        production = Production(scenes, tools, preferred, report)
+        for route in prefixes:
+            try:
+                results.append(production.live(route) if live else production.simulated(route))
+            except ProviderError as error:
+                # What the other routes found has been paid for.
+                failures.append(str(error))
+            except ScriptError as error:
+                failures.append(f"The simulated model could not play its part on {route}. {error!s:.300}")
+
+    offered = len(Cast(tools, "").tools().offered)
+    if as_json:
+        sources = {"tokens": "reported" if live else "simulated", "limit": "estimated" if live else "simulated"}
+        routes = [result.to_dict() for result in results]
+        terminal.print_json(
+            {"figures": sources, "turns": turns, "tools": offered, "routes": routes, "errors": failures}
+        )
+    elif results:
+        display.show(terminal.console(), results, turns=turns, tools=offered, live=live)
+    if failures:
+        raise ProviderError("\n".join(failures))
+
+
+def _checked_strategy(name: str) -> Preference:
+    names = ["auto", *STRATEGIES]
+    if name not in names:
+        raise ConfigError(f"There is no strategy {name!r}.{nearest(name, names)} They are: {', '.join(names)}.")
+    return cast(Preference, name)
+
+
+def _playable(
+    models: Sequence[str], base_url: str | None, tools: Sequence[Tool], strategy: Preference, *, live: bool
+) -> dict[Route, int]:
+    """Each route, and the estimated tokens of its first request. A default route that cannot play is left out."""
+    prefixes: dict[Route, int] = {}
+    actors = Cast(tools, "")
+    for model in dict.fromkeys(models or DEFAULT_MODELS):
+        try:
+            route = connected(model, base_url) if live else _known(model)
+            chat = Conversation(route, actors.tools(), system=actors.system, strategy=strategy)
+            prefixes[route] = chat.preview("Begin.", effort=lowest_effort(route)).tokens
+        except (MissingKey, Unsupported) as error:
+            if models:
+                raise
+            terminal.note(f"Left out. {error}")
+    if not prefixes:
+        raise ToolshiftError("None of the default models can be played. Mend that, or name another with --model.")
+    return prefixes
+
+
+def _known(model: str) -> Route:
+    route = Route(model, transparent=True)
+    if not route.capabilities.known:
+        raise ConfigError(f"Cannot simulate {unknown_model(model)} Add --live or --base-url to play the real one.")
+    return route
+
+
+def _state_the_cost(prefixes: dict[Route, int], scenes: Sequence[Scene]) -> None:
+    estimates = {route: figures.estimate(route, scenes, prefix) for route, prefix in prefixes.items()}
+    terminal.note(f"Estimated cost, if caching works and replies run to {figures.ASSUMED_OUTPUT} tokens:", "bold")
+    for route, (requests, cost) in estimates.items():
+        terminal.note(f"  {route}: {dollars(cost)}, {counted(requests, 'request')} of {prefixes[route]:,}+ tokens")
+    if len(estimates) > 1:
+        priced = [cost for _, cost in estimates.values() if cost is not None]
+        terminal.note(f"  In all: {dollars(total_cost(priced) if priced else None)}")

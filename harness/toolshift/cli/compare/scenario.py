@@ -1,0 +1,129 @@
+"""The conversation that is played: plan, execute and review, with five changes of tools on the way."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+from typing import Any, Literal
+
+from toolshift import ConfigError, Tool, ToolSet, tool
+from toolshift.cli.compare import workspace
+from toolshift.testing import Use
+
+SYSTEM = (
+    "You maintain the code of an online shop. Work in three phases: plan, execute and review. Change nothing until "
+    "the user approves your plan. Do only what each message asks, with as few tool calls as you can, and answer in "
+    "two sentences at most."
+)
+MOST_TURNS = 200
+
+Label = Literal["reveal", "add", "remove", "restore", "redefine"]
+
+
+@dataclass(frozen=True)
+class Shift:
+    """A change of tools. All but the reveal, which a handler makes, come before the user's message."""
+
+    label: Label
+    tool: str
+    function: Callable[..., Any] | None = None
+    """The source of a definition that the model has not seen yet."""
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One user turn, and what the simulated model does in it. A real model decides for itself."""
+
+    message: str
+    calls: tuple[Use, ...]
+    answer: str
+    shift: Shift | None = None
+
+
+_STORY = (
+    Scene(
+        "Some order totals are a cent too low. Read shop/pricing.py and plan a fix.",
+        (Use("read_file", {"path": "shop/pricing.py"}),),
+        "Totals go through round_money, which rounds a float, so 2.675 becomes 2.67. I plan to delete "
+        "shop/legacy_round.py, round the Decimal half up in its place, and run the tests.",
+    ),
+    Scene(
+        "I approve the plan. Record that, then delete shop/legacy_round.py.",
+        (Use("record_approval"), Use("delete_file", {"path": "shop/legacy_round.py"})),
+        "Your approval is recorded, and shop/legacy_round.py is deleted.",
+        Shift("reveal", "delete_file", workspace.delete_file),
+    ),
+    Scene(
+        "The test runner is connected now. Make shop/pricing.py round half up, and run the tests in tests.",
+        (
+            Use("edit_file", {"path": "shop/pricing.py", "old": "round_money(", "new": "to_cents("}),
+            Use("run_tests", {"path": "tests"}),
+        ),
+        "Line totals are now rounded half up as Decimals, and both tests pass.",
+        Shift("add", "run_tests", workspace.run_tests),
+    ),
+    Scene(
+        "Time to review, so no more edits. Search for what still mentions legacy_round.",
+        (Use("search_code", {"text": "legacy_round"}),),
+        "One thing is left: shop/pricing.py still imports the deleted module.",
+        Shift("remove", "edit_file"),
+    ),
+    Scene(
+        "You may edit again. Take that import out of shop/pricing.py.",
+        (Use("edit_file", {"path": "shop/pricing.py", "old": "from shop.legacy_round import round_money", "new": ""}),),
+        "The import is gone.",
+        Shift("restore", "edit_file"),
+    ),
+    Scene(
+        "Search takes a folder now. Look for order_total in tests, and say whether the fix is covered.",
+        (Use("search_code", {"text": "order_total", "folder": "tests"}),),
+        "It is covered: one test has a total that ends in half a cent. The change is ready to merge.",
+        Shift("redefine", "search_code", workspace.search_code_in),
+    ),
+)
+SHIFTS = tuple(scene.shift for scene in _STORY if scene.shift)
+
+
+def scenes(turns: int) -> list[Scene]:
+    """The story, with turns that only read a file spread through it."""
+    if not len(_STORY) <= turns <= MOST_TURNS:
+        raise ConfigError(f"Cannot play {turns} turns. Give --turns from {len(_STORY)} to {MOST_TURNS}.")
+    paths = cycle(["shop/tax.py", "shop/invoice.py", "tests/test_pricing.py"])
+    extra, played = turns - len(_STORY), []
+    for index, scene in enumerate(_STORY):
+        between = (index + 1) * extra // len(_STORY) - index * extra // len(_STORY)
+        played += [scene, *map(_aside, islice(paths, between))]
+    return played
+
+
+def _aside(path: str) -> Scene:
+    answer = f"Nothing in {path} rounds an amount itself, so it needs no change."
+    return Scene(f"Read {path}. Does it need to change too?", (Use("read_file", {"path": path}),), answer)
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The system prompt and tools of one play.
+
+    A prompt opens with one or the other, so both open with `mark`, and no play can read what another has cached.
+    """
+
+    catalogue: Sequence[Tool]
+    mark: str
+
+    @property
+    def system(self) -> str:
+        return f"[{self.mark}] {SYSTEM}"
+
+    def tools(self) -> ToolSet:
+        functions = (workspace.read_file, workspace.search_code, workspace.edit_file, workspace.record_approval)
+        return ToolSet([*map(self.tool, functions), *self.catalogue], hidden=[self.tool(workspace.delete_file)])
+
+    def tool(self, function: Callable[..., Any], name: str | None = None) -> Tool:
+        made = tool(function, name=name)
+        return replace(made, description=f"[{self.mark}] {made.description}")
+
+    def make(self, shift: Shift, tools: ToolSet) -> None:
+        if shift.label == "remove":
+            tools.remove(shift.tool)
+        elif shift.label != "reveal":
+            tools.add(self.tool(shift.function, shift.tool) if shift.function else shift.tool)

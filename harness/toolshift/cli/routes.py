@@ -1,0 +1,22 @@
+"""Routes from what a user typed."""
+
+from toolshift import MissingKey, Route
+from toolshift_capabilities import known_models, nearest
+
+
+def connected(model: str, base_url: str | None, *, transparent: bool = False) -> Route:
+    """A route that is ready to send, so that a missing key is found before any work is done."""
+    route = Route(model, base_url=base_url, transparent=transparent)
+    try:
+        route.connection.check()
+    except MissingKey as error:
+        if not route.host.key_variables:
+            raise
+        raise MissingKey(f"There is no key for {model}. Set {route.host.key_variables[0]}.") from error
+    return route
+
+
+def unknown_model(name: str) -> str:
+    """The end of a sentence that begins "Cannot ..."."""
+    listed = [f"{provider}:{model}" for provider, model in known_models()]
+    return f"{name!r}: the registry has no such model.{nearest(name, listed)}"

@@ -1,0 +1,26 @@
+"""Words and figures for a terminal."""
+
+import re
+from decimal import Decimal
+
+# Control characters, but for the tab and the line feed, and those that reorder or break a line.
+_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def harmless(text: str) -> str:
+    """The text with whatever a terminal would act on spelt out."""
+    return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return harmless(" ".join(text.split()))
+
+
+def dollars(cost: Decimal | None) -> str:
+    if cost is None:
+        return "no price"
+    return f"${cost:,.{4 if 0 < cost < Decimal('0.01') else 3 if cost < 10 else 2}f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

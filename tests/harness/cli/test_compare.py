@@ -1,0 +1,141 @@
+import json
+
+import pytest
+
+from tests.support.shared import CATALOGS, needs_shared
+from toolshift.cli.compare.run import DEFAULT_MODELS
+from toolshift.testing import Fail, Simulator
+from toolshift_adapters.lowering import notices
+
+OPUS, SONNET = DEFAULT_MODELS[:2]
+
+
+def tool_file(path, count, words=10):
+    schema = {"type": "object", "properties": {}}
+    tools = [{"name": f"t{number}", "description": "abc " * words, "inputSchema": schema} for number in range(count)]
+    path.write_text(json.dumps({"tools": tools}))
+    return path
+
+
+def test_with_no_options_it_shows_every_default_route_as_simulated_in_80_columns(toolshift):
+    ran = toolshift("compare")
+
+    lines = ran.out.splitlines()
+    assert (ran.status, ran.err) == (0, "")
+    assert lines[0].startswith("Simulated") and "Input cost (simulated)" in lines
+    assert max(map(len, lines)) <= 80
+    rows = [[line.split()[1:] for line in lines if line.startswith(model)] for model in DEFAULT_MODELS]
+    assert [" ".join(strategies) for strategies, _, _ in rows] == [
+        "native native native native native",
+        "search search notice notice search",
+        "native native mask mask native",
+        "dispatch native native native native",
+        "dispatch dispatch notice notice dispatch",
+    ]
+    for _, _, (_, *costs, ratio) in rows:
+        ours, resent, _ = (float(cost.lstrip("$")) for cost in costs)
+        assert 1 < float(ratio) <= 1.05 and resent > 1.5 * ours
+
+
+@needs_shared
+def test_real_catalogues_cost_within_five_percent_of_the_limit(toolshift):
+    found = toolshift(
+        "compare", "--tools", CATALOGS / "github.json", "--tools", CATALOGS / "notion.json", "--json"
+    ).json
+
+    assert found["figures"] == {"tokens": "simulated", "limit": "simulated"}
+    assert [route["model"] for route in found["routes"]] == list(DEFAULT_MODELS)
+    for route in found["routes"]:
+        assert route["toolshift"]["requests"][0]["uncached"] > 40_000
+        assert 1 < route["toolshift"]["times_limit"] <= 1.05 < 2 < route["resend"]["times_limit"]
+
+
+def test_a_change_after_55000_tokens_costs_34_cents_resent_and_3_native(toolshift, tmp_path):
+    file = tool_file(tmp_path / "big.json", 53, words=1_000)
+    [route] = toolshift("compare", "--model", OPUS, "--tools", file, "--turns", 6, "--json").json["routes"]
+
+    ours, resent = (next(it for it in route[play]["requests"] if it["changes"]) for play in ("toolshift", "resend"))
+    assert ours["cached"] == pytest.approx(55_000, rel=0.02)
+    assert ours["input_cost"] == pytest.approx(0.03, abs=0.002)
+    assert resent["input_cost"] == pytest.approx(0.345, abs=0.006)
+
+
+def test_the_limit_leaves_our_overhead_out_so_the_ratio_can_fail(toolshift, monkeypatch):
+    [lean] = toolshift("compare", "--model", SONNET, "--turns", 6, "--json").json["routes"]
+    text = notices.Notice.text
+    monkeypatch.setattr(notices.Notice, "text", lambda *given: text(*given) and "Note. " * 500 + text(*given))
+    [wordy] = toolshift("compare", "--model", SONNET, "--turns", 6, "--json").json["routes"]
+
+    assert wordy["limit"] == lean["limit"]
+    assert lean["toolshift"]["times_limit"] < 1.05 < wordy["toolshift"]["times_limit"]
+    sizes = [request["cached"] + request["uncached"] for request in lean["limit"]["requests"]]
+    assert [request["cached"] for request in lean["limit"]["requests"]] == [0, *sizes[:-1]]
+    assert len(sizes) == len(lean["toolshift"]["requests"])
+
+
+def test_turns_and_strategy_are_obeyed_and_a_long_chart_hides_no_miss(toolshift, tmp_path):
+    file = tool_file(tmp_path / "few.json", 2, words=1_000)
+    ran = toolshift("compare", "--model", SONNET, "--tools", file, "--turns", 20, "--strategy", "dispatch")
+
+    assert "20 turns, 6 tools" in ran.out and "dispatch  dispatch  notice  notice   dispatch" in ran.out
+    ours, resent = next(line for line in ran.out.splitlines() if "uncached" in line).split()[-2:]
+    assert [sum(bar > "▂" for bar in bars) for bars in (ours, resent)] == [1, 5]
+
+
+@pytest.fixture
+def provider():
+    """The simulator on a port, as a server of the user's own, with a model that calls nothing."""
+    simulator = Simulator(lax=True)
+    with simulator.serve() as simulator.url:
+        yield simulator
+
+
+def test_a_live_run_states_its_cost_and_no_play_warms_the_next(toolshift, provider):
+    arguments = ("compare", "--model", OPUS, "--base-url", provider.url, "--turns", 6)
+    first, second = toolshift(*arguments, "--json"), toolshift(*arguments)
+
+    assert first.err.startswith("Estimated cost") and f"{OPUS}, resend: turn 6 of 6" in first.err
+    assert first.json["figures"] == {"tokens": "reported", "limit": "estimated"}
+    assert None not in first.json["routes"][0]["strategies"].values()
+    openings = [exchange for exchange in provider.requests if exchange.view.turn == 0]
+    assert len(openings) == 4
+    # This cache is exact to the token, so it reads the preamble and the few words ahead of the mark.
+    shared = sum(segment.tokens for segment in openings[0].prompt if segment.kind == "tool preamble")
+    assert all(exchange.usage.cache_read < shared + 15 for exchange in openings)
+    assert "reported, but the limit is estimated" in second.out and "imulated" not in second.out
+
+
+def test_nothing_is_sent_if_the_user_declines_the_cost(toolshift, provider):
+    ran = toolshift("compare", "--model", OPUS, "--base-url", provider.url, typed="n\n")
+
+    assert (ran.status, provider.requests) == (1, [])
+
+
+def test_one_route_that_fails_leaves_the_others_results_and_its_words_stay_text(toolshift, provider):
+    provider.queue(Fail(401, "[bold]\x1b[2Jno"))
+    models = ("--model", "openai-chat:one", "--model", "openai-chat:[red]two")
+    ran = toolshift("compare", *models, "--base-url", provider.url + "/v1", "--turns", 6)
+
+    assert ran.status == 1 and r"[bold]\x1b[2Jno" in ran.err
+    assert "openai-chat:[red]two" in ran.out and "in uncached tokens" in ran.out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--model", "claude-opus-5"], "Did you mean 'anthropic:claude-opus-5'"),
+        (["--model", "anthropic:claude-sonet-5"], "Did you mean 'anthropic:claude-sonnet-5'"),
+        (["--model", SONNET, "--strategy", "native"], "one of: search"),
+        (["--strategy", "nativ"], "Did you mean 'native'"),
+        (["--turns", "2"], "from 6 to 200"),
+        (["--tools", "absent.json"], "absent.json"),
+        (["--base-url", "http://localhost:1"], "--model"),
+        (["--live", "--model", OPUS], "ANTHROPIC_API_KEY"),
+    ],
+)
+def test_a_mistake_gets_one_line_with_the_way_out(toolshift, monkeypatch, arguments, words):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    ran = toolshift("compare", *arguments)
+
+    assert (ran.status, ran.out, ran.err.count("\n")) == (1, "", 1)
+    assert words in ran.err
