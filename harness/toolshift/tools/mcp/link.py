@@ -61,23 +61,29 @@ class Link:
 
     def stop(self) -> None:
         with suppress(RuntimeError):
-            self._loop.call_soon_threadsafe(self._close)
+            self._loop.call_soon_threadsafe(self._closing.set)
 
     def join(self) -> None:
         self._thread.join()
 
-    def _close(self) -> None:
-        self._closing.set()
+    async def _close_when_asked(self) -> None:
+        await self._closing.wait()
         if self._connection:
             self._connection.lose("it was closed")
 
     def _run(self) -> None:
         try:
             with self._secrets.kept_from_logs(), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                runner.run(self._keep_connected())
+                runner.run(self._live())
         finally:
             if not self.started.done():
                 self.started.set_exception(ServerFailed(self._report("Cannot start")))
+
+    async def _live(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._close_when_asked)
+            await self._keep_connected()
+            self._closing.set()
 
     async def _keep_connected(self) -> None:
         while not self._closing.is_set():
