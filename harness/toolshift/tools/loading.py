@@ -10,6 +10,7 @@ from typing import Any
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_TOOL_FILE_BYTES, MAX_TOOLS
 from toolshift.tools.tool import Tool
+from toolshift.tools.validation import check_size
 from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering.schemas import rewrite
 
@@ -72,10 +73,8 @@ def tool_from(entry: Mapping[str, Any], *, prefix: str | None = None, handler: H
         raise InvalidTool(f"{name!r} is a provider's own tool, of type {entry['type']!r}. Use ProviderTool for it.")
     schema = entry[field] if field else {"type": "object", "properties": {}}
     if field == "parameters":
-        try:
-            schema = rewrite(schema, _from_openapi)
-        except RecursionError:
-            raise InvalidTool(f"The schema of {name!r} nests too deeply. Flatten it.") from None
+        check_size(name, schema)
+        schema = rewrite(schema, _from_openapi)
     return Tool(
         f"{prefix}.{name}" if prefix else name,
         entry.get("description") or "",

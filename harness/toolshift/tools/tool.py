@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, TypedDict, Unpack, overload
 
 from toolshift.errors import InvalidTool
-from toolshift.limits import MAX_NAME_LENGTH
+from toolshift.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
 from toolshift.tools.context import Context
 from toolshift.tools.functions import BadArguments, context_parameter, describe
 from toolshift.tools.validation import checked_schema, problems_with
@@ -39,8 +39,9 @@ class Tool:
             raise InvalidTool(f"Cannot name a tool {name!r:.80}. Use 1 to {MAX_NAME_LENGTH} printable characters.")
         if "*" in name or "?" in name:
             raise InvalidTool(f"Cannot name a tool {name!r}: `*` and `?` are for patterns. Leave them out.")
-        if not isinstance(self.description, str):
-            raise InvalidTool(f"Cannot use the tool {name!r}: its description is not text. Give it a string.")
+        if not isinstance(self.description, str) or len(self.description) > MAX_DESCRIPTION_LENGTH:
+            limit = f"{MAX_DESCRIPTION_LENGTH:,} characters"
+            raise InvalidTool(f"Cannot use the description of the tool {name!r}. Give a string of at most {limit}.")
         if self.handler is not None and not callable(self.handler):
             raise InvalidTool(f"Cannot use the tool {name!r}: its handler is not callable. Give it a function.")
         if self.timeout is not None and not self.timeout > 0:

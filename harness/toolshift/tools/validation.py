@@ -10,8 +10,10 @@ from pydantic_core import from_json
 
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
-from toolshift_adapters.jsons import Json, dumps, well_formed
+from toolshift_adapters.jsons import Json, dumps, well_formed, without
+from toolshift_adapters.lowering.schemas import target_of
 
+_MOST_CHECKS_PER_VALUE = 100_000
 _MOST_PROBLEMS = 5
 _LONGEST_PROBLEM = 400
 
@@ -24,22 +26,35 @@ def checked_schema(tool: str, schema: object) -> Json:
 
     if not isinstance(schema, dict):
         raise invalid(f"its schema must be a JSON Schema object, not {type(schema).__name__}")
-    if _is_too_deep(schema):
-        raise invalid(f"its schema nests more than {MAX_SCHEMA_DEPTH} levels or has too many parts")
+    check_size(tool, schema)
+    # A dialect of the author's own would have to be fetched, so the latest draft stands in for it.
+    if not str(schema.get("$schema")).removeprefix("https").removeprefix("http").startswith("://json-schema.org/draft"):
+        schema = without(schema, "$schema")
     try:
         text = well_formed(json.dumps(schema, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
         if len(text) > MAX_SCHEMA_BYTES:
             raise invalid(f"its schema is over {MAX_SCHEMA_BYTES:,} bytes")
+        if '"$ref"' in text and _checks_per_value(schema) > _MOST_CHECKS_PER_VALUE:
+            raise invalid("its references multiply so fast that no call could be checked against it")
         _validator(text)
     except jsonschema_rs.ValidationError as error:
         raise invalid(f"its schema is invalid{_where(error)}: {_clipped(error.message)}") from None
-    except (TypeError, ValueError, jsonschema_rs.ReferencingError) as error:
+    except (TypeError, ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
         raise invalid(f"its schema is invalid: {_clipped(str(error))}") from None
     kinds = schema.get("type", "object")
     if "object" not in (kinds if isinstance(kinds, list) else [kinds]):
         raise invalid(f"arguments come as an object, but its schema has type {kinds!r}")
     copy: Json = from_json(text)
     return copy
+
+
+def check_size(tool: str, schema: object) -> None:
+    """Refuses a schema that is not safe to walk."""
+    if isinstance(schema, dict) and _is_too_deep(schema):
+        raise InvalidTool(
+            f"Cannot use the tool {tool!r:.80}: its schema nests more than {MAX_SCHEMA_DEPTH} levels, or has too many "
+            "parts. Simplify it."
+        )
 
 
 def problems_with(arguments: Json, schema: Json) -> list[str]:
@@ -66,6 +81,28 @@ def _is_too_deep(value: Any) -> bool:
         if not level or seen > MAX_SCHEMA_BYTES // 2:
             break
     return bool(level)
+
+
+def _checks_per_value(root: Json) -> int:
+    """The most subschemas that one value can be checked against, following references."""
+    counts: dict[int, int] = {}
+
+    def count(node: Any) -> int:
+        if not isinstance(node, dict) or not node:
+            return 0
+        if id(node) not in counts:
+            counts[id(node)] = 1
+            lists = (node[key] for key in ("allOf", "anyOf", "oneOf") if isinstance(node.get(key), list))
+            single = (node.get(key) for key in ("not", "if", "then", "else"))
+            parts = [target_of(node.get("$ref"), root), *single, *(part for parts in lists for part in parts)]
+            counts[id(node)] += sum(map(count, parts))
+        return counts[id(node)]
+
+    waiting: list[Any] = [root]
+    while waiting:
+        count(node := waiting.pop())
+        waiting += (it for it in (node.values() if isinstance(node, dict) else node) if isinstance(it, dict | list))
+    return max(counts.values(), default=0)
 
 
 def _explained(error: jsonschema_rs.ValidationError) -> str:
