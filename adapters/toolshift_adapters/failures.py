@@ -16,6 +16,8 @@ _OVERFLOW = re.compile(
     r"prompt is too long|context[_ ](length|window|size)|input token count .* exceeds|input is too long", re.IGNORECASE
 )
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid")
+# Gemini answers 403 for an explicit cache that has expired.
+_CACHE_GONE = "CachedContent not found"
 _LONGEST_DETAIL = 2_000
 
 # An error inside a stream has a name but no HTTP status of its own.
@@ -88,6 +90,6 @@ def _kind(status: int | None, text: str) -> type[ProviderError]:
         return ProviderUnavailable
     if status == 429:
         return RateLimited
-    if status in (401, 402, 403) or _BAD_KEY.search(text):
+    if (status in (401, 402, 403) and _CACHE_GONE not in text) or _BAD_KEY.search(text):
         return AuthenticationFailed
     return ContextOverflow if status == 413 or _OVERFLOW.search(text) else RequestRejected

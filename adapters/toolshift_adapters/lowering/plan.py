@@ -122,8 +122,8 @@ class Plan:
             self.removed += removed
             self.referenced += restored
         else:
-            self._notice.removed += [tool.label for tool in removed]
-            self._notice.restored += [tool.label for tool in restored]
+            self._notice.removed += provided.labels(self.board, removed)
+            self._notice.restored += provided.labels(self.board, restored)
 
     def _add_inline(self, wire: WireTool) -> None:
         self.added.append(wire)

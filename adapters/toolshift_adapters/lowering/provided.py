@@ -74,6 +74,14 @@ def server_change(board: Board, slot: Slot, new: Provided | None, *, in_loop: bo
     return ServerChange(way, removed, restored or ([slot.wire] if way == "resend" and not removed else []))
 
 
+def labels(board: Board, tools: list[WireTool]) -> Iterator[str]:
+    """A whole server is spelt out where we can, since an earlier notice may have named some of its tools."""
+    for tool in tools:
+        listed = () if tool.member else board.listings.get(tool.name, ())
+        names = [f"{tool.name}.{name}" for name in listed if tool.provided and tool.provided.permits(name)]
+        yield from names or [tool.label]
+
+
 def unenforced(board: Board) -> Iterator[Change]:
     """Removals that rest on a mask that can no longer be sent."""
     for name, slot in board.slots.items():

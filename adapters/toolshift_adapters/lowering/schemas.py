@@ -1,21 +1,20 @@
 """Schemas in the form that a provider takes. Arguments are still validated against the author's own."""
 
 import re
-from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from pydantic_core import from_json
 
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.notices import defused
+from toolshift_adapters.lowering.references import inlined_in_unions, rewrite, target_of, with_plain_references
 
-_ONE_SCHEMA = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
-_SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
-_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
-_NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "enum", "const", "not", "$ref", "$schema")
+__all__ = ["Adapted", "adapt", "rewrite", "target_of"]
+
+_COMBINED = ("anyOf", "oneOf", "allOf", "$ref")
+_NOT_AT_ROOT = (*_COMBINED, "enum", "const", "not", "$schema")
 _NOT_FOR_GEMINI = ("$schema", "$id", "$comment", "examples", "discriminator")
 
 _PARAMETER_NAMES = {
@@ -37,37 +36,19 @@ def adapt(schema: Json, dialect: str) -> Adapted:
 # Keyed by text, so that conversations restored from storage share one copy too.
 @lru_cache(maxsize=4096)
 def _adapt(text: str, dialect: str) -> Adapted:
-    schema = _object_root(from_json(defused(text)))
+    schema, legal = from_json(defused(text)), _PARAMETER_NAMES[dialect]
+    root = _object_root(schema)
+    if '"$ref"' in text:
+        # A reference to the root means the author's root, and not one that we have widened or renamed.
+        unchanged = not schema.keys() & set(_COMBINED) and all(map(legal.fullmatch, root["properties"]))
+        root = with_plain_references(root, schema, keep_root=unchanged)
+        root = inlined_in_unions(root) if dialect == "gemini" else root
+    schema = root
     if dialect != "anthropic":
         schema = rewrite(schema, _with_items)
     if dialect == "gemini":
         schema = rewrite(schema, _for_gemini)
-    return _with_legal_parameters(schema, _PARAMETER_NAMES[dialect])
-
-
-def rewrite(schema: Any, change: Callable[[Json], Json]) -> Any:
-    """The schema with `change` applied to every subschema, innermost first. Property names and data are left alone."""
-    if not isinstance(schema, dict):
-        return schema
-    result = dict(schema)
-    for key, value in schema.items():
-        if key in _SCHEMA_MAPS and isinstance(value, dict):
-            result[key] = {name: rewrite(item, change) for name, item in value.items()}
-        elif key in _SCHEMA_LISTS and isinstance(value, list):
-            result[key] = [rewrite(item, change) for item in value]
-        elif key in _ONE_SCHEMA:
-            result[key] = rewrite(value, change)
-    return change(result)
-
-
-def target_of(reference: object, root: Json) -> Json:
-    """What a local `$ref` points at, or an empty schema."""
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-        return {}
-    node: Any = root
-    for key in reference.split("/")[1:]:
-        node = node.get(unquote(key).replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-    return node if isinstance(node, dict) else {}
+    return _with_legal_parameters(schema, legal)
 
 
 def _object_root(schema: Json) -> Json:

@@ -5,7 +5,7 @@ from typing import Any
 
 from toolshift_adapters.jsons import Json, dumps
 from toolshift_adapters.lowering.dialect import StrictLoad
-from toolshift_adapters.lowering.schemas import rewrite, target_of
+from toolshift_adapters.lowering.references import rewrite, target_of
 
 _KEPT = frozenset(
     {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const", "$ref", "$defs"}
@@ -18,6 +18,7 @@ _RULES = frozenset(
 _NEVER = frozenset({"allOf", "not", "if", "patternProperties", "propertyNames", "prefixItems", "contains"})
 _TYPED = frozenset({"type", "anyOf", "enum", "const", "$ref"})
 _SIMPLE_REFERENCE = re.compile(r"#(/(\$defs|definitions)/[^/]+)?")
+_DEEPEST = 10
 
 
 class _NotStrict(Exception):
@@ -32,7 +33,14 @@ def strict_schema(schema: Json, dialect: str) -> Json | None:
         closed: Json = rewrite(schema, lambda node: _closed(node, all_required=dialect == "openai"))
     except _NotStrict:
         return None
-    return closed
+    return None if dialect == "openai" and _depth(closed) > _DEEPEST else closed
+
+
+def _depth(node: Any) -> int:
+    """How many objects lie one within another."""
+    if isinstance(node, list):
+        return max(map(_depth, node), default=0)
+    return ("properties" in node) + _depth(list(node.values())) if isinstance(node, dict) else 0
 
 
 def strict_load(schema: Json) -> StrictLoad:
@@ -52,7 +60,7 @@ def strict_load(schema: Json) -> StrictLoad:
 def _closed(node: Json, *, all_required: bool) -> Json:
     if "oneOf" in node:
         node = {**node, "anyOf": node["oneOf"]}
-    if _NEVER & node.keys() or not _TYPED & node.keys():
+    if _NEVER & node.keys() or not _TYPED & node.keys() or any(isinstance(it, bool) for it in node.get("anyOf", [])):
         raise _NotStrict
     if "$ref" in node:
         if not _SIMPLE_REFERENCE.fullmatch(node["$ref"]):
@@ -67,6 +75,9 @@ def _closed(node: Json, *, all_required: bool) -> Json:
     if "object" not in kinds:
         return closed
     if node.get("additionalProperties", "properties" not in node) is not False:
+        raise _NotStrict
+    properties = node.get("properties", {})
+    if not all(isinstance(it, dict) for it in properties.values()) or set(node.get("required", [])) - properties.keys():
         raise _NotStrict
     closed["additionalProperties"] = False
     if all_required:

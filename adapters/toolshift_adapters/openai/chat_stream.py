@@ -51,7 +51,8 @@ class ChatFolder(Folder):
         function = fragment.get("function") or {}
         current = self._latest_at.get(fragment.get("index"))
         if current is None or _starts_another(current, fragment.get("id"), function):
-            self._latest_at[fragment.get("index")] = current = ({"type": "function", "function": {}}, [])
+            named = dict(current[0]["function"]) if current else {}
+            self._latest_at[fragment.get("index")] = current = ({"type": "function", "function": named}, [])
             self._calls.append(current)
         call, arguments = current
         call |= present(**without(fragment, "index", "function"))
@@ -71,9 +72,14 @@ class ChatFolder(Folder):
 def _starts_another(current: tuple[Json, list[str]], call_id: str | None, function: Json) -> bool:
     """Some servers give every call the index 0."""
     call, arguments = current
-    if call_id and call.get("id"):
-        return bool(call_id != call["id"])
-    if not function.get("name") or not function.get("arguments"):
+    ids, names = (call_id, call.get("id")), (function.get("name"), call["function"].get("name"))
+    if any(new and old and new != old for new, old in (ids, names)):
+        return True
+    piece = function.get("arguments") or ""
+    piece = piece if isinstance(piece, str) else dumps(piece)
+    last = next((text.rstrip() for text in reversed(arguments) if text.strip()), "")
+    if not (piece.lstrip().startswith("{") and last.endswith("}")):
         return False
+    # The same id with the same arguments may be an echo, which must not run twice.
     written = "".join(arguments)
-    return bool(written.strip()) and parse_object(written) is not None
+    return parse_object(written) is not None and not (call_id and piece == written)

@@ -1,0 +1,92 @@
+"""Walks a schema, and brings its references to the one form that every provider follows."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import unquote
+
+from toolshift_adapters.jsons import Json, dumps, without
+
+_ONE_SCHEMA = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
+_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_PLAIN = re.compile(r"#/(\$defs|definitions)/[^/]+")
+_MOST_INLINED_CHARACTERS = 100_000
+
+
+def rewrite(schema: Any, change: Callable[[Json], Json]) -> Any:
+    """The schema with `change` applied to every subschema, innermost first. Property names and data are left alone."""
+    if not isinstance(schema, dict):
+        return schema
+    result = dict(schema)
+    for key, value in schema.items():
+        if key in _SCHEMA_MAPS and isinstance(value, dict):
+            result[key] = {name: rewrite(item, change) for name, item in value.items()}
+        elif key in _SCHEMA_LISTS and isinstance(value, list):
+            result[key] = [rewrite(item, change) for item in value]
+        elif key in _ONE_SCHEMA:
+            result[key] = rewrite(value, change)
+    return change(result)
+
+
+def target_of(reference: object, root: Json) -> Json:
+    """What a local `$ref` points at, or an empty schema."""
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return {}
+    node: Any = root
+    for key in reference.split("/")[1:]:
+        if isinstance(node, list):
+            node = {str(index): item for index, item in enumerate(node)}
+        node = node.get(unquote(key).replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node if isinstance(node, dict) else {}
+
+
+def with_plain_references(schema: Json, original: Json, *, keep_root: bool) -> Json:
+    """Every reference names a top-level definition. One into the schema's body would dangle once we reshape that."""
+    names: dict[str, str] = {}
+    waiting: list[str] = []
+
+    def redirect(node: Json) -> Json:
+        reference = node.get("$ref")
+        if not isinstance(reference, str) or _PLAIN.fullmatch(reference) or (keep_root and reference == "#"):
+            return node
+        if reference not in names:
+            name = f"shared{len(names) + 1}"
+            while name in original.get("$defs", {}):
+                name += "_"
+            names[reference] = name
+            waiting.append(reference)
+        return {**node, "$ref": f"#/$defs/{names[reference]}"}
+
+    result: Json = rewrite(schema, redirect)
+    moved = {}
+    while waiting:
+        reference = waiting.pop()
+        target = without(target_of(reference, original), "$defs", "definitions", "$schema", "$id")
+        moved[names[reference]] = rewrite(target, redirect)
+    return {**result, "$defs": {**result.get("$defs", {}), **moved}} if moved else result
+
+
+def inlined_in_unions(schema: Json) -> Json:
+    """Each alternative that is a reference is written out, unless it is recursive or the schema would grow too much."""
+    room = _MOST_INLINED_CHARACTERS
+
+    def written_out(branch: Any, inside: tuple[str, ...]) -> Any:
+        nonlocal room
+        reference = branch.get("$ref") if isinstance(branch, dict) else None
+        if not isinstance(reference, str) or reference in inside or len(inside) > 8 or room <= 0:
+            return branch
+        target = target_of(reference, schema)
+        text = dumps(target)
+        if dumps(reference) in text:
+            return branch
+        room -= len(text)
+        merged = rewrite({**target, **without(branch, "$ref")}, lambda node: inline(node, (*inside, reference)))
+        return written_out(merged, (*inside, reference))
+
+    def inline(node: Json, inside: tuple[str, ...] = ("#",)) -> Json:
+        unions = {key: [written_out(it, inside) for it in node[key]] for key in ("anyOf", "oneOf") if key in node}
+        return {**node, **unions}
+
+    result: Json = rewrite(schema, inline)
+    return result
