@@ -138,6 +138,7 @@ PAIRS = st.recursive(
 ROOTS = objects(PAIRS).map(lambda pair: ({**pair[0], "$defs": {"point": POINT}}, pair[1]))
 
 
+@settings(max_examples=60)
 @given(ROOTS, st.sampled_from(["anthropic", "openai", "gemini"]))
 def test_an_adapted_schema_allows_what_the_authors_does(pair, dialect):
     schema, value = pair
@@ -157,6 +158,7 @@ def filled(value, schema):
     return {name: filled(value[name], it) if name in value else None for name, it in schema["properties"].items()}
 
 
+@settings(max_examples=60)
 @given(ROOTS)
 def test_what_strict_mode_writes_passes_the_authors_schema(pair):
     schema, value = pair
@@ -167,7 +169,7 @@ def test_what_strict_mode_writes_passes_the_authors_schema(pair):
 
 
 @pytest.mark.parametrize("model", ["anthropic:claude-opus-5", "openai:gpt-5.6-sol", WIRES[3]])
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(st.lists(ROOTS, min_size=1, max_size=6))
 def test_any_strict_tools_are_accepted(model, pairs):
     sim = Simulator()

@@ -6,7 +6,7 @@ import traceback
 import pytest
 
 from tests.support.rig import SYSTEM, extends
-from toolshift import Conversation, InvalidTool, RequestRejected, Tool, ToolSet, ToolshiftWarning
+from toolshift import Conversation, InvalidTool, MCPServer, RequestRejected, Tool, ToolSet, ToolshiftWarning
 from toolshift.testing import Fail, Simulator, Use
 from toolshift.tools.hosted_mcp import HostedServer
 
@@ -122,6 +122,21 @@ def test_a_rule_that_cannot_be_enforced_withholds_all_but_the_tools_added_by_nam
         assert step(sim, chat)[1] == set()
     chat.tools.add("git.status")
     assert step(sim, chat)[1] == {"git.status"}
+
+
+def test_a_pattern_that_picks_some_of_a_servers_tools_is_not_ignored_in_silence(sim):
+    chat = open_chat(sim, CLAUDE, [READ, GIT])
+    chat.tools.only("read", "git.s*")
+    with pytest.warns(ToolshiftWarning, match="a pattern cannot be matched"):
+        assert step(sim, chat)[1] == set()
+
+
+@pytest.mark.parametrize("model", [CLAUDE, GPT])
+def test_an_mcp_server_is_hosted_on_request(sim, model):
+    chat = open_chat(sim, model, [MCPServer("git", url=URL, headers={"Authorization": f"Bearer {TOKEN}"}, hosted=True)])
+    assert step(sim, chat)[1] == ALL
+    chat.tools.remove("git.push")
+    assert step(sim, chat)[1] == ALL - {"git.push"}
 
 
 def test_a_child_loses_what_its_parent_loses(sim):

@@ -111,6 +111,12 @@ def test_claude_searches_in_the_style_asked_for(wish, name):
     assert [tool["name"] for tool in tools if "type" in tool] == [f"tool_search_tool_{name}"]
 
 
+def test_a_callers_own_search_tools_stays():
+    desk = Desk(GPT)
+    desk.chat.tools.add(desk.tool("search_tools"))
+    assert desk.play(Use("search_tools"), "Done.").calls[0].status == "ok"
+
+
 def test_a_forbidden_tool_is_not_sent_to_be_searched():
     preview = Desk(GPT, allow=lambda tool: tool.name != "weather").chat.preview("Go.")
     assert [tool["name"] for tool in preview.body["tools"] if tool.get("defer_loading")] == ["translate", "git_push"]

@@ -85,7 +85,7 @@ def inlined_in_unions(schema: Json) -> Json:
         return written_out(merged, (*inside, reference))
 
     def inline(node: Json, inside: tuple[str, ...] = ("#",)) -> Json:
-        unions = {key: [written_out(it, inside) for it in node[key]] for key in ("anyOf", "oneOf") if key in node}
+        unions: Json = {key: [written_out(it, inside) for it in node[key]] for key in ("anyOf", "oneOf") if key in node}
         return {**node, **unions}
 
     result: Json = rewrite(schema, inline)

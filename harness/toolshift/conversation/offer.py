@@ -10,14 +10,13 @@ from toolshift.errors import warn
 from toolshift.routing.route import Route
 from toolshift.tools.hosted_mcp import HostedTool
 from toolshift.tools.provider import ProviderDefined
+from toolshift.tools.search.tool import SEARCH_TOOLS
 from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.board import MOST_OWN_TOOLS, Board
 from toolshift_adapters.secrets import has_stand_ins
 from toolshift_adapters.transcript.values import Definition, Provided
 from toolshift_capabilities import Profile
-
-OUR_SEARCH = "search_tools"
 
 
 @dataclass(slots=True)
@@ -104,8 +103,8 @@ class Offer:
         findable = self._session.tools.findable()
         if not self._can_defer(findable):
             return None
-        if findable:
-            self.definitions.pop(OUR_SEARCH, None)
+        if not self._session.tools.knows(SEARCH_TOOLS):
+            self.definitions.pop(SEARCH_TOOLS, None)
         self.definitions |= {name: replace(tool.definition, deferred=True) for name, tool in findable.items()}
         return style
 
