@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-local lint format
+.PHONY: demo test test-local test-live lint format
 
 demo: $(VENV)/.installed
 	@$(BIN)/toolshift compare
@@ -12,6 +12,10 @@ test: $(VENV)/.installed-dev
 
 test-local: $(VENV)/.installed-dev
 	$(BIN)/pytest -q tests/local
+
+# Real providers, with the keys in the environment. docs/commands.md has its settings.
+test-live: $(VENV)/.installed-dev
+	$(BIN)/pytest tests/live --confcutdir=tests/live -o addopts=--import-mode=importlib -ra
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
