@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_TOOLS
+from toolshift.tools.shelf import Shelf
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool, ToolLike, as_tool
 from toolshift_adapters.transcript.events import Standing
@@ -13,12 +15,24 @@ from toolshift_adapters.transcript.events import Standing
 Member = ToolLike | ToolSource | Iterable["Member"]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Catalogue:
     tools: Mapping[str, Tool] = field(default_factory=dict)
     sources: Mapping[str, ToolSource] = field(default_factory=dict)
     standings: Mapping[str, Standing] = field(default_factory=dict)
     """How each tool, and each source as `name.*`, was given."""
+
+    @cached_property
+    def shelf(self) -> Shelf:
+        return Shelf(self.tools)
+
+    @cached_property
+    def given(self) -> Mapping[Standing, list[str]]:
+        """The keys of `standings`, by standing."""
+        given: dict[Standing, list[str]] = {"offered": [], "hidden": [], "searchable": []}
+        for key, standing in self.standings.items():
+            given[standing].append(key)
+        return given
 
     @classmethod
     def of(cls, groups: Mapping[Standing, Member]) -> "Catalogue":
@@ -32,6 +46,8 @@ class Catalogue:
                 else:
                     tool = as_tool(member)
                     key, tools[tool.name] = tool.name, tool
+                if key in standings and isinstance(member, ToolSource):
+                    raise InvalidTool(f"Cannot have two servers named {member.name!r}. Rename one.")
                 if key in standings:
                     raise InvalidTool(f"Cannot have two tools named {key!r}. Rename one, or load it with a prefix.")
                 if len(standings) == MAX_TOOLS:

@@ -43,6 +43,13 @@ class _Rules(Generic[T]):
                 order, value = later, other
         return value
 
+    def by_name(self, name: str) -> T | None:
+        """The latest value that was set for exactly this name, and not swept away by `*`."""
+        return self._names.get(name, (0, None))[1]
+
+    def set_to(self, value: T) -> list[str]:
+        return [key for rules in (self._names, self._patterns) for key, (_, other) in rules.items() if other == value]
+
 
 class Choices:
     def __init__(self, made: Iterable[Choice] = ()) -> None:
@@ -50,6 +57,10 @@ class Choices:
         self._standings: _Rules[Standing] = _Rules()
         self._suspensions: _Rules[float] = _Rules()
         self._fence: _Rules[bool] = _Rules()
+        self.widenings = 0
+        """How many of the choices may have made a tool searchable."""
+        self._searchable: set[str] = set()
+        self._frozen: frozenset[str] = frozenset()
         self.extend(made)
 
     def copy(self) -> Self:
@@ -58,6 +69,9 @@ class Choices:
     def extend(self, choices: Iterable[Choice]) -> None:
         for choice in choices:
             self.made.append(choice)
+            self.widenings += choice.standing in ("searchable", "permitted")
+            if choice.standing == "searchable":
+                self._searchable.add(choice.pattern)
             match choice.standing:
                 case "suspended":
                     self._suspensions.set(choice.pattern, float("inf") if choice.until is None else choice.until)
@@ -68,6 +82,20 @@ class Choices:
 
     def standing(self, name: str, default: Standing) -> Standing:
         return self._standings.get(name, default) if self._fence.get(name, True) else "hidden"
+
+    def offering(self) -> list[str]:
+        """The names and patterns through which a choice may offer a tool."""
+        return self._standings.set_to("offered")
+
+    def ever_searchable(self) -> frozenset[str]:
+        if len(self._frozen) != len(self._searchable):
+            self._frozen = frozenset(self._searchable)
+        return self._frozen
+
+    def withholds_by_name(self, name: str, now: float) -> bool:
+        """For a tool of our own, which the patterns that are meant for the caller's tools leave alone."""
+        removed = self._standings.by_name(name) == "hidden" or self._fence.by_name(name) is False
+        return removed or now < (self._suspensions.by_name(name) or 0)
 
     def is_suspended(self, name: str, now: float) -> bool:
         return now < self._suspensions.get(name, 0)

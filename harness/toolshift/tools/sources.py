@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib.util import find_spec
 
+from toolshift.tools.shelf import EMPTY, Shelf
 from toolshift.tools.tool import Tool
 from toolshift_capabilities import ConfigError
 
@@ -12,6 +13,7 @@ class ToolSource(ABC):
     """Goes wherever a tool does. Each of its tools is named `name.tool`."""
 
     name: str
+    _shelf = EMPTY
 
     @abstractmethod
     def tools(self) -> Mapping[str, Tool]:
@@ -21,6 +23,13 @@ class ToolSource(ABC):
     @abstractmethod
     def available(self) -> bool:
         """While it is False, all of the tools are withdrawn."""
+
+    def shelf(self) -> Shelf:
+        """The same object for as long as `tools()` is."""
+        tools, shelf = self.tools(), self._shelf
+        if shelf.tools is not tools:
+            shelf = self._shelf = Shelf(tools)
+        return shelf
 
     def check_started(self) -> None:  # noqa: B027
         """Raises if the caller has forgotten to start it, so that no request goes out without its tools."""

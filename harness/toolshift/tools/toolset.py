@@ -5,15 +5,20 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from itertools import chain
 from typing import NamedTuple, Self
 
-from toolshift.errors import UnknownTool, UsageError
+from toolshift.errors import InvalidTool, UnknownTool, UsageError
 from toolshift.tools.catalogue import Catalogue, Member, flattened
-from toolshift.tools.choices import Choices, is_pattern, matches
+from toolshift.tools.choices import Choices, is_pattern
+from toolshift.tools.search.pool import Pool, Pools, Prospects
+from toolshift.tools.search.ranking import Ranker, check_ranker
+from toolshift.tools.search.tool import SEARCH_TOOLS, Found, search_tool
+from toolshift.tools.shelf import EMPTY, Shelf
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool, as_tool
 from toolshift_adapters.transcript.events import Choice, Standing
-from toolshift_capabilities import nearest
+from toolshift_capabilities import ConfigError, nearest
 
 Selector = str | Member | Iterable[str]
 """A name, a pattern with `*` or `?`, a tool, a server, or a list of those."""
@@ -26,10 +31,26 @@ class _Entry(NamedTuple):
 
 
 class ToolSet:
-    """`tools` are offered, `hidden` ones wait for `add`, and `searchable` ones wait for the model to find them."""
+    """`tools` are offered, `hidden` ones wait for `add`, and `searchable` ones wait for the model to find them.
 
-    def __init__(self, tools: Member = (), *, hidden: Member = (), searchable: Member = ()) -> None:
+    A search adds up to `search_results` tools, in the order that `ranker` gives. The default ranks by keywords.
+    """
+
+    def __init__(
+        self,
+        tools: Member = (),
+        *,
+        hidden: Member = (),
+        searchable: Member = (),
+        ranker: Ranker | None = None,
+        search_results: int = 5,
+    ) -> None:
         self.catalogue = Catalogue.of({"offered": tools, "hidden": hidden, "searchable": searchable})
+        if not isinstance(search_results, int) or search_results < 1:
+            raise ConfigError(f"Cannot use search_results={search_results!r:.40}. Give a whole number above 0.")
+        self.ranker, self.search_results = ranker, search_results
+        if ranker is not None or self.catalogue.given["searchable"]:
+            self._check_searchable(self.catalogue)
         self.choices = Choices()
         self.lock = threading.RLock()
         self.allow: Callable[[Tool], bool] | None = None
@@ -39,10 +60,13 @@ class ToolSet:
         self._late: dict[str, Tool] = {}
         self._sources = dict(self.catalogue.sources)
         self._offers_by_default = True
+        self._late_shelf: Shelf | None = EMPTY
         self._wanted: tuple[list[object], list[_Entry]] = ([], [])
+        self._pools = Pools(self.catalogue)
+        self._prospects: Prospects | None = None
 
     def __repr__(self) -> str:
-        return f"ToolSet(offered={self.offered})"
+        return f"ToolSet(offered={list(self._on_offer())})"
 
     @property
     def offered(self) -> list[str]:
@@ -65,7 +89,7 @@ class ToolSet:
         """Withdraws tools for a while, or until `resume`. Then only those that are still wanted come back."""
         if seconds is not None and not 0 <= seconds < float("inf"):
             raise UsageError(f"Cannot suspend tools for {seconds} seconds. Give 0 or more, or leave it out.")
-        until = None if seconds is None else self.clock() + seconds
+        until = self.clock() + seconds if seconds else seconds
         self._commit([Choice(pattern, "suspended", until) for pattern in self.patterns(tools)])
 
     def resume(self, *tools: Selector) -> None:
@@ -76,7 +100,8 @@ class ToolSet:
         with self.lock:
             twin = copy(self)
             twin.choices, twin.lock, twin.recorder = self.choices.copy(), threading.RLock(), None
-            twin._late, twin._sources = dict(self._late), dict(self._sources)
+            twin._late_shelf = self._shelf_of_late()
+            twin._late, twin._sources, twin._prospects = dict(self._late), dict(self._sources), None
             return twin
 
     def for_log(self) -> tuple[Self, list[Choice]]:
@@ -84,31 +109,46 @@ class ToolSet:
         twin = self.copy()
         twin._offers_by_default = False
         twin.forget_choices()
-        given = self.catalogue.standings.items() if self._offers_by_default else ()
-        return twin, [*(Choice(key, "offered") for key, standing in given if standing == "offered"), *self.choices.made]
+        return twin, [*(Choice(key, "offered") for key in self._offered_as_given()), *self.choices.made]
 
     def forget_choices(self) -> None:
-        self.choices, self._wanted = Choices(), ([], [])
+        self.choices, self._wanted, self._prospects = Choices(), ([], []), None
 
     def on_offer(self) -> dict[str, Tool]:
         with self.lock:
-            # Working out what is wanted reads the whole catalogue, so it is done only after a change.
-            stamp = [len(self.choices.made), *(source.tools() for source in self._sources.values())]
-            if stamp != self._wanted[0]:
-                self._wanted = (stamp, [entry for entry in self._entries() if entry.standing == "offered"])
-            wanted = self._wanted[1]
-        return {entry.tool.name: entry.tool for entry in wanted if self._is_usable(entry)}
+            sources = [(source, self._standing(f"{name}.*", f"{name}.*")) for name, source in self._sources.items()]
+        for source, standing in sources:
+            if standing != "hidden":
+                source.check_started()
+        return self._on_offer()
 
     def findable(self) -> dict[str, Tool]:
         """The tools that a search may turn up now."""
+        return {name: tool for name in self._pool().tools if (tool := self.usable(name, "searchable"))}
+
+    def search(self, query: str) -> Found:
+        """Does what the model's `search_tools` does: offers the best matches, and returns their names."""
+        added: list[str] = []
+        offered: list[str] = []
+        for name in self._pool().ranked(query, self.ranker):
+            if self.usable(name, "searchable"):
+                added.append(name)
+            elif len(offered) < self.search_results and self.usable(name):
+                offered.append(name)
+            if len(added) == self.search_results:
+                break
         with self.lock:
-            entries = [entry for entry in self._entries() if entry.standing == "searchable"]
-        return {entry.tool.name: entry.tool for entry in entries if self._is_usable(entry)}
+            # Another thread may have removed one meanwhile, and that must hold.
+            added = [name for name in added if self._has_standing(name, "searchable", "offered")]
+            self._commit([Choice(name, "offered") for name in added])
+        return Found(added, offered)
 
     def usable(self, name: str, standing: Standing = "offered") -> Tool | None:
         """The tool, if at this moment it has that standing and nothing keeps it back."""
         with self.lock:
             entry = self._entry(name)
+        if entry is None and (name, standing) == (SEARCH_TOOLS, "offered"):
+            return search_tool() if self._can_search() else None
         return entry.tool if entry and entry.standing == standing and self._is_usable(entry) else None
 
     def knows(self, name: str) -> bool:
@@ -128,11 +168,22 @@ class ToolSet:
         given = list(flattened(selectors))
         new = Catalogue.of({standing: [selector for selector in given if not isinstance(selector, str)]})
         named = [self._known(name) for name in given if isinstance(name, str) and name not in new.tools]
+        if standing == "searchable":
+            self._check_searchable(new)
         with self.lock:
             self._commit([*first, *(Choice(pattern, standing) for pattern in (*named, *new.standings))])
             self._late |= new.tools
             self._sources |= new.sources
+            self._late_shelf = None if new.tools else self._late_shelf
             self._wanted = ([], [])
+
+    def _check_searchable(self, catalogue: Catalogue) -> None:
+        check_ranker(self.ranker)
+        if catalogue.standings.get(SEARCH_TOOLS) == "searchable":
+            raise InvalidTool(
+                f"Cannot make {SEARCH_TOOLS!r} searchable: it is the name of the tool that searches. "
+                "Rename it, or load it with a prefix."
+            )
 
     def _commit(self, choices: Sequence[Choice]) -> None:
         with self.lock:
@@ -140,26 +191,70 @@ class ToolSet:
 
     def _known(self, pattern: str) -> str:
         with self.lock:
-            if not is_pattern(pattern) and self.knows(pattern):
+            if pattern == "*" or (not is_pattern(pattern) and self.knows(pattern)):
                 return pattern
-            names = list(self._names())
-            # A server may list a match later, or be down just now.
-            source = self._sources.get(pattern.partition(".")[0])
-        if pattern == "*" or (source and (is_pattern(pattern) or not source.available)):
+            shelves = self._shelves()
+            sources = [source for name, source in self._sources.items() if pattern.startswith(f"{name}.")]
+        # A server may list a match later, or be down just now.
+        if any(is_pattern(pattern) or not source.available for source in sources):
             return pattern
-        if any(matches(pattern, name) for name in names):
+        if any(shelf.select([pattern]) for shelf in shelves) or (pattern == SEARCH_TOOLS and self._pool().groups):
             return pattern
         hint = f" For all of that server's tools, write '{pattern}.*'." if pattern in self._sources else ""
+        names = chain.from_iterable(shelf.tools for shelf in shelves)
         raise UnknownTool(
             f"No tool matches {pattern!r}.{hint or nearest(pattern, names)} To add a new tool, pass the tool itself."
         )
 
-    def _names(self) -> Iterator[str]:
-        listed = (name for source in self._sources.values() for name in source.tools())
-        return iter(dict.fromkeys([*self.catalogue.tools, *self._late, *listed]))
+    def _on_offer(self) -> dict[str, Tool]:
+        with self.lock:
+            shelves = self._shelves()
+            stamp = [len(self.choices.made), *shelves]
+            if stamp != self._wanted[0]:
+                self._wanted = (stamp, [entry for entry in self._candidates(shelves) if entry.standing == "offered"])
+            wanted = self._wanted[1]
+        tools = {entry.tool.name: entry.tool for entry in wanted if self._is_usable(entry)}
+        if not self.knows(SEARCH_TOOLS) and self._can_search():
+            tools[SEARCH_TOOLS] = search_tool()
+        return tools
 
-    def _entries(self) -> Iterator[_Entry]:
-        return (entry for name in self._names() if (entry := self._entry(name)))
+    def _candidates(self, shelves: Iterable[Shelf]) -> Iterator[_Entry]:
+        """The tools that anything has offered. The rest of the catalogue is not read."""
+        patterns = [*self._offered_as_given(), *self.choices.offering()]
+        names = dict.fromkeys(name for shelf in shelves for name in shelf.select(patterns))
+        return (entry for name in names if (entry := self._entry(name)))
+
+    def _offered_as_given(self) -> list[str]:
+        return self.catalogue.given["offered"] if self._offers_by_default else []
+
+    def _shelves(self) -> list[Shelf]:
+        return [self.catalogue.shelf, self._shelf_of_late(), *(source.shelf() for source in self._sources.values())]
+
+    def _shelf_of_late(self) -> Shelf:
+        self._late_shelf = self._late_shelf or Shelf(dict(self._late))
+        return self._late_shelf
+
+    def _pool(self) -> Pool:
+        with self.lock:
+            chosen, last = self.choices.ever_searchable(), self._prospects and self._prospects.pool
+            return self._pools.get(chosen, self._shelf_of_late() if chosen else EMPTY, self._sources.values(), last)
+
+    def _can_search(self) -> bool:
+        """`allow` is asked about what can be found, and not about the search itself."""
+        with self.lock:
+            if self.choices.withholds_by_name(SEARCH_TOOLS, self.clock()):
+                return False
+            pool, prospects = self._pool(), self._prospects
+            if prospects is None or (prospects.pool, prospects.widenings) != (pool, self.choices.widenings):
+                prospects = self._prospects = Prospects(pool, self.choices.widenings)
+        return prospects.any(
+            lambda name: self._has_standing(name, "searchable"), lambda name: bool(self.usable(name, "searchable"))
+        )
+
+    def _has_standing(self, name: str, *standings: Standing) -> bool:
+        with self.lock:
+            entry = self._entry(name)
+        return entry is not None and entry.standing in standings
 
     def _entry(self, name: str) -> _Entry | None:
         tool, source, key = self._late.get(name) or self.catalogue.tools.get(name), None, name
@@ -171,10 +266,13 @@ class ToolSet:
             if source is None or tool is None:
                 return None
             key = f"{source.name}.*"
+        return _Entry(tool, self._standing(name, key), source)
+
+    def _standing(self, name: str, key: str) -> Standing:
         default = self.catalogue.standings.get(key, "hidden")
-        if default == "offered" and not self._offers_by_default:
-            default = "hidden"
-        return _Entry(tool, self.choices.standing(name, default), source)
+        return self.choices.standing(
+            name, "hidden" if default == "offered" and not self._offers_by_default else default
+        )
 
     def _is_usable(self, entry: _Entry) -> bool:
         if (entry.source and not entry.source.available) or self.choices.is_suspended(entry.tool.name, self.clock()):

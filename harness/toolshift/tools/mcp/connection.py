@@ -36,6 +36,7 @@ class Connection:
         self.is_up = False
         self._spec, self._listing = spec, listing
         self._life = anyio.CancelScope(deadline=anyio.current_time() + spec.start_timeout)
+        self._silence = f"it gave no answer within {spec.start_timeout:g} seconds"
         self._calls: set[anyio.CancelScope] = set()
         self._stale = True
         self._wake = anyio.Event()
@@ -62,9 +63,11 @@ class Connection:
                     tasks.cancel_scope.cancel()
         except Exception as error:
             self.lose(_described(error))
-        self.lose(f"it gave no answer within {self._spec.start_timeout:g} seconds")
+        self.lose(self._silence)
 
     def lose(self, fault: str) -> None:
+        if self._life.cancel_called:
+            fault = self._silence
         # A connection that is up unwinds by itself, so that an HTTP server is told that the session is over.
         self._life.deadline = min(self._life.deadline, anyio.current_time() + (3 if self.is_up else 0))
         self.fault, self.is_up = self.fault or fault, False

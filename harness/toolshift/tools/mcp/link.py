@@ -17,7 +17,7 @@ from toolshift.tools.mcp.connection import Connection, Lost
 from toolshift.tools.mcp.listing import Listing
 from toolshift.tools.mcp.secrets import Secrets
 from toolshift.tools.mcp.spec import ServerFailed, Spec
-from toolshift.tools.mcp.stdio import Pipes
+from toolshift.tools.mcp.stdio import ENDED, Pipes
 from toolshift_adapters.jsons import Json
 
 logger = logging.getLogger("toolshift")
@@ -155,8 +155,8 @@ class Link:
         fault, advice, output = (connection and connection.fault) or "it was closed", "Check its url.", ""
         if connection and isinstance(pipes := connection.transport, Pipes):
             advice, output = "Check its `command`, `args` and `env`.", pipes.output.decode(errors="replace")
-            if pipes.exit_code is not None and fault in ("its process ended", "Connection closed"):
-                fault = f"its process ended with code {pipes.exit_code}"
+            if pipes.exit_code is not None and fault in (ENDED, "Connection closed"):
+                fault = f"{ENDED} with code {pipes.exit_code}"
         elif connection and (status := getattr(connection.transport, "status", None)):
             fault, advice = f"it answered HTTP {status}", _ADVICE_BY_STATUS.get(status, advice)
         # Keys are hidden before the cut, which could otherwise leave part of one.

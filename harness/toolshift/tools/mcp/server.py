@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 from toolshift.errors import ToolError, UsageError, warn
 from toolshift.tools.choices import is_pattern
+from toolshift.tools.hosted_mcp import HostedServer
 from toolshift.tools.mcp.listing import Listing
 from toolshift.tools.mcp.secrets import Secrets
-from toolshift.tools.mcp.spec import Spec, Word, table, word, words
+from toolshift.tools.mcp.spec import Spec, Word, refusal, table, word, words
 from toolshift.tools.sources import ToolSource, need_extra
 from toolshift.tools.tool import Tool
 from toolshift_adapters import bridge
@@ -119,19 +120,21 @@ class MCPServer(_Opens, ToolSource):
             start_timeout,
             backoff,
         )
-        need_extra("mcp", f"use the MCP server {name!r}", "mcp", "psutil")
+        self._hosted = _hosted(self._spec) if hosted else None
+        if not hosted:
+            need_extra("mcp", f"use the MCP server {name!r}", "mcp", "psutil")
         self.secrets = Secrets(self._spec)
         self._listing = Listing(self._spec, self.secrets, self._call)
         self._link: Link | None = None
         self._holds = 0
-        self._was_opened = False
+        self._was_opened = hosted
         self._lock = threading.Lock()
 
     def __repr__(self) -> str:
-        return f"MCPServer({self.name!r}, {self.problem or f'{len(self.tools())} tools'})"
+        return f"MCPServer({self.name!r}, {'hosted' if self._hosted else self.problem or f'{len(self.tools())} tools'})"
 
     def tools(self) -> Mapping[str, Tool]:
-        return self._listing.tools
+        return self._hosted.tools() if self._hosted else self._listing.tools
 
     @property
     def available(self) -> bool:
@@ -141,7 +144,7 @@ class MCPServer(_Opens, ToolSource):
     def problem(self) -> str | None:
         """Why its tools are withdrawn, if they are."""
         link = self._link
-        return link.problem if link else "it is not open"
+        return link.problem if link else None if self._hosted else "it is not open"
 
     @property
     def skipped(self) -> Mapping[str, str]:
@@ -156,7 +159,7 @@ class MCPServer(_Opens, ToolSource):
             )
 
     def _servers(self) -> "list[MCPServer]":
-        return [self]
+        return [] if self._hosted else [self]
 
     async def _call(self, name: str, arguments: Json) -> Any:
         if (link := self._link) is None:
@@ -221,7 +224,17 @@ class MCPServers(_Opens):
         return by_name[name]
 
     def _servers(self) -> list[MCPServer]:
-        return self._members
+        return [server for member in self._members for server in member._servers()]
+
+
+def _hosted(spec: Spec) -> HostedServer:
+    if spec.url is None:
+        raise refusal(spec.name, "a provider cannot run a command. Give it a public `url`, or leave out hosted=True")
+    if spec.confirm:
+        raise refusal(spec.name, "the provider runs a hosted call, so we cannot hold it. Drop `confirm` or `hosted`")
+    if spec.exclude:
+        raise refusal(spec.name, "we do not see a hosted server's list. In place of `exclude`, call tools.remove(...)")
+    return HostedServer(spec.name, spec.url, spec.headers)
 
 
 def _patterns(server: str, option: str, given: bool | str | Iterable[str]) -> tuple[str, ...]:

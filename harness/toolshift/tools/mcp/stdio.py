@@ -21,6 +21,8 @@ from mcp.shared.message import SessionMessage
 
 from toolshift.tools.mcp.spec import MAX_MESSAGE_BYTES, TOO_LARGE, Spec
 
+ENDED = "its process ended"
+
 _KEPT_OUTPUT = 32_000
 _GRACE_SECONDS = 1.0
 _EDGE = 200
@@ -82,8 +84,8 @@ class Pipes:
                 if message := self._parsed(line) if is_whole else _failure(line, TOO_LARGE):
                     with suppress(*_PIPE_ERRORS):
                         await deliver.send(SessionMessage(message))
+            self._lost(ENDED)
             await deliver.aclose()
-            self._lost("its process ended")
 
     def _parsed(self, line: bytes) -> types.JSONRPCMessage | None:
         try:
@@ -105,13 +107,13 @@ class Pipes:
             async for item in messages:
                 await stdin.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
         except _PIPE_ERRORS:
-            self._lost("its process ended")
+            self._lost(ENDED)
 
     async def _watch(self, process: Process) -> None:
         # The pipes stay open after a launcher has died if its children hold them.
         while process.returncode is None:
             await anyio.sleep(0.25)
-        self._lost("its process ended")
+        self._lost(ENDED)
 
     async def _stop(self, process: Process) -> None:
         """Closes stdin, then asks, then kills: the process, its group, and descendants that have left the group."""
