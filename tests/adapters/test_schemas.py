@@ -148,11 +148,10 @@ def test_an_adapted_schema_allows_what_the_authors_does(pair, dialect):
 
 def filled(value, schema):
     """As a model writes it in OpenAI's strict mode: null for each member that it leaves out."""
-    schema = schema["anyOf"][0] if "anyOf" in schema else schema
+    if "anyOf" in schema:
+        return filled(value, schema["anyOf"][0])
     if isinstance(value, list):
         return [filled(item, schema["items"]) for item in value]
-    if "anyOf" in schema:
-        return filled(value, schema)
     if not isinstance(value, dict) or "properties" not in schema:
         return value
     return {name: filled(value[name], it) if name in value else None for name, it in schema["properties"].items()}

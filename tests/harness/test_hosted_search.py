@@ -117,6 +117,15 @@ def test_a_callers_own_search_tools_stays():
     assert desk.play(Use("search_tools"), "Done.").calls[0].status == "ok"
 
 
+def test_removing_search_tools_ends_the_providers_search_too():
+    desk = Desk(CLAUDE)
+    desk.play("Ready.")
+    desk.chat.tools.remove("search_tools")
+    desk.play("Done.")
+    assert "weather" not in json.dumps(desk.sim.requests[-1].body)
+    desk.check()
+
+
 def test_a_forbidden_tool_is_not_sent_to_be_searched():
     preview = Desk(GPT, allow=lambda tool: tool.name != "weather").chat.preview("Go.")
     assert [tool["name"] for tool in preview.body["tools"] if tool.get("defer_loading")] == ["translate", "git_push"]

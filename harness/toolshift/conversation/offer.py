@@ -100,10 +100,11 @@ class Offer:
         style = "regex" if wish is True else wish
         if not style or not self._profile.hosted_search or not self._hosting.search_tool(style):
             return None
-        findable = self._session.tools.findable()
+        tools = self._session.tools
+        findable = {} if tools.choices.withholds_by_name(SEARCH_TOOLS, tools.clock()) else tools.findable()
         if not self._can_defer(findable):
             return None
-        if not self._session.tools.knows(SEARCH_TOOLS):
+        if not tools.knows(SEARCH_TOOLS):
             self.definitions.pop(SEARCH_TOOLS, None)
         self.definitions |= {name: replace(tool.definition, deferred=True) for name, tool in findable.items()}
         return style
