@@ -32,7 +32,7 @@ def dispatcher(arguments_as: str) -> WireTool:
     )
     return WireTool(
         DISPATCHER,
-        "Call a tool that was added during the conversation, in a <tool_changes> message.",
+        "Run any tool that is not in this list, by its name. Use it for every tool added in a <tool_changes> message.",
         {
             "type": "object",
             "properties": {"name": {"type": "string", "description": "The added tool's name."}, "arguments": arguments},
@@ -95,11 +95,8 @@ class Notice:
             # Models take a list of added tools for the whole list, and go back to removed ones.
             if earlier := [name for name in still_removed if name not in removed][-_MOST_REMINDERS:]:
                 lines.append(f"Still removed: {dumps(earlier)}")
-        for tool in self.dispatched:
-            fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-            lines.append(f"Added: {dumps(fields)}")
         if self.dispatched:
-            lines.append(f'To use an added tool, call {DISPATCHER} with its "name" and its "arguments".')
+            lines += _dispatch_lines(self.dispatched)
         for tool in self.delegated:
             lines.append(f"Delegated: {dumps({'name': tool.name, 'description': tool.description})}")
         if self.delegated:
@@ -107,3 +104,14 @@ class Notice:
         # These are line breaks to some readers, though JSON leaves them as they are.
         body = re.sub("[\x85\u2028\u2029]", " ", defused("\n".join(lines)))
         return f"<tool_changes>\n{body}\n</tool_changes>" if lines else ""
+
+
+def _dispatch_lines(tools: list[Definition]) -> list[str]:
+    """Measured by `tests.benchmarks.dispatch`: a small model is swayed by every line, so measure any change."""
+    lines = [f"Call added tools only through {DISPATCHER}."]
+    for tool in tools:
+        fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        # Without a whole call to copy, a model names the tool itself, and the server makes that a declared tool.
+        call = f'{{"name": "{DISPATCHER}", "arguments": {{"name": {dumps(tool.name)}, "arguments": {{...}}}}}}'
+        lines += [f"Added: {dumps(fields)}", f"Call it only through {DISPATCHER}: {call}"]
+    return [*lines, "Use the provided tools when they help with the user query."]
