@@ -21,6 +21,7 @@ from toolshift.errors import (
 )
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Fallback, Split
+from toolshift.shim import shim, shim_http
 from toolshift.store import ConversationExists, Store, StoredConversation, StoreUnavailable, UnknownConversation
 from toolshift.tools.context import Context
 from toolshift.tools.loading import load_tools
@@ -94,6 +95,8 @@ __all__ = [
     "UsageError",
     "load_mcp_servers",
     "load_tools",
+    "shim",
+    "shim_http",
     "tool",
 ]
 
