@@ -24,7 +24,7 @@ class Endpoint:
     max_retries: int = 2
 
     def missing_key(self) -> MissingKey:
-        variable = f"Set {self.host.key_variables[0]}, or pass" if self.host.key_variables else "Pass"
+        variable = f"Set {' or '.join(self.host.key_variables)}, or pass" if self.host.key_variables else "Pass"
         return MissingKey(f"Cannot send to {self.host.name}: there is no key. {variable} api_key= to Route.")
 
 

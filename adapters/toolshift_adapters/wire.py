@@ -137,7 +137,7 @@ class Wire(ABC):
 
     def read(self, response: Json) -> Answer:
         try:
-            return self.decode(response)
+            return _checked(self.decode(response))
         except _MISSHAPEN as error:
             raise _not_understood("response", error) from error
 
@@ -177,6 +177,15 @@ def finished(parts: Sequence[Said]) -> Stop:
 def count(fields: object, name: str) -> int:
     """A token count that may be absent or null."""
     return int(fields.get(name) or 0) if isinstance(fields, dict) else 0
+
+
+def _checked(answer: Answer) -> Answer:
+    """What a decoder passes through goes into the log, which must open again."""
+    if not all(isinstance(block, dict) for block in answer.raw):
+        raise TypeError("a block is not an object")
+    if not all(isinstance(part, ToolCall) or isinstance(part.text, str) for part in answer.parts):
+        raise TypeError("a text is not a string")
+    return answer
 
 
 def _not_understood(what: str, error: Exception) -> Failure:

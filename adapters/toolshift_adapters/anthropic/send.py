@@ -34,8 +34,8 @@ class MessagesConnection(PostingConnection):
         # A key from the environment is left to the SDK, which knows an API key from a token.
         if endpoint.key is not None and not endpoint.key_is_ambient:
             arguments[key_argument] = endpoint.key
-        if host == "vertex-anthropic" and endpoint.transport is not None:
-            # Through a transport of the caller's, there is no default project or region to look up.
+        if host == "vertex-anthropic" and endpoint.transport is not None and endpoint.key is not None:
+            # A stand-in for the provider has no credentials to take a project from.
             arguments["region"] = os.environ.get("CLOUD_ML_REGION", "global")
             arguments["project_id"] = os.environ.get("ANTHROPIC_VERTEX_PROJECT_ID", "project")
         client = getattr(anthropic, f"Async{name}" if asynchronous else name)(**arguments)

@@ -39,6 +39,7 @@ class Slot:
 
 class Board:
     def __init__(self, baseline: Baseline, dialect: Dialect, offered: dict[str, Definition]) -> None:
+        self.baseline = baseline
         self.profile = profile = baseline.profile
         self.preferred = baseline.strategy
         self.dialect = dialect
@@ -70,8 +71,10 @@ class Board:
         slots = self.slots.values()
         self.head = tuple(slot.wire for slot in slots if slot.via == "inline")
         self.declared: tuple[WireTool, ...] = (
+            # A small model that must pick a declared name for an added tool falls back on the first.
+            *(tool for name, tool in self.own_tools.items() if name == notices.DISPATCHER),
             *(slot.wire for slot in slots if slot.via == "declared"),
-            *self.own_tools.values(),
+            *(tool for name, tool in self.own_tools.items() if name != notices.DISPATCHER),
             *(replace(slot.wire, deferred=True) for slot in slots if slot.via == "deferred"),
         )
         self.overflow = {name: offered[name] for name in names[room:]}
@@ -120,6 +123,8 @@ class Board:
         return slot
 
     def _wire_tool(self, name: str, definition: Definition) -> WireTool:
+        if definition.written and (written := definition.written.get(self.baseline.api)):
+            return WireTool(name, definition.description, definition.parameters, written=written)
         schema, renamed = adapt(definition.parameters, self.dialect.schemas)
         tool = WireTool(name, notices.defused(definition.description), schema, renamed=renamed)
         closed = strict_schema(schema, self.dialect.schemas) if definition.strict else None

@@ -15,7 +15,11 @@ from toolshift_adapters.transcript.values import ToolCall
 def real_call(board: Board, call: ToolCall) -> ToolCall:
     """The call that a decoder read, in terms of the real tool."""
     if call.wire_name == DISPATCHER and DISPATCHER in board.own_tools:
-        call = _unwrapped(call) if not call.fault else call
+        # A model may wrap the whole call a second time.
+        while not call.fault and call.name == DISPATCHER:
+            call = _unwrapped(call)
+            if DISPATCHER in board.slots:
+                break
         slot = board.slots.get(call.name) or board.slots.get(board.real_names.get(call.name, ""))
         return _to_slot(call, slot) if slot else call
     if call.wire_name in board.own_tools:

@@ -184,6 +184,9 @@ class Plan:
                 way = strategies.for_removing(
                     board.profile, board.preferred, in_loop=self._in_loop, declared=declared, maskable=maskable
                 )
+            if way == "native" and replaced and board.slots[slot.definition.name].wire.name == slot.wire.name:
+                # The new definition has just come as text under this name, and a removal would contradict it.
+                way = "notice"
             if way == "native":
                 self.removed.append(slot.wire)
             else:

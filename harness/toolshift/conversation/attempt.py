@@ -15,7 +15,7 @@ from toolshift.conversation.settings import Options
 from toolshift.errors import UnknownTool
 from toolshift.routing.route import Route
 from toolshift.routing.step_down import StepDown, learnt
-from toolshift_adapters.errors import Unsupported
+from toolshift_adapters.errors import DamagedConversation, Unsupported
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.names import legal_name
@@ -67,16 +67,35 @@ def prepare(
     session: Session, route: Route, message: UserMessage | None, options: Options, step: StepDown | None = None
 ) -> Attempt:
     session.check_strategy(route)
-    log, wire = session.log, route.wire
     ask = _ask(route, options)
     baseline = _baseline(session, route, ask, step)
     offer = Offer(session, route, baseline.profile)
     baseline = _with_search(baseline, route, offer.search)
-    change = difference(log.offered, offer.definitions)
-    staged: list[Event] = [event for event in (message, change) if event]
     _check(route, baseline.profile, offer.definitions, options["tool_choice"])
     offer.warn()
+    try:
+        return _rendered(session, route, message, options, step, ask, baseline, offer)
+    except (LookupError, TypeError, AttributeError, ValueError, StopIteration) as error:
+        # Stored schemas and provider content are free-form JSON, so damage to them shows only here.
+        raise DamagedConversation(
+            f"Cannot build a request for {route} from this conversation ({type(error).__name__}: {error!s:.100}). "
+            "Restore it from an intact copy."
+        ) from error
 
+
+def _rendered(
+    session: Session,
+    route: Route,
+    message: UserMessage | None,
+    options: Options,
+    step: StepDown | None,
+    ask: Ask,
+    baseline: Baseline,
+    offer: Offer,
+) -> Attempt:
+    log, wire = session.log, route.wire
+    change = difference(log.offered, offer.definitions)
+    staged: list[Event] = [event for event in (message, change) if event]
     renderer, rebased = _current(session, route), None
     changes = _first_changes(log, change)
     if renderer:

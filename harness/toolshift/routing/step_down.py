@@ -29,6 +29,7 @@ _SIGNS: list[tuple[str, Json]] = [
     (r"Unexpected value.*inline-tools|tool_definition", _INLINE),
     (r"tool_(addition|removal)(?!.*unknown tool)|anthropic.beta|beta flag|additional_tools", _NATIVE),
     (r"role .?(system|developer)|system.(message|role|input)|Unexpected role", {**_NATIVE, "system_messages": False}),
+    (r"tool_search|deferred loading", {"hosted_search": False}),
     (r"defer_loading|tool_reference|tool_search", {"search_results": False, "tool_references": False}),
     (r"allowed_(tools|function_names)|tool_choice", {"mask": "no"}),
     (r"cache_control|prompt_cache_(breakpoint|options)", {"cache": "unknown"}),
@@ -76,8 +77,11 @@ def step_down(
     if _STALE_STATE.search(error.detail):
         return None if so_far.forget else replace(so_far, error=error, forget=True)
     board = prompt.board
+    # The tools themselves are given up only if none of them is the caller's.
+    spared = {"tools": bool(board.slots), "mask": board.mask() is None, "hosted_search": not board.search}
+    idle = {fact for fact, is_spared in spared.items() if is_spared}
     for sign, off in _SIGNS:
-        in_use = ("tools" not in off or not board.slots) and ("mask" not in off or board.mask() is not None)
+        in_use = not idle & off.keys()
         if in_use and re.search(sign, error.detail, re.IGNORECASE) and (facts := _changing(board.profile, off)):
             return replace(so_far, error=error, facts=so_far.facts | facts)
     if last_turn and not so_far.forget and _names_a_block(error.detail, last_turn):

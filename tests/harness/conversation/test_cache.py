@@ -152,6 +152,16 @@ def test_a_named_strategy_is_used_wherever_it_applies(strategy):
         rig.check()
 
 
+@pytest.mark.parametrize("model", [OPUS, "gemini:gemini-4-hydrogen"])
+@pytest.mark.parametrize("strategy", ["dispatch", "child"])
+def test_a_redefinition_sent_as_text_is_not_undone_by_a_native_removal(model, strategy):
+    with Rig(model, strategy=strategy) as rig:
+        rig.send("Hello.")
+        rig.chat.tools.add(rig.tool("read", 2))
+        rig.send("Go on.")
+        assert "version 2" in rig.sim.requests[-1].view.find("read").description
+
+
 def test_a_strategy_that_the_route_lacks_is_an_error_that_lists_those_it_has(sim, start):
     with pytest.raises(Unsupported, match="search, dispatch, notice, child, resend"):
         start(model=SONNET, strategy="native")
