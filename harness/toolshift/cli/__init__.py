@@ -10,7 +10,7 @@ from pkgutil import iter_modules
 import typer
 
 from toolshift.cli import commands
-from toolshift.cli.text import harmless
+from toolshift.cli.text import explained, harmless
 from toolshift_capabilities import ToolshiftError
 
 
@@ -35,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             application()(arguments, prog_name="toolshift")
         except ToolshiftError as error:
-            print(harmless(f"Error: {error}"), file=sys.stderr)
+            print(harmless(f"Error: {explained(error)}"), file=sys.stderr)
             sys.exit(1)
 
 

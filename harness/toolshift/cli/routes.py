@@ -4,9 +4,9 @@ from toolshift import MissingKey, Route
 from toolshift_capabilities import known_models, nearest
 
 
-def connected(model: str, base_url: str | None, *, transparent: bool = False) -> Route:
+def connected(model: str, base_url: str | None) -> Route:
     """A route that is ready to send, so that a missing key is found before any work is done."""
-    route = Route(model, base_url=base_url, transparent=transparent)
+    route = Route(model, base_url=base_url)
     try:
         route.connection.check()
     except MissingKey as error:

@@ -3,6 +3,8 @@
 import re
 from decimal import Decimal
 
+from toolshift import AuthenticationFailed, ContextOverflow, ProviderError, ToolshiftError
+
 # Control characters, but for the tab and the line feed, and those that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -24,3 +26,17 @@ def dollars(cost: Decimal | None) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def explained(error: ToolshiftError) -> str:
+    """The error, without advice that is meant for a program."""
+    if not isinstance(error, ProviderError) or not error.detail or isinstance(error, AuthenticationFailed):
+        return str(error)
+    if isinstance(error, ContextOverflow):
+        advice = "Use fewer tools, or a model with a larger window."
+    elif error.transient:
+        advice = "Try again." if error.status else "Check the address and the network, then try again."
+    else:
+        advice = "Check the model's name and the address."
+    outcome = f"answered {error.status}" if error.status else "gave no complete answer"
+    return f"{error.route} {outcome}: {error.detail.rstrip('.')}. {advice}"

@@ -90,18 +90,17 @@ def provider():
         yield simulator
 
 
-def test_a_live_run_states_its_cost_and_no_play_warms_the_next(toolshift, provider):
-    arguments = ("compare", "--model", OPUS, "--base-url", provider.url, "--turns", 6)
+def test_a_live_run_states_its_cost_and_no_play_warms_the_next(toolshift, provider, tmp_path):
+    file = tool_file(tmp_path / "few.json", 5, words=1_000)
+    arguments = ("compare", "--model", OPUS, "--base-url", provider.url, "--turns", 6, "--tools", file)
     first, second = toolshift(*arguments, "--json"), toolshift(*arguments)
 
     assert first.err.startswith("Estimated cost") and f"{OPUS}, resend: turn 6 of 6" in first.err
     assert first.json["figures"] == {"tokens": "reported", "limit": "estimated"}
     assert None not in first.json["routes"][0]["strategies"].values()
-    openings = [exchange for exchange in provider.requests if exchange.view.turn == 0]
-    assert len(openings) == 4
-    # This cache is exact to the token, so it reads the preamble and the few words ahead of the mark.
-    shared = sum(segment.tokens for segment in openings[0].prompt if segment.kind == "tool preamble")
-    assert all(exchange.usage.cache_read < shared + 15 for exchange in openings)
+    openings = [exchange.usage for exchange in provider.requests if exchange.view.turn == 0]
+    # This cache is exact to the token, so it reads the provider's preamble and our dispatcher, which precede the mark.
+    assert len(openings) == 4 and all(usage.cache_read < 500 < 5_000 < usage.input for usage in openings)
     assert "reported, but the limit is estimated" in second.out and "imulated" not in second.out
 
 

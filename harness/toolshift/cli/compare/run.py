@@ -11,7 +11,7 @@ from toolshift.cli.compare.figures import Comparison
 from toolshift.cli.compare.plays import Production
 from toolshift.cli.compare.scenario import Cast, Scene
 from toolshift.cli.routes import connected, unknown_model
-from toolshift.cli.text import counted, dollars
+from toolshift.cli.text import counted, dollars, explained
 from toolshift.conversation.reply import total_cost
 from toolshift.routing.probe.frugal import lowest_effort
 from toolshift.testing import ScriptError
@@ -58,7 +58,7 @@ def run(
                 results.append(production.live(route) if live else production.simulated(route))
             except ProviderError as error:
                 # What the other routes found has been paid for.
-                failures.append(str(error))
+                failures.append(explained(error))
             except ScriptError as error:
                 failures.append(f"The simulated model could not play its part on {route}. {error!s:.300}")
 

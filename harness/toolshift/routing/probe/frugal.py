@@ -1,5 +1,6 @@
-"""Settings for requests that are sent only to measure something."""
+"""The makings of requests that are sent only to measure something."""
 
+import secrets
 from typing import cast
 
 from toolshift.routing.route import Route
@@ -9,3 +10,9 @@ from toolshift_adapters.wire import Effort
 def lowest_effort(route: Route) -> Effort | None:
     """None where the levels are unknown, since such a server may reject the setting."""
     return cast(Effort | None, next(iter(route.capabilities.profile.efforts), None))
+
+
+def filler(tokens: int) -> str:
+    """At least that many tokens, of text that no earlier request has cached."""
+    crates = (f"Crate {secrets.randbelow(900) + 100} is on shelf {line % 90 + 10}." for line in range(tokens // 6))
+    return f"A stock list, which you can ignore: {' '.join(crates)}"

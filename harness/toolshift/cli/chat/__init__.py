@@ -1,0 +1,1 @@
+"""`toolshift chat`."""

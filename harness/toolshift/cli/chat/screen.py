@@ -1,0 +1,89 @@
+"""The chat as it is seen. The model's words go to stdout, and everything else to stderr."""
+
+import sys
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from toolshift import Call, Change, Step, StreamEvent, Usage
+from toolshift.cli import terminal
+from toolshift.cli.text import dollars, harmless, one_line
+from toolshift.conversation.reply import total_cost
+from toolshift_adapters.jsons import dumps
+
+_MOST_NAMES = 4
+_MOST_READ = 1_000
+
+
+class Screen:
+    def __init__(self) -> None:
+        self.console = terminal.console(stderr=True)
+        self._in_line = False
+        self._status = self.console.status("")
+
+    def wait(self, what: str) -> None:
+        if self.console.is_terminal:
+            self._status.update(Text(what, "dim"))
+            self._status.start()
+
+    def settle(self) -> None:
+        """Makes ready for a line of our own."""
+        self._status.stop()
+        if self._in_line:
+            print(flush=True)
+        self._in_line = False
+
+    def note(self, text: str, style: str = "dim") -> None:
+        self.settle()
+        self.console.print(harmless(text), style=style)
+
+    def show(self, event: StreamEvent) -> None:
+        if event.type == "text" and event.text:
+            self._status.stop()
+            sys.stdout.write(harmless(event.text))
+            sys.stdout.flush()
+            self._in_line = not event.text.endswith("\n")
+        elif event.type == "tools_changed":
+            self._changes(event.changes)
+            self.wait("Waiting for the model")
+        elif event.type == "restart":
+            self.note("The reply starts again.")
+        elif event.type == "call" and event.call:
+            self._brief(f"→ {event.call.name} {dumps(event.call.arguments)}", "cyan")
+            self.wait("Running")
+        elif event.type == "result" and event.call:
+            self._result(event.call)
+            self.wait("Waiting for the model")
+
+    def account(self, steps: Sequence[Step]) -> None:
+        for reason in (reason for step in steps for reason in step.reasons if reason.lost != "nothing"):
+            self.note(f"{reason.what}.", "yellow")
+        if steps:
+            self.note(usage_line(steps))
+
+    def _changes(self, changes: Sequence[Change]) -> None:
+        for kind, strategy in dict.fromkeys((change.kind, change.strategy) for change in changes):
+            names = [change.tool for change in changes if (change.kind, change.strategy) == (kind, strategy)]
+            self.note(f"{kind} {listed(names)} ({strategy})", "magenta")
+
+    def _result(self, call: Call) -> None:
+        outcome = "" if call.status == "ok" else f"{call.status}: "
+        self._brief(f"← {outcome}{call.result or '(no text)'}", "yellow" if outcome else "dim")
+
+    def _brief(self, text: str, style: str) -> None:
+        self.settle()
+        self.console.print(one_line(text[:_MOST_READ]), style=style, no_wrap=True, overflow="ellipsis")
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
+
+
+def usage_line(steps: Sequence[Step]) -> str:
+    usage = sum((step.usage for step in steps), Usage())
+    if not usage.prompt:
+        return "The server reported no token counts."
+    cached = f"{usage.cache_read:,} of {usage.prompt:,} input tokens cached ({usage.cache_read / usage.prompt:.0%})"
+    cost = total_cost(step.cost for step in steps)
+    return f"{cached} · {usage.output:,} out" + ("" if cost is None else f" · {dollars(cost)}")
