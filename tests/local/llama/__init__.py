@@ -1,6 +1,7 @@
 """A real local model for tests: llama.cpp serving IBM's Granite 4.0 350M (Apache-2.0)."""
 
+from .filler import meeting_notes
 from .installation import Installation, SetupError, install
 from .server import MODEL_ALIAS, serve
 
-__all__ = ["MODEL_ALIAS", "Installation", "SetupError", "install", "serve"]
+__all__ = ["MODEL_ALIAS", "Installation", "SetupError", "install", "meeting_notes", "serve"]

@@ -1,0 +1,182 @@
+"""How often a real model makes the right call to a late tool, when it is declared and when it is dispatched.
+
+Each query of the Berkeley Function Calling Leaderboard's "multiple" set (Yan et al., 2024; Apache-2.0) is asked in two
+conversations that differ only in strategy. Both start with three unrelated tools and one exchange, and then the
+query's own tool is added. The set has no reference arguments here, so a call is right if it is the reply's first,
+names that tool, and has arguments that are valid against its schema.
+"""
+
+import argparse
+import hashlib
+import json
+import random
+import sys
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from math import sqrt
+from pathlib import Path
+from uuid import uuid4
+
+import httpx2
+
+from tests.local.llama import MODEL_ALIAS, SetupError, install, serve
+from tests.support.shared import CATALOGS
+from toolshift import Call, Conversation, Route, Tool, ToolshiftError, load_tools
+
+DATA = CATALOGS / "retrieval"
+SEED = 0
+Z_95 = 1.96
+STRATEGIES = {"declared": "resend", "dispatched": "dispatch"}
+RIGHT = "right"
+
+
+def _taking(name, description, *parameters):
+    properties = {parameter: {"type": "string"} for parameter in parameters}
+    return Tool(name, description, {"type": "object", "properties": properties, "required": list(parameters)})
+
+
+DISTRACTORS = [
+    _taking("get_time", "Get the current time in a time zone.", "zone"),
+    _taking("read_file", "Read a text file.", "path"),
+    _taking("send_email", "Send an email.", "to", "body"),
+]
+
+
+@dataclass(frozen=True)
+class Case:
+    query: str
+    tool: Tool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    first: str
+    """`RIGHT`, or what went wrong with the first reply."""
+    recovered: bool
+    """The first call was turned away, and the one after its error result was right."""
+    arguments: dict | None
+
+
+class KeptAnswers(httpx2.HTTPTransport):
+    """Answers a request that it has seen before from a folder, so that a run can be stopped and taken up again."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder = folder
+
+    def handle_request(self, request):
+        path = self.folder / f"{hashlib.sha256(request.read()).hexdigest()}.json"
+        if not path.exists():
+            response = super().handle_request(request)
+            if response.status_code != 200:
+                return response
+            # Other jobs may be reading the same answer, so it appears whole or not at all.
+            draft = path.with_suffix(f".{uuid4().hex}")
+            draft.write_bytes(response.read())
+            draft.replace(path)
+        return httpx2.Response(200, content=path.read_bytes(), headers={"content-type": "application/json"})
+
+
+def halves() -> dict[str, list[Case]]:
+    """Split by tool, so that no tool that the wording was tuned on is scored."""
+    tools = {tool.name: tool for tool in load_tools(DATA / "bfcl-tools.json")}
+    rows = map(json.loads, (DATA / "bfcl-queries.jsonl").read_text(encoding="utf-8").splitlines())
+    cases = [Case(row["query"], tools[row["tools"][0]]) for row in rows]
+    names = sorted({case.tool.name for case in cases})
+    random.Random(SEED).shuffle(names)
+    cases.sort(key=lambda case: names.index(case.tool.name))
+    cut = next(at for at, case in enumerate(cases) if case.tool.name == cases[-100].tool.name)
+    return {"tuning": cases[:cut], "scoring": cases[cut:]}
+
+
+def ask(route: Route, strategy: str, case: Case) -> Outcome:
+    # No tool has a handler, so the first valid call ends the loop, and one that is turned away gets one more try.
+    chat = Conversation(route, DISTRACTORS, strategy=strategy, on_cache_break="allow", max_tokens=160, max_steps=2)
+    chat.send("Hello.")
+    chat.tools.add(case.tool)
+    before = len(chat.messages)
+    chat.send(case.query)
+    calls = [message.calls for message in chat.messages[before:] if message.role == "assistant"] or [()]
+    first, *later = (verdict(case, made) for made in calls)
+    return Outcome(first, RIGHT in later, calls[0][0].arguments if first == RIGHT else None)
+
+
+def verdict(case: Case, calls: tuple[Call, ...]) -> str:
+    if not calls:
+        return "no call"
+    if calls[0].name != case.tool.name:
+        return "another tool"
+    return RIGHT if calls[0].status == "pending" else "invalid arguments"
+
+
+def wilson(hits: int, n: int) -> tuple[float, float]:
+    spread = Z_95 * sqrt(hits * (n - hits) / n + Z_95**2 / 4)
+    return (hits + Z_95**2 / 2 - spread) / (n + Z_95**2), (hits + Z_95**2 / 2 + spread) / (n + Z_95**2)
+
+
+def paired_difference(ours: list[bool], theirs: list[bool]) -> tuple[float, float, float]:
+    """The difference in rates, with Agresti and Min's interval for matched pairs."""
+    pairs = Counter(zip(ours, theirs, strict=True))
+    won, lost, n = pairs[True, False] + 0.5, pairs[False, True] + 0.5, len(ours) + 2
+    spread = Z_95 * sqrt(won + lost - (won - lost) ** 2 / n) / n
+    return (won - lost) / len(ours), (won - lost) / n - spread, (won - lost) / n + spread
+
+
+def report(outcomes: dict[str, list[Outcome]]) -> None:
+    right = {label: [outcome.first == RIGHT for outcome in found] for label, found in outcomes.items()}
+    for label, found in outcomes.items():
+        hits, n = sum(right[label]), len(found)
+        low, high = wilson(hits, n)
+        misses = Counter(outcome.first for outcome in found if outcome.first != RIGHT)
+        print(f"{label:<11}{hits} of {n} right: {hits / n:.0%} (95% interval {low:.0%} to {high:.0%})")
+        print(f"{'':<11}{hits + sum(outcome.recovered for outcome in found)} with one more try after an error result")
+        print(f"{'':<11}misses: {', '.join(f'{count} {miss}' for miss, count in misses.most_common()) or 'none'}")
+    gap, low, high = (100 * value for value in paired_difference(right["dispatched"], right["declared"]))
+    print(f"Dispatched less declared: {gap:+.0f} points (95% interval {low:+.0f} to {high:+.0f})")
+    both = [(a, b) for a, b in zip(*outcomes.values(), strict=True) if a.first == b.first == RIGHT]
+    print(f"The same arguments in {sum(a.arguments == b.arguments for a, b in both)} of the {len(both)} right in both")
+
+
+def measure(route: Route, cases: list[Case], jobs: int) -> dict[str, list[Outcome]]:
+    outcomes = {label: [] for label in STRATEGIES}
+    with ThreadPoolExecutor(jobs) as pool:
+        for label, strategy in STRATEGIES.items():
+            for outcome in pool.map(partial(ask, route, strategy), cases):
+                outcomes[label].append(outcome)
+                print(f"\r{label}: {len(outcomes[label])} of {len(cases)}", end="", file=sys.stderr, flush=True)
+            print(file=sys.stderr)
+    return outcomes
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.dispatch", description=__doc__)
+    parser.add_argument("--half", choices=("scoring", "tuning"), default="scoring", help="tune wording on tuning only")
+    parser.add_argument("--limit", type=int, help="ask only this many queries")
+    parser.add_argument("--base-url", help="a Chat Completions server of your own, in place of the test model")
+    parser.add_argument("--model", default=MODEL_ALIAS, help="the model's name on that server")
+    parser.add_argument("--jobs", type=int, default=1, help="requests at once, for a server with several slots")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep answers here, and reuse them")
+    options = parser.parse_args()
+    if options.jobs < 1 or (options.limit is not None and options.limit < 1):
+        parser.error("--jobs and --limit must be 1 or more")
+    if not DATA.is_dir():
+        sys.exit(f"This needs bfcl-tools.json and bfcl-queries.jsonl in {DATA}.")
+    with ExitStack() as stack:
+        route = Route(
+            f"openai-chat:{options.model}",
+            base_url=options.base_url or f"{stack.enter_context(serve(install()))}/v1",
+            options={"temperature": 0},
+            transport=options.keep and KeptAnswers(options.keep),
+        )
+        report(measure(route, halves()[options.half][: options.limit], options.jobs))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (SetupError, ToolshiftError) as error:
+        sys.exit(str(error))
