@@ -236,7 +236,7 @@ class ToolSet:
 
     def _pool(self) -> Pool:
         with self.lock:
-            chosen, last = self.choices.ever_searchable(), self._prospects and self._prospects.pool
+            chosen, last = self.choices.ever_searchable(), self._prospects.pool if self._prospects else None
             return self._pools.get(chosen, self._shelf_of_late() if chosen else EMPTY, self._sources.values(), last)
 
     def _can_search(self) -> bool:

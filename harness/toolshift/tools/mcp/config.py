@@ -62,6 +62,8 @@ def _read(path: Path) -> Any:
         raise ConfigError(f"Cannot read the file: {error.strerror}. Check the path.") from None
     except json.JSONDecodeError as error:
         advice = "Write each backslash twice" if "escape" in error.msg else "Check its quotes, commas and brackets"
+        if not error.doc.lstrip().startswith(("{", "[")):
+            advice = "The file must hold one object, from `{` to `}`, with no fence or other text around it"
         raise ConfigError(
             f"It is not JSON: {error.msg} at line {error.lineno}, column {error.colno}. {advice}."
         ) from None

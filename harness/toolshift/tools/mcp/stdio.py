@@ -41,7 +41,8 @@ class Pipes:
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Any]:
-        process = await self._start()
+        with anyio.CancelScope(shield=True):
+            process = await self._start()
         assert process.stdin and process.stdout and process.stderr
         deliver, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
@@ -70,11 +71,8 @@ class Pipes:
         assert spec.command
         env = {**get_default_environment(), **spec.env}
         program = spec.command if os.sep in spec.command else shutil.which(spec.command, path=env.get("PATH"))
-        with anyio.CancelScope(shield=True):
-            process = await anyio.open_process(
-                [program or spec.command, *spec.args], env=env, cwd=spec.cwd, start_new_session=True
-            )
-        return process
+        command = [program or spec.command, *spec.args]
+        return await anyio.open_process(command, env=env, cwd=spec.cwd, start_new_session=True)
 
     async def _read(
         self, stdout: ByteReceiveStream, deliver: ObjectSendStream[SessionMessage | Exception], pump: anyio.CancelScope

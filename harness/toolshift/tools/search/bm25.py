@@ -3,7 +3,7 @@
 import logging
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 
 import bm25s
 import numpy as np
@@ -32,7 +32,7 @@ class _Terms(dict[str, list[str]]):
         self._stemmer = Stemmer.Stemmer("english")
 
     def __missing__(self, run: str) -> list[str]:
-        words = []
+        words: list[str] = []
         for word in _WORD.findall(run):
             pieces = spaced(word).split()
             # "GitHub" must match both "github" and "hub".
@@ -48,7 +48,8 @@ class Keywords:
     def __init__(self, tools: Sequence[Tool]) -> None:
         terms = _Terms()
         documents = [
-            terms.of(f"{f'{tool.name} ' * _NAME_WEIGHT}{description_of(tool)} {parameters_of(tool)}") or [" "]
+            _with_pairs(terms.of(tool.name)) * _NAME_WEIGHT + terms.of(f"{description_of(tool)} {parameters_of(tool)}")
+            or [" "]
             for tool in tools
         ]
         self._size = len(tools)
@@ -56,9 +57,14 @@ class Keywords:
         self._index.index(documents, show_progress=False)
 
     def scores(self, query: str) -> Scores:
-        terms = list(dict.fromkeys(_Terms().of(query)))
+        terms = list(dict.fromkeys(_with_pairs(_Terms().of(query))))
         scores: Scores = self._index.get_scores(terms) if terms else np.zeros(self._size)
         return scores
+
+
+def _with_pairs(terms: list[str]) -> list[str]:
+    """Neighbours are also joined, so that "list issues" prefers `list_issues`, and "file system" finds `filesystem`."""
+    return terms + [first + second for first, second in pairwise(terms)]
 
 
 def scaled(scores: Scores) -> Scores:

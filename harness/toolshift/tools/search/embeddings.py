@@ -11,7 +11,7 @@ import onnxruntime
 from tokenizers import Tokenizer
 
 from toolshift.tools.search.bm25 import Scores
-from toolshift.tools.search.text import description_of, name_of
+from toolshift.tools.search.text import clauses_of, description_of, name_of
 from toolshift.tools.tool import Tool
 from toolshift_capabilities import ConfigError
 
@@ -34,10 +34,13 @@ class Encoder:
         # Kept for each tool, so that a change to a list costs only the tools that changed.
         self._vectors: WeakKeyDictionary[Tool, Scores] = WeakKeyDictionary()
         self._lock = threading.Lock()
+        self._encoded(["A model of another kind fails here, and not at the first search."])
 
-    def of_query(self, query: str) -> Scores:
-        vector: Scores = self._encoded([query])[0]
-        return vector
+    def closeness(self, vectors: Scores, query: str) -> Scores:
+        """Half for the whole query and half for its closest clause, since a task of several steps blurs each one."""
+        cosines = vectors @ self._encoded([query, *clauses_of(query)]).T
+        scores: Scores = (cosines[:, 0] + cosines.max(axis=1)) / 2
+        return scores
 
     def of_tools(self, tools: Sequence[Tool]) -> Scores:
         with self._lock:
@@ -62,20 +65,18 @@ class Encoder:
 
 @lru_cache(maxsize=4)
 def load_encoder(folder: str | None) -> Encoder:
-    root = _downloaded() if folder is None else Path(folder).expanduser()
+    root = downloaded() if folder is None else Path(folder).expanduser()
     model = next((path for path in (root / "model.onnx", root / "onnx/model.onnx") if path.is_file()), None)
     if model is None or not (root / "tokenizer.json").is_file():
         raise ConfigError(f"Cannot load an embedding model from {root}. It needs tokenizer.json and model.onnx there.")
     try:
-        encoder = Encoder(model, root / "tokenizer.json")
-        encoder.of_query("test")
+        return Encoder(model, root / "tokenizer.json")
     except Exception as error:
         # Neither library has a root for its errors.
         raise ConfigError(f"Cannot load the embedding model in {root}: {error!s:.300}. Fetch it again.") from error
-    return encoder
 
 
-def _downloaded() -> Path:
+def downloaded() -> Path:
     from huggingface_hub import hf_hub_download
 
     try:

@@ -44,13 +44,13 @@ class Hybrid:
         index, vectors, names = Keywords(tools), self._encoder.of_tools(tools), [tool.name for tool in tools]
 
         def search(query: str) -> Iterable[str]:
-            meaning = scaled(vectors @ self._encoder.of_query(query))
+            meaning = scaled(self._encoder.closeness(vectors, query))
             return best_first(names, _MEANING_SHARE * meaning + (1 - _MEANING_SHARE) * scaled(index.scores(query)))
 
         return search
 
 
-def check_ranker(ranker: Ranker | None) -> None:
+def check_ranker(ranker: object) -> None:
     if ranker is None or ranker is keywords:
         need_extra("search", "make tools searchable", *_KEYWORD_MODULES)
     elif ranker is Hybrid or not callable(ranker):
