@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-local test-live lint format
+.PHONY: bench demo test test-local test-live lint format
 
 demo: $(VENV)/.installed
 	@$(BIN)/toolshift compare
@@ -16,6 +16,9 @@ test-local: $(VENV)/.installed-dev
 # Real providers, with the keys in the environment. docs/commands.md has its settings.
 test-live: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/live --confcutdir=tests/live -o addopts=--import-mode=importlib -ra
+
+bench: $(VENV)/.installed
+	@$(BIN)/python -m tests.benchmarks.peers $(if $(WRITE),--write)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
