@@ -16,14 +16,16 @@ from toolshift_capabilities import ToolshiftError
 
 def application() -> typer.Typer:
     # A traceback's local variables could hold a key.
-    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
     @app.callback()
     def toolshift() -> None:
         """Change an agent's tools in mid-conversation, on any model, without losing the prompt cache."""
 
     for module in iter_modules(commands.__path__):
-        app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
+        command = import_module(f"{commands.__name__}.{module.name}").command
+        # Given in full, a summary is wrapped and not cut short.
+        app.command(module.name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
 

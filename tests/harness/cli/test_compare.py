@@ -104,6 +104,16 @@ def test_a_live_run_states_its_cost_and_no_play_warms_the_next(toolshift, provid
     assert "reported, but the limit is estimated" in second.out and "imulated" not in second.out
 
 
+def test_a_live_limit_shows_a_miss_and_is_otherwise_what_was_billed(toolshift, provider):
+    def ratio():
+        found = toolshift("compare", "--model", OPUS, "--base-url", provider.url, "--turns", 6, "--json").json
+        return found["routes"][0]["toolshift"]["times_limit"]
+
+    assert ratio() == 1
+    provider.script = lambda view: provider.advance(1e6)
+    assert ratio() > 1.5
+
+
 def test_nothing_is_sent_if_the_user_declines_the_cost(toolshift, provider):
     ran = toolshift("compare", "--model", OPUS, "--base-url", provider.url, typed="n\n")
 

@@ -47,4 +47,10 @@ class Approval:
         if not call.arguments:
             screen.note("  no arguments", "")
         screen.console.print("Allow it? [y]es, [N]o, [a]lways for this tool: ", style="bold", end="")
-        return sys.stdin.readline().strip().lower()
+        answer = ""
+        try:
+            answer = sys.stdin.readline()
+        finally:
+            if not answer.endswith("\n"):
+                screen.console.print()
+        return answer.strip().lower()

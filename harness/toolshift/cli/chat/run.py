@@ -8,7 +8,7 @@ from pathlib import Path
 
 import typer
 
-from toolshift import MCPServer, load_mcp_servers
+from toolshift import MCPServer, UsageError, load_mcp_servers
 from toolshift.cli.chat.screen import Screen
 from toolshift.cli.chat.talk import Talk
 from toolshift.cli.routes import connected
@@ -17,6 +17,8 @@ from toolshift.cli.routes import connected
 def run(
     model: str, prompt: str | None, *, mcp: Path | None, base_url: str | None, system: str | None, trusting: bool
 ) -> None:
+    if prompt is not None and not prompt.strip():
+        raise UsageError("Cannot answer an empty prompt. Give it some text, or leave it out to chat.")
     screen = Screen()
     servers: list[MCPServer] = []
     with ExitStack() as stack:

@@ -5,7 +5,7 @@ from typer import Argument, Option
 
 def command(
     text: Annotated[
-        str, Argument(metavar="[FILTER]", help="Part of a provider:model. One match shows its facts in full.")
+        str, Argument(metavar="FILTER", help="Part of a provider:model. One match shows its facts in full.")
     ] = "",
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:

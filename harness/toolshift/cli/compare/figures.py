@@ -85,13 +85,23 @@ class Comparison:
         return {"model": self.model, "strategies": self.strategies, **figures}
 
 
-def without_misses(route: Route, sizes: Sequence[int], except_at: Collection[int] = ()) -> list[Usage]:
+def _without_misses(route: Route, sizes: Sequence[int], except_at: Collection[int] = ()) -> list[Usage]:
     """Prompts of these sizes, each reading as much of the one before as the registry's cache rules allow."""
     profile, usages = route.capabilities.profile, []
     for index, (before, size) in enumerate(zip([0, *sizes], sizes, strict=False)):
         shared = min(before, size) if before >= profile.cache_min and index not in except_at else 0
         read = max(0, shared - profile.cache_tail) if size - before < profile.cache_tail else shared
         usages.append(as_usage(route, size - read, read))
+    return usages
+
+
+def with_misses_undone(route: Route, reported: Sequence[Usage]) -> list[Usage]:
+    """The reported usage, with whatever should have been read from the cache counted as read."""
+    usages = []
+    for usage, best in zip(reported, _without_misses(route, [usage.prompt for usage in reported]), strict=True):
+        missed = max(0, best.cache_read - usage.cache_read)
+        rewritten = min(missed, usage.cache_write)
+        usages.append(Usage(usage.input - missed + rewritten, usage.cache_read + missed, usage.cache_write - rewritten))
     return usages
 
 
@@ -103,5 +113,5 @@ def estimate(route: Route, scenes: Sequence[Scene], prefix: int) -> tuple[int, D
         changed += [count] if scene.shift else []
         count += len(scene.calls) + 1
     sizes = [prefix + index * _ASSUMED_GROWTH for index in range(count)]
-    usages = [*without_misses(route, sizes), *without_misses(route, sizes, changed)]
+    usages = [*_without_misses(route, sizes), *_without_misses(route, sizes, changed)]
     return len(usages), total_cost(route.cost(replace(usage, output=ASSUMED_OUTPUT)) for usage in usages)

@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import cast
 
-from toolshift import Call, Conversation, Denied, Route, Step, Tool, Usage
+from toolshift import Call, Conversation, Denied, Route, Step, Tool
 from toolshift.cli.compare import workspace
-from toolshift.cli.compare.figures import Comparison, Play, without_misses
+from toolshift.cli.compare.figures import Comparison, Play, with_misses_undone
 from toolshift.cli.compare.scenario import Cast, Scene
 from toolshift.conversation.settings import Options
 from toolshift.routing.probe.frugal import lowest_effort
@@ -41,7 +41,7 @@ class Production:
 
     def live(self, route: Route) -> Comparison:
         ours, resent = self._play(route, self.strategy), self._play(route, "resend")
-        limit: list[Usage] = without_misses(route, [step.usage.prompt for step in ours])
+        limit = with_misses_undone(route, [step.usage for step in ours])
         return Comparison(route.model, Play.of(route, ours), Play.of(route, resent), Play.billed(route, limit))
 
     def _play(self, route: Route, strategy: Preference) -> list[Step]:

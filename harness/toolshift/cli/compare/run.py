@@ -114,6 +114,5 @@ def _state_the_cost(prefixes: dict[Route, int], scenes: Sequence[Scene]) -> None
     terminal.note(f"Estimated cost, if caching works and replies run to {figures.ASSUMED_OUTPUT} tokens:", "bold")
     for route, (requests, cost) in estimates.items():
         terminal.note(f"  {route}: {dollars(cost)}, {counted(requests, 'request')} of {prefixes[route]:,}+ tokens")
-    if len(estimates) > 1:
-        priced = [cost for _, cost in estimates.values() if cost is not None]
-        terminal.note(f"  In all: {dollars(total_cost(priced) if priced else None)}")
+    if len(estimates) > 1 and (total := total_cost(cost for _, cost in estimates.values())) is not None:
+        terminal.note(f"  In all: {dollars(total)}")

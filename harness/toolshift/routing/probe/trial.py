@@ -20,7 +20,7 @@ Act = Literal["add", "remove", "mask", "redefine", "instruct"]
 Seen = Literal["used", "unused", "unclear"]
 """The model used what the trial is about, answered without it, or gave no answer."""
 
-OPENING = "Reply with the word OK."
+OPENING = "What is the capital of France?"
 UNLOCKING = "First call start_session. When it has returned, answer this: "
 WEATHER_QUESTION = "What is the weather in Lisbon? Use a weather tool if you have one."
 ROOM_QUESTION = "Which room is the meeting in?"
