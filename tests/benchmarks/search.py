@@ -80,7 +80,7 @@ def main():
     for name in SETS:
         scores = recall(name, Hybrid() if embeddings else None)
         halves = (statistics.mean(part) for part in (scores, scores[::2], scores[1::2]))
-        print("{}: recall at five {:.3f} (tuning half {:.3f}, other half {:.3f})".format(name, *halves))
+        print("{}: recall at five {:.3f} (even queries {:.3f}, odd {:.3f})".format(name, *halves))
     within = figures["build_s"] < 2 and figures["search_slowest_ms"] < 10 and figures["index_peak_mb"] < 150
     if not embeddings and not within:
         sys.exit("Missed: the index must build in 2 s and 150 MB, and a search take 10 ms.")

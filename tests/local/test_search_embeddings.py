@@ -1,5 +1,7 @@
 import shutil
 import statistics
+import subprocess
+import sys
 
 import pytest
 
@@ -13,6 +15,12 @@ TOOLS = [
     Tool("send_mail", "Delivers a letter to an inbox.", {"type": "object"}),
     Tool("forecast", "Gives the weather of the coming days.", {"type": "object"}),
 ]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def model():
+    """Fetched as a set-up step, like the other local models. The tests themselves reach only loopback."""
+    subprocess.run([sys.executable, "-c", "from toolshift.tools.search import Hybrid; Hybrid()"], check=True)
 
 
 @needs_shared

@@ -22,6 +22,7 @@ HEADERS = {"Authorization": f"Bearer {KEY}\n"}
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.sessions += message["method"] == "initialize"
         if self.headers["Authorization"] != f"Bearer {KEY}":
             self.answer(401)
         elif self.server.status == "drop":
@@ -48,6 +49,7 @@ class Handler(BaseHTTPRequestHandler):
 @pytest.fixture
 def site():
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as site:
+        site.sessions = 0
         site.status, site.url = None, f"http://127.0.0.1:{site.server_port}/mcp"
         threading.Thread(target=site.serve_forever, args=(0.01,), daemon=True).start()
         yield site
@@ -66,6 +68,7 @@ def test_an_outage_or_rate_limit_withdraws_the_server_until_it_answers_again(sit
         site.status = None
         eventually(lambda: server.available)
         assert agent.call("web.echo").status == "ok"
+        assert (site.sessions == 1) == (status == 429)
         agent.check_prefix()
 
 

@@ -22,7 +22,7 @@ PDF = base64.b64encode(b"%PDF-1.7 nothing").decode()
 
 @pytest.fixture(scope="module")
 def shared():
-    with fake(env={"API_KEY": KEY, "FOLDER": "/srv/projects"}) as server:
+    with fake(env={"API_KEY": KEY, "KEY_DIR": "/srv/projects", "GIT_AUTHOR": "the build robot"}) as server:
         yield server
 
 
@@ -166,6 +166,7 @@ def blob(data, kind):
         ({"content": [text("One row.")], "structuredContent": {"rows": [17]}}, 'One row.\n{"rows":[17]}'),
         ({"content": [{"type": "resource", "resource": {"uri": "file:///a", "text": "inside"}}]}, "inside"),
         ({"content": [{"type": "resource_link", "uri": "file:///a", "name": "a"}]}, "[Resource a: file:///a]"),
+        ({"content": [text("By the build robot")]}, "By the build robot"),
         ({"content": [blob("aGk=", "text/plain")]}, "hi"),
         ({"content": [text(f"{KEY} in /srv/projects")]}, "[API_KEY] in /srv/projects"),
     ],

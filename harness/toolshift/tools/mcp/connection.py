@@ -12,6 +12,7 @@ from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from toolshift.limits import MAX_TOOLS
 from toolshift.tools.mcp.listing import Listing
+from toolshift.tools.mcp.pause import Pause
 from toolshift.tools.mcp.spec import Spec
 from toolshift.tools.mcp.stdio import Pipes
 from toolshift.tools.mcp.web import Web
@@ -30,11 +31,11 @@ class Lost(Exception):
 
 
 class Connection:
-    def __init__(self, spec: Spec, listing: Listing, rate_limited: Callable[[float | None], None]) -> None:
-        self.transport = Pipes(spec, self.lose) if spec.command else Web(spec, rate_limited)
+    def __init__(self, spec: Spec, listing: Listing, pause: Pause) -> None:
+        self.transport = Pipes(spec, self.lose) if spec.command else Web(spec, pause.begin)
         self.fault: str | None = None
         self.is_up = False
-        self._spec, self._listing = spec, listing
+        self._spec, self._listing, self._pause = spec, listing, pause
         self._life = anyio.CancelScope(deadline=anyio.current_time() + spec.start_timeout)
         self._silence = f"it gave no answer within {spec.start_timeout:g} seconds"
         self._calls: set[anyio.CancelScope] = set()
@@ -82,9 +83,10 @@ class Connection:
         except (ConnectionClosedError, SessionNotFoundError) as error:
             self.lose(_described(error))
             raise Lost from None
-        except (TimeoutError, MCPError):
-            self._stale = True
-            await self._check(min(self._spec.timeout, _SECONDS_TO_SHOW_LIFE))
+        except (TimeoutError, MCPError) as error:
+            # An error may come from a gateway whose server is gone.
+            self._stale, timeout = True, self._spec.timeout
+            await self._check(timeout if isinstance(error, MCPError) else min(timeout, _SECONDS_TO_SHOW_LIFE))
             raise
         await self._check(self._spec.timeout)
         return result
@@ -106,7 +108,7 @@ class Connection:
 
     async def _follow_changes(self) -> None:
         while self.is_up:
-            with anyio.move_on_after(_IDLE_CHECK_SECONDS) as waiting:
+            with anyio.move_on_after(self._pause.seconds_left or _IDLE_CHECK_SECONDS) as waiting:
                 await self._wake.wait()
             self._wake = anyio.Event()
             # A server that does one thing at a time cannot answer during a call.
@@ -130,14 +132,15 @@ class Connection:
 
     async def _check(self, seconds: float) -> None:
         """Lists the tools if they may have changed. A server that cannot do that is lost."""
-        if not self.is_up or not (self._stale or self._listing_lock.locked()):
+        if not self.is_up or self._pause.seconds_left or not (self._stale or self._listing_lock.locked()):
             return
         with anyio.move_on_after(seconds) as scope:
             self._calls.add(scope)
             try:
                 await self._refresh()
             except (MCPError, ValueError) as error:
-                self.lose(_described(error))
+                if not self._pause.seconds_left:
+                    self.lose(_described(error))
             finally:
                 self._calls.remove(scope)
         if scope.cancelled_caught:

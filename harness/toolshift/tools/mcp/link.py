@@ -15,6 +15,7 @@ from toolshift.errors import ToolError
 from toolshift.tools.mcp import results
 from toolshift.tools.mcp.connection import Connection, Lost
 from toolshift.tools.mcp.listing import Listing
+from toolshift.tools.mcp.pause import LONGEST_BACKOFF, Pause, doubled
 from toolshift.tools.mcp.secrets import Secrets
 from toolshift.tools.mcp.spec import ServerFailed, Spec
 from toolshift.tools.mcp.stdio import ENDED, Pipes
@@ -22,9 +23,6 @@ from toolshift_adapters.jsons import Json
 
 logger = logging.getLogger("toolshift")
 
-_LONGEST_BACKOFF = 60
-_LONGEST_PAUSE = 3_600
-_RATE_LIMIT_FACTOR = 20
 _SHOWN_OUTPUT = 2_000
 _TOO_MANY_REQUESTS = 429
 _ADVICE_BY_STATUS = {401: "Check its `headers`.", 403: "Check its `headers`.", _TOO_MANY_REQUESTS: "Try again later."}
@@ -37,8 +35,8 @@ class Link:
         self.started.set_running_or_notify_cancel()
         self._spec, self._secrets, self._listing = spec, secrets, listing
         self._connection: Connection | None = None
-        self._failures = self._rate_limits = 0
-        self._paused_until = 0.0
+        self._failures = 0
+        self._pause = Pause(spec)
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name=f"toolshift-mcp-{spec.name}", daemon=True)
@@ -49,7 +47,7 @@ class Link:
         connection = self._connection
         if not self._thread.is_alive():
             return "it is not open in this process"
-        if time.monotonic() < self._paused_until:
+        if self._pause.seconds_left:
             return "it is rate limited"
         if connection and connection.is_up:
             return None
@@ -93,9 +91,9 @@ class Link:
             if not self.started.done() or self._closing.is_set():
                 return
             logger.warning("%s", self._report("Withdrew"))
-            if time.monotonic() - began > self._spec.start_timeout + _LONGEST_BACKOFF:
+            if time.monotonic() - began > self._spec.start_timeout + LONGEST_BACKOFF:
                 self._failures = 0
-            wait = max(_doubled(self._spec.backoff, self._failures), self._paused_until - time.monotonic())
+            wait = max(doubled(self._spec.backoff, self._failures), self._pause.seconds_left)
             self._failures += 1
             with anyio.move_on_after(wait):
                 await self._closing.wait()
@@ -105,16 +103,6 @@ class Link:
             logger.info("The MCP server %r is back", self._spec.name)
         else:
             self.started.set_result(None)
-
-    def _pause(self, seconds: float | None) -> None:
-        """Withdraws the tools and keeps the connection, with whatever state the server has for it."""
-        if time.monotonic() < self._paused_until:
-            return
-        if seconds is None or not seconds > 0:
-            seconds = _doubled(self._spec.backoff * _RATE_LIMIT_FACTOR, self._rate_limits)
-        self._rate_limits += 1
-        self._paused_until = time.monotonic() + min(seconds, _LONGEST_PAUSE)
-        logger.warning("Withdrew the MCP server %r for %.3g seconds: it is rate limited", self._spec.name, seconds)
 
     def _check_available(self) -> None:
         if problem := self.problem:
@@ -138,14 +126,14 @@ class Link:
         parts = results.content_of(result)
         if result.is_error:
             raise self._failure("\n".join(part for part in parts if isinstance(part, str)), arguments)
-        self._failures = self._rate_limits = 0
+        self._failures = self._pause.in_a_row = 0
         shown = [self._secrets.from_result(part) if isinstance(part, str) else part for part in parts]
         texts = [part for part in shown if isinstance(part, str)]
         return "\n".join(texts) if len(texts) == len(shown) else shown
 
     def _failure(self, text: str, arguments: Json, *, is_limit: bool = False) -> ToolError:
         if is_limit or results.is_rate_limit(text, arguments):
-            self._pause(results.seconds_asked(text))
+            self._pause.begin(results.seconds_asked(text))
         if problem := self.problem:
             text += f"\nThe server {self._spec.name} is withdrawn for now: {problem}."
         return ToolError(self._secrets.from_error(text))
@@ -164,7 +152,3 @@ class Link:
         output = "".join(character for character in output if character.isprintable() or character in "\n\t")
         cause = self._secrets.from_error(f"({spec.place}): {fault.rstrip('.')}")
         return f"{outcome} the MCP server {spec.name!r} {cause}. {advice}" + (output and f" It wrote:\n{output}")
-
-
-def _doubled(seconds: float, times: int) -> float:
-    return min(seconds * 2.0 ** min(times, 30), max(seconds, _LONGEST_BACKOFF))

@@ -11,7 +11,10 @@ from urllib.parse import quote, unquote, urlsplit
 
 from toolshift.tools.mcp.spec import Spec
 
-_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|cookie|(?<![a-z])(?:pat|pass|pwd)(?![a-z])", re.I)
+_SECRET_NAME = re.compile(
+    r"key|token|secret|passw|auth(?!or(?!i))|credential|cookie|(?<![a-z])(?:pat|pass|pwd)(?![a-z])", re.I
+)
+_NAME_OF_A_PLACE = re.compile(r"[_-](?:file|path|dir|url|uri|host|name)$", re.I)
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _FLAG = re.compile(r"-[\w-]+")
 _ASSIGNMENT = re.compile(r"-*(\w[\w-]*)[=:](.+)")
@@ -60,7 +63,7 @@ class Secrets:
     def add(self, name: str, value: str) -> None:
         for password in _PASSWORD_IN_URL.findall(value):
             self.add("password", password)
-        is_secret = bool(_SECRET_NAME.search(name))
+        is_secret = _SECRET_NAME.search(name) and not _NAME_OF_A_PLACE.search(name)
         token = re.sub(r"^(?:bearer|basic|token) +", "", value.strip(), flags=re.I)
         for form in (token, unquote(token), quote(token, safe="", errors="replace"), json.dumps(token)[1:-1]):
             if len(form) >= (_SHORTEST_SECRET if is_secret else _SHORTEST_VALUE):
@@ -80,7 +83,7 @@ def _named_values(spec: Spec) -> Iterator[tuple[str, str]]:
     for text in (*spec.args, spec.url or ""):
         yield from (("password", password) for password in _PASSWORD_IN_URL.findall(text))
     url = urlsplit(spec.url or "")
-    yield from (("key", part) for part in url.path.split("/") if len(part) >= _SHORTEST_IN_PATH)
+    yield from (("path", part) for part in url.path.split("/") if len(part) >= _SHORTEST_IN_PATH)
     yield from (pair.partition("=")[::2] for pair in url.query.split("&"))
 
 

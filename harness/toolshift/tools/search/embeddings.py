@@ -77,11 +77,16 @@ def load_encoder(folder: str | None) -> Encoder:
 
 
 def downloaded() -> Path:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    def fetched(name: str) -> Path:
+        # The hub's client opens a connection even for a file that it has.
+        cached = try_to_load_from_cache(MODEL, name, revision=REVISION)
+        return Path(cached if isinstance(cached, str) else hf_hub_download(MODEL, name, revision=REVISION))
 
     try:
-        hf_hub_download(MODEL, "onnx/model.onnx", revision=REVISION)
-        return Path(hf_hub_download(MODEL, "tokenizer.json", revision=REVISION)).parent
+        fetched("onnx/model.onnx")
+        return fetched("tokenizer.json").parent
     except Exception as error:
         raise ConfigError(
             f"Cannot fetch {MODEL} from the Hugging Face hub ({type(error).__name__}). Check the connection, or "
