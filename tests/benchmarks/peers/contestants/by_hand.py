@@ -1,0 +1,65 @@
+"""Each provider's own mechanism, for libraries that pass it through and leave the writing to their user."""
+
+from ..scenario import GPT, OPUS, SONNET
+
+INLINE_BETA = "inline-tools-2026-09-15"
+
+
+def claude_tool(spec):
+    return {"name": spec.name, "description": spec.description, "input_schema": spec.parameters}
+
+
+def openai_tool(spec):
+    return {"type": "function", **spec.function, "strict": False}
+
+
+class ByHand:
+    """Edits the tool list only where the model has no other way. It writes no notice or dispatcher of its own."""
+
+    def __init__(self, model, plan):
+        self.model = model
+        self.declared = {tool.name: tool for tool in plan.offered}
+        self.deferred = {tool.name: tool for tool in plan.hidden} if model == SONNET else {}
+        self.masking = False
+        self._blocks = []
+        if model == GPT:
+            # Only a tool that came in an `additional_tools` item can be redefined by another.
+            for tool in plan.redefinable:
+                self._add_to_gpt(self.declared.pop(tool.name))
+
+    def carry(self, change):
+        """Returns the content for the running tool's result, if the change travels there."""
+        tool, removed = change.tool, change.kind == "remove"
+        if self.model == OPUS:
+            reference = {"type": "tool_reference", "name": tool.name}
+            definition = {"type": "tool_definition", "definition": claude_tool(tool)}
+            kind, named = ("tool_removal", reference) if removed else ("tool_addition", definition)
+            self._blocks.append({"type": kind, "tool": named})
+        elif self.model == GPT and removed:
+            self.masking = True
+        elif self.model == GPT:
+            self._add_to_gpt(tool)
+        elif self.model == SONNET and change.kind in ("reveal", "late add"):
+            self.deferred[tool.name] = tool
+            return [{"type": "tool_reference", "tool_name": tool.name}]
+        elif removed:
+            del self.declared[tool.name]
+        else:
+            self.declared[tool.name] = tool
+        return None
+
+    def take_blocks(self):
+        """What must follow the tool results: the content of a system message on Claude, input items on OpenAI."""
+        blocks, self._blocks = self._blocks, []
+        return blocks
+
+    def claude_tools(self):
+        deferred = (claude_tool(tool) | {"defer_loading": True} for tool in self.deferred.values())
+        return [*map(claude_tool, self.declared.values()), *deferred]
+
+    def tool_choice(self, offered):
+        allowed = [{"type": "function", "name": name} for name in offered]
+        return {"type": "allowed_tools", "mode": "auto", "tools": allowed} if self.masking else None
+
+    def _add_to_gpt(self, tool):
+        self._blocks.append({"type": "additional_tools", "role": "developer", "tools": [openai_tool(tool)]})
