@@ -11,8 +11,8 @@ from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_TOOL_FILE_BYTES, MAX_TOOLS
 from toolshift.tools.tool import Tool
 from toolshift.tools.validation import check_size
-from toolshift_adapters.jsons import Json, without
-from toolshift_adapters.lowering.schemas import rewrite
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.schemas import from_openapi
 
 Handler = Callable[[str, Json], Any]
 
@@ -74,7 +74,7 @@ def tool_from(entry: Mapping[str, Any], *, prefix: str | None = None, handler: H
     schema = entry[field] if field else {"type": "object", "properties": {}}
     if field == "parameters":
         check_size(name, schema)
-        schema = rewrite(schema, _from_openapi)
+        schema = from_openapi(schema)
     return Tool(
         f"{prefix}.{name}" if prefix else name,
         entry.get("description") or "",
@@ -94,14 +94,6 @@ def _entries(data: Any, depth: int = 0) -> Iterator[Mapping[str, Any]]:
         yield from _entries(data[key], depth + 1)
     else:
         yield data["function"] if isinstance(data.get("function"), Mapping) else data
-
-
-def _from_openapi(node: Json) -> Json:
-    """Gemini's older form has upper-case types and `nullable`."""
-    kind = node.get("type")
-    if not isinstance(kind, str) or (kind.islower() and node.get("nullable") is not True):
-        return node
-    return {**without(node, "nullable"), "type": [kind.lower(), "null"] if node.get("nullable") else kind.lower()}
 
 
 def _forwarding(handler: Handler, name: str) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """Checks a tool's schema, and a call's arguments against it."""
 
 import json
+import re
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -11,8 +12,9 @@ from pydantic_core import from_json
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
 from toolshift_adapters.jsons import Json, dumps, well_formed, without
-from toolshift_adapters.lowering.schemas import target_of
+from toolshift_adapters.lowering.schemas import rewrite, target_of
 
+_KNOWN_DRAFT = re.compile(r"https?://json-schema\.org/draft(-0[67]|/20)")
 _MOST_CHECKS_PER_VALUE = 100_000
 _MOST_PROBLEMS = 5
 _LONGEST_PROBLEM = 400
@@ -27,9 +29,10 @@ def checked_schema(tool: str, schema: object) -> Json:
     if not isinstance(schema, dict):
         raise invalid(f"its schema must be a JSON Schema object, not {type(schema).__name__}")
     check_size(tool, schema)
-    # A dialect of the author's own would have to be fetched, so the latest draft stands in for it.
-    if not str(schema.get("$schema")).removeprefix("https").removeprefix("http").startswith("://json-schema.org/draft"):
+    # The latest draft stands in for draft 4, which is converted, and for a dialect that would have to be fetched.
+    if not _KNOWN_DRAFT.match(str(schema.get("$schema"))):
         schema = without(schema, "$schema")
+    schema = rewrite(schema, _with_numeric_bounds)
     try:
         text = well_formed(json.dumps(schema, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
         if len(text) > MAX_SCHEMA_BYTES:
@@ -70,6 +73,14 @@ def problems_with(arguments: Json, schema: Json) -> list[str]:
 def _validator(text: str) -> jsonschema_rs.Validator:
     # Offline, so a `$ref` never causes a fetch. The regex engine gives up on runaway backtracking.
     return jsonschema_rs.validator_for(from_json(text), offline=True, validate_formats=False)
+
+
+def _with_numeric_bounds(node: Json) -> Json:
+    """Draft 4 and OpenAPI 3.0 write an exclusive bound as a flag beside the inclusive one."""
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
+    return node
 
 
 def _is_too_deep(value: Any) -> bool:

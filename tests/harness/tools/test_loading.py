@@ -72,3 +72,10 @@ def test_a_missing_file_is_named(tmp_path):
 @needs_shared
 def test_every_real_catalogue_loads():
     assert sum(len(load_tools(path)) for path in CATALOGS.glob("*.json")) == 424
+
+
+@pytest.mark.parametrize("dialect", [{}, {"$schema": "http://json-schema.org/draft-04/schema#"}])
+def test_bounds_in_the_older_spelling_keep_their_meaning(dialect):
+    bounds = {"minimum": 0, "exclusiveMinimum": True, "maximum": 9, "exclusiveMaximum": False}
+    [found] = load_tools({"name": "a", "inputSchema": {**dialect, "properties": {"n": bounds}}})
+    assert found.parameters == {"properties": {"n": {"exclusiveMinimum": 0, "maximum": 9}}}

@@ -20,6 +20,7 @@ class Listing:
     def __init__(self, spec: Spec, secrets: Secrets, call: Caller) -> None:
         self.tools: Mapping[str, Tool] = {}
         self.skipped: Mapping[str, str] = {}
+        self.read_only: set[str] = set()
         self._spec, self._secrets, self._call = spec, secrets, call
 
     def read(self, entries: Iterable[Any], tools: dict[str, Tool], skipped: dict[str, str]) -> list[Json]:
@@ -36,6 +37,9 @@ class Listing:
                     raise InvalidTool("It is listed twice, and the first is used.")
                 if not self.is_named(self._spec.exclude, name):
                     tool = tools[full_name] = self._tool(full_name, name, entry)
+                    hints = entry.get("annotations")
+                    marked = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+                    (self.read_only.add if marked else self.read_only.discard)(full_name)
                     accepted.append({"name": name, "inputSchema": {**tool.parameters, "type": "object"}})
             except InvalidTool as error:
                 fault = str(error).removeprefix(f"Cannot use the tool {full_name!r}: ")

@@ -151,6 +151,11 @@ class MCPServer(_Opens, ToolSource):
         """The tools that it lists and that cannot be used, each with the reason."""
         return self._listing.skipped
 
+    @property
+    def read_only(self) -> frozenset[str]:
+        """The tools that the server itself marks as changing nothing."""
+        return frozenset(name for name in self.tools() if name in self._listing.read_only)
+
     def check_started(self) -> None:
         if not self._was_opened:
             raise UsageError(
