@@ -21,7 +21,9 @@ class Metric:
 METRICS = (
     Metric("cost_per_conversation", "Cost per conversation", "usd", "reported", "lower", "cost", "conversations"),
     Metric("cache_share", "Cache share", "share", "reported", "higher", "cache_read", "prompt"),
-    Metric("lost_per_conversation", "Lost per conversation", "usd", "estimated", "lower", "lost", "conversations"),
+    Metric(
+        "lost_per_conversation", "Cache loss per conversation", "usd", "estimated", "lower", "lost", "conversations"
+    ),
     Metric("seconds_per_request", "Mean latency", "seconds", "measured", "lower", "seconds", "turns"),
     Metric("tool_error_rate", "Tool errors", "share", "measured", "lower", "tool_errors", "calls"),
     Metric("refused_call_rate", "Refused calls", "share", "measured", "lower", "refused", "calls"),

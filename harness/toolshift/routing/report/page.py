@@ -116,12 +116,17 @@ def _misses(group: Group) -> _Markup:
     def each(arm: Arm, cause: str) -> float:
         return (arm.misses[cause].cost or 0) / arm.conversations if cause in arm.misses else 0
 
+    def bar(arm: Arm, cause: str) -> _Markup:
+        miss, value = arm.misses.get(cause), each(arm, cause)
+        text = wording.figure(None if miss and miss.cost is None else value, "usd")
+        return _bar(group, arm, text, value, top, wording.loss(miss) if miss else "")
+
     causes = wording.causes(group)
     top = max((each(arm, cause) for arm in group.arms for cause in causes), default=0)
     charts = (
         [
             _tag("h4", cause.replace("_", " ")),
-            [_bar(group, arm, wording.loss(arm.misses.get(cause)), each(arm, cause), top) for arm in group.arms],
+            [bar(arm, cause) for arm in group.arms],
         ]
         for cause in causes
     )
@@ -158,9 +163,9 @@ def _tokens(entry: Entry, top: int) -> _Markup:
     return _tag("div.stack", (_tag(f"i.{kind}", style=_width(count, top)) for kind, count in parts.items()))
 
 
-def _bar(group: Group, arm: Arm, text: str, value: float, top: float) -> _Markup:
+def _bar(group: Group, arm: Arm, text: str, value: float, top: float, detail: str = "") -> _Markup:
     track = _tag("div.track", _tag(f"i.{_colour(group, arm)}", style=_width(value, top)))
-    return _tag("div.bar", _tag("span.quiet", arm.name), _tag("strong", text), track)
+    return _tag("div.bar", _tag("span", _label(arm.name, detail)), _tag("strong", text), track)
 
 
 def _width(value: float, top: float) -> str:

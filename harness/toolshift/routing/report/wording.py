@@ -35,6 +35,8 @@ def figure(value: float | None, unit: Unit) -> str:
     size, sign = abs(value), "−" if value < 0 else ""
     if unit == "share":
         return f"{sign}{size:.1%}"
+    if unit == "seconds" and size < 1:
+        return f"{sign}{size * 1000:.{1 if size < 0.01 else 0}f} ms"
     # Three significant digits, down to a millionth.
     places = min(6, max(2, 2 - math.floor(math.log10(size)))) if size else 2
     return sign + {"usd": "${}", "seconds": "{} s", "number": "{}"}[unit].format(f"{size:,.{places}f}")

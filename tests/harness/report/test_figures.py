@@ -1,0 +1,126 @@
+from decimal import Decimal
+
+import pytest
+from pytest import approx
+
+from tests.harness.report.logs import arm, result, score, step, turn
+from tests.harness.report.traffic import fill
+from toolshift import Reason, Split, Store
+from toolshift.routing.report import summarise, timeline_of
+from toolshift.routing.report.summary import Miss, ShimSavings, report_of
+from toolshift.routing.report.tally import tally_of
+from toolshift.testing import Simulator, Use
+from toolshift_adapters.transcript.events import Note, Spent
+
+
+def report(*logs, split=None):
+    return report_of("test", map(tally_of, logs), split)
+
+
+def reason(cause, tokens, cost):
+    return Reason(cause, "What", "Remedy", tokens=tokens, cost=Decimal(cost))
+
+
+def test_each_figure_of_an_arm():
+    first = [turn(0.2, read=0, fresh=1000, seconds=1), arm("a", 1), *map(result, ["ok", "error", "invalid", "refused"])]
+    first += [result("denied"), Spent(step(0.1, seconds=60)), score("good", 0), score("good", 1)]
+    second = [arm("a", 1), Note("failure", {}), turn(0.3, seconds=2, failed_routes=("z",)), turn(0, stop="refusal")]
+    a, b = report(first, second).groups[0].arms
+    assert (a.keys, a.conversations, a.requests, a.calls, a.cost) == (1, 2, 4, 5, approx(0.6))
+    assert (a.median_seconds, a.p95_seconds, a.scored) == (1, 2, {"good": 1})
+    assert a.figures == approx(
+        {
+            "cost_per_conversation": 0.3,
+            "cache_share": 2700 / 4000,
+            "lost_per_conversation": 0,
+            "seconds_per_request": 4 / 3,
+            "tool_error_rate": 2 / 5,
+            "refused_call_rate": 1 / 5,
+            "model_refusal_rate": 1 / 3,
+            "fallback_rate": 1 / 4,
+            "failure_rate": 1 / 4,
+            "score:good": 1,
+        }
+    )
+    assert b.conversations == 0 and set(b.figures.values()) == {None}
+
+
+def test_a_lost_token_is_counted_once_and_only_if_it_was_billed():
+    overlapping = turn(read=0, fresh=1200, reasons=(reason("effort", 600, "0.6"), reason("expired", 1000, "1")))
+    hit_after_all = turn(read=1000, fresh=100, reasons=(reason("expired", 1000, "1"),))
+    both = turn(read=0, fresh=1000, reasons=(reason("effort", 300, "0.3"), reason("unexplained", 700, "0.7")))
+    [row] = report([overlapping, hit_after_all, both]).groups[0].arms
+    assert row.misses == {
+        "expired": Miss(2, 1100, approx(1.1)),
+        "unexplained": Miss(1, 700, approx(0.7)),
+        "effort": Miss(1, 300, approx(0.3)),
+    }
+    assert row.figures["lost_per_conversation"] == approx(2.1)
+
+
+def test_an_arm_with_an_unpriced_request_does_not_look_cheap():
+    [group] = report([arm("a", 1), turn(1)], [arm("b", 2), turn(0.1), turn(None)]).groups
+    assert [it.figures["cost_per_conversation"] for it in group.arms] == [1, None]
+    assert "cost_per_conversation" not in group.arms[1].differences
+    assert "no price for 1 of its requests" in group.warnings[-1]
+
+
+def test_a_conversation_counts_for_its_first_arm_in_each_split_or_for_none():
+    logs = [arm("b", 1), turn(1), arm("a", 1), turn(2), arm("a", 9, split="inner")], [turn(5)]
+    found = {(group.split, it.name): it.cost for group in report(*logs).groups for it in group.arms if it.conversations}
+    assert found == {("trial", "b"): 3, ("inner", "a"): 3, (None, "no split"): 5}
+    only = report(*logs, split="inner")
+    assert [group.split for group in only.groups] == ["inner"] and only.conversations == 1
+
+
+@pytest.mark.parametrize(("a", "b", "warned"), [(900, 100, False), (880, 120, False), (940, 60, True), (200, 0, True)])
+def test_arm_sizes_are_held_against_the_weights(a, b, warned):
+    shares = {"a": 0.9, "b": 0.1}
+    # One busy user is still one key.
+    logs = [[arm("a" if key < a else "b", key, shares)] for key in [*range(a + b), *[0] * 500]]
+    assert any("do not fit the weights" in warning for warning in report(*logs).groups[0].warnings) == warned
+
+
+def test_a_change_of_weights_is_told_and_is_no_mismatch():
+    logs = [[arm("ab"[key % 10 == 0], key, {"a": 0.9, "b": 0.1})] for key in range(500)]
+    logs += [[arm("ab"[key % 2], key)] for key in range(498, 1000)]
+    [warning] = report(*logs).groups[0].warnings
+    assert "The weights changed" in warning and "more than one arm" in warning
+
+
+def test_what_the_shim_saved():
+    notes = [Note("shim", {"saved": saved, "saved_tokens": 1000}) for saved in ("0.25", "0.5", None)]
+    assert report(notes).shim == ShimSavings(3, 1, 3000, 0.75)
+    assert report(notes[2:]).shim.saved is None and report([turn()]).shim is None
+
+
+def test_real_conversations_add_up_to_their_own_totals():
+    store = Store(":memory:")
+    fill(store, users=5)
+    chats = [store.open(id) for id in store.ids()]
+    arms = summarise(store).groups[0].arms
+    assert sum(it.keys for it in arms) == 5
+    assert sum(it.requests for it in arms) == sum(len(chat.steps) for chat in chats)
+    assert sum(it.cost for it in arms) == approx(float(sum(chat.cost for chat in chats)))
+
+
+def test_a_timeline_shows_changes_and_cached_tokens_and_no_content():
+    def look(path: str) -> str:
+        """Look."""
+        return "private"
+
+    store, sim = Store(":memory:"), Simulator()
+    route = Split("trial", {"a": (sim.route("anthropic:claude-opus-5"), 1)}).route("private")
+    chat = store.create("c", route, system="private " * 1000, clock=sim.clock, on_cache_break="allow")
+    chat.send("private")
+    chat.tools.add(look)
+    sim.advance(600)
+    sim.queue(Use("look", {"path": "private"}))
+    chat.send("private")
+    timeline = timeline_of(store, "c")
+    _, second, third = timeline.requests
+    assert [(it.kind, it.tool) for it in second.changes] == [("add", "look")]
+    assert [(it.tool, it.status) for it in second.calls] == [("look", "ok")]
+    assert [it.cause for it in second.misses] == ["expired"] and timeline.arms == {"trial": "a"}
+    assert third.usage.cache_read == sim.requests[2].usage.cache_read > 0
+    assert "private" not in repr(timeline)
