@@ -29,6 +29,8 @@ def spell(items: list[Item]) -> list[Json]:
 def declaration(tool: WireTool) -> Json:
     if tool.provided:
         return hosting.entry(tool.provided)
+    if tool.written:
+        return {**tool.written, "name": tool.name, **present(defer_loading=tool.deferred or None)}
     optional = present(description=tool.description, strict=tool.strict or None, defer_loading=tool.deferred or None)
     return {"name": tool.name, **optional, "input_schema": tool.parameters}
 

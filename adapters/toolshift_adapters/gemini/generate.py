@@ -7,7 +7,7 @@ from toolshift_adapters.failures import Failure
 from toolshift_adapters.gemini import common, generate_history, hosting
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.dialect import Dialect
-from toolshift_adapters.lowering.items import Item
+from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.values import Said, Text, Thought, Usage
 from toolshift_adapters.wire import (
@@ -36,11 +36,7 @@ class Generate(Wire):
         return GenerateFolder()
 
     def encode(self, prompt: Prompt, ask: Ask) -> Request:
-        declarations = [
-            {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
-            for tool in prompt.board.declared
-            if not tool.provided
-        ]
+        declarations = [_declaration(tool) for tool in prompt.board.declared if not tool.provided]
         provided = [hosting.generate_entry(tool.provided) for tool in prompt.board.declared if tool.provided]
         mode, names = common.calling_mode(prompt, ask)
         calling = present(mode=mode.upper(), allowedFunctionNames=names) if mode != "auto" else None
@@ -79,6 +75,12 @@ class Generate(Wire):
         output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
         stop = "refusal" if _is_blocked(response) else common.STOPS.get(str(candidate.get("finishReason")).lower())
         return Answer(tuple(parts), raw, stop or finished(parts), Usage(plain, cached, 0, output))
+
+
+def _declaration(tool: WireTool) -> Json:
+    if tool.written:
+        return {**tool.written, "name": tool.name}
+    return {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
 
 
 def _thinking(profile: Profile, ask: Ask) -> Json | None:

@@ -27,6 +27,8 @@ def spell(items: list[Item]) -> list[Json]:
 
 
 def declaration(tool: WireTool) -> Json:
+    if tool.written:
+        return {**tool.written, "name": tool.name}
     if tool.provided:
         return tool.provided.entry
     kind = {"type": "tool_search", "execution": "client"} if tool.loader else {"type": "function"}

@@ -114,7 +114,12 @@ class Board:
             # A server's name is apart from those of tools.
             self.real_names[wire.label] = definition.name
         elif via in ("dispatch", "child"):
-            wire = WireTool(definition.name, definition.description, definition.parameters)
+            name = definition.name
+            if name in self.own_tools:
+                # Under its own name, its removal would read as the removal of ours.
+                name = legal_name(name, self.profile.max_name_length, self.real_names)
+                self.real_names[name] = definition.name
+            wire = WireTool(name, definition.description, definition.parameters)
         else:
             name = wire_name or legal_name(definition.name, self.profile.max_name_length, self.real_names)
             self.real_names[name] = definition.name

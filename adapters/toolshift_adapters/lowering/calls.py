@@ -88,8 +88,8 @@ def wire_call(board: Board, call: ToolCall, call_id: str, *, before_baseline: bo
         spelling = {name: wire for wire, name in slot.wire.renamed.items()}
         arguments = {spelling.get(name, name): value for name, value in call.arguments.items()}
         return WireCall(call_id, slot.wire.name, arguments, top_level=slot.via == "declared")
-    if DISPATCHER in board.own_tools and call.name not in board.own_tools and (slot or not before_baseline):
+    if DISPATCHER in board.own_tools and (slot or (call.name not in board.own_tools and not before_baseline)):
         carried = call.arguments if board.profile.dispatch_arguments == "object" else dumps(call.arguments)
-        return WireCall(call_id, DISPATCHER, {"name": call.name, "arguments": carried})
+        return WireCall(call_id, DISPATCHER, {"name": slot.wire.name if slot else call.name, "arguments": carried})
     name = legal_name(call.name, board.profile.max_name_length)
     return WireCall(call_id, name, call.arguments, top_level=name in board.own_tools)

@@ -21,6 +21,8 @@ class WireTool:
     provided: Provided | None = None
     member: str = ""
     """One tool of the server that `provided` is."""
+    written: Json | None = None
+    """The whole entry, to be sent as it is but for its name."""
 
     @property
     def label(self) -> str:

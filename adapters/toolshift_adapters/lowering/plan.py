@@ -92,7 +92,8 @@ class Plan:
             wire = board.place(definition, "search").wire
             self.loaded.append(self._declare_deferred(wire) if board.dialect.declares_loaded else wire)
         elif way == "dispatch":
-            self._notice.dispatched.append(board.place(definition, "dispatch").definition)
+            slot = board.place(definition, "dispatch")
+            self._notice.dispatched.append(replace(slot.definition, name=slot.wire.name))
         elif way == "child":
             self._notice.delegated.append(board.place(definition, "child").definition)
         return way

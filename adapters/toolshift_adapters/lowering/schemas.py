@@ -11,7 +11,7 @@ from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.notices import defused
 from toolshift_adapters.lowering.references import inlined_in_unions, rewrite, target_of, with_plain_references
 
-__all__ = ["Adapted", "adapt", "rewrite", "target_of"]
+__all__ = ["Adapted", "adapt", "from_openapi", "rewrite", "target_of"]
 
 _COMBINED = ("anyOf", "oneOf", "allOf", "$ref")
 _NOT_AT_ROOT = (*_COMBINED, "enum", "const", "not", "$schema")
@@ -115,3 +115,15 @@ def _with_legal_parameters(schema: Json, legal: re.Pattern[str]) -> Adapted:
         if "required" in schema:
             schema["required"] = [spellings.get(name, name) for name in schema["required"]]
     return Adapted(schema, renamed)
+
+
+def from_openapi(schema: Any) -> Any:
+    """Gemini's older form has upper-case types and `nullable`."""
+    return rewrite(schema, _from_openapi)
+
+
+def _from_openapi(node: Json) -> Json:
+    kind = node.get("type")
+    if not isinstance(kind, str) or (kind.islower() and node.get("nullable") is not True):
+        return node
+    return {**without(node, "nullable"), "type": [kind.lower(), "null"] if node.get("nullable") else kind.lower()}

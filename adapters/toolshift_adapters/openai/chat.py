@@ -68,6 +68,8 @@ class Chat(Wire):
 
 
 def _declaration(tool: WireTool) -> Json:
+    if tool.written:
+        return {**tool.written, "function": {**tool.written["function"], "name": tool.name}}
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": {**function, "strict": True} if tool.strict else function}
 

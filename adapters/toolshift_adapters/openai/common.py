@@ -43,14 +43,19 @@ def cache_options(prompt: Prompt, ask: Ask) -> Json:
 
 
 def with_breakpoints(prompt: Prompt, opening: list[Json], text_type: str) -> list[Json]:
-    """The opening and the history, marked where conversations share them and where a long turn began."""
     messages = [*opening, *prompt.messages]
     if prompt.board.profile.cache != "breakpoints":
         return messages
+    return marked(messages, len(opening), prompt.answered, text_type)
+
+
+def marked(messages: list[Json], opening: int, answered: int, text_type: str) -> list[Json]:
+    """The opening and the history, marked where conversations share them and where a long turn began."""
+    messages = list(messages)
     if opening:
-        _mark(messages, len(opening) - 1, text_type)
-    if len(prompt.messages) - prompt.answered > _SAFE_LOOKBACK:
-        endings = reversed(range(len(opening), len(opening) + prompt.answered))
+        _mark(messages, opening - 1, text_type)
+    if len(messages) - opening - answered > _SAFE_LOOKBACK:
+        endings = reversed(range(opening, opening + answered))
         ending = next((index for index in endings if _is_ending(messages[index])), None)
         if ending is not None:
             _mark(messages, ending, text_type)

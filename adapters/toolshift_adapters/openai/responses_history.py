@@ -33,6 +33,8 @@ def additional_tools(tools: tuple[WireTool, ...]) -> Json:
 
 
 def declaration(tool: WireTool) -> Json:
+    if tool.written:
+        return {**tool.written, "name": tool.name}
     if tool.provided:
         return hosting.entry(tool.provided)
     fields = {"description": tool.description, "parameters": tool.parameters}

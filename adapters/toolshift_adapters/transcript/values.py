@@ -136,6 +136,8 @@ class Definition:
     provided: Provided | None = None
     deferred: bool = False
     """It waits for the provider's tool search to find it."""
+    written: dict[str, Json] | None = None
+    """The entry that a caller of the shim wrote, under the name of its API. That API is sent it untouched."""
 
 
 @dataclass(frozen=True, slots=True)

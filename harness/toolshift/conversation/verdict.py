@@ -34,6 +34,7 @@ _FACTORS = {
     "cache_key": ("prompt_cache_key changed", "Keep one key for the conversation."),
     "images": ("The conversation's first image was added", "Send an image with the first message if you can."),
     "citations": ("Citations were turned on", "Send a cited document with the first message if you can."),
+    "provider_tools": ("The provider's own tools changed", "Send the same ones from the first request."),
     "betas": ("The beta headers changed", "Send the same ones from the first request."),
 }
 
