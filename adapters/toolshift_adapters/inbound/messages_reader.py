@@ -1,0 +1,199 @@
+"""Reads Messages API requests."""
+
+from typing import Any
+
+from toolshift_adapters.anthropic.history import THINKING
+from toolshift_adapters.inbound.reader import Reader, image_at, media, words
+from toolshift_adapters.inbound.values import Result, Unreadable
+from toolshift_adapters.jsons import Json, dumps, without
+from toolshift_adapters.transcript.values import Content, Definition, Media, Text
+from toolshift_adapters.wire import read_call
+
+_CHANGES = ("tool_addition", "tool_removal")
+_TEXT_FIELDS = frozenset({"type", "text", "cache_control"})
+_MEDIA_FIELDS = frozenset({"type", "source", "cache_control", "citations"})
+_TOOL_FIELDS = frozenset({"type", "name", "description", "input_schema", "strict", "defer_loading", "cache_control"})
+
+
+def blocks_of(content: Any) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+
+
+def _is_search(entry: Json) -> bool:
+    return str(entry.get("type") or "").startswith("tool_search_tool")
+
+
+def _is_function(entry: Json) -> bool:
+    return entry.get("type") in (None, "custom")
+
+
+class MessagesReader(Reader):
+    api = "messages"
+
+    def read_settings(self, body: Json) -> None:
+        if body.get("thread") or body.get("compaction"):
+            raise Unreadable("the provider holds or rewrites its history")
+        self._read_tools(body)
+        self.asked.system = "\n\n".join(self._marked(block)["text"] for block in blocks_of(body.get("system")))
+        self._marked(body)
+        match (choice := body.get("tool_choice") or {}).get("type", "auto"):
+            case "tool":
+                self.force(choice["name"])
+            case kind:
+                self.asked.choice = {"auto": "auto", "any": "required", "none": "none"}.get(kind, "")
+
+    def _read_tools(self, body: Json) -> None:
+        tools = body.get("tools") or []
+        searches = any(map(_is_search, tools))
+        hosted = searches and self.keeps.hosted_search
+        if hosted and not self.keeps.system_messages:
+            systems = (message for message in body["messages"] if message["role"] == "system")
+            hosted = not any(block["type"] in _CHANGES for it in systems for block in blocks_of(it["content"]))
+        for entry in tools:
+            self._marked(entry)
+            if hosted and (_is_search(entry) or entry.get("defer_loading")):
+                self.asked.unmanaged.append(entry)
+            elif _is_search(entry):
+                self.asked.ignored.add(entry["type"])
+            elif _is_function(entry):
+                # Where the provider's search cannot go along, all that it could have found is offered.
+                self.declare(self._definition(entry), deferred=bool(entry.get("defer_loading")) and not searches)
+            else:
+                self.leave_to_provider(entry, entry["type"])
+
+    def _definition(self, entry: Json) -> Definition:
+        self.note_extras(entry, _TOOL_FIELDS)
+        return self.definition(entry, entry.get("input_schema"), without(entry, "cache_control", "defer_loading"))
+
+    def _marked(self, block: Json) -> Json:
+        if block.get("cache_control"):
+            self.asked.markers.append(block["cache_control"])
+        return block
+
+    def read_history(self, body: Json) -> None:
+        for message in body["messages"]:
+            self.read_message(message)
+
+    def read_message(self, message: Json) -> None:
+        blocks = blocks_of(message["content"])
+        match message["role"]:
+            case "assistant":
+                self._read_assistant(message, blocks)
+            case "user":
+                self._read_user(message, blocks)
+            case "system":
+                self._read_system(message, blocks)
+            case role:
+                self.gap(message)
+                self.opaque(message, f"a message with the role {role}")
+
+    def _read_assistant(self, message: Json, blocks: list[Json]) -> None:
+        if all(block["type"] == "text" and not block["text"].strip() for block in blocks):
+            self.blank_turn(message)
+            return
+        turn = self.turn(message)
+        turn.blocks += blocks
+        for block in blocks:
+            kind = self._marked(block)["type"]
+            if kind == "text":
+                turn.parts.append(Text(block["text"]))
+            elif kind == "tool_use":
+                turn.parts.append(read_call(block["id"], block["name"], block["input"]))
+            elif kind == "tool_search_tool_result":
+                self._load(block["content"].get("tool_references") or [])
+            elif block.get("tool_changes"):
+                raise Unreadable("a compaction block holds its tool changes")
+            elif kind not in THINKING and not str(block.get("name")).startswith("tool_search_tool"):
+                self.asked.foreign.append(f"a {kind} block")
+
+    def _read_user(self, message: Json, blocks: list[Json]) -> None:
+        gap, kept = self.gap(), []
+        for block in blocks:
+            if block["type"] == "tool_result":
+                block = self._without_references(self._marked(block))
+                parts = self._contents(blocks_of(block.get("content")))
+                gap.results.append(Result(block["tool_use_id"], "", tuple(parts), bool(block.get("is_error"))))
+            else:
+                gap.said += self._contents([block])
+            kept.append(block)
+        gap.raw.append(message if kept == blocks else {**message, "content": kept})
+
+    def _without_references(self, result: Json) -> Json:
+        """A client's search result becomes text, and what it found is added like any other tool."""
+        content = result.get("content")
+        if not isinstance(content, list) or not content or any(it["type"] != "tool_reference" for it in content):
+            return result
+        names = [reference["tool_name"] for reference in content]
+        self._load(content)
+        if not all(map(self.knows, names)):
+            return result
+        return {**result, "content": f"Found: {dumps(names)}"}
+
+    def _load(self, references: list[Json]) -> None:
+        for name in (reference["tool_name"] for reference in references):
+            if name in self.asked.deferred:
+                self.asked.changes.setdefault(name, self.asked.deferred[name])
+
+    def _contents(self, blocks: list[Json]) -> list[Content]:
+        parts: list[Content] = []
+        for block in blocks:
+            kind = self._marked(block)["type"]
+            if kind == "text":
+                parts += words(block["text"])
+                self.note_extras(block, _TEXT_FIELDS)
+            elif kind in ("image", "document") and (found := _attachment(block)):
+                parts.append(found)
+                self.note_extras(block, _MEDIA_FIELDS)
+            elif kind == "tool_reference":
+                self.opaque(block, f"a reference to {block['tool_name']!r}, which is not in tools")
+            else:
+                self.opaque(block, f"a {kind} block")
+        return parts
+
+    def _read_system(self, message: Json, blocks: list[Json]) -> None:
+        rest = [block for block in blocks if not self._take_change(self._marked(block))]
+        self.asked.has_unmanaged_changes |= any(block["type"] in _CHANGES for block in rest)
+        has_settings = any(without(message, "role", "content").values())
+        if has_settings or any(block["type"] != "text" for block in rest):
+            kept = {**message, "content": rest}
+            self.gap(kept)
+            odd = next((block for block in rest if block["type"] != "text"), without(message, "role", "content"))
+            named = {**kept, "content": [without(block, "cache_control") for block in rest]}
+            self.opaque(named, f"a system message with {dumps(without(odd, 'cache_control')):.120}")
+        elif rest:
+            whole = message if len(rest) == len(blocks) else {**message, "content": rest}
+            self.instruct(whole, "\n\n".join(block["text"] for block in rest))
+        else:
+            self.gap()
+
+    def _take_change(self, block: Json) -> bool:
+        if block["type"] not in _CHANGES:
+            return False
+        asked, tool = self.asked, block["tool"]
+        if tool["type"] == "tool_definition" and _is_function(entry := self._marked(tool["definition"])):
+            if entry["name"] in asked.unmanaged_names:
+                return False
+            asked.deferred[entry["name"]] = definition = self._definition(entry)
+            if not entry.get("defer_loading"):
+                asked.changes[entry["name"]] = definition
+        elif tool["type"] == "tool_reference" and self.knows(name := tool["name"]):
+            added = asked.deferred.get(name) or asked.listed[name]
+            asked.changes[name] = added if block["type"] == "tool_addition" else None
+        else:
+            return False
+        return True
+
+
+def _attachment(block: Json) -> Content | None:
+    source = block["source"]
+    if (block.get("citations") or {}).get("enabled"):
+        return None
+    found: Media | None = None
+    match source["type"]:
+        case "text" if source["data"].strip():
+            return Text(source["data"])
+        case "base64":
+            found = media(source["media_type"], source["data"])
+        case "url":
+            found = image_at(source["url"]) if block["type"] == "image" else media("application/pdf", url=source["url"])
+    return found

@@ -1,0 +1,100 @@
+"""What Responses and Chat Completions callers have in common."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from toolshift_adapters.inbound.form import Form, by_status
+from toolshift_adapters.inbound.reader import Reader, image_at, media, words
+from toolshift_adapters.inbound.values import Asked
+from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.openai import common
+from toolshift_adapters.transcript.values import Content, Media, Usage, text_of
+from toolshift_capabilities import Profile
+
+SYSTEM_ROLES = ("system", "developer")
+HINTS = frozenset(
+    {"store", "metadata", "user", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options"}
+    | {"prompt_cache_retention"}
+)
+_ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+
+
+class OpenAIReader(Reader):
+    def read_opening(self, messages: list[Json]) -> list[Json]:
+        """Takes the leading system messages, and gives the rest."""
+        asked = self.asked
+        count = next((at for at, it in enumerate(messages) if not self.is_instruction(it)), len(messages))
+        asked.opening = messages[:count]
+        asked.opening_text = "\n\n".join(self.text(message["content"]) for message in asked.opening)
+        asked.system = "\n\n".join(filter(None, [asked.system, asked.opening_text]))
+        return messages[count:]
+
+    def is_instruction(self, message: Json) -> bool:
+        content = message.get("content")
+        is_text = isinstance(content, str) or bool(content and all("text" in part for part in content))
+        return message.get("role") in SYSTEM_ROLES and is_text
+
+    def text(self, content: Any) -> str:
+        return text_of(self.contents(content), "\n\n")
+
+    def contents(self, content: Any) -> list[Content]:
+        if isinstance(content, str):
+            return words(content)
+        parts: list[Content] = []
+        for part in content or []:
+            if part.get("prompt_cache_breakpoint"):
+                self.asked.markers.append(part["prompt_cache_breakpoint"])
+            if part["type"] in ("text", "input_text", "output_text", "refusal"):
+                parts += words(part.get("text") or part.get("refusal") or "")
+            elif found := _attachment(part):
+                parts.append(found)
+            else:
+                self.opaque(without(part, "prompt_cache_breakpoint"), f"a {part['type']} part that only OpenAI reads")
+        return parts
+
+    def read_choice(self, choice: Any) -> None:
+        asked = self.asked
+        if not isinstance(choice, dict):
+            asked.choice = choice if choice in ("none", "required") else "auto" if choice in (None, "auto") else ""
+        elif choice["type"] == "function":
+            self.force(choice.get("function", choice)["name"])
+        elif choice["type"] == "allowed_tools":
+            subset = choice.get("allowed_tools", choice)
+            asked.choice = "required" if subset.get("mode") == "required" else "auto"
+            asked.allowed = [it.get("function", it)["name"] for it in subset["tools"] if it["type"] == "function"]
+        else:
+            asked.choice = ""
+
+
+def _attachment(part: Json) -> Media | None:
+    if "image" in part["type"]:
+        url = part.get("image_url")
+        return image_at(url["url"] if isinstance(url, dict) else url)
+    file = part.get("file", part)
+    data = file.get("file_data") or ""
+    inline = data.startswith("data:")
+    return media("application/pdf", None if inline else data, data if inline else file.get("file_url"))
+
+
+class OpenAIForm(Form):
+    text_type: ClassVar[str]
+
+    def with_markers(self, body: Json, asked: Asked, opening: int, answered: int, profile: Profile, ttl: Any) -> Json:
+        if asked.markers or asked.previous or body.get("prompt_cache_options") or profile.cache != "breakpoints":
+            return body
+        messages = common.marked(body[self.history_field], opening, answered - opening, self.text_type)
+        return {**body, self.history_field: messages, **({"prompt_cache_options": {"ttl": ttl}} if ttl else {})}
+
+    def error(self, status: int, message: str, code: str | None = None) -> Json:
+        return {"error": {"message": message, "type": by_status(_ERRORS, status), "param": None, "code": code}}
+
+
+def counted(usage: Usage, names: Iterable[str]) -> Json:
+    prompt, output = names
+    return {
+        prompt: usage.prompt,
+        f"{prompt}_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write},
+        output: usage.output,
+        f"{output}_details": {"reasoning_tokens": 0},
+        "total_tokens": usage.total,
+    }

@@ -1,0 +1,125 @@
+"""What reading a request comes to on every API: a history of gaps and turns, and the tools in force at its end."""
+
+import mimetypes
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from toolshift_adapters.inbound.values import Asked, Gap, Keeps, Spoken, Unreadable
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.values import MEDIA_TYPES, Content, Definition, Media, Text
+from toolshift_capabilities import Api
+
+NO_PARAMETERS: Json = {"type": "object", "properties": {}}
+
+
+class Reader(ABC):
+    api: ClassVar[Api]
+
+    def __init__(self, body: Json, keeps: Keeps) -> None:
+        self.asked, self.keeps = Asked(body), keeps
+        self._in_turn = False
+
+    def read(self) -> Asked:
+        asked = self.asked
+        self.read_settings(asked.body)
+        self.read_history(asked.body)
+        texts = [asked.choice, *(asked.allowed or ())]
+        texts += (part.text for turn in asked.turns for part in turn.parts if isinstance(part, Text))
+        texts += (text for gap in asked.gaps for result in gap.results for text in (result.call_id, result.name))
+        if not all(isinstance(text, str) for text in texts):
+            raise TypeError
+        if self._in_turn:
+            asked.gaps.pop()
+            asked.tail = asked.turns.pop()
+            asked.foreign.append("a last message from the model, for it to continue")
+        return asked
+
+    def read_turn(self, messages: Iterable[Json]) -> Spoken | None:
+        """A reply, as it will be read when the caller sends it back."""
+        for message in messages:
+            self.read_message(message)
+        return self.asked.turns[-1] if self.asked.turns else None
+
+    @abstractmethod
+    def read_settings(self, body: Json) -> None:
+        """The system prompt, the tools and the choice among them."""
+
+    @abstractmethod
+    def read_history(self, body: Json) -> None: ...
+
+    @abstractmethod
+    def read_message(self, message: Json) -> None: ...
+
+    def gap(self, *raw: Json) -> Gap:
+        self._in_turn = False
+        self.asked.gaps[-1].raw += raw
+        return self.asked.gaps[-1]
+
+    def turn(self, raw: Json) -> Spoken:
+        if not self._in_turn:
+            self._in_turn = True
+            self.asked.turns.append(Spoken())
+            self.asked.gaps.append(Gap())
+        self.asked.turns[-1].raw.append(raw)
+        return self.asked.turns[-1]
+
+    def blank_turn(self, raw: Json) -> None:
+        (self.asked.turns[-1] if self._in_turn else self.asked.gaps[-1]).raw.append(raw)
+
+    def instruct(self, message: Json, text: str) -> None:
+        if self.keeps.system_messages:
+            self.gap(message).opaque.append({"system": text})
+        elif text.strip():
+            self.gap().instructions.append(text)
+
+    def opaque(self, block: Json, what: str) -> None:
+        self.asked.gaps[-1].opaque.append({key: value for key, value in block.items() if key != "cache_control"})
+        self.asked.foreign.append(what)
+
+    def note_extras(self, block: Json, known: frozenset[str]) -> None:
+        if not known.issuperset(block):
+            self.asked.ignored.update(key for key in block.keys() - known if block[key])
+
+    def definition(self, fields: Json, schema: Any, written: Json) -> Definition:
+        name, description, schema = fields["name"], fields.get("description") or "", schema or NO_PARAMETERS
+        if not (isinstance(name, str) and isinstance(description, str) and isinstance(schema, dict)):
+            raise TypeError
+        return Definition(name, description, schema, fields.get("strict") is True, written={self.api: written})
+
+    def declare(self, definition: Definition, *, deferred: bool = False) -> None:
+        asked = self.asked
+        if definition.name in asked.listed or definition.name in asked.deferred:
+            raise Unreadable(f"two tools are named {definition.name!r:.100}")
+        (asked.deferred if deferred else asked.listed)[definition.name] = definition
+
+    def leave_to_provider(self, entry: Json, kind: object) -> None:
+        self.asked.unmanaged.append(entry)
+        self.asked.foreign.append(f"the provider's own tool {kind}")
+
+    def knows(self, name: object) -> bool:
+        asked = self.asked
+        return name in asked.listed or name in asked.deferred or name in asked.changes
+
+    def force(self, name: str) -> None:
+        self.asked.choice, self.asked.forces = name, True
+
+
+def words(text: Any) -> list[Content]:
+    """Blank text is no content."""
+    return [Text(text)] if text.strip() else []
+
+
+def media(media_type: str | None, data: str | None = None, url: str | None = None) -> Media | None:
+    """None for what only the caller's own provider can take."""
+    if url and url.startswith("data:"):
+        header, _, data = url.partition(",")
+        media_type, url = header[5:].removesuffix(";base64"), None
+    if media_type not in MEDIA_TYPES or bool(data) == bool(url) or (url and not url.startswith("http")):
+        return None
+    return Media(media_type, (data or "").replace("-", "+").replace("_", "/"), url or "")
+
+
+def image_at(url: str | None) -> Media | None:
+    guessed = mimetypes.guess_type(url)[0] if url and url.startswith("http") else None
+    return media(guessed if guessed in MEDIA_TYPES else "image/jpeg", url=url)

@@ -1,0 +1,38 @@
+"""The headers of a reply: the provider's own, and ours on what was done and whether the prefix held."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import httpx2
+
+from toolshift.conversation.attempt import Attempt
+
+_OF_ONE_HOP = frozenset(
+    {"connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "proxy-authenticate"}
+    | {"content-length", "content-encoding"}
+)
+_LONGEST_VALUE = 1_000
+
+
+def relayed(response: httpx2.Response) -> list[tuple[str, str]]:
+    """The provider's headers, for a body that has been decoded and may have changed."""
+    return [(name, value) for name, value in response.headers.multi_items() if name not in _OF_ONE_HOP]
+
+
+def account(
+    attempts: Sequence[Attempt], *, is_new: bool, brought: int, ignored: Iterable[str]
+) -> list[tuple[str, str]]:
+    """`brought` counts the turns of the history that the log did not hold."""
+    causes = [reason.cause for attempt in attempts for reason in attempt.breaks if reason.cause != "expired"]
+    strategies = sorted({change.strategy for attempt in attempts for change in attempt.changes})
+    if brought:
+        causes = ["history", *(cause for cause in causes if cause != "model_switch")]
+    fields = {
+        "toolshift-route": attempts[-1].route.model,
+        "toolshift-strategy": ", ".join(() if is_new else strategies) or "none",
+        "toolshift-prefix": "new" if is_new else "lost" if causes else "held",
+        "toolshift-reason": ", ".join(dict.fromkeys(causes)),
+        "toolshift-ignored": ", ".join(sorted(ignored)),
+    }
+    # Names of models and fields are the caller's text.
+    return [(name, re.sub(r"[^ -~]", "?", value[:_LONGEST_VALUE]).strip()) for name, value in fields.items() if value]

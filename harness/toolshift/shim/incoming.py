@@ -1,0 +1,133 @@
+"""A request as it reaches any of the doors: which API it is for, whose it is, and its body."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from pydantic_core import from_json, to_json
+
+from toolshift_adapters.jsons import Json, well_formed
+from toolshift_capabilities import Api, ToolshiftError, hosts
+
+CONVERSATION_HEADER = "toolshift-conversation"
+MAX_BODY_BYTES = 128 * 2**20
+MAX_DEPTH = 200
+"""The JSON parser's own limit."""
+
+_CREDENTIALS = re.compile(r"authorization|key|token|organization|project|workspace")
+_NOT_CREDENTIALS = re.compile(r"idempotency|^x-amz|^x-stainless")
+_ENDPOINTS: dict[Api, tuple[str, re.Pattern[str]]] = {
+    "messages": ("anthropic", re.compile(r"(?P<base>.*)/v1/messages")),
+    "responses": ("openai", re.compile(r"(?P<base>.*)/responses")),
+    "chat": ("openai-chat", re.compile(r"(?P<base>.*)/chat/completions")),
+    "interactions": ("gemini", re.compile(r"(?P<base>.*)/interactions")),
+    "generate": (
+        "gemini-generate",
+        re.compile(r"(?P<base>.*)/models/(?P<model>[^/]+):(?P<method>generateContent|streamGenerateContent)"),
+    ),
+}
+_OTHER_MODEL_WORK = re.compile(
+    r"(count_tokens|input_tokens|countTokens|/batches|batchGenerateContent|/compact|/completions?|/complete"
+    r"|/invoke[\w-]*|[rR]awPredict|[gG]enerateContent|/cachedContents)$"
+)
+
+
+class Refused(ToolshiftError):
+    """A request that gets an error of ours, in the caller's protocol."""
+
+    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+
+class Target(NamedTuple):
+    api: Api
+    provider: str
+    base_url: str
+    model: str | None = None
+    """Where the address names it, and whether the reply is streamed."""
+    streams: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Incoming:
+    target: Target
+    headers: Mapping[str, str] = field(repr=False)
+    content: bytes = field(repr=False)
+    account: str = field(default="", repr=False)
+    """Whatever tells callers apart, beyond their headers."""
+
+    @property
+    def conversation(self) -> str:
+        return self.headers.get(CONVERSATION_HEADER, "")
+
+    @property
+    def caller(self) -> str:
+        """A digest of the credentials. No conversation is ever recognised across two of these."""
+        found = [
+            (name, value)
+            for name, value in sorted(self.headers.items())
+            if _CREDENTIALS.search(name) and not _NOT_CREDENTIALS.search(name) and not value.startswith("AWS4-")
+        ]
+        return hashlib.sha256(ascii([self.target.base_url, self.account, found]).encode()).hexdigest()
+
+    def body(self) -> Json:
+        check_size(len(self.content))
+        try:
+            body = _parsed(self.content)
+        except (ValueError, RecursionError) as error:
+            if "recursion" in str(error):
+                raise Refused(400, f"The request nests more than {MAX_DEPTH} levels deep. Flatten it.") from None
+            raise Refused(400, f"The request is not valid JSON: {error}. Send one JSON object, in UTF-8.") from None
+        if not isinstance(body, dict):
+            raise Refused(400, "The request is JSON, but not an object. Send one JSON object.")
+        return body
+
+
+def _parsed(content: bytes) -> object:
+    try:
+        return from_json(content, allow_inf_nan=False)
+    except ValueError as error:
+        if not re.search("surrogate|hex escape", str(error)):
+            raise
+    # JavaScript writes half of a surrogate pair when it cuts a string short.
+    return from_json(to_json(well_formed(json.loads(content))), allow_inf_nan=False)
+
+
+def check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise Refused(413, f"The request is over {MAX_BODY_BYTES // 2**20} MiB. Send less, or upload files apart.")
+
+
+@lru_cache(maxsize=512)
+def target_of(url: str) -> Target | None:
+    """The API that a POST to this address asks a model through, if it is one that the shim speaks."""
+    address = urlsplit(url)
+    for api, (default, pattern) in _ENDPOINTS.items():
+        if not (found := pattern.fullmatch(address.path.rstrip("/"))):
+            continue
+        named = found.groupdict()
+        streams = named.get("method") == "streamGenerateContent"
+        if streams and parse_qs(address.query).get("alt") != ["sse"]:
+            return None
+        base_url = f"{address.scheme}://{address.netloc}{found['base']}"
+        provider = next((it.name for it in hosts() if it.api == api and it.is_official(base_url)), default)
+        return Target(api, provider, base_url, named.get("model") and unquote(named["model"]), streams)
+    return None
+
+
+def is_other_model_work(path: str) -> bool:
+    """Whether the endpoint gives a prompt to a model in a way that no other provider can stand in for."""
+    return bool(_OTHER_MODEL_WORK.search(path))
+
+
+def api_of_errors(path: str, headers: Mapping[str, str]) -> Api:
+    """Whose form an error takes at an endpoint that is none of ours."""
+    if "anthropic-version" in headers or "x-api-key" in headers or "/v1/messages" in path:
+        return "messages"
+    return "generate" if "x-goog-api-key" in headers or path.startswith("/v1beta") else "chat"

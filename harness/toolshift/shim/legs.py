@@ -1,0 +1,72 @@
+"""Routes as the shim uses them: each with a wire that carries the caller's request."""
+
+from copy import copy
+from functools import lru_cache
+
+from toolshift.conversation.turn import Turn
+from toolshift.routing.route import Route
+from toolshift.routing.routers import Candidate, Router
+from toolshift.shim.incoming import Target
+from toolshift_adapters.inbound.values import Keeps
+from toolshift_adapters.inbound.wires import OtherApi, Passage, SameApi
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.wire import Wire
+from toolshift_capabilities import Api
+
+
+class Leg(Route):
+    def __init__(self, route: Route, passage: Passage, *, is_callers: bool) -> None:
+        """`is_callers` marks the provider that the caller addressed, which only the caller's own client reaches."""
+        vars(self).update(vars(route), key=route.key, issuer=route.issuer)
+        self.route, self.is_callers = route, is_callers
+        self.is_same_api = route.host.api == passage.form.api
+        self._wire: Wire = (
+            SameApi(route.wire, passage, is_callers=is_callers, has_state=is_callers or route.capabilities.known)
+            if self.is_same_api
+            else OtherApi(route.wire, passage, route.host.api)
+        )
+
+    @property
+    def wire(self) -> Wire:
+        return self._wire
+
+    @property
+    def secrets(self) -> tuple[str, ...]:
+        return () if self.is_callers else self.route.secrets
+
+
+class Legs(Router):
+    def __init__(self, router: Router, passage: Passage, *, is_callers: bool) -> None:
+        self._router, self._passage, self._is_callers = router, passage, is_callers
+
+    def candidates(self, turn: Turn) -> list[Candidate]:
+        # A routing function may preview any route, which must not touch what the legs have rendered.
+        session = copy(turn._session)
+        session.renderers = {}
+        found = self._router.candidates(Turn(session, turn._message, turn._options))
+        return [Candidate(Leg(route, self._passage, is_callers=self._is_callers), arms) for route, arms in found]
+
+    def routes(self) -> list[Route]:
+        return self._router.routes()
+
+    def spec(self) -> Json:
+        return self._router.spec()
+
+
+@lru_cache(maxsize=256)
+def callers_route(target: Target, model: str, transparent: bool) -> Route:
+    return Route(f"{target.provider}:{model}", base_url=target.base_url, transparent=transparent)
+
+
+def keeps_of(router: Router | None, api: Api) -> Keeps:
+    """No router is the caller's own provider, which is sent whatever the caller wrote."""
+    routes = router.routes() if router else []
+    if router and (not routes or any(route.host.api != api for route in routes)):
+        return Keeps()
+    profiles = [route.capabilities.profile for route in routes]
+    return Keeps(
+        api=True,
+        # Gemini takes one system step before a user's message, so the caller's must be merged with ours.
+        system_messages=api != "interactions" and all(profile.system_messages for profile in profiles),
+        hosted_search=all(profile.hosted_search for profile in profiles),
+    )

@@ -1,0 +1,167 @@
+"""Finds the logged conversation that a request continues, and never one that it only resembles."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic_core import to_json
+
+from toolshift.shim.memory import Logs, Place
+from toolshift_adapters.inbound.values import Asked, Gap, Spoken
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.events import Baseline, Event, Note, SystemPrompt, ToolsChanged
+from toolshift_adapters.transcript.values import Definition, Text, text_of
+
+REPLY = "shim:reply"
+"""The kind of the note that ends each reply."""
+
+MOST_SYSTEM_PROMPTS = 5
+"""Each stays in the prompt once it is replaced, so after this many the conversation starts afresh."""
+_SLOTS = 4
+_DISTINCT_TEXT = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Known:
+    """A log, as it stood after one of its replies."""
+
+    place: Place
+    events: list[Event]
+    turns: int
+    """How many of the request's turns it holds."""
+
+    @property
+    def reply(self) -> Json:
+        note = self.events[-1]
+        assert isinstance(note, Note)
+        return note.data
+
+    @property
+    def systems(self) -> list[str]:
+        return [event.text for event in self.events if isinstance(event, SystemPrompt)]
+
+
+def ever_offered(events: Iterable[Event]) -> list[Definition]:
+    return [tool for event in events if isinstance(event, ToolsChanged) for tool in event.offered]
+
+
+def is_distinct(turn: Spoken) -> bool:
+    """Whether two conversations are most unlikely to have been given this reply."""
+    return any(call.wire_id for call in turn.calls) or len(text_of(turn.parts)) >= _DISTINCT_TEXT
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(to_json(values)).hexdigest()[:32]
+
+
+class Recogniser:
+    """A reply's key covers the caller and the meaning of the history up to it: not cache markers, thinking, or how
+    an SDK spells things. Conversations that share a key each take a slot under it.
+    """
+
+    def __init__(self, logs: Logs, scope: Sequence[object], asked: Asked, *, ids_matter: bool) -> None:
+        self._logs, self._asked, self._ids_matter = logs, asked, ids_matter
+        self._scope = digest(*scope)
+        self._keys = [self._scope]
+        for gap, turn in zip(asked.gaps, asked.turns, strict=False) if not asked.previous else ():
+            self._keys.append(self._key_after(gap, turn))
+        self._fit = ""
+
+    def find(self, offered: Mapping[str, Definition]) -> Known | None:
+        if self._asked.previous:
+            place = next(iter(self._logs.find([self._reply_key(self._asked.previous)]).values()), None)
+            return self._read(place, 0) if place else None
+        if not (latest := len(self._keys) - 1):
+            return None
+        self._fit = _fingerprint(self._asked.system, offered.values())
+        # Nearly always the last turn is known, and the others are not looked up.
+        for counts in ([latest], range(latest - 1, 0, -1)):
+            places = self._logs.find([key for count in counts for key in self._names(self._keys[count], self._fit)])
+            for count in counts:
+                exact, *slots = (places.get(key) for key in self._names(self._keys[count], self._fit))
+                if exact or any(slots):
+                    return self._choose(exact, [slot for slot in slots if slot], count, offered)
+        return None
+
+    def keys_for(self, reply: Spoken | None, reply_ids: Iterable[str], events: Sequence[Event]) -> list[str]:
+        """The keys that are to lead to the end of `events`."""
+        keys = [self._reply_key(reply_id) for reply_id in reply_ids]
+        if reply is None or self._asked.previous:
+            return keys
+        fit = _fingerprint(self._asked.system, ever_offered(events))
+        exact, *slots = self._names(self._key_after(self._asked.gaps[-1], reply), fit)
+        places = self._logs.find([exact, *slots])
+        # The same history, prompt and tools make the same conversation, whoever sent them.
+        mine = (slot for slot in slots if exact in places and places.get(slot) == places[exact])
+        slot = next(mine, None) or next((slot for slot in slots if slot not in places), None)
+        return [*keys, exact, *([slot] if slot else [])]
+
+    def _choose(
+        self, exact: Place | None, slots: list[Place], turns: int, offered: Mapping[str, Definition]
+    ) -> Known | None:
+        if exact:
+            return self._usable(self._read(exact, turns), offered)
+        found = [known for place in slots if (known := self._read(place, turns))]
+        alike = [known for known in found if known.systems[-1] == self._asked.system]
+        # The caller's own conversation may be one that has no slot, or that has been forgotten.
+        complete = len(found) == len(slots) < _SLOTS
+        if len(alike) == 1 and complete and (turns == len(self._asked.turns) or alike[0].reply["distinct"]):
+            return self._usable(alike[0], offered)
+        if len(found) == 1 and complete and not alike:
+            return self._usable(found[0], offered) if _can_replace_system(found[0]) else None
+        # One that holds only what this request offers can give nothing of another's away.
+        safe = (known for known in alike if all(offered.get(it.name) == it for it in ever_offered(known.events)))
+        return self._usable(max(safe, key=lambda known: len(ever_offered(known.events)), default=None), offered)
+
+    def _usable(self, known: Known | None, offered: Mapping[str, Definition]) -> Known | None:
+        """A tool that passes between the provider's search and our list would leave a reference dangling."""
+        if known is None or not offered.keys().isdisjoint(known.reply["unmanaged"]):
+            return None
+        theirs = set(self._asked.unmanaged_names)
+        return None if theirs and any(tool.name in theirs for tool in ever_offered(known.events)) else known
+
+    def _read(self, place: Place, turns: int) -> Known | None:
+        events = self._logs.events(place)
+        is_ours = events and isinstance(events[-1], Note) and events[-1].kind == REPLY
+        return Known(place, events, turns) if events and is_ours else None
+
+    def _reply_key(self, reply_id: str) -> str:
+        return digest(self._scope, reply_id)
+
+    @staticmethod
+    def _names(key: str, fit: str) -> list[str]:
+        return [f"{key}{fit}", *(f"{key}{slot}" for slot in range(_SLOTS))]
+
+    def _key_after(self, gap: Gap, turn: Spoken) -> str:
+        results = [(result.parts and _content(result.parts), result.is_error) for result in gap.results]
+        calls = [(self._ids_matter and call.wire_id, call.name, _sorted(call.arguments)) for call in turn.calls]
+        # Frameworks join a reply's pieces of text in their own ways.
+        said = "".join(text_of(turn.parts).split())
+        order = [result.call_id for result in gap.results] if self._ids_matter else []
+        return digest(self._keys[-1], order, results, _content(gap.said), gap.instructions, gap.opaque, said, calls)
+
+
+def _can_replace_system(known: Known) -> bool:
+    """Only in a conversation that is surely the caller's, on a route where later system text has full weight."""
+    baseline = next(event for event in reversed(known.events) if isinstance(event, Baseline))
+    return (
+        bool(known.reply["distinct"]) and baseline.profile.system_messages and len(known.systems) < MOST_SYSTEM_PROMPTS
+    )
+
+
+def _fingerprint(system: str, tools: Iterable[Definition]) -> str:
+    return digest(system, [tool.written for tool in sorted(tools, key=lambda tool: tool.name)])
+
+
+def _content(parts: Iterable[Any]) -> list[str]:
+    return [part.text if isinstance(part, Text) else part.link for part in parts]
+
+
+def _sorted(value: Any) -> Any:
+    """One spelling, whatever the key order and however a language writes 1.0."""
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_sorted(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

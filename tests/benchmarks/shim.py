@@ -1,0 +1,239 @@
+"""What the shim and `toolshift serve` cost, side by side with no shim and with LiteLLM's proxy.
+
+    python -m tests.benchmarks.shim [overhead] [latency] [streams] [memory]
+
+The upstream is a canned reply in process for `overhead`, and the simulator on loopback for the others.
+"""
+
+import asyncio
+import itertools
+import json
+import os
+import platform
+import re
+import socket
+import statistics
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from contextlib import ExitStack
+from pathlib import Path
+
+import anthropic
+import httpx2
+import openai
+import psutil
+from google import genai
+
+from tests.harness.shim.serving import running, serve
+from tests.support.environments import OFFLINE, environment
+from toolshift import shim
+from toolshift.testing import Simulator, Turn
+
+LITELLM = "litellm[proxy]==1.108.22"
+MESSAGES, TOOLS, STREAMS, CONVERSATIONS = 100, 100, 200, 10_000
+MODEL = "gpt-5.2"
+WORDS = "The quick brown fox jumps over the lazy dog, and then looks round for more to do. " * 4
+
+
+def function(number):
+    properties = {name: {"type": "string", "description": f"The {name} to use."} for name in ("path", "mode", "note")}
+    parameters = {"type": "object", "properties": properties, "required": ["path"]}
+    return {"name": f"tool_{number}", "description": WORDS[:160], "parameters": parameters}
+
+
+def chat_request(history, functions):
+    return {"model": MODEL, "messages": history, "tools": [{"type": "function", "function": it} for it in functions]}
+
+
+def canned(request):
+    """The same words in each API's form, so that nearly all of the time measured is the client's."""
+    path, said = request.url.path, [{"type": "output_text", "text": WORDS}]
+    if path.endswith("/messages"):
+        reply = {"content": [{"type": "text", "text": WORDS}], "usage": {"input_tokens": 9, "output_tokens": 9}}
+    elif path.endswith("/responses"):
+        reply = {"id": uuid.uuid4().hex, "output": [{"type": "message", "role": "assistant", "content": said}]}
+    elif path.endswith("/completions"):
+        reply = {"choices": [{"message": {"role": "assistant", "content": WORDS}, "finish_reason": "stop"}]}
+    else:
+        reply = {"candidates": [{"content": {"role": "model", "parts": [{"text": WORDS}]}, "finishReason": "STOP"}]}
+    return httpx2.Response(200, json=reply)
+
+
+def ask_messages(client, history, functions):
+    tools = [
+        {"name": it["name"], "description": it["description"], "input_schema": it["parameters"]} for it in functions
+    ]
+    request = {"model": "claude-opus-5", "max_tokens": 99, "messages": history, "tools": tools}
+    return client.messages.with_raw_response.create(**request).headers
+
+
+def ask_responses(client, history, functions):
+    tools = [{"type": "function", **it} for it in functions]
+    return client.responses.with_raw_response.create(model="gpt-5.6-sol", input=history, tools=tools).headers
+
+
+def ask_chat(client, history, functions):
+    return client.chat.completions.with_raw_response.create(**chat_request(history, functions)).headers
+
+
+def ask_generate(client, history, functions):
+    roles = {"user": "user", "assistant": "model"}
+    contents = [{"role": roles[it["role"]], "parts": [{"text": it["content"]}]} for it in history]
+    config = {"tools": [{"function_declarations": functions}], "automatic_function_calling": {"disable": True}}
+    return client.models.generate_content(
+        model="gemini-3.8-flash", contents=contents, config=config
+    ).sdk_http_response.headers
+
+
+def conversation(length):
+    """The history and tools of each request. Every one swaps a tool."""
+    history, opening = [], uuid.uuid4().hex
+    for turn in range(length // 2):
+        history.append({"role": "user", "content": f"{opening} {turn} {WORDS}"})
+        yield list(history), [function(number) for number in (*range(TOOLS - 1), TOOLS + turn % 5)]
+        history.append({"role": "assistant", "content": WORDS})
+
+
+def overhead():
+    print(f"In process: median ms a request, at about {MESSAGES} messages and {TOOLS} tools, swapping a tool each time")
+    print(f"  {'':26}{'SDK alone':>10}{'with shim':>11}{'added':>8}")
+    http = httpx2.Client(transport=httpx2.MockTransport(canned))
+    for name, client, ask in [
+        ("Anthropic Messages", anthropic.Anthropic(api_key="dummy", http_client=http), ask_messages),
+        ("OpenAI Responses", openai.OpenAI(api_key="dummy", http_client=http), ask_responses),
+        ("OpenAI Chat", openai.OpenAI(api_key="dummy", http_client=http), ask_chat),
+        ("Gemini generateContent", genai.Client(api_key="dummy", http_options={"httpx_client": http}), ask_generate),
+    ]:
+        shimmed, pairs = shim(client), []
+        for _ in range(4):
+            for history, functions in itertools.islice(conversation(MESSAGES + 20), MESSAGES // 2 - 12, None):
+                began = time.process_time()
+                ask(client, history, functions)
+                between = time.process_time()
+                headers = ask(shimmed, history, functions)
+                if len(history) > MESSAGES - 20:
+                    assert headers["toolshift-prefix"] == "held"
+                    pairs.append((between - began, time.process_time() - between))
+        alone, with_shim = (1_000 * statistics.median(times) for times in zip(*pairs, strict=True))
+        added = 1_000 * statistics.median(after - before for before, after in pairs)
+        print(f"  {name:26}{alone:10.1f}{with_shim:11.1f}{added:8.1f}")
+
+
+def litellm_proxy(stack, upstream):
+    python = environment("litellm-proxy", LITELLM, with_checkout=False)
+    route = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "dummy"}
+    config = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "config.yaml"
+    config.write_text(json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": route}]}))
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [python.with_name("litellm"), "--config", config, "--host", "127.0.0.1", "--port", str(port)]
+    environ = {**OFFLINE, "LITELLM_LOG": "ERROR"}
+    return stack.enter_context(running(command, lambda _: f"http://127.0.0.1:{port}/health/liveliness", environ)).url
+
+
+def latency(upstream):
+    print(f"Over HTTP: ms a Chat request, median and 95th percentile, and the median added. Against {LITELLM}")
+    with ExitStack() as stack, httpx2.Client(headers={"authorization": "Bearer dummy"}, timeout=60) as http:
+        routed = ["--to", f"openai-chat:{MODEL}", "--base-url", f"{upstream}/v1", "--transparent"]
+        servers = {
+            "upstream alone": upstream,
+            "toolshift, forwarding": stack.enter_context(forwarding(upstream)).url,
+            "toolshift, with a route": stack.enter_context(serve(*routed, env={"OPENAI_API_KEY": "dummy"})).url,
+            "LiteLLM proxy": litellm_proxy(stack, upstream),
+        }
+        small = [([{"role": "user", "content": f"Hello {number}."}], [function(0)]) for number in range(120)]
+        large = [it for _ in range(4) for it in list(conversation(MESSAGES + 20))[MESSAGES // 2 - 12 :]]
+        for label, requests in [("1 message, 1 tool", small), (f"{MESSAGES} messages, {TOOLS} tools", large)]:
+            times = {name: [] for name in servers}
+            for history, functions in requests:
+                content = json.dumps(chat_request(history, functions))
+                for name, url in servers.items():
+                    began = time.perf_counter()
+                    response = http.post(
+                        f"{url}/v1/chat/completions", content=content, headers={"content-type": "application/json"}
+                    )
+                    times[name].append(1_000 * (time.perf_counter() - began))
+                    assert response.json()["choices"][0]["message"]["content"] == WORDS
+            print(f"  {label}")
+            for name, taken in times.items():
+                taken, alone = taken[10:], times["upstream alone"][10:]
+                added = statistics.median(after - before for before, after in zip(alone, taken, strict=True))
+                print(
+                    f"    {name:26}{statistics.median(taken):8.1f}{statistics.quantiles(taken, n=20)[-1]:8.1f}{added:8.1f}"
+                )
+
+
+def forwarding(upstream):
+    return serve("--upstream", f"openai={upstream}", "--transparent")
+
+
+def many_connections():
+    limits = httpx2.Limits(max_connections=None)
+    return httpx2.AsyncClient(headers={"authorization": "Bearer dummy"}, timeout=120, limits=limits)
+
+
+def streams(upstream):
+    open_now = most = 0
+
+    async def one(http, url, number):
+        nonlocal open_now, most
+        request = chat_request([{"role": "user", "content": f"Slowly, {number}."}], [function(0)]) | {"stream": True}
+        async with http.stream("POST", f"{url}/v1/chat/completions", json=request) as response:
+            most = max(most, open_now := open_now + 1)
+            lines = [line[6:] async for line in response.aiter_lines() if line.startswith("data: {")]
+        open_now -= 1
+        return "".join(json.loads(line)["choices"][0]["delta"].get("content") or "" for line in lines) == WORDS
+
+    async def all_at_once(url):
+        async with many_connections() as http:
+            return sum(await asyncio.gather(*(one(http, url, number) for number in range(STREAMS))))
+
+    print(f"{STREAMS} slow streams at once")
+    with forwarding(upstream) as served:
+        for name, url in [("upstream alone", upstream), ("toolshift", served.url)]:
+            most, began = 0, time.perf_counter()
+            whole = asyncio.run(all_at_once(url))
+            print(f"  {name:16}{whole} arrived whole, {most} open together, in {time.perf_counter() - began:.1f} s")
+
+
+def memory(upstream):
+    print("Resident memory of `toolshift serve`, over conversations of two requests and 10 tools")
+    with forwarding(upstream) as served, httpx2.Client(headers={"authorization": "Bearer dummy"}, timeout=60) as http:
+        for number in range(1, CONVERSATIONS + 1):
+            for history, functions in conversation(4):
+                response = http.post(f"{served.url}/v1/chat/completions", json=chat_request(history, functions[-10:]))
+            assert response.headers["toolshift-prefix"] == "held"
+            if number == 1 or number % (CONVERSATIONS // 4) == 0:
+                print(
+                    f"  after {number:6,}: {psutil.Process(served.pid).memory_info().rss / 2**20:6.1f} MiB", flush=True
+                )
+
+
+def run_upstream():
+    def script(view):
+        return Turn(WORDS, delay=0.25 if view.last_user_text.startswith("Slowly") else 0)
+
+    with Simulator(script, record=False).serve() as url:
+        print(url, flush=True)
+        threading.Event().wait()
+
+
+def main(parts):
+    print(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
+    if "overhead" in parts:
+        overhead()
+    if over_http := [part for part in (latency, streams, memory) if part.__name__ in parts]:
+        command = [sys.executable, "-m", __spec__.name, "upstream"]
+        with running(command, lambda said: (url := re.search(r"http://\S+", said)) and url[0]) as upstream:
+            for part in over_http:
+                part(upstream.url)
+
+
+if __name__ == "__main__":
+    if sys.argv[1:] == ["upstream"]:
+        run_upstream()
+    else:
+        main(sys.argv[1:] or ["overhead", "latency", "streams", "memory"])

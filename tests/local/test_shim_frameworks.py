@@ -1,0 +1,45 @@
+"""LangChain and pydantic-ai, each changing its tools in mid-conversation, keep the prefix."""
+
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.environments import environment, run_in
+
+PACKAGES = (
+    "langchain-anthropic==1.9.3",
+    "langchain-openai==1.8.11",
+    "langchain-core==1.9.8",
+    "pydantic-ai-slim[anthropic,openai,google]==2.85.0",
+)
+CALLERS = [
+    *itertools.product(["langchain", "pydantic-ai"], ["messages", "responses", "chat"]),
+    ("pydantic-ai", "generate"),
+]
+CASES = [
+    (*caller, streams, to)
+    for caller in CALLERS
+    for streams in (False, True)
+    for to in (None, "gemini:gemini-4-hydrogen")
+]
+
+
+@pytest.fixture(scope="module")
+def outcomes():
+    printed = run_in(
+        environment("frameworks", *PACKAGES), Path(__file__).with_name("shim_frameworks.py"), json.dumps(CASES)
+    )
+    return dict(zip(CASES, json.loads(printed.splitlines()[-1]), strict=True))
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_a_framework_that_changes_its_tools_keeps_the_prefix(outcomes, case):
+    assert outcomes[case] == {
+        "texts": ["It is unused.", "It is gone.", "I cannot write."],
+        "ran": ["read", "delete", "read"],
+        "errors": [],
+        "extends": [True] * 6,
+        "cached": True,
+    }
