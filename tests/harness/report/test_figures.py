@@ -11,6 +11,7 @@ from toolshift.routing.report.summary import Miss, ShimSavings, report_of
 from toolshift.routing.report.tally import tally_of
 from toolshift.testing import Simulator, Use
 from toolshift_adapters.transcript.events import Note, Spent
+from toolshift_adapters.transcript.values import ToolCall
 
 
 def report(*logs, split=None):
@@ -92,6 +93,12 @@ def test_what_the_shim_saved():
     notes = [Note("shim", {"saved": saved, "saved_tokens": 1000}) for saved in ("0.25", "0.5", None)]
     assert report(notes).shim == ShimSavings(3, 1, 3000, 0.75)
     assert report(notes[2:]).shim.saved is None and report([turn()]).shim is None
+
+
+def test_history_that_the_shim_copied_is_not_counted_again():
+    copied = turn(5, purpose="history", parts=(ToolCall("call", "look", {}),))
+    [row] = report([copied, result("error"), turn(1)]).groups[0].arms
+    assert (row.requests, row.calls, row.cost) == (1, 0, 1)
 
 
 def test_real_conversations_add_up_to_their_own_totals():

@@ -2,7 +2,6 @@
 
 import random
 
-import pytest
 from pytest import approx
 
 from tests.harness.report.logs import arm, score, turn
@@ -55,9 +54,13 @@ def coverage(runs, keys, share):
     return {name: sum(found) / len(found) for name, found in covered.items()}
 
 
-@pytest.mark.parametrize(("keys", "share"), [(100, 0.5), (200, 0.1)])
-def test_with_no_effect_about_95_in_100_intervals_cover_zero(keys, share):
-    assert all(0.925 <= rate <= 0.985 for rate in coverage(300, keys, share).values())
+def test_with_no_effect_about_95_in_100_intervals_cover_zero():
+    # 0.035 is nearly three standard errors of a share of 300 runs.
+    assert list(coverage(300, keys=100, share=0.5).values()) == approx([0.95] * 3, abs=0.035)
+
+
+def test_a_small_arm_gives_no_more_false_findings():
+    assert min(coverage(200, keys=200, share=0.1).values()) >= 0.93
 
 
 def test_more_conversations_from_the_same_keys_do_not_narrow_an_interval():
@@ -81,3 +84,8 @@ def test_there_is_no_interval_from_few_keys_or_from_values_that_never_vary():
 
 def test_the_chance_of_a_count_is_exact():
     assert [inference.chance_of_count(count, 10, 0.5) for count in (1, 5, 9)] == approx([22 / 1024, 1, 22 / 1024])
+
+
+if __name__ == "__main__":
+    for count, part in ((100, 0.5), (200, 0.1)):
+        print(f"{count} keys, {part:.0%} in the second arm:", coverage(2000, count, part))

@@ -39,7 +39,7 @@ class Tally:
 def tally_of(events: Iterable[Event]) -> Tally:
     tally = Tally()
     sums = tally.sums
-    for event in events:
+    for event in own_events(events):
         match event:
             case ModelTurn():
                 _count_step(tally, event.step)
@@ -59,6 +59,16 @@ def tally_of(events: Iterable[Event]) -> Tally:
     for name, value in tally.scores.items():
         sums[f"score:{name}"], sums[f"scored:{name}"] = value, 1
     return tally
+
+
+def own_events(events: Iterable[Event]) -> Iterator[Event]:
+    """Leaves out turns that were handed over as history, with their results. They cost nothing here."""
+    inherited: set[str] = set()
+    for event in events:
+        if isinstance(event, ModelTurn) and event.step.purpose == "history":
+            inherited.update(call.id for call in event.calls)
+        elif not (inherited and isinstance(event, ToolResult) and event.call_id in inherited):
+            yield event
 
 
 def losses_of(step: Step) -> Iterator[Loss]:

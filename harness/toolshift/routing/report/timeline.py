@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from toolshift.routing.report.tally import losses_of, tally_of
+from toolshift.routing.report.tally import losses_of, own_events, tally_of
 from toolshift.store import Store
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.events import ModelTurn, Note, Spent, ToolResult
@@ -57,7 +57,7 @@ def timeline_of(store: Store, id: str) -> Timeline:
     calls: dict[str, Called] = {}
     try:
         tally = tally_of(events)
-        for event in events:
+        for event in own_events(events):
             match event:
                 case ModelTurn():
                     calls |= (made := {call.id: Called(call.name) for call in event.calls})
