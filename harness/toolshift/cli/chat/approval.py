@@ -21,7 +21,7 @@ class Approval:
         return {name: tool for server in self._servers for name, tool in server.tools().items()}
 
     def is_needed(self, tool: Tool) -> bool:
-        read_only = any(tool.name in getattr(server, "read_only", ()) for server in self._servers)
+        read_only = any(tool.name in server.read_only for server in self._servers)
         return tool not in self._always and (bool(tool.confirm) or not (self._trusting or read_only))
 
     def check(self, call: Call) -> None:

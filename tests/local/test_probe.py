@@ -1,0 +1,22 @@
+"""llama.cpp answers 200 to every mechanism, and has almost none of them."""
+
+import pytest
+
+from tests.local.llama import MODEL_ALIAS
+from toolshift import Route
+from toolshift.routing.probe import Probe
+
+
+@pytest.mark.parametrize(
+    ("provider", "path", "ignored"),
+    [("openai-chat", "/v1", ["mask"]), ("anthropic", "", ["inline_tools", "native_removal"])],
+)
+def test_the_probe_is_not_taken_in_by_a_real_server(llama, provider, path, ignored):
+    route = Route(f"{provider}:{MODEL_ALIAS}", base_url=llama + path, options={"temperature": 0})
+    report = Probe(route, padding=60, max_tokens=48).run()
+
+    verdicts = {finding.fact: finding.verdict for finding in report.findings}
+    assert [verdicts[fact] for fact in ignored] == ["ignored"] * len(ignored), report.findings
+    # This model's template does keep a system message in place.
+    assert {fact for fact, verdict in verdicts.items() if verdict == "works"} <= {"system_messages", "changes_in_loop"}
+    assert verdicts["system_messages"] in ("works", "inconclusive"), report.findings
