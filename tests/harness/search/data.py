@@ -18,7 +18,7 @@ def catalogue():
 def retrieval_set(name):
     """Each tool with its label, and the queries. A tool of a server has the server's prefix, and its label has not."""
     folder = CATALOGS / "retrieval"
-    entries = json.loads((folder / f"{name}-tools.json").read_bytes(), object_hook=_as_current_schema)["tools"]
+    entries = json.loads((folder / f"{name}-tools.json").read_bytes())["tools"]
     labelled = [(load_tools([entry], prefix=entry.get("server"))[0], entry["name"]) for entry in entries]
     return labelled, [json.loads(line) for line in (folder / f"{SETS[name]}.jsonl").read_bytes().splitlines()]
 
@@ -30,8 +30,3 @@ def recall(name, ranker=None):
     tools = ToolSet(searchable=[tool for tool, _ in labelled], ranker=ranker)
     found = ({labels[name] for name in tools.copy().search(row["query"]).added} for row in queries)
     return [len(names & set(row["tools"])) / len(set(row["tools"])) for names, row in zip(found, queries, strict=True)]
-
-
-def _as_current_schema(node):
-    """One tool has a bound in the spelling of draft 4. A search does not read it."""
-    return {key: value for key, value in node.items() if (key, value) != ("exclusiveMinimum", True)}
