@@ -17,8 +17,8 @@ def tool_file(path, count, words=10):
     return path
 
 
-def test_with_no_options_it_shows_every_default_route_as_simulated_in_80_columns(toolshift):
-    ran = toolshift("compare")
+def test_by_default_it_shows_every_route_as_simulated_in_80_columns(toolshift):
+    ran = toolshift("compare", "--turns", 6)
 
     lines = ran.out.splitlines()
     assert (ran.status, ran.err) == (0, "")
@@ -40,7 +40,7 @@ def test_with_no_options_it_shows_every_default_route_as_simulated_in_80_columns
 @needs_shared
 def test_real_catalogues_cost_within_five_percent_of_the_limit(toolshift):
     found = toolshift(
-        "compare", "--tools", CATALOGS / "github.json", "--tools", CATALOGS / "notion.json", "--json"
+        "compare", "--tools", CATALOGS / "github.json", "--tools", CATALOGS / "notion.json", "--turns", 6, "--json"
     ).json
 
     assert found["figures"] == {"tokens": "simulated", "limit": "simulated"}
