@@ -13,7 +13,7 @@ OURS, OTHERS, INK, FAINT = "#0969da", "#afb8c1", "#1f2328", "#59636e"
 def _share(question):
     def bar(way):
         yes, asked = tally(way, question)
-        return yes, f"{yes} of {asked}"
+        return yes / asked, f"{yes} of {asked}"
 
     return bar
 

@@ -35,13 +35,14 @@ class Stopwatch:
 
     def handle(self, method, url, headers, content):
         self.laps.append(process_time() - self._since)
-        self.size = len(content)
+        if len(self.laps) == 1:
+            self.size = len(content)
         if self.compare:
             # Taken turn about with the client, so that both meet the same machine.
             self.bare_laps.append(self._bare_post(url, json.loads(content)))
         self._answered += 1
         call = self.tool if len(self.laps) <= self.calls else None
-        answer = canned.reply(url, self.model, self._answered, self.size // 4, call)
+        answer = canned.reply(url, self.model, self._answered, len(content) // 4, call)
         self._since = process_time()
         return answer
 

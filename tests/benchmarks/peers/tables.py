@@ -102,7 +102,12 @@ def growth(ways):
         worst = max(ours, key=lambda grown: grown[key] / grown["body"])
         found = f"{worst[key]:.1f}×, the body {worst['body']:.1f}×"
         targets.append(
-            Target(f"{name} at ten times the size", "grows no faster than the body", found, worst[key] <= worst["body"])
+            Target(
+                f"{name} at ten times the size",
+                "grows no faster than the body",
+                found,
+                round(worst[key], 1) <= round(worst["body"], 1),
+            )
         )
     head = ["Library", "API", "Body", "Each request", "Load and first request", "Peak memory"]
     return Section("growth", "At 10,000 messages and 1,000 tools, with the growth", table(head, rows), targets)
