@@ -168,3 +168,15 @@ def test_any_sequence_of_choices_agrees_with_a_plain_model(steps):
         findable = [name for name in live if standing[name] == "searchable"]
         assert list(tools.findable()) == findable
         assert tools.offered == [name for name in live if standing[name] == "add"] + ["search_tools"] * bool(findable)
+
+
+def test_a_short_suspension_does_not_cut_a_longer_one_short():
+    tools = ToolSet([Tool("deploy", "", {}), Tool("read", "", {})])
+    tools.clock = lambda: 100
+    tools.suspend("deploy")
+    tools.suspend("*", seconds=5)
+    tools.suspend("deploy", seconds=0)
+    tools.clock = lambda: 106
+    assert tools.offered == ["read"]
+    tools.resume("*")
+    assert tools.offered == ["deploy", "read"]

@@ -17,7 +17,7 @@ from toolshift.tools.context import Context
 from toolshift.tools.tool import Tool
 from toolshift.tools.toolset import Selector
 from toolshift_adapters.lowering.board import Board
-from toolshift_adapters.transcript.events import ChildPaused, Choice, Event, SystemPrompt, ToolResult, ToolsChosen
+from toolshift_adapters.transcript.events import ChildPaused, Choice, Event, Note, SystemPrompt, ToolResult, ToolsChosen
 from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.values import Text, Usage
 
@@ -43,7 +43,8 @@ def spawn(
     selected = list(flattened(only or ()))
     names = [name for name in selected if isinstance(name, str)]
     handed = Catalogue.of({"offered": [tool for tool in selected if not isinstance(tool, str)]})
-    for name in parent.tools.patterns(names):
+    known = [name for name in handed.tools if parent.tools.knows(name)]
+    for name in parent.tools.patterns([*names, *known]):
         if not is_pattern(name) and not _parent_permits(parent, name):
             raise UnknownTool(
                 f"Cannot give a child {name!r}: its parent does not offer it. Add it to the parent first."
@@ -60,6 +61,10 @@ def spawn(
     log = Log([*shared, *opening])
     if fresh:
         log.extend(note for kind, note in parent.log.notes.items() if kind.startswith("arm:"))
+    own = [name for name, tool in handed.tools.items() if not _is_parents(parent, tool)]
+    own += [f"{name}.*" for name, it in handed.sources.items() if parent.tools.catalogue.sources.get(name) is not it]
+    if own := [*_handed(log), *own]:
+        log.append(Note("handed", {"names": own}))
     child = _adopted(parent, log, len(shared), router, {"strategy": "auto"} if fresh else {})
     if only is not None:
         child.tools.only(*selected)
@@ -111,6 +116,9 @@ def resuming(parent: Session, state: CallState) -> Job | None:
     else:
         router = parent.router if log.configured.route == parent.router.spec() else router_from(log.configured.route)
     child = _adopted(parent, log, state.child.shared, router, log.configured.settings, earlier)
+    if not earlier:
+        # Tools that were handed to the child are gone with its process. The parent's namesakes are no substitute.
+        child.choose([Choice(name, "forbidden") for name in _handed(log)])
     return Job(state.call, lambda: _as_conversation(child).send().text, {}, None, [child])
 
 
@@ -121,7 +129,7 @@ def _adopted(
     tools.forget_choices()
 
     def allow(tool: Tool) -> bool:
-        own = not parent.tools.knows(tool.name) or _parent_permits(parent, tool.name)
+        own = not parent.tools.knows(tool.name) or _parent_permits(parent, tool.name) is not None
         return own and parent.tools.is_allowed(tool)
 
     inherited = cast(Options, {**laid_over(parent.options, options), **_NOT_INHERITED, "allow": allow})
@@ -132,8 +140,17 @@ def _adopted(
     return child
 
 
-def _parent_permits(parent: Session, name: str) -> bool:
-    return bool(parent.tools.usable(name) or parent.tools.usable(name, "searchable"))
+def _parent_permits(parent: Session, name: str) -> Tool | None:
+    return parent.tools.usable(name) or parent.tools.usable(name, "searchable")
+
+
+def _is_parents(parent: Session, tool: Tool) -> bool:
+    theirs = _parent_permits(parent, tool.name)
+    return theirs is not None and (theirs.handler, theirs.definition) == (tool.handler, tool.definition)
+
+
+def _handed(log: Log) -> list[str]:
+    return log.notes["handed"].data["names"] if "handed" in log.notes else []
 
 
 def _closed_calls(parent: Session, call_id: str | None) -> list[Event]:

@@ -21,6 +21,7 @@ _REQUEST = (
     "constraints, decisions, exact names and values that matter, what tools returned, and what is left to do. "
     "Call no tool, and reply with the summary only."
 )
+_ROOM_FOR_A_SUMMARY = 4_000
 _LEAST_GROWTH = 1.25
 _LARGEST_KEPT_SHARE = 1 / 3
 _EXCERPT_SIZES = (400_000, 100_000, 25_000, 6_000)
@@ -41,7 +42,9 @@ def compact(session: Session, options: Options) -> Effects[Reply]:
     if not _turns_after(log, log.compacted_at):
         return Reply("", "end")
     keep_from = _cut(log)
-    quiet = cast(Options, {**options, "tool_choice": "auto", "output": None, "on_cache_break": "allow"})
+    # A limit that suits the conversation's replies may be too short for a summary.
+    room = options["max_tokens"] if (options["max_tokens"] or 0) >= _ROOM_FOR_A_SUMMARY else None
+    quiet = cast(Options, {**options, "max_tokens": room, "output": None, "on_cache_break": "allow"})
     try:
         summary = yield from _summary(session, session, _REQUEST, quiet)
     except ContextOverflow:

@@ -31,11 +31,10 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
             f"Cannot send a new message: {', '.join(f'{call.name} ({call.id})' for call in waiting)} must be settled "
             "first. Call resolve(), approve() or deny() for each."
         )
+    message = message or session.unsent
     if not message and not log.last_turn and not log.unanswered:
         raise UsageError("Cannot continue a conversation that has not begun. Give send() a message.")
-    if message and message == log.unanswered:
-        # The same words after a failure are a retry.
-        message = None
+    session.unsent = message = None if _is_retry(log, message) else message
     start, open_before = len(log), _left_open(log)
     yield from calls.settle(session, options)
     ending = yield from _steps(session, message, options)
@@ -66,6 +65,7 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
             options = cast(Options, {**options, "tool_choice": "auto"})
     if message:
         session.record(message)
+        session.unsent = None
     return "pending" if log.open_calls else "max_steps"
 
 
@@ -77,12 +77,13 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
             # A message that was itself refused would fail every later request. Any other is kept, for a retry.
             if message and (not isinstance(error, ProviderError) or error.transient):
                 outcome.append(message)
-            if isinstance(error, ProviderError) and error.transient:
+                session.unsent = None
+            if isinstance(error, ProviderError):
                 outcome.append(Note("failure", {"route": error.route, "status": error.status, "at": session.clock()}))
             raise
         outcome += [*done.attempt.staged, model_turn(session, done)]
-    route = session.route = done.attempt.route
-    session.renderers[route.key] = done.attempt.renderer
+    session.unsent = None
+    session.renderers[done.attempt.route.key] = done.attempt.renderer
     session.pass_up(done.step)
     try:
         yield Save()
@@ -90,6 +91,20 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
         calls.interrupt(session)
         raise
     return done
+
+
+def _is_retry(log: Log, message: UserMessage | None) -> bool:
+    """The same words after a failure go on with the same work, so a payment is not asked for twice."""
+    if message is None or message == log.unanswered:
+        return True
+    failed = False
+    for event in reversed(log.events):
+        if isinstance(event, UserMessage):
+            return failed and event == message
+        if isinstance(event, ModelTurn) and (not failed or event.stop not in ("calls", "paused")):
+            break
+        failed = failed or (isinstance(event, Note) and event.kind == "failure")
+    return False
 
 
 def _left_open(log: Log) -> list[str]:

@@ -21,6 +21,8 @@ Tools = ToolSet | Member | None
 def new_session(
     conversation_id: str | None, route: RouteLike, tools: Tools, system: str | None, options: Mapping[str, Any]
 ) -> Session:
+    if not isinstance(conversation_id, str | None):
+        raise ConfigError(f"Cannot use {conversation_id!r:.80} as a conversation's id. Give a string.")
     own, choices = _as_set(tools).for_log()
     log = Log([*_system_change(None, system or None), *([ToolsChosen(tuple(choices))] if choices else [])])
     router = as_router(route)

@@ -19,6 +19,7 @@ from toolshift_adapters.errors import ProviderError
 from toolshift_adapters.failures import Failure, provider_error
 from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.lowering.calls import real_call
+from toolshift_adapters.secrets import without_echoes
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Said, ToolCall, text_of
@@ -79,18 +80,17 @@ def _on_route(
         try:
             answer = yield from _exchange(attempt, quiet=quiet)
         except Failure as failure:
-            error = provider_error(failure, route.model, secrets)
-            error.__cause__ = failure.__cause__
+            error = _typed(failure, route.model, secrets)
             yield Outcome(error=error)
-            following = step_down(error, attempt.prompt, step, session.log.last_turns.get(route.key))
+            following = step_down(route, error, attempt.prompt, step, session.log.last_turns.get(route.key))
             if following is None:
                 # A guess that did not help says nothing, so the first error is the one to see.
                 final = step.error if step and step.guessed and not error.transient else error
                 raise final from final.__cause__
             step = following
             continue
+        remember(route, attempt.prompt, step)
         if step:
-            remember(route, step)
             logger.warning("Stepped down. %s", step.what)
             _mind_the_cache(attempt, options, may_raise=False, may_warn=True)
         record = _step(session, attempt, answer, began, time.perf_counter() - clock)
@@ -106,6 +106,15 @@ def _exchange(attempt: Attempt, *, quiet: bool) -> Effects[Answer]:
         if (response := wire.salvage(failure)) is None:
             raise
     return wire.read(well_formed(response))
+
+
+def _typed(failure: Failure, route: str, secrets: tuple[str, ...]) -> ProviderError:
+    body = without_echoes(failure.body, {"keys": list(secrets)}, is_error=True)
+    error = provider_error(Failure(body, failure.status), route, secrets)
+    # The SDK's exception would print a key that the provider quoted.
+    error.__cause__ = failure.__cause__ if body == failure.body else None
+    error.__suppress_context__ = True
+    return error
 
 
 def _mind_the_cache(attempt: Attempt, options: Options, *, may_raise: bool, may_warn: bool) -> None:

@@ -18,7 +18,7 @@ from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.renderer import Renderer
-from toolshift_adapters.transcript.events import Choice, Configured, Event, Instruction, Spent, ToolsChosen
+from toolshift_adapters.transcript.events import Choice, Configured, Event, Instruction, Spent, ToolsChosen, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.storage import dump_event
@@ -52,8 +52,8 @@ class Session:
         self.stored = 0
         """How many events the journal holds."""
         self.renderers: dict[str, Renderer] = {}
-        self.route: Route | None = None
-        """The route that last answered in this process."""
+        self.unsent: UserMessage | None = None
+        """A message that a failure kept out of the log. `send()` with nothing tries it again."""
         self.parent: Session | None = None
         self.shared = 0
         """How many events a child took over from its parent."""

@@ -1,5 +1,6 @@
 """One model on one host."""
 
+import hashlib
 import json
 import re
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from typing import Any, Self
 from toolshift_adapters.catalog import connect, shared_connection, wire_for
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.endpoint import NO_KEY, Endpoint, from_environment
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Wire
 from toolshift_capabilities import Capabilities, ConfigError, cost, host, known_models, nearest, resolve
@@ -55,6 +56,7 @@ class Route:
         self._given_url, self._api_key = base_url, _checked_key(api_key)
         self._timeout, self._max_retries = timeout, max_retries
         self._unsaved: list[str] = []
+        self._key_check = _check_digits(self._api_key)
         if client is not None:
             self._check_client()
         url = _address_of(client) or base_url or from_environment(self.host.base_url_variables)
@@ -152,16 +154,18 @@ class Route:
             "overrides": json.loads(json.dumps(self.overrides)),
             "timeout": self._timeout,
             "max_retries": self._max_retries,
+            "key_check": self._key_check,
             "unsaved": self._unsaved or [what for what, was_given in left_out.items() if was_given],
         }
 
     @classmethod
     def from_spec(cls, spec: Json) -> Self:
-        route = cls(**{name: value for name, value in spec.items() if name != "unsaved"})
-        route._unsaved = list(spec["unsaved"])
-        # The provider's variable stands in for a key that was passed, but only at the provider's own address.
-        if route._unsaved == ["key"] and (route.transparent or route.host.is_official(route.base_url)):
-            route._unsaved = []
+        route = cls(**without(spec, "unsaved", "key_check"))
+        route._unsaved, route._key_check = list(spec["unsaved"]), spec["key_check"]
+        # The provider's variable stands in for a key that was passed only if it is that very key.
+        ambient = from_environment(route.host.key_variables)
+        if route._unsaved == ["key"] and _check_digits(ambient) == route._key_check:
+            route._unsaved, route._api_key = [], ambient
         return route
 
     def _check_client(self) -> None:
@@ -201,6 +205,11 @@ def _checked_key(key: str | None) -> str | None:
     if key is not None and not re.fullmatch(r"[!-~]+", key.strip()):
         raise ConfigError("Cannot use the API key: it is empty, or holds a space or an odd character. Copy it again.")
     return key and key.strip()
+
+
+def _check_digits(key: str | None) -> str | None:
+    """Enough to tell two keys apart, and far too little to find one."""
+    return key and hashlib.sha256(f"toolshift {key}".encode()).hexdigest()[:6]
 
 
 def _checked_options(options: Mapping[str, Any]) -> Json:

@@ -39,11 +39,19 @@ _STALE_STATE = re.compile(
     r"bound to a different conversation|Invalid `signature`|encrypted content|(Invalid|Corrupted) thought signature",
     re.IGNORECASE,
 )
+_ATTACHMENT = re.compile(r"image|\bpdf|document\b|media.?type|mime.?type|base64|download|\bfile", re.IGNORECASE)
 _STRIPPED_HEADER = re.compile(r"require anthropic-beta")
 
-_learnt: dict[str | None, dict[str, Json]] = {}
+
+@dataclass(slots=True)
+class _Experience:
+    without: Json = field(default_factory=dict)
+    worked: set[str] = field(default_factory=set)
+
+
+_experience: dict[tuple[str, str | None], _Experience] = {}
 # A caller's own client or transport may lead anywhere, so what is learnt through it holds for it alone.
-_learnt_through: WeakKeyDictionary[object, dict[str, Json]] = WeakKeyDictionary()
+_experience_through: WeakKeyDictionary[object, dict[tuple[str, str | None], _Experience]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +74,7 @@ class StepDown:
 
 
 def step_down(
-    error: ProviderError, prompt: Prompt, earlier: StepDown | None, last_turn: ModelTurn | None = None
+    route: Route, error: ProviderError, prompt: Prompt, earlier: StepDown | None, last_turn: ModelTurn | None = None
 ) -> StepDown | None:
     """The next thing to try after `error`, or None if it stands. `last_turn` is being sent back for the first time."""
     if not isinstance(error, RequestRejected) or isinstance(error, ContextOverflow) or error.status not in (400, 422):
@@ -84,29 +92,35 @@ def step_down(
         in_use = not idle & off.keys()
         if in_use and re.search(sign, error.detail, re.IGNORECASE) and (facts := _changing(board.profile, off)):
             return replace(so_far, error=error, facts=so_far.facts | facts)
+    if blames_attachment(error):
+        return None
     if last_turn and not so_far.forget and _names_a_block(error.detail, last_turn):
         return replace(so_far, error=error, forget=True, guessed=True)
-    untried = {
-        name: value for used in prompt.features - prompt.proven for name, value in _WITHOUT.get(used, {}).items()
-    }
+    first_uses = prompt.features - prompt.proven - _experience_of(route).worked
+    untried = {name: value for used in first_uses for name, value in _WITHOUT.get(used, {}).items()}
     facts = _changing(board.profile, dict(sorted(untried.items())))
     return replace(so_far, error=error, facts=so_far.facts | facts, guessed=True) if facts else None
 
 
-def remember(route: Route, step: StepDown) -> None:
-    """Call it once the retry was answered."""
-    _memory(route).setdefault(route.key, {}).update(step.facts)
+def blames_attachment(error: ProviderError) -> bool:
+    return isinstance(error, RequestRejected) and _ATTACHMENT.search(error.detail) is not None
+
+
+def remember(route: Route, prompt: Prompt, step: StepDown | None) -> None:
+    """Call it when a request has been answered."""
+    experience = _experience_of(route)
+    experience.worked |= prompt.features
+    experience.without |= step.facts if step else {}
 
 
 def learnt(route: Route) -> Json:
-    return _memory(route).get(route.key, {})
+    return _experience_of(route).without
 
 
-def _memory(route: Route) -> dict[str, Json]:
+def _experience_of(route: Route) -> _Experience:
     through = route.client if route.client is not None else route.transport
-    if through is None:
-        return _learnt.setdefault(route.base_url, {})
-    return _learnt_through.setdefault(through, {})
+    memory = _experience if through is None else _experience_through.setdefault(through, {})
+    return memory.setdefault((route.key, route.base_url), _Experience())
 
 
 def _names_a_block(detail: str, turn: ModelTurn) -> bool:

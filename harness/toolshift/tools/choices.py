@@ -55,7 +55,8 @@ class Choices:
     def __init__(self, made: Iterable[Choice] = ()) -> None:
         self.made: list[Choice] = []
         self._standings: _Rules[Standing] = _Rules()
-        self._suspensions: _Rules[float] = _Rules()
+        self._suspensions: list[tuple[str, float]] = []
+        """Patterns with their ends, in order. An end of 0 lifts those before it."""
         self._fence: _Rules[bool] = _Rules()
         self.widenings = 0
         """How many of the choices may have made a tool searchable."""
@@ -74,7 +75,7 @@ class Choices:
                 self._searchable.add(choice.pattern)
             match choice.standing:
                 case "suspended":
-                    self._suspensions.set(choice.pattern, float("inf") if choice.until is None else choice.until)
+                    self._suspend(choice.pattern, float("inf") if choice.until is None else choice.until)
                 case "forbidden" | "permitted":
                     self._fence.set(choice.pattern, choice.standing == "permitted")
                 case standing:
@@ -95,7 +96,15 @@ class Choices:
     def withholds_by_name(self, name: str, now: float) -> bool:
         """For a tool of our own, which the patterns that are meant for the caller's tools leave alone."""
         removed = self._standings.by_name(name) == "hidden" or self._fence.by_name(name) is False
-        return removed or now < (self._suspensions.by_name(name) or 0)
+        return removed or any(pattern == name and now < until for pattern, until in self._suspensions)
 
     def is_suspended(self, name: str, now: float) -> bool:
-        return now < self._suspensions.get(name, 0)
+        """A short suspension never cuts a longer one short. Only `resume` does."""
+        for pattern, until in reversed(self._suspensions):
+            if (until == 0 or now < until) and matches(pattern, name):
+                return until != 0
+        return False
+
+    def _suspend(self, pattern: str, until: float) -> None:
+        outdone = {it for it in self._suspensions if it[0] == pattern and (until == 0 or 0 < it[1] <= until)}
+        self._suspensions = [*(it for it in self._suspensions if it not in outdone), (pattern, until)]

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, Unpack, overload
 
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
+from toolshift.tools.confirming import defaults_of, rule_from
 from toolshift.tools.context import Context
 from toolshift.tools.functions import BadArguments, context_parameter, describe
 from toolshift.tools.validation import checked_schema, problems_with
@@ -47,6 +48,9 @@ class Tool:
         if self.timeout is not None and not self.timeout > 0:
             raise InvalidTool(f"Cannot use the tool {name!r}: its timeout is {self.timeout}. Give it seconds above 0.")
         object.__setattr__(self, "parameters", checked_schema(name, self.parameters))
+        if inspect.isasyncgenfunction(self.handler):
+            raise InvalidTool(f"Cannot use the tool {name!r}: its handler yields. Return the whole result.")
+        _ = self._rule
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Calls the handler, so a decorated function can still be called."""
@@ -72,18 +76,17 @@ class Tool:
         return {**arguments, self._context_parameter: context} if self._context_parameter else arguments
 
     def needs_approval(self, arguments: Json) -> bool:
-        if not callable(self.confirm):
+        if self._rule is None:
             return bool(self.confirm)
         try:
-            parameters = inspect.signature(self.confirm).parameters
-            if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-                return bool(self.confirm(**arguments))
-            if len(parameters) == 1 and not parameters.keys() & self.parameters.get("properties", {}).keys():
-                return bool(self.confirm(arguments))
-            return bool(self.confirm(**{name: arguments[name] for name in parameters if name in arguments}))
+            return self._rule(defaults_of(self.handler, self.parameters) | arguments)
         except Exception:
             # A rule that cannot be evaluated must not wave a call through.
             return True
+
+    @cached_property
+    def _rule(self) -> Callable[[Json], bool] | None:
+        return rule_from(self.confirm, self.name, self.parameters) if callable(self.confirm) else None
 
 
 class ToolOptions(TypedDict, total=False):

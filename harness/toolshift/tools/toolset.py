@@ -89,12 +89,12 @@ class ToolSet:
         """Withdraws tools for a while, or until `resume`. Then only those that are still wanted come back."""
         if seconds is not None and not 0 <= seconds < float("inf"):
             raise UsageError(f"Cannot suspend tools for {seconds} seconds. Give 0 or more, or leave it out.")
-        until = self.clock() + seconds if seconds else seconds
+        until = None if seconds is None else self.clock() + seconds
         self._commit([Choice(pattern, "suspended", until) for pattern in self.patterns(tools)])
 
     def resume(self, *tools: Selector) -> None:
         """Ends a suspension."""
-        self.suspend(*tools, seconds=0)
+        self._commit([Choice(pattern, "suspended", 0) for pattern in self.patterns(tools)])
 
     def copy(self) -> Self:
         with self.lock:

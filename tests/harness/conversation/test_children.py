@@ -122,3 +122,18 @@ def test_the_child_strategy_keeps_the_parents_list_and_declares_the_tool_to_a_ch
         assert child.view.find("delete").via in ("declared", "added")
         assert "Never touch main." in "".join(child.view.instructions)
         assert extends(asked, first) and extends(last, asked)
+
+
+def test_after_a_restore_the_parents_namesake_does_not_stand_in_for_a_tool_handed_to_a_child(sim, start):
+    real = Tool("write", "", {}, lambda: 1 / 0, confirm=True)
+
+    def try_it(context: Context):
+        return context.child(only=[named("write", confirm=True)]).send("Write.").text
+
+    chat = start([try_it, real])
+    sim.queue(Use("try_it"), Use("write"))
+    [call] = chat.send("Go.").pending
+    chat = Conversation.from_json(chat.to_json(), [try_it, real], route=sim.route(OPUS), clock=sim.clock)
+    chat.approve(call.id)
+    chat.send()
+    assert "not available" in sim.requests[2].view.results[0].text

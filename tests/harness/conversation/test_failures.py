@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import traceback
 
 import httpx2
 import pytest
@@ -17,6 +18,7 @@ from toolshift import (
     RequestRejected,
     Route,
     Tool,
+    ToolshiftError,
 )
 from toolshift.testing import Fail, Turn, Unknown, Use
 
@@ -147,7 +149,8 @@ def test_a_key_that_a_provider_echoes_stays_out_of_the_error(sim, start):
     sim.queue(Fail(401, "Incorrect API key provided: sk-very-secret"))
     with pytest.raises(AuthenticationFailed) as caught:
         start(route={"api_key": "sk-very-secret"}).send("Hello.")
-    assert "very-secret" not in str(caught.value) + caught.value.detail
+    assert "very-secret" not in "".join(traceback.format_exception(caught.value)[-1:]) + repr(vars(caught.value))
+    assert (caught.value.__cause__, caught.value.__suppress_context__) == (None, True)
 
 
 @pytest.mark.parametrize("model", WIRES)
@@ -235,3 +238,25 @@ def test_changes_made_while_a_reply_streams_wait_for_the_next_request():
         goes_on(rig)
         rig.check()
         assert rig.sim.requests[-1].view.find("delete")
+
+
+def test_a_retry_inside_a_tool_loop_does_not_ask_for_the_work_twice():
+    with Rig(WIRES[0]) as rig:
+        rig.sim.queue(READ, Fail(529))
+        with pytest.raises(ProviderUnavailable):
+            rig.send("Pay Bob.")
+        rig.send("Pay Bob.")
+        assert user_texts(rig.chat) == ["Pay Bob."]
+        rig.send("Pay Bob.")
+        assert user_texts(rig.chat) == ["Pay Bob."] * 2
+
+
+@pytest.mark.parametrize("first_try", [{"effort": "low"}, {}], ids=["refused by us", "refused by the provider"])
+def test_going_on_after_a_message_was_kept_out_sends_it_and_never_repeats_the_last_answer(first_try):
+    with Rig(WIRES[0], on_cache_break="raise") as rig:
+        rig.sim.queue("First answer.", *([] if first_try else [Fail(401)]), "Second answer.")
+        rig.send("First?")
+        with pytest.raises(ToolshiftError):
+            rig.send("Second?", **first_try)
+        assert rig.send().text == "Second answer."
+        assert user_texts(rig.chat) == ["First?", "Second?"]

@@ -136,3 +136,12 @@ def test_a_saved_file_opens_after_an_editor_has_been_at_it(start):
     chat.send("Café?")
     text = "\ufeff" + json.dumps(json.loads(chat.to_json()), indent=2).replace("\n", "\r\n")
     assert Conversation.from_json(text.encode()).messages == chat.messages
+
+
+@pytest.mark.parametrize("where", [{}, {"base_url": "http://localhost:1", "transparent": True}])
+def test_the_key_in_the_environment_stands_in_only_for_itself(monkeypatch, where):
+    text = Conversation(Route(OPUS, api_key="a-tenants-key", **where)).to_json()
+    with pytest.raises(ConfigError, match="Pass route="):
+        Conversation.from_json(text).send("Hello.")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "a-tenants-key")
+    assert Route.from_spec(json.loads(text)["events"][0]["route"]["route"]).connection.endpoint.key == "a-tenants-key"

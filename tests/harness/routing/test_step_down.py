@@ -81,3 +81,12 @@ def test_a_server_with_no_tool_support_can_still_chat(sim):
     sim.queue(Fail(400, "this model does not support tools"))
     assert Conversation(sim.route("openai-chat:gpt-5.2"), on_cache_break="allow").send("Hello.").text == "OK."
     assert "tools" not in sim.requests[-1].body
+
+
+def test_a_mechanism_that_the_process_has_seen_work_is_not_suspected(sim):
+    after_adding(sim).send("Go.")
+    chat = after_adding(sim)
+    sim.queue(Fail(400, "Something passing."))
+    with pytest.raises(RequestRejected):
+        chat.send("Go.")
+    assert chat.send("Go.").steps[0].changes[0].strategy == "native"

@@ -4,7 +4,7 @@ from functools import partial
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from toolshift import Context, InvalidTool, Tool, ToolSet, tool
 from toolshift.testing import Use
@@ -160,3 +160,32 @@ def test_confirm_may_be_a_function_of_the_arguments(rule):
     pay = Tool("pay", "", {"properties": {"amount": {}, "to": {}}}, confirm=rule)
     assert [pay.needs_approval({"amount": amount, "to": "x"}) for amount in (5, 500)] == [False, True]
     assert pay.needs_approval({}), "a rule that fails must ask"
+
+
+def deploy(env: str = "prod", force: bool = False): ...
+
+
+@pytest.mark.parametrize("rule", [lambda env: env == "prod", lambda args: args.get("env") == "prod"])
+def test_confirm_sees_the_defaults_that_the_handler_will_use(rule):
+    made = tool(deploy, confirm=rule)
+    assert (made.needs_approval({}), made.needs_approval({"env": "test"})) == (True, False)
+
+
+def test_a_confirm_function_that_names_no_parameter_is_refused_rather_than_never_asking():
+    with pytest.raises(InvalidTool, match="no parameter 'environment'"):
+        tool(deploy, confirm=lambda environment: environment == "prod")
+
+
+def test_an_async_generator_is_refused():
+    async def lines():
+        yield "one"
+
+    with pytest.raises(InvalidTool, match="yields"):
+        tool(lines)
+
+
+def test_whatever_a_validator_raises_is_an_invalid_call(sim, start):
+    def find(user: Annotated[str, AfterValidator({}.__getitem__)]): ...
+
+    sim.queue(Use("find", {"user": "ada"}))
+    assert start([find]).send("Go.").calls[0].status == "invalid"
