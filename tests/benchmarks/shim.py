@@ -11,6 +11,7 @@ import json
 import os
 import platform
 import re
+import secrets
 import socket
 import statistics
 import sys
@@ -35,6 +36,7 @@ from toolshift.testing import Simulator, Turn
 LITELLM = "litellm[proxy]==1.108.22"
 MESSAGES, TOOLS, STREAMS, CONVERSATIONS = 100, 100, 200, 10_000
 MODEL = "gpt-5.2"
+KEY = f"sk-{secrets.token_hex(32)}"
 WORDS = "The quick brown fox jumps over the lazy dog, and then looks round for more to do. " * 4
 
 
@@ -51,15 +53,20 @@ def chat_request(history, functions):
 def canned(request):
     """The same words in each API's form, so that nearly all of the time measured is the client's."""
     path, said = request.url.path, [{"type": "output_text", "text": WORDS}]
+    tokens = len(request.content) // 4
     if path.endswith("/messages"):
-        reply = {"content": [{"type": "text", "text": WORDS}], "usage": {"input_tokens": 9, "output_tokens": 9}}
+        reply = {"content": [{"type": "text", "text": WORDS}], "usage": {"cache_read_input_tokens": tokens}}
     elif path.endswith("/responses"):
         reply = {"id": uuid.uuid4().hex, "output": [{"type": "message", "role": "assistant", "content": said}]}
     elif path.endswith("/completions"):
         reply = {"choices": [{"message": {"role": "assistant", "content": WORDS}, "finish_reason": "stop"}]}
     else:
         reply = {"candidates": [{"content": {"role": "model", "parts": [{"text": WORDS}]}, "finishReason": "STOP"}]}
-    return httpx2.Response(200, json=reply)
+    counts = {"input_tokens": tokens, "prompt_tokens": tokens, "cached_tokens": tokens}
+    google = {"promptTokenCount": tokens, "cachedContentTokenCount": tokens}
+    return httpx2.Response(
+        200, json={**({"usageMetadata": google} if "candidates" in reply else {"usage": counts}), **reply}
+    )
 
 
 def ask_messages(client, history, functions):
@@ -130,13 +137,13 @@ def litellm_proxy(stack, upstream):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [python.with_name("litellm"), "--config", config, "--host", "127.0.0.1", "--port", str(port)]
-    environ = {**OFFLINE, "LITELLM_LOG": "ERROR"}
+    environ = {**OFFLINE, "LITELLM_LOG": "ERROR", "LITELLM_MASTER_KEY": KEY}
     return stack.enter_context(running(command, lambda _: f"http://127.0.0.1:{port}/health/liveliness", environ)).url
 
 
 def latency(upstream):
     print(f"Over HTTP: ms a Chat request, median and 95th percentile, and the median added. Against {LITELLM}")
-    with ExitStack() as stack, httpx2.Client(headers={"authorization": "Bearer dummy"}, timeout=60) as http:
+    with ExitStack() as stack, httpx2.Client(headers={"authorization": f"Bearer {KEY}"}, timeout=60) as http:
         routed = ["--to", f"openai-chat:{MODEL}", "--base-url", f"{upstream}/v1", "--transparent"]
         servers = {
             "upstream alone": upstream,
@@ -161,9 +168,8 @@ def latency(upstream):
             for name, taken in times.items():
                 taken, alone = taken[10:], times["upstream alone"][10:]
                 added = statistics.median(after - before for before, after in zip(alone, taken, strict=True))
-                print(
-                    f"    {name:26}{statistics.median(taken):8.1f}{statistics.quantiles(taken, n=20)[-1]:8.1f}{added:8.1f}"
-                )
+                median, slow = statistics.median(taken), statistics.quantiles(taken, n=20)[-1]
+                print(f"    {name:26}{median:8.1f}{slow:8.1f}{added:8.1f}")
 
 
 def forwarding(upstream):
@@ -172,7 +178,7 @@ def forwarding(upstream):
 
 def many_connections():
     limits = httpx2.Limits(max_connections=None)
-    return httpx2.AsyncClient(headers={"authorization": "Bearer dummy"}, timeout=120, limits=limits)
+    return httpx2.AsyncClient(headers={"authorization": f"Bearer {KEY}"}, timeout=120, limits=limits)
 
 
 def streams(upstream):
@@ -201,7 +207,7 @@ def streams(upstream):
 
 def memory(upstream):
     print("Resident memory of `toolshift serve`, over conversations of two requests and 10 tools")
-    with forwarding(upstream) as served, httpx2.Client(headers={"authorization": "Bearer dummy"}, timeout=60) as http:
+    with forwarding(upstream) as served, httpx2.Client(headers={"authorization": f"Bearer {KEY}"}, timeout=60) as http:
         for number in range(1, CONVERSATIONS + 1):
             for history, functions in conversation(4):
                 response = http.post(f"{served.url}/v1/chat/completions", json=chat_request(history, functions[-10:]))

@@ -24,14 +24,14 @@ def test_tool_addition_drives_the_local_model_and_keeps_its_cache(llama, streams
         anthropic.Anthropic(api_key=f"unused-{streams}", http_client=httpx2.Client(transport=nowhere)), to=route
     )
     tools = [
-        tool("get_time", "Get the time in a time zone.", "zone"),
+        tool("read_file", "Read a text file.", "path"),
         tool("get_weather", "Get the current weather in a city.", "city", defer_loading=True),
     ]
     messages, usages = [], []
 
     def send(*new):
         messages.extend(new)
-        request = {"model": "claude-opus-5", "max_tokens": 60, "tools": tools, "messages": messages}
+        request = {"model": "claude-opus-5", "max_tokens": 48, "tools": tools, "messages": messages}
         request["betas"] = ["mid-conversation-tool-changes-2026-07-01"]
         if streams:
             with client.beta.messages.stream(**request) as stream:
@@ -47,7 +47,8 @@ def test_tool_addition_drives_the_local_model_and_keeps_its_cache(llama, streams
     call = reply.content[-1]
     assert (call.type, call.name, call.input) == ("tool_use", "get_weather", {"city": "Tokyo"})
     result = {"type": "tool_result", "tool_use_id": call.id, "content": "Sunny, 21 degrees."}
-    assert "21" in send({"role": "user", "content": [result]}, change("removal", "get_time")).content[0].text
+    assert "21" in send({"role": "user", "content": [result]}).content[0].text
+    send({"role": "user", "content": "Thank you."}, change("removal", "read_file"))
 
     prompts = [usage.input_tokens + usage.cache_read_input_tokens for usage in usages]
     print("Prompt tokens:", prompts, "cached:", [usage.cache_read_input_tokens for usage in usages])

@@ -39,7 +39,8 @@ def settle_given(tools: list[Json], marker: Json, room: int) -> int:
 
 def _mark_message(messages: list[Json], last: int, marker: Json) -> bool:
     for index in range(last, -1, -1):
-        content = list(messages[index]["content"])
+        written = messages[index]["content"] or []
+        content = [{"type": "text", "text": written}] if isinstance(written, str) else list(written)
         if _mark_last(content, marker, _is_markable):
             messages[index] = {**messages[index], "content": content}
             return True

@@ -56,14 +56,18 @@ class ChatReader(OpenAIReader):
 
     def _read_assistant(self, message: Json) -> None:
         text, calls = self.text(message.get("content") or message.get("refusal")), message.get("tool_calls") or []
-        if message.get("audio") or message.get("function_call") or any("function" not in call for call in calls):
-            self.asked.foreign.append("an assistant message with audio, or a call that is not a function's")
-        elif not text and not calls:
+        is_odd = message.get("audio") or message.get("function_call")
+        if not (calls or is_odd or text.strip()):
             self.blank_turn(message)
             return
-        functions = ((call.get("id"), call.get("function") or {}) for call in calls)
-        read = (read_call(call_id, it.get("name"), it.get("arguments")) for call_id, it in functions)
-        self.turn(message).parts += [Text(text), *read]
+        parts = self.turn(message).parts
+        parts.append(Text(text))
+        for call in calls:
+            function = call.get("function") or {}
+            parts.append(read_call(call.get("id"), function.get("name"), function.get("arguments")))
+            is_odd = is_odd or not function
+        if is_odd:
+            self.asked.foreign.append("an assistant message with audio, or a call that is not a function's")
 
 
 class ChatTeller(Teller):

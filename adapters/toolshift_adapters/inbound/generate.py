@@ -29,6 +29,7 @@ _FIELDS = (
     *("presencePenalty", "frequencyPenalty", "mimeType", "fileUri", "thoughtSignature"),
 )
 _CAMEL = {to_snake(name): name for name in (*_OBJECTS, *_FIELDS)}
+_RESPELT = frozenset({*_CAMEL, *_OBJECTS})
 _TOOL_FIELDS = frozenset({"name", "description", "parameters", "parametersJsonSchema"})
 _FINISHES = {"max_tokens": "MAX_TOKENS", "refusal": "SAFETY", "malformed": "MALFORMED_FUNCTION_CALL"}
 _ERRORS = {
@@ -43,6 +44,8 @@ _ERRORS = {
 
 
 def _camel(node: Json) -> Json:
+    if _RESPELT.isdisjoint(node):
+        return node
     spelt = {_CAMEL.get(key, key): value for key, value in node.items()}
     return {key: _camel(it) if key in _OBJECTS and isinstance(it, dict) else it for key, it in spelt.items()}
 

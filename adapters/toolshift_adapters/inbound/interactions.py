@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from toolshift_adapters.inbound.form import Form, by_status, effort_named, named_frame
 from toolshift_adapters.inbound.paths import at
-from toolshift_adapters.inbound.reader import Reader, media, words
+from toolshift_adapters.inbound.reader import Reader, less, media, words
 from toolshift_adapters.inbound.teller import IndexedTeller
 from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
@@ -58,7 +58,7 @@ class InteractionsReader(GeminiReader):
 
     def _definition(self, entry: Json) -> Definition:
         self.note_extras(entry, _TOOL_FIELDS)
-        return self.definition(entry, entry.get("parameters"), without(entry, "defer_loading", "short_description"))
+        return self.definition(entry, entry.get("parameters"), less(entry, "defer_loading", "short_description"))
 
     def read_history(self, body: Json) -> None:
         steps = body["input"]

@@ -108,31 +108,29 @@ class MessagesForm(Form):
     def with_tools(self, body: Json, ours: list[Json], asked: Asked) -> Json:
         """A marker on one of the caller's tools stands for all that come before it, so it goes on the last."""
         marker = next((it["cache_control"] for it in asked.body.get("tools") or [] if it.get("cache_control")), None)
-        tools = [without(entry, "cache_control") for entry in (*ours, *asked.unmanaged)]
+        tools = [without(it, "cache_control") if "cache_control" in it else it for it in (*ours, *asked.unmanaged)]
         last = next((at for at in reversed(range(len(tools))) if not tools[at].get("defer_loading")), None)
         if marker and last is not None:
-            tools[last]["cache_control"] = marker
+            tools[last] = {**tools[last], "cache_control": marker}
         return {**body, "tools": tools} if tools else without(body, "tools")
 
     def with_markers(self, body: Json, asked: Asked, opening: int, answered: int, profile: Profile, ttl: Any) -> Json:
         if profile.cache != "markers" or body.get("cache_control"):
             return body
         tools, system = list(body.get("tools") or []), list(blocks_of(body.get("system") or []))
-        messages = [{**message, "content": blocks_of(message["content"])} for message in body["messages"]]
+        messages = list(body["messages"])
         spare, marker = breakpoints.MOST_MARKERS, {"type": "ephemeral", **present(ttl=ttl)}
         if asked.markers:
             # One of theirs may have stood on a block that was lowered afresh. It moves to the end.
-            blocks = [*tools, *system, *(block for message in messages for block in message["content"])]
-            blocks += [
-                inner for block in blocks if isinstance(block.get("content"), list) for inner in block["content"]
-            ]
-            spare, marker = min(1, len(asked.markers) - sum("cache_control" in it for it in blocks)), asked.markers[-1]
+            lists = (message["content"] for message in messages if isinstance(message["content"], list))
+            blocks = [*tools, *system, *(block for content in lists for block in content)]
+            blocks += [inner for it in blocks if isinstance(it.get("content"), list) for inner in it["content"]]
+            placed = sum(bool(block.get("cache_control")) for block in blocks)
+            spare, marker = min(1, len(asked.markers) - placed), asked.markers[-1]
         if spare <= 0:
             return body
-        spelt = list(messages)
         breakpoints.mark(tools, system, messages, answered, marker, spare)
-        kept = [old if new is same else new for old, same, new in zip(body["messages"], spelt, messages, strict=True)]
-        return {**body, **present(tools=tools, system=system), "messages": kept}
+        return {**body, **present(tools=tools, system=system), "messages": messages}
 
     def items(self, response: Json) -> list[Json]:
         return list(response["content"])

@@ -3,7 +3,7 @@
 from typing import Any
 
 from toolshift_adapters.anthropic.history import THINKING
-from toolshift_adapters.inbound.reader import Reader, image_at, media, words
+from toolshift_adapters.inbound.reader import Reader, image_at, less, media, words
 from toolshift_adapters.inbound.values import Result, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text
@@ -44,7 +44,8 @@ class MessagesReader(Reader):
 
     def _read_tools(self, body: Json) -> None:
         tools = body.get("tools") or []
-        searches = any(map(_is_search, tools))
+        typed = [entry for entry in tools if "type" in entry]
+        searches = any(map(_is_search, typed))
         hosted = searches and self.keeps.hosted_search
         if hosted and not self.keeps.system_messages:
             systems = (message for message in body["messages"] if message["role"] == "system")
@@ -53,7 +54,7 @@ class MessagesReader(Reader):
             self._marked(entry)
             if hosted and (_is_search(entry) or entry.get("defer_loading")):
                 self.asked.unmanaged.append(entry)
-            elif _is_search(entry):
+            elif searches and _is_search(entry):
                 self.asked.ignored.add(entry["type"])
             elif _is_function(entry):
                 # Where the provider's search cannot go along, all that it could have found is offered.
@@ -63,7 +64,7 @@ class MessagesReader(Reader):
 
     def _definition(self, entry: Json) -> Definition:
         self.note_extras(entry, _TOOL_FIELDS)
-        return self.definition(entry, entry.get("input_schema"), without(entry, "cache_control", "defer_loading"))
+        return self.definition(entry, entry.get("input_schema"), less(entry, "cache_control", "defer_loading"))
 
     def _marked(self, block: Json) -> Json:
         if block.get("cache_control"):
@@ -75,6 +76,9 @@ class MessagesReader(Reader):
             self.read_message(message)
 
     def read_message(self, message: Json) -> None:
+        if message["role"] == "user" and isinstance(message["content"], str):
+            self.gap(message).said += words(message["content"])
+            return
         blocks = blocks_of(message["content"])
         match message["role"]:
             case "assistant":

@@ -35,7 +35,7 @@ class OpenAIReader(Reader):
         return message.get("role") in SYSTEM_ROLES and is_text
 
     def text(self, content: Any) -> str:
-        return text_of(self.contents(content), "\n\n")
+        return content if isinstance(content, str) else text_of(self.contents(content), "\n\n")
 
     def contents(self, content: Any) -> list[Content]:
         if isinstance(content, str):

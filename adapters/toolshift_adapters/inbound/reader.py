@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from toolshift_adapters.inbound.values import Asked, Gap, Keeps, Spoken, Unreadable
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.transcript.values import MEDIA_TYPES, Content, Definition, Media, Text
 from toolshift_capabilities import Api
 
@@ -105,9 +105,14 @@ class Reader(ABC):
         self.asked.choice, self.asked.forces = name, True
 
 
+def less(entry: Json, *keys: str) -> Json:
+    """The entry without those keys. It seldom has one, and then it is not copied."""
+    return entry if entry.keys().isdisjoint(keys) else without(entry, *keys)
+
+
 def words(text: Any) -> list[Content]:
     """Blank text is no content."""
-    return [Text(text)] if text.strip() else []
+    return [] if text.isspace() or not text else [Text(text)]
 
 
 def media(media_type: str | None, data: str | None = None, url: str | None = None) -> Media | None:

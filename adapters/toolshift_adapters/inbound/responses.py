@@ -8,6 +8,7 @@ from typing import ClassVar
 from toolshift_adapters.inbound.form import effort_named, named_frame
 from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted
 from toolshift_adapters.inbound.paths import at
+from toolshift_adapters.inbound.reader import less
 from toolshift_adapters.inbound.teller import IndexedTeller
 from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
@@ -60,7 +61,7 @@ class ResponsesReader(OpenAIReader):
 
     def _definition(self, entry: Json) -> Definition:
         self.note_extras(entry, _TOOL_FIELDS)
-        return self.definition(entry, entry.get("parameters"), without(entry, "defer_loading"))
+        return self.definition(entry, entry.get("parameters"), less(entry, "defer_loading"))
 
     def read_history(self, body: Json) -> None:
         items = body["input"]

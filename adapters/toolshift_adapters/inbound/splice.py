@@ -1,7 +1,8 @@
 """The history for the caller's own API: its messages as written, with what lowering adds put in among them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from toolshift_adapters.inbound.form import Form
 from toolshift_adapters.inbound.paths import at, put
@@ -16,8 +17,7 @@ from toolshift_adapters.wire import Wire
 _STAND_IN = (Text("-"),)
 
 
-@dataclass(frozen=True, slots=True)
-class Stretch:
+class Stretch(NamedTuple):
     """The caller's side of one logged turn and the gap after it. A round that the caller never saw has neither."""
 
     gap: Gap | None = None
@@ -45,6 +45,8 @@ class Splicer:
         rest = items[1:] if turn else items
         if stretch.gap is None:
             return self._spell(items)
+        if turn and self._is_plain(turn, rest, stretch) and with_turn and stretch.spoken:
+            return stretch.spoken.raw + stretch.gap.raw
         results = rest[0].results if turn and rest and isinstance(rest[0], Results) else ()
         spoken: list[Json] = []
         theirs, calls = stretch.gap.raw, None
@@ -56,6 +58,19 @@ class Splicer:
             )
         ours = list(self._without_theirs(rest[1:] if results else rest, stretch.gap))
         return [*(spoken if with_turn else ()), *(self._among(theirs, ours) if ours else theirs)]
+
+    def _is_plain(self, turn: Assistant, rest: list[Item], stretch: Stretch) -> bool:
+        """Most stretches are: the caller's copy of the turn stands as it is, and we have added nothing."""
+        assert stretch.gap
+        if stretch.issuer is None:
+            stands = stretch.position >= self._board.baseline.replay_from and not turn.calls
+        else:
+            stands = turn.own and stretch.as_written and not (self._board.profile.call_namespaces and turn.calls)
+        if not stands:
+            return False
+        said = len(stretch.gap.said)
+        own = rest[1:] if rest and isinstance(rest[0], Results) else rest
+        return len(own) == 1 and isinstance(own[0], User) and len(own[0].parts) == said if said else not own
 
     def _turn(self, turn: Assistant, stretch: Stretch) -> tuple[list[Json], list[WireCall] | None]:
         """The turn's messages, and its calls unless the caller's results already fit them."""

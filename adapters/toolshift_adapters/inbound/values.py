@@ -1,6 +1,7 @@
 """A caller's request, read. Each piece keeps both its meaning and the JSON that the caller wrote."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from toolshift_adapters.jsons import Json
@@ -80,7 +81,7 @@ class Spoken:
         ]
 
 
-@dataclass(slots=True)
+@dataclass
 class Asked:
     body: Json
     settings: Settings = field(default_factory=Settings)
@@ -116,6 +117,6 @@ class Asked:
     ignored: set[str] = field(default_factory=set)
     """Hints and labels that another API is not given."""
 
-    @property
-    def unmanaged_names(self) -> list[str]:
-        return sorted(name for entry in self.unmanaged if isinstance(name := entry.get("name"), str))
+    @cached_property
+    def unmanaged_names(self) -> set[str]:
+        return {name for entry in self.unmanaged if isinstance(name := entry.get("name"), str)}

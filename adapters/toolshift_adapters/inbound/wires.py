@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -130,11 +129,12 @@ class SameApi(_Carrying):
         if passage.opening is not None:
             opening = passage.opening["messages"]
             body = put(body, form.system_field, passage.opening["field"]) if form.system_field else body
+        late: list[Json] = []
         stored = bool(asked.previous) and self._has_state
         stored = stored and passage.stretches[passage.follows].issuer in (None, baseline.issuer)
         if stored:
-            # The provider has the start, and the tools at its head unless they were declared anew since.
-            opening, start, head = [], passage.follows, [] if self._has_head(prompt) else head
+            # The provider has the start. Tools that were declared anew since then follow the results that it awaits.
+            opening, start, head, late = [], passage.follows, [], [] if self._has_head(prompt) else head
         elif asked.previous:
             _refuse(list(passage.unseen), baseline.route)
         if form.previous_field and asked.previous:
@@ -145,6 +145,7 @@ class SameApi(_Carrying):
         for index in range(start, len(prompt.messages)):
             items, stretch = prompt.messages[index]["items"], passage.stretches[index]
             messages += splicer.messages(items, stretch, with_turn=not (stored and index == start))
+            messages += late if index == start else ()
             answered = len(messages) if index < prompt.answered else answered
         if asked.tail:
             is_stale = baseline.replay_from >= passage.logged > 0
@@ -185,9 +186,7 @@ class SameApi(_Carrying):
             tools[DISPATCHER] = board.own_tools[DISPATCHER]
         # Where the list cannot name them all it is left out, and other calls are refused as they come.
         mask = tuple(tools.values()) if all(slot.via in nameable for slot in slots) else None
-        masked = copy(board)
-        vars(masked)["mask"] = lambda: mask
-        return masked
+        return board.masked(mask)
 
     def _headers(self, ours: Mapping[str, str]) -> dict[str, str]:
         theirs = {name: value for name, value in self.passage.headers.items() if name.endswith("-beta")}

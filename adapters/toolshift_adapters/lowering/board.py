@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, Self
 
 from toolshift_adapters.jsons import Json
@@ -101,8 +102,15 @@ class Board:
             tools.append(notices.dispatcher(profile.dispatch_arguments))
         return {tool.name: tool for tool in tools}
 
+    def masked(self, tools: tuple[WireTool, ...] | None) -> Self:
+        """The board with another mask."""
+        twin = copy(self)
+        twin._mask = tools
+        return twin
+
     def copy(self) -> Self:
         twin = copy(self)
+        vars(twin).pop("_mask", None)
         twin.slots, twin.retired, twin.real_names = dict(self.slots), dict(self.retired), dict(self.real_names)
         return twin
 
@@ -174,6 +182,11 @@ class Board:
 
     def mask(self) -> tuple[WireTool, ...] | None:
         """The tools that the provider should let the model call, or None for no restriction."""
+        return self._mask
+
+    @cached_property
+    def _mask(self) -> tuple[WireTool, ...] | None:
+        # A board is changed only as a fresh copy, before anything asks for its mask.
         if not any(map(self.needs_mask, self.every_slot())) or not self.can_mask():
             return None
         offered = (slot for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)

@@ -76,7 +76,8 @@ def reasons_for(
     before = previous or log.last_turn
     cached = before.step.usage.prompt if before else 0
     priced = [_priced(reason, route, prompt, cached) for reason in found]
-    if cached < profile.cache_min and (size := prompt_tokens(prompt)) < profile.cache_min:
+    # Estimating reads the whole prompt, so it is not repeated for a server that reports no usage.
+    if (cached or not previous) and cached < profile.cache_min and (size := prompt_tokens(prompt)) < profile.cache_min:
         what = f"The prompt, about {size:,} tokens, is below the {profile.cache_min:,} that {route} caches"
         priced.append(Reason("below_minimum", what, "Caching starts by itself once it is longer.", lost="nothing"))
     return priced

@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from toolshift.shim.effects import Effect, Effects, Forward, Head, Next, PassOn, Post, Work
 from toolshift.shim.headers import relayed
+from toolshift.shim.incoming import CONVERSATION_HEADER
 from toolshift_adapters.jsons import Json
 
 Sender = Callable[[Json | None, Mapping[str, str | None]], httpx2.Response]
@@ -89,7 +90,7 @@ def _drive(run: _Run, send: Sender) -> Generator[Head | bytes]:
                     case Work():
                         run.result = effect.run()
                     case PassOn():
-                        response = send(None, {})
+                        response = send(None, {CONVERSATION_HEADER: None})
                         yield Head(response.status_code, [*relayed(response), _UNTOUCHED])
                         yield from response.iter_bytes()
             except Exception as error:
@@ -131,7 +132,7 @@ async def _adrive(run: _Run, send: AsyncSender) -> AsyncGenerator[Head | bytes]:
                     case Work():
                         run.result = await asyncio.to_thread(effect.run)
                     case PassOn():
-                        response = await send(None, {})
+                        response = await send(None, {CONVERSATION_HEADER: None})
                         yield Head(response.status_code, [*relayed(response), _UNTOUCHED])
                         async for piece in response.aiter_bytes():
                             yield piece

@@ -153,8 +153,9 @@ class Exchange:
         thread, outlet, form, asked = self._thread, self._outlet, self._passage.form, self._passage.asked
         sent_back = [*(asked.tail.raw if asked.tail else ()), *form.as_history(outlet.items)]
         reply: Spoken | None = form.reader({}, Keeps()).read_turn(sent_back)
-        head = digest(asked.system, asked.body.get("tools"))
+        head = None
         if self._logs.store is not None:
+            head = digest(asked.system, asked.body.get("tools"))
             would_cache = bool(asked.markers) or done.attempt.prompt.board.profile.cache != "markers"
             would_miss = thread.before.get("head", head) != head
             thread.session.log.append(

@@ -124,6 +124,8 @@ class Logs:
                 stored = _stored(self.store, start, session.log.events, keys)
             except ToolshiftError as error:
                 logger.warning("The shim could not store a conversation. %s", error)
+                # Another process may go on under the stored id, with other events.
+                start = Place(new_id(), 0)
         self.memory.keep(stored or start, session, keys, size, may_branch=stored is None)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic_core import to_json
@@ -22,7 +23,7 @@ _SLOTS = 4
 _DISTINCT_TEXT = 200
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Known:
     """A log, as it stood after one of its replies."""
 
@@ -37,7 +38,7 @@ class Known:
         assert isinstance(note, Note)
         return note.data
 
-    @property
+    @cached_property
     def systems(self) -> list[str]:
         return [event.text for event in self.events if isinstance(event, SystemPrompt)]
 
@@ -66,7 +67,6 @@ class Recogniser:
         self._keys = [self._scope]
         for gap, turn in zip(asked.gaps, asked.turns, strict=False) if not asked.previous else ():
             self._keys.append(self._key_after(gap, turn))
-        self._fit = ""
 
     def find(self, offered: Mapping[str, Definition]) -> Known | None:
         if self._asked.previous:
@@ -74,51 +74,48 @@ class Recogniser:
             return self._read(place, 0) if place else None
         if not (latest := len(self._keys) - 1):
             return None
-        self._fit = _fingerprint(self._asked.system, offered.values())
         # Nearly always the last turn is known, and the others are not looked up.
         for counts in ([latest], range(latest - 1, 0, -1)):
-            places = self._logs.find([key for count in counts for key in self._names(self._keys[count], self._fit)])
+            places = self._logs.find([slot for count in counts for slot in _slots(self._keys[count])])
             for count in counts:
-                exact, *slots = (places.get(key) for key in self._names(self._keys[count], self._fit))
-                if exact or any(slots):
-                    return self._choose(exact, [slot for slot in slots if slot], count, offered)
+                if slots := [places[slot] for slot in _slots(self._keys[count]) if slot in places]:
+                    return self._usable(self._choose(slots, count, offered), offered)
         return None
 
-    def keys_for(self, reply: Spoken | None, reply_ids: Iterable[str], events: Sequence[Event]) -> list[str]:
-        """The keys that are to lead to the end of `events`."""
+    def keys_for(self, reply: Spoken | None, reply_ids: Iterable[str], tools: int) -> list[str]:
+        """The keys that are to lead to this reply. `tools` is the fingerprint of all that its log has offered."""
         keys = [self._reply_key(reply_id) for reply_id in reply_ids]
         if reply is None or self._asked.previous:
             return keys
-        fit = _fingerprint(self._asked.system, ever_offered(events))
-        exact, *slots = self._names(self._key_after(self._asked.gaps[-1], reply), fit)
+        key = self._key_after(self._asked.gaps[-1], reply)
+        exact, slots = digest(key, self._asked.system, tools), _slots(key)
         places = self._logs.find([exact, *slots])
         # The same history, prompt and tools make the same conversation, whoever sent them.
         mine = (slot for slot in slots if exact in places and places.get(slot) == places[exact])
         slot = next(mine, None) or next((slot for slot in slots if slot not in places), None)
         return [*keys, exact, *([slot] if slot else [])]
 
-    def _choose(
-        self, exact: Place | None, slots: list[Place], turns: int, offered: Mapping[str, Definition]
-    ) -> Known | None:
-        if exact:
-            return self._usable(self._read(exact, turns), offered)
+    def _choose(self, slots: list[Place], turns: int, offered: Mapping[str, Definition]) -> Known | None:
         found = [known for place in slots if (known := self._read(place, turns))]
         alike = [known for known in found if known.systems[-1] == self._asked.system]
         # The caller's own conversation may be one that has no slot, or that has been forgotten.
         complete = len(found) == len(slots) < _SLOTS
         if len(alike) == 1 and complete and (turns == len(self._asked.turns) or alike[0].reply["distinct"]):
-            return self._usable(alike[0], offered)
+            return alike[0]
         if len(found) == 1 and complete and not alike:
-            return self._usable(found[0], offered) if _can_replace_system(found[0]) else None
+            return found[0] if _can_replace_system(found[0]) else None
+        exact = digest(self._keys[turns], self._asked.system, fingerprint(offered.values()))
+        if place := self._logs.find([exact]).get(exact):
+            return self._read(place, turns)
         # One that holds only what this request offers can give nothing of another's away.
         safe = (known for known in alike if all(offered.get(it.name) == it for it in ever_offered(known.events)))
-        return self._usable(max(safe, key=lambda known: len(ever_offered(known.events)), default=None), offered)
+        return max(safe, key=lambda known: len(ever_offered(known.events)), default=None)
 
     def _usable(self, known: Known | None, offered: Mapping[str, Definition]) -> Known | None:
         """A tool that passes between the provider's search and our list would leave a reference dangling."""
         if known is None or not offered.keys().isdisjoint(known.reply["unmanaged"]):
             return None
-        theirs = set(self._asked.unmanaged_names)
+        theirs = self._asked.unmanaged_names
         return None if theirs and any(tool.name in theirs for tool in ever_offered(known.events)) else known
 
     def _read(self, place: Place, turns: int) -> Known | None:
@@ -129,17 +126,16 @@ class Recogniser:
     def _reply_key(self, reply_id: str) -> str:
         return digest(self._scope, reply_id)
 
-    @staticmethod
-    def _names(key: str, fit: str) -> list[str]:
-        return [f"{key}{fit}", *(f"{key}{slot}" for slot in range(_SLOTS))]
-
     def _key_after(self, gap: Gap, turn: Spoken) -> str:
-        results = [(result.parts and _content(result.parts), result.is_error) for result in gap.results]
-        calls = [(self._ids_matter and call.wire_id, call.name, _sorted(call.arguments)) for call in turn.calls]
+        ids = self._ids_matter
+        results = [(ids and it.call_id, _content(it.parts), it.is_error) for it in gap.results]
+        calls = [(ids and it.wire_id, it.name, _sorted(it.arguments)) for it in turn.parts if not isinstance(it, Text)]
         # Frameworks join a reply's pieces of text in their own ways.
-        said = "".join(text_of(turn.parts).split())
-        order = [result.call_id for result in gap.results] if self._ids_matter else []
-        return digest(self._keys[-1], order, results, _content(gap.said), gap.instructions, gap.opaque, said, calls)
+        said = (
+            "".join([part.text for part in turn.parts if isinstance(part, Text)]).encode().translate(None, b" \t\r\n")
+        )
+        rest = to_json((self._keys[-1], results, _content(gap.said), gap.instructions, gap.opaque, calls))
+        return hashlib.sha256(rest + said).hexdigest()[:32]
 
 
 def _can_replace_system(known: Known) -> bool:
@@ -150,8 +146,13 @@ def _can_replace_system(known: Known) -> bool:
     )
 
 
-def _fingerprint(system: str, tools: Iterable[Definition]) -> str:
-    return digest(system, [tool.written for tool in sorted(tools, key=lambda tool: tool.name)])
+def _slots(key: str) -> list[str]:
+    return [f"{key}{slot}" for slot in range(_SLOTS)]
+
+
+def fingerprint(tools: Iterable[Definition], earlier: int = 0) -> int:
+    """A sum, so that it takes no notice of order and a log's can be carried from reply to reply."""
+    return (earlier + sum(int(digest(tool.written), 16) for tool in tools)) % 2**63
 
 
 def _content(parts: Iterable[Any]) -> list[str]:

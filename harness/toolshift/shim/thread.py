@@ -11,7 +11,7 @@ from toolshift.conversation.session import Session
 from toolshift.conversation.settings import DEFAULTS
 from toolshift.routing.routers import Router
 from toolshift.shim.memory import Logs, Place, new_id
-from toolshift.shim.recognition import REPLY, Known, Recogniser, digest, ever_offered, is_distinct
+from toolshift.shim.recognition import REPLY, Known, Recogniser, digest, ever_offered, fingerprint, is_distinct
 from toolshift.tools.tool import Tool
 from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.inbound.splice import Stretch
@@ -196,6 +196,7 @@ class Thread:
         facts = {
             **facts,
             "size": size,
+            "tools": fingerprint(ever_offered(log.events[self._start.position :]), before.get("tools", 0)),
             "distinct": before.get("distinct") or facts["distinct"] or bool(reply and is_distinct(reply)),
             "unmanaged": sorted({*before.get("unmanaged", ()), *asked.unmanaged_names}),
         }
@@ -209,7 +210,7 @@ class Thread:
                 "adrift": self.is_adrift,
             }
         log.append(Note(REPLY, facts))
-        keys = dict.fromkeys(self._recogniser.keys_for(reply, ids, log.events), len(log))
+        keys = dict.fromkeys(self._recogniser.keys_for(reply, ids, facts["tools"]), len(log))
         self.session.router = _NOWHERE
         self._logs.keep(self._start, self.session, keys, size)
 

@@ -45,11 +45,11 @@ class _Door:
     def _target(self, request: httpx2.Request) -> Target | None:
         # A signature covers the body, which therefore has to go as it is.
         is_signed = request.headers.get("authorization", "").startswith("AWS4-") and not self._gateway.reroutes
-        return (
-            target_of(str(request.url.copy_with(params=_alt(request))))
-            if request.method == "POST" and not is_signed
-            else None
-        )
+        if request.method != "POST" or is_signed:
+            return None
+        # Of the query only this matters, and the rest may hold a key.
+        address, _, query = str(request.url).partition("?")
+        return target_of(f"{address}?alt=sse" if "alt=sse" in query else address)
 
     def _incoming(self, request: httpx2.Request, target: Target) -> Incoming:
         headers = {**self.inner.headers, **request.headers}
@@ -67,19 +67,16 @@ class _Door:
         content = upload or (request.content if body is None else to_json(body))
         dropped = () if upload else ("content-length", "transfer-encoding")
         headers = [(name, value) for name, value in request.headers.multi_items() if name not in dropped]
+        # A client from the older httpx takes no URL of ours, and parsing one again is slow.
+        url = request.url if isinstance(self.inner, httpx2.Client | httpx2.AsyncClient) else str(request.url)
         built = self.inner.build_request(
-            request.method, str(request.url), headers=headers, content=content or None, extensions=request.extensions
+            request.method, url, headers=headers, content=content or None, extensions=request.extensions
         )
         for name, value in {CONVERSATION_HEADER: None, **edits}.items():
             built.headers.pop(name, None)
             if value is not None:
                 built.headers[name] = value
         return built
-
-
-def _alt(request: httpx2.Request) -> dict[str, str]:
-    """The one parameter that matters. Another may be a key."""
-    return {"alt": alt} if (alt := request.url.params.get("alt")) else {}
 
 
 class Transport(_Door, httpx2.BaseTransport):

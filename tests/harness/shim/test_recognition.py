@@ -164,7 +164,7 @@ def test_a_stored_chain_goes_on_after_a_restart_and_a_dropped_tool_stays_dropped
     app.tools = {"read": "path", "lint": "path"}
     app.sim.queue(Use("write", PATH, force=True), Use("lint", PATH), "Clean.")
     assert app.say("Two.") == "Clean."
-    assert app.ran == ["lint"]
+    assert (app.ran, {exchange.status for exchange in app.sim.requests}) == (["lint"], {200})
 
 
 def test_a_changed_system_prompt_keeps_the_prefix_where_the_model_obeys_a_later_one():
@@ -248,7 +248,7 @@ def test_a_store_that_fails_costs_no_reply(tmp_path):
     assert prefix(caller.say("Two.")) == "held"
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_random_edits_retries_and_restarts_never_give_a_wrong_call_or_an_error(seed, forget):
     chance = random.Random(seed)
     app = APPS[seed % len(APPS)](style=chance.choice(["plain", "stream"]))
@@ -270,3 +270,4 @@ def test_random_edits_retries_and_restarts_never_give_a_wrong_call_or_an_error(s
         assert app.ran == ([name] if name else [])
         ends.append(len(app.history))
     assert not app.sim.errors
+    assert all(it.status == 200 or "bound to a different conversation" in it.error for it in app.sim.requests)

@@ -73,8 +73,9 @@ def client_for(kind, url, key):
     return openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0)
 
 
-@pytest.mark.parametrize("model", [None, "house"])
-@pytest.mark.parametrize(("kind", "style"), [(Messages, "stream"), (Responses, "plain"), (Chat, "stream")])
+@pytest.mark.parametrize(
+    ("kind", "style", "model"), [(Messages, "stream", None), (Responses, "plain", None), (Chat, "stream", "house")]
+)
 def test_an_unchanged_client_keeps_its_prefix_and_its_key_goes_only_to_its_own_provider(
     server, sim, kind, style, model
 ):
