@@ -2,9 +2,11 @@
 
 import uuid
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any, ClassVar
 
 from pydantic.alias_generators import to_snake
+from pydantic_core import from_json, to_json
 
 from toolshift_adapters.inbound.form import Form, by_status, effort_for, effort_named
 from toolshift_adapters.inbound.interactions import GeminiReader
@@ -30,6 +32,7 @@ _FIELDS = (
 )
 _CAMEL = {to_snake(name): name for name in (*_OBJECTS, *_FIELDS)}
 _RESPELT = frozenset({*_CAMEL, *_OBJECTS})
+_LARGEST_KEPT = 8_000
 _TOOL_FIELDS = frozenset({"name", "description", "parameters", "parametersJsonSchema"})
 _FINISHES = {"max_tokens": "MAX_TOKENS", "refusal": "SAFETY", "malformed": "MALFORMED_FUNCTION_CALL"}
 _ERRORS = {
@@ -48,6 +51,16 @@ def _camel(node: Json) -> Json:
         return node
     spelt = {_CAMEL.get(key, key): value for key, value in node.items()}
     return {key: _camel(it) if key in _OBJECTS and isinstance(it, dict) else it for key, it in spelt.items()}
+
+
+def _schema_in(text: bytes) -> Any:
+    """Each request repeats its schemas, so those of a usual size are converted once."""
+    return (_converted if len(text) <= _LARGEST_KEPT else _converted.__wrapped__)(text)
+
+
+@lru_cache(maxsize=1_024)
+def _converted(text: bytes) -> Any:
+    return from_openapi(from_json(text))
 
 
 def _listed(value: Any) -> list[Json]:
@@ -72,7 +85,7 @@ class GenerateReader(GeminiReader):
         for entry in map(_camel, _listed(body.get("tools"))):
             for function in map(_camel, entry.get("functionDeclarations") or []):
                 self.note_extras(function, _TOOL_FIELDS)
-                schema = function.get("parametersJsonSchema") or from_openapi(function.get("parameters"))
+                schema = function.get("parametersJsonSchema") or _schema_in(to_json(function.get("parameters")))
                 self.declare(self.definition(function, schema, function))
             if rest := {key: it for key, it in without(entry, "functionDeclarations").items() if it is not None}:
                 self.leave_to_provider(rest, next(iter(rest)))
@@ -85,7 +98,7 @@ class GenerateReader(GeminiReader):
 
     def read_message(self, message: Json) -> None:
         parts = [_camel(part) for part in _listed(message.get("parts"))]
-        message = {**message, "parts": parts}
+        message = message if parts == message.get("parts") else {**message, "parts": parts}
         if message.get("role") != "model":
             gap = self.gap(message)
             for part in parts:
@@ -119,12 +132,13 @@ class GenerateReader(GeminiReader):
     def _contents(self, parts: list[Json]) -> list[Content]:
         contents: list[Content] = []
         for part in parts:
+            if part.get("text") is not None:
+                contents += words(part["text"])
+                continue
             file = part.get("inlineData") or part.get("fileData") or {}
             # A file that was uploaded to Google has an address that only Google can read.
             url = None if "googleapis.com" in (file.get("fileUri") or "") else file.get("fileUri")
-            if part.get("text") is not None:
-                contents += words(part["text"])
-            elif found := media(file.get("mimeType"), file.get("data"), url):
+            if found := media(file.get("mimeType"), file.get("data"), url):
                 contents.append(found)
             else:
                 self.opaque(part, f"a part with {file.get('mimeType') or ', '.join(part)} that only Gemini reads")

@@ -132,6 +132,8 @@ class SameApi(_Carrying):
         late: list[Json] = []
         stored = bool(asked.previous) and self._has_state
         stored = stored and passage.stretches[passage.follows].issuer in (None, baseline.issuer)
+        # Tools that were added to the stored chain may clash with a new list, so where the log can, it starts anew.
+        stored = stored and (self._has_head(prompt) or bool(passage.unseen))
         if stored:
             # The provider has the start. Tools that were declared anew since then follow the results that it awaits.
             opening, start, head, late = [], passage.follows, [], [] if self._has_head(prompt) else head

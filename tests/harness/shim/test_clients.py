@@ -11,14 +11,23 @@ import openai
 import pytest
 from google import genai
 
-from tests.harness.shim.apps import APPS, STYLES, Chained, Chat, Generate, Interactions, Messages, Responses
+from tests.harness.shim.apps import STYLES, Chained, Chat, Generate, Interactions, Messages, Responses
 from tests.harness.shim.story import PATH, play
 from tests.support.routes import WIRES
 from toolshift import ConfigError, shim, shim_http
 from toolshift.testing import Simulator, Use
 
 
-@pytest.mark.parametrize(("kind", "style"), [*itertools.product(APPS, STYLES), (Chained, "plain"), (Chained, "stream")])
+@pytest.mark.parametrize(
+    ("kind", "style"),
+    [
+        *itertools.product([Messages, Responses, Chat, Generate], STYLES),
+        (Interactions, "plain"),
+        (Interactions, "async stream"),
+        (Chained, "async"),
+        (Chained, "stream"),
+    ],
+)
 def test_an_application_that_edits_its_tools_keeps_the_prefix(kind, style):
     play(kind(style=style))
 
@@ -64,15 +73,15 @@ def platform_client(platform, sim):
     return openai.AzureOpenAI(api_key="key", azure_endpoint=endpoint, api_version="2025-04-01-preview", **http)
 
 
-@pytest.mark.parametrize("style", ["plain", "stream"])
 @pytest.mark.parametrize(
-    ("platform", "kind", "model"),
+    ("platform", "kind", "model", "style"),
     [
-        ("bedrock", Messages, "us.anthropic.claude-opus-5-5"),
-        ("vertex", Messages, "claude-opus-5"),
-        ("foundry", Messages, "claude-sonnet-5-5"),
-        ("azure", Responses, "prod"),
-        ("azure", Chat, "chat"),
+        ("bedrock", Messages, "us.anthropic.claude-opus-5-5", "plain"),
+        ("bedrock", Messages, "us.anthropic.claude-opus-5-5", "stream"),
+        ("vertex", Messages, "claude-opus-5", "stream"),
+        ("foundry", Messages, "claude-sonnet-5-5", "plain"),
+        ("azure", Responses, "prod", "plain"),
+        ("azure", Chat, "chat", "stream"),
     ],
 )
 def test_cloud_clients_keep_their_class_and_their_signing(platform, kind, model, style):

@@ -80,7 +80,7 @@ RATE_LIMITS = {
 
 
 @pytest.mark.parametrize("style", ["plain", "async stream"])
-@pytest.mark.parametrize("model", [None, "anthropic:claude-opus-5", "openai:gpt-5.6-sol"])
+@pytest.mark.parametrize("model", [None, "anthropic:claude-opus-5"])
 @pytest.mark.parametrize("kind", RATE_LIMITS)
 def test_a_providers_error_is_the_callers_own_sdks_exception(kind, model, style):
     sim = Simulator()

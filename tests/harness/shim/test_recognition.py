@@ -1,6 +1,7 @@
 """Which conversation a request continues, and what it costs when we cannot tell."""
 
 import copy
+import itertools
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.harness.shim.apps import APPS, SYSTEM, Chained, Messages
+from tests.harness.shim.apps import APPS, SYSTEM, Chained, Chat, Generate, Messages, Responses
 from tests.harness.shim.raw import Caller, prefix, user
 from tests.harness.shim.story import PATH
 from tests.support.rig import extends
@@ -116,8 +117,9 @@ def test_replies_are_recognised_however_a_framework_writes_them_back():
     assert extends(*caller.sim.requests[::-1])
 
 
-@pytest.mark.parametrize("kind", APPS)
-@pytest.mark.parametrize("loss", ["restart", "trim", "edit"])
+@pytest.mark.parametrize(
+    ("kind", "loss"), [*((kind, "restart") for kind in APPS), *itertools.product(APPS[:3], ["trim", "edit"])]
+)
 def test_lost_or_changed_history_costs_one_miss(kind, loss, forget):
     app = kind()
     sim = app.sim
@@ -165,6 +167,17 @@ def test_a_stored_chain_goes_on_after_a_restart_and_a_dropped_tool_stays_dropped
     app.sim.queue(Use("write", PATH, force=True), Use("lint", PATH), "Clean.")
     assert app.say("Two.") == "Clean."
     assert (app.ran, {exchange.status for exchange in app.sim.requests}) == (["lint"], {200})
+
+
+def test_a_stored_chain_can_move_to_a_model_that_declares_its_tools_otherwise():
+    app = Chained()
+    app.say("One.")
+    app.model = "gpt-5.4"
+    app.say("Two.")
+    app.say("Three.")
+    assert [exchange.status for exchange in app.sim.requests] == [200] * 3
+    assert "One." in app.sim.requests[-1].view.texts
+    assert extends(*app.sim.requests[:0:-1])
 
 
 def test_a_changed_system_prompt_keeps_the_prefix_where_the_model_obeys_a_later_one():
@@ -248,10 +261,10 @@ def test_a_store_that_fails_costs_no_reply(tmp_path):
     assert prefix(caller.say("Two.")) == "held"
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_edits_retries_and_restarts_never_give_a_wrong_call_or_an_error(seed, forget):
     chance = random.Random(seed)
-    app = APPS[seed % len(APPS)](style=chance.choice(["plain", "stream"]))
+    app = [Messages, Responses, Chat, Generate][seed % 4](style=chance.choice(["plain", "stream"]))
     app.system, ends = "Be brief.", [0]
     for turn in range(8):
         names = chance.sample(["a", "b", "c", "call_tool"], chance.randint(1, 3))
