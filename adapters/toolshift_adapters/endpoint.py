@@ -19,6 +19,8 @@ class Endpoint:
     key: str | None = field(default=None, repr=False)
     key_is_ambient: bool = False
     """The key came from the environment."""
+    client_options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    """More arguments for the SDK's client, such as a region."""
     transport: Any = None
     timeout: float = 600
     max_retries: int = 2

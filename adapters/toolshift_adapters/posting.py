@@ -21,6 +21,7 @@ class PostingConnection(Connection):
         endpoint = self.endpoint
         timeout = self.sdk.Timeout(endpoint.timeout, connect=min(endpoint.timeout, 10))
         arguments = {"base_url": endpoint.base_url, "timeout": timeout, "max_retries": endpoint.max_retries}
+        arguments |= endpoint.client_options
         if endpoint.transport is not None:
             import httpx2
 

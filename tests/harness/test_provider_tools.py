@@ -271,7 +271,7 @@ def test_a_key_in_a_definition_reaches_the_provider_alone(sim):
     chat = open_chat(sim, GEMINI, [tool])
     preview = chat.preview("Go.")
     chat.send("Go.")
-    assert sim.requests[0].body["tools"][0]["exa_ai_search_config"] == {"api_key": "hunter2-key"}
+    assert sim.requests[0].body["tools"][-1]["exa_ai_search_config"] == {"api_key": "hunter2-key"}
     assert "hunter2" not in f"{preview.body}{preview}{chat.to_json()}{tool!r}"
 
 

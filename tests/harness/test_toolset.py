@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolshift import ConfigError, InvalidTool, Tool, ToolSet, UnknownTool, UsageError
+from toolshift import ConfigError, Conversation, InvalidTool, Tool, ToolSet, UnknownTool, UsageError
 from toolshift.tools.sources import ToolSource
 
 
@@ -180,3 +180,12 @@ def test_a_short_suspension_does_not_cut_a_longer_one_short():
     assert tools.offered == ["read"]
     tools.resume("*")
     assert tools.offered == ["deploy", "read"]
+
+
+def test_an_offered_server_does_not_offer_what_is_hidden_under_its_prefix():
+    db = Source("db", "read", "wipe")
+    hidden = [db.tools()["db.wipe"], Tool("db.reset", "", {}), Source("db.admin", "grant")]
+    chat = Conversation("anthropic:claude-opus-5", ToolSet([db], hidden=hidden))
+    assert chat.tools.offered == ["db.read"]
+    later = ToolSet([db], hidden=[*hidden, Tool("db.new", "", {})])
+    assert Conversation.from_json(chat.to_json(), later).tools.offered == ["db.read"]

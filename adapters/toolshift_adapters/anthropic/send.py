@@ -1,6 +1,5 @@
 """Messages requests through the Anthropic SDK."""
 
-import os
 from importlib.util import find_spec
 from typing import Any
 
@@ -34,10 +33,6 @@ class MessagesConnection(PostingConnection):
         # A key from the environment is left to the SDK, which knows an API key from a token.
         if endpoint.key is not None and not endpoint.key_is_ambient:
             arguments[key_argument] = endpoint.key
-        if host == "vertex-anthropic" and endpoint.transport is not None and endpoint.key is not None:
-            # A stand-in for the provider has no credentials to take a project from.
-            arguments["region"] = os.environ.get("CLOUD_ML_REGION", "global")
-            arguments["project_id"] = os.environ.get("ANTHROPIC_VERTEX_PROJECT_ID", "project")
         client = getattr(anthropic, f"Async{name}" if asynchronous else name)(**arguments)
         if host == "anthropic" and not (client.api_key or client.auth_token or client.credentials):
             raise endpoint.missing_key()

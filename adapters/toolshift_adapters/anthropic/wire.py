@@ -6,6 +6,7 @@ from typing import ClassVar
 
 from toolshift_adapters.anthropic import breakpoints, history, hosting
 from toolshift_adapters.anthropic.stream import MessagesFolder
+from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.dialect import Dialect, StrictLoad
@@ -29,6 +30,7 @@ from toolshift_capabilities import Profile
 INLINE_BETA = "inline-tools-2026-09-15"
 REFERENCE_BETA = "mid-conversation-tool-changes-2026-07-01"
 DEFAULT_MAX_TOKENS = 16_000
+LEAST_THINKING_BUDGET = 1_024
 
 _STOPS: dict[str, Stop] = {
     "max_tokens": "max_tokens",
@@ -153,7 +155,12 @@ def _thinking(profile: Profile, ask: Ask) -> Json:
         return {"thinking": {"type": "disabled"}}
     if profile.thinking != "manual":
         return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
-    budget = max(1_024, min(THINKING_BUDGETS[level], (ask.max_tokens or 10**9) // 2))
+    if ask.max_tokens is not None and ask.max_tokens <= LEAST_THINKING_BUDGET:
+        raise Unsupported(
+            f"Cannot think within max_tokens={ask.max_tokens} on {ask.model}: its thinking takes at least "
+            f"{LEAST_THINKING_BUDGET:,}. Raise max_tokens, or set effort='none'."
+        )
+    budget = max(LEAST_THINKING_BUDGET, min(THINKING_BUDGETS[level], (ask.max_tokens or 10**9) // 2))
     return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 

@@ -1,6 +1,7 @@
 """Interactions and generateContent requests through the Google SDK."""
 
 import json
+from abc import abstractmethod
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
 from typing import Any
@@ -18,6 +19,12 @@ _API_VERSION = "v1beta"
 
 
 class _GoogleConnection(Connection):
+    """Uses the SDK's private request layer.
+
+    The public generateContent drops unknown fields and re-encodes signatures, and the public Interactions builds two
+    pydantic classes for every request, which takes several times the CPU of all the rest.
+    """
+
     def build(self, *, asynchronous: bool) -> Any:
         endpoint, on_vertex = self.endpoint, self.endpoint.host.name == "vertex"
         if endpoint.key is None and not on_vertex:
@@ -34,67 +41,52 @@ class _GoogleConnection(Connection):
         )
         # On Vertex the SDK weighs an ambient key against an ambient project.
         key = None if on_vertex and endpoint.key_is_ambient else endpoint.key
-        return genai.Client(enterprise=on_vertex, api_key=key, http_options=options)
+        more: Json = dict(endpoint.client_options)
+        return genai.Client(enterprise=on_vertex, api_key=key, http_options=options, **more)
 
+    @abstractmethod
+    def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
+        """The method, path, body and HTTP options."""
 
-class InteractionsConnection(_GoogleConnection):
     def post(self, client: Any, request: Request) -> Json:
-        response: Json = client.interactions.with_raw_response.create(**_arguments(client, request)).json()
+        response: Json = json.loads(client._api_client.request(*self.call(client, request, streamed=False)).body)
         return response
 
     async def apost(self, client: Any, request: Request) -> Json:
-        raw = await client.aio.interactions.with_raw_response.create(**_arguments(client, request))
-        response: Json = json.loads(await raw.http_response.aread())
-        return response
-
-    def events(self, client: Any, request: Request) -> Generator[Json]:
-        with client.interactions.with_streaming_response.create(stream=True, **_arguments(client, request)) as raw:
-            for event in httpx2.EventSource(raw.http_response, max_event_size=None):
-                if event.data != "[DONE]":
-                    yield json.loads(event.data)
-
-    async def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
-        streaming = client.aio.interactions.with_streaming_response
-        async with streaming.create(stream=True, **_arguments(client, request)) as raw:
-            async for event in httpx2.EventSource(raw.http_response, max_event_size=None):
-                if event.data != "[DONE]":
-                    yield json.loads(event.data)
-
-
-def _arguments(client: Any, request: Request) -> Json:
-    """The body goes as `extra_body`, which the SDK sends as it is. Typed, it would cost thirty times the CPU."""
-    optional = present(extra_headers=request.headers, api_version=None if client.vertexai else _API_VERSION)
-    return {"model": request.model, "input": [], "extra_body": request.body, **optional}
-
-
-class GenerateConnection(_GoogleConnection):
-    """Uses the SDK's private request layer: the public one drops unknown fields and re-encodes signatures."""
-
-    def post(self, client: Any, request: Request) -> Json:
-        response: Json = json.loads(client._api_client.request(*_call(client, request, "generateContent")).body)
-        return response
-
-    async def apost(self, client: Any, request: Request) -> Json:
-        raw = await client._api_client.async_request(*_call(client, request, "generateContent"))
+        raw = await client._api_client.async_request(*self.call(client, request, streamed=False))
         response: Json = json.loads(raw.body)
         return response
 
     def events(self, client: Any, request: Request) -> Generator[Json]:
         api = client._api_client
-        http_request = api._build_request(*_call(client, request, "streamGenerateContent?alt=sse"))
-        response = api._request(http_request, stream=True)
+        response = api._request(api._build_request(*self.call(client, request, streamed=True)), stream=True)
         with closing(response.response_stream):
-            yield from response.segments()
+            yield from map(json.loads, filter(_is_data, response._iter_response_stream()))
 
     async def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
         api = client._api_client
-        http_request = api._build_request(*_call(client, request, "streamGenerateContent?alt=sse"))
+        http_request = api._build_request(*self.call(client, request, streamed=True))
         response = await api._async_request(http_request=http_request, stream=True)
         async with aclosing(response._aiter_response_stream()) as chunks:
             async for chunk in chunks:
-                yield json.loads(chunk)
+                if _is_data(chunk):
+                    yield json.loads(chunk)
 
 
-def _call(client: Any, request: Request, method: str) -> tuple[str, str, Json, Json]:
-    path = f"{_transformers.t_model(client._api_client, request.model)}:{method}"
-    return "post", path, dict(request.body), present(headers=request.headers)
+class InteractionsConnection(_GoogleConnection):
+    def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
+        body = {**present(stream=streamed or None), "model": request.model, **request.body}
+        options = present(headers=request.headers, api_version=None if client.vertexai else _API_VERSION)
+        return "post", "interactions", body, options
+
+
+class GenerateConnection(_GoogleConnection):
+    def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
+        method = "streamGenerateContent?alt=sse" if streamed else "generateContent"
+        path = f"{_transformers.t_model(client._api_client, request.model)}:{method}"
+        return "post", path, dict(request.body), present(headers=request.headers)
+
+
+def _is_data(chunk: str) -> bool:
+    """The SDK also yields an event's name, comments and the closing mark."""
+    return not chunk.startswith(("event:", "id:", "retry:", ":", "[DONE]"))

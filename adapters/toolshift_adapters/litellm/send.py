@@ -50,6 +50,7 @@ class LiteLLMConnection(Connection):
         endpoint = self.endpoint
         where = present(api_base=endpoint.base_url, api_key=endpoint.key, extra_headers=request.headers)
         # LiteLLM edits what it is given, and the messages are shared with later requests.
+        where |= endpoint.client_options
         return {"timeout": endpoint.timeout, "max_retries": endpoint.max_retries, **where, **deepcopy(request.body)}
 
 

@@ -13,6 +13,8 @@ DELEGATE = "delegate"
 LOADER = "available_tools"
 CONTINUE = "Continue."
 NO_RESULT = "This call has no result yet."
+RESULT_REFUSED = "(The call ended, but the provider refuses to read its result.)"
+MEDIA_REFUSED = "(An attachment was left out here, because the provider cannot read it.)"
 EMPTY_RESULT = "(no output)"
 MEDIA_FOLLOWS = "(The attachment follows.)"
 

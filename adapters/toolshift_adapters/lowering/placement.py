@@ -10,10 +10,17 @@ from toolshift_adapters.transcript.values import Content, Media, Text
 
 
 def place(
-    results: Sequence[WireResult], said: Sequence[Content], instructions: Sequence[str], plan: Plan, search_id: str
+    results: Sequence[WireResult],
+    messages: Sequence[Sequence[Content]],
+    instructions: Sequence[str],
+    plan: Plan,
+    search_id: str,
 ) -> list[Item]:
     profile, dialect = plan.board.profile, plan.board.dialect
     notice = plan.notice()
+    # Some chat templates want one user message at a time. A cache that is keyed on message endings wants them apart.
+    earlier = messages[:-1] if profile.cache == "breakpoints" else ()
+    said = [part for message in messages[len(earlier) :] for part in message]
     if not results and not said:
         said = [Text(notices.CONTINUE)]
 
@@ -30,6 +37,7 @@ def place(
     system = System(texts, tuple(plan.removed), tuple(plan.referenced), tuple(plan.added))
     section: list[Item] = [system] if system != System() else []
     items: list[Item] = [Results(tuple(results))] if results else []
+    items += (User(tuple(message)) for message in earlier)
     if not dialect.system_last:
         items += section
     if said:

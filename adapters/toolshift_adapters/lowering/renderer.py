@@ -9,7 +9,7 @@ from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.calls import wire_call
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Assistant, Item, Results, WireCall, WireResult, features_of
-from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id
+from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id, legal_name
 from toolshift_adapters.lowering.placement import place
 from toolshift_adapters.lowering.plan import Plan
 from toolshift_adapters.transcript.events import (
@@ -22,10 +22,11 @@ from toolshift_adapters.transcript.events import (
     ToolResult,
     ToolsChanged,
     UserMessage,
+    Withdrawn,
 )
 from toolshift_adapters.transcript.log import apply_change
 from toolshift_adapters.transcript.steps import Change
-from toolshift_adapters.transcript.values import Content, Definition, Text, ToolCall
+from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ class _Gap:
     turn: ModelTurn | None = None
     position: int = 0
     results: dict[str, ToolResult] = field(default_factory=dict)
-    said: list[Content] = field(default_factory=list)
+    said: list[tuple[Content, ...]] = field(default_factory=list)
     instructions: list[str] = field(default_factory=list)
     wanted: dict[str, Definition | None] = field(default_factory=dict)
 
@@ -98,7 +99,7 @@ class Renderer:
         self._features: set[str] = set()
         self._proven: frozenset[str] = frozenset()
         self._call_ids: set[str] = set()
-        self._gap = _Gap(said=[Text(notices.summary(self._summary.summary))] if self._summary else [])
+        self._gap = _Gap(said=[(Text(notices.summary(self._summary.summary)),)] if self._summary else [])
         self._read = 0
         self._catch_up(events, position + 1)
 
@@ -139,7 +140,11 @@ class Renderer:
             case ToolResult():
                 gap.results[event.call_id] = event
             case UserMessage():
-                gap.said += _defused(event.parts)
+                gap.said += filter(None, [_defused(event.parts)])
+            case Withdrawn(what="messages"):
+                del gap.said[1 if self._summary and gap.turn is None else 0 :]
+            case Withdrawn():
+                gap.results = {call_id: _without(event.what, result) for call_id, result in gap.results.items()}
             case Instruction():
                 gap.instructions.append(notices.defused(event.text))
             case SystemPrompt() if position > self._first_message:
@@ -222,7 +227,9 @@ class Renderer:
         if call_id in self._call_ids or call_id in taken:
             call_id = hashed_id(f"{position} {call.id}", limit)
         anonymous = readable and not call.wire_id
-        if own and not call.malformed:
+        # A model can write a name that its own provider will not take back, such as a dispatched tool's dotted one.
+        is_known = call.wire_name in self._board.real_names or bool(call.form)
+        if own and not call.malformed and (is_known or legal_name(call.wire_name, 64) == call.wire_name):
             written = WireCall(call_id, call.wire_name, {}, as_written=True, anonymous=anonymous)
             return replace(written, loads=self._loads(call), form=call.form)
         wire = wire_call(self._board, call, call_id, before_baseline=own or position < self.position)
@@ -237,6 +244,13 @@ def _wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
     if result is None:
         return WireResult(call, (Text(notices.NO_RESULT),), is_error=True)
     return WireResult(call, _defused(result.parts) or (Text(notices.EMPTY_RESULT),), is_error=result.status != "ok")
+
+
+def _without(what: str, result: ToolResult) -> ToolResult:
+    if what == "results":
+        return replace(result, parts=(Text(notices.RESULT_REFUSED),))
+    parts = (Text(notices.MEDIA_REFUSED) if isinstance(part, Media) else part for part in result.parts)
+    return replace(result, parts=tuple(parts))
 
 
 def _defused(parts: Sequence[Content]) -> tuple[Content, ...]:

@@ -97,6 +97,8 @@ class ChildPaused:
     call_id: str
     shared: int
     events: tuple["Event", ...]
+    skipped: int = 0
+    """How many of the child's events, held by this call's earlier `ChildPaused` events, come before these."""
     type: Literal["child"] = "child"
 
 
@@ -106,6 +108,15 @@ class ToolResult:
     parts: tuple[Content, ...]
     status: Status
     type: Literal["result"] = "result"
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    """The provider will not take something that has come since the last turn with content, so it is left out."""
+
+    what: Literal["messages", "attachments", "results"]
+    """The user's messages, the images and PDFs in tool results, or those results whole."""
+    type: Literal["withdrawn"] = "withdrawn"
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,8 +133,11 @@ class Choice:
     """What the caller wants of the tools that match a pattern."""
 
     pattern: str
-    standing: Standing | Literal["suspended", "forbidden", "permitted"]
-    """The last two fence a child agent in, whatever else it chooses."""
+    standing: Standing | Literal["served", "suspended", "forbidden", "permitted"]
+    """With "served", a server's own tools are offered, and no others of that prefix, until another choice matches them.
+
+    The last two fence a child agent in, whatever else it chooses.
+    """
     until: float | None = None
 
 
@@ -171,6 +185,7 @@ Event = Annotated[
     | CallMarked
     | ChildPaused
     | ToolResult
+    | Withdrawn
     | Compacted
     | ToolsChosen
     | Configured

@@ -1,7 +1,7 @@
 """The append-only log, with the state that replaying it gives."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 
 from toolshift_adapters.errors import DamagedConversation
@@ -19,6 +19,7 @@ from toolshift_adapters.transcript.events import (
     ToolResult,
     ToolsChanged,
     UserMessage,
+    Withdrawn,
 )
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Definition, ToolCall, Usage
@@ -79,7 +80,10 @@ class Log:
                 self._open_call(event.call_id).marks.add(event.mark)
             case ChildPaused():
                 state = self._open_call(event.call_id)
-                state.child, state.marks = event, set()
+                earlier = state.child.events[: event.skipped] if state.child else ()
+                state.child, state.marks = replace(event, events=(*earlier, *event.events), skipped=0), set()
+            case Withdrawn(what="messages"):
+                self.unanswered = None
             case ToolsChanged():
                 apply_change(self.offered, event)
             case Baseline():

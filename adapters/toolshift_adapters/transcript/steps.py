@@ -56,3 +56,5 @@ class Step:
     """With "history" it was no request of this conversation's: a caller brought the turn, or a branch repeats it."""
     failed_routes: tuple[str, ...] = ()
     """Routes that were tried for this request first."""
+    is_fallback: bool = False
+    """The route is not the first choice: that one failed, now or while this one's cache has been warm."""

@@ -1,7 +1,9 @@
 """The `toolshift` command."""
 
 import io
+import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
@@ -32,10 +34,17 @@ def application() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    if threading.current_thread() is threading.main_thread():
+        # Servers that a command has started are stopped as its stack unwinds.
+        for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
             application()(arguments, prog_name="toolshift")
+        except OSError as error:
+            print(harmless(f"Error: {error}"), file=sys.stderr)
+            sys.exit(1)
         except ToolshiftError as error:
             print(harmless(f"Error: {explained(error)}"), file=sys.stderr)
             sys.exit(1)

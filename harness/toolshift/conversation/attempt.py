@@ -154,7 +154,7 @@ def _baseline(session: Session, route: Route, ask: Ask, step: StepDown | None) -
     log, profile = session.log, route.capabilities.profile
     narrowed = route.wire.narrow(profile, ask)
     facts = narrowed | learnt(route) | (step.facts if step else {})
-    terms = present(overrides=own_copy(route.overrides), transparent=route.transparent or None, narrowed=narrowed)
+    terms = present(overrides=own_copy(route.overrides), narrowed=narrowed)
     earlier = (log.baseline_at(position) for position in log.baselines.values())
     replay_from = max((it.replay_from for it in earlier if it.issuer == route.issuer), default=0)
     return Baseline(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from toolshift.conversation.jobs import Job
 from toolshift.conversation.pending import child_log, waiting_in
 from toolshift.conversation.session import Session
-from toolshift.conversation.settings import Options, laid_over
+from toolshift.conversation.settings import Options, check_guards, laid_over
 from toolshift.errors import ToolError, UnknownTool
 from toolshift.routing.routers import RouteLike, Router, as_router, router_from
 from toolshift.tools.catalogue import Catalogue, flattened
@@ -16,6 +16,7 @@ from toolshift.tools.choices import is_pattern
 from toolshift.tools.context import Context
 from toolshift.tools.tool import Tool
 from toolshift.tools.toolset import Selector
+from toolshift_adapters.jsons import without
 from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.transcript.events import ChildPaused, Choice, Event, Note, SystemPrompt, ToolResult, ToolsChosen
 from toolshift_adapters.transcript.log import CallState, Log
@@ -40,6 +41,7 @@ def spawn(
     system: str | None = None,
     call_id: str | None = None,
 ) -> Session:
+    check_guards(parent.options)
     selected = list(flattened(only or ()))
     names = [name for name in selected if isinstance(name, str)]
     handed = Catalogue.of({"offered": [tool for tool in selected if not isinstance(tool, str)]})
@@ -99,7 +101,10 @@ def pause(parent: Session, job: Job) -> bool:
     child = next((child for child in reversed(job.children) if waiting_in(child.log)), None)
     if child:
         parent.paused[job.call.id] = child
-        parent.record(ChildPaused(job.call.id, child.shared, tuple(child.log.events[child.shared :])))
+        before = parent.log.calls[job.call.id].child
+        skipped = len(before.events) if before else 0
+        events = tuple(child.log.events[child.shared + skipped :])
+        parent.record(ChildPaused(job.call.id, child.shared, events, skipped))
     return child is not None
 
 
@@ -111,11 +116,11 @@ def resuming(parent: Session, state: CallState) -> Job | None:
         return None
     assert log.configured
     earlier = parent.paused.get(state.call.id)
-    if earlier:
-        router = earlier.router
+    if earlier or log.configured.route == parent.router.spec():
+        router = (earlier or parent).router
     else:
-        router = parent.router if log.configured.route == parent.router.spec() else router_from(log.configured.route)
-    child = _adopted(parent, log, state.child.shared, router, log.configured.settings, earlier)
+        router = router_from(log.configured.route, parent.router.routes())
+    child = _adopted(parent, log, state.child.shared, router, without(log.configured.settings, "guards"), earlier)
     if not earlier:
         # Tools that were handed to the child are gone with its process. The parent's namesakes are no substitute.
         child.choose([Choice(name, "forbidden") for name in _handed(log)])

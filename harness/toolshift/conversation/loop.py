@@ -6,17 +6,17 @@ from typing import Any, cast
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from toolshift.conversation import budget, calls, compaction, pending
+from toolshift.conversation import budget, calls, compaction, pending, recovery
 from toolshift.conversation.effects import Effects, Save
 from toolshift.conversation.reply import Call, Ending, Reply
 from toolshift.conversation.requests import Answered, answered, model_turn
 from toolshift.conversation.session import Session
-from toolshift.conversation.settings import Options
+from toolshift.conversation.settings import Options, check_guards
 from toolshift.errors import CallsPending, InvalidOutput, UsageError
-from toolshift_adapters.errors import ProviderError
+from toolshift_adapters.errors import ProviderError, RequestRejected
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering.strict import without_filler_nulls
-from toolshift_adapters.transcript.events import Instruction, ModelTurn, Note, Spent, ToolResult, UserMessage
+from toolshift_adapters.transcript.events import Instruction, ModelTurn, Spent, ToolResult, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import text_of
 
@@ -26,6 +26,7 @@ _MALFORMED_RETRIES = 2
 
 def converse(session: Session, message: UserMessage | None, options: Options) -> Effects[Reply]:
     log = session.log
+    check_guards(session.options)
     if message and (waiting := pending.calls_of(session)):
         raise CallsPending(
             f"Cannot send a new message: {', '.join(f'{call.name} ({call.id})' for call in waiting)} must be settled "
@@ -34,7 +35,7 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
     message = message or session.unsent
     if not message and not log.last_turn and not log.unanswered:
         raise UsageError("Cannot continue a conversation that has not begun. Give send() a message.")
-    session.unsent = message = None if _is_retry(log, message) else message
+    session.unsent = message = None if recovery.is_retry(log, message) else message
     start, open_before = len(log), _left_open(log)
     yield from calls.settle(session, options)
     ending = yield from _steps(session, message, options)
@@ -70,19 +71,12 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
 
 
 def _take_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
-    with session.requesting() as outcome:
-        try:
-            done = yield from answered(session, message, options)
-        except (ProviderError, GeneratorExit, KeyboardInterrupt) as error:
-            # A message that was itself refused would fail every later request. Any other is kept, for a retry.
-            if message and (not isinstance(error, ProviderError) or error.transient):
-                outcome.append(message)
-                session.unsent = None
-            if isinstance(error, ProviderError):
-                outcome.append(Note("failure", {"route": error.route, "status": error.status, "at": session.clock()}))
+    try:
+        done = yield from _logged_turn(session, message, options)
+    except RequestRejected as error:
+        if not recovery.withdraw_rejected(session, error):
             raise
-        outcome += [*done.attempt.staged, model_turn(session, done)]
-    session.unsent = None
+        done = yield from _logged_turn(session, message, options)
     session.renderers[done.attempt.route.key] = done.attempt.renderer
     session.pass_up(done.step)
     try:
@@ -93,18 +87,16 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
     return done
 
 
-def _is_retry(log: Log, message: UserMessage | None) -> bool:
-    """The same words after a failure go on with the same work, so a payment is not asked for twice."""
-    if message is None or message == log.unanswered:
-        return True
-    failed = False
-    for event in reversed(log.events):
-        if isinstance(event, UserMessage):
-            return failed and event == message
-        if isinstance(event, ModelTurn) and (not failed or event.stop not in ("calls", "paused")):
-            break
-        failed = failed or (isinstance(event, Note) and event.kind == "failure")
-    return False
+def _logged_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
+    with session.requesting() as outcome:
+        try:
+            done = yield from answered(session, message, options)
+        except (ProviderError, GeneratorExit, KeyboardInterrupt) as error:
+            outcome += recovery.after_failure(session, message, error)
+            raise
+        turn = model_turn(session, done)
+        outcome += [*done.attempt.staged, turn, *recovery.after_turn(session, message, turn)]
+    return done
 
 
 def _left_open(log: Log) -> list[str]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolshift.conversation.session import Journal, Session
-from toolshift.conversation.settings import DEFAULTS, laid_over
+from toolshift.conversation.settings import DEFAULTS, laid_over, restored
 from toolshift.routing.routers import RouteLike, as_router, router_from
 from toolshift.tools.catalogue import Member
 from toolshift.tools.toolset import ToolSet
@@ -45,7 +45,7 @@ def restored_session(
     try:
         if log.configured is None:
             raise KeyError("route")
-        stored = laid_over(DEFAULTS, log.configured.settings)
+        stored = restored(DEFAULTS, log.configured.settings)
         router = router_from(log.configured.route) if route is None else None
     except (LookupError, TypeError, ValueError, AttributeError, ConfigError) as error:
         raise DamagedConversation(

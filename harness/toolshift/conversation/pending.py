@@ -95,7 +95,7 @@ def _decided(log: Log, call_id: str, decide: Decide) -> Sequence[Event] | None:
         if state.child and events is not None:
             if events and (state.result or "started" in state.marks):
                 raise _not_waiting("settle", state)
-            return [replace(state.child, events=(*state.child.events, *events))] if events else ()
+            return [replace(state.child, events=tuple(events), skipped=len(state.child.events))] if events else ()
     return None
 
 

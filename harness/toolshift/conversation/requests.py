@@ -14,6 +14,7 @@ from toolshift.conversation.streaming import StreamEvent
 from toolshift.conversation.turn import Turn
 from toolshift.errors import CacheBreakWarning, CacheWouldBreak, warn
 from toolshift.routing.route import Route
+from toolshift.routing.routers import Backup
 from toolshift.routing.step_down import StepDown, remember, step_down
 from toolshift_adapters.errors import ProviderError
 from toolshift_adapters.failures import Failure, provider_error
@@ -49,7 +50,8 @@ def answered(
     # Logged whether or not the request succeeds: an arm's failures count against it.
     session.record(*(note for note in candidates[0].assignments if session.log.notes.get(note.kind) != note))
     failed: list[str] = []
-    for route, _ in candidates:
+    for candidate in candidates:
+        route = candidate.route
         try:
             done = yield from _on_route(session, route, message, options, quiet=quiet, by_choice=not failed)
         except ProviderError as error:
@@ -60,7 +62,8 @@ def answered(
             if not quiet:
                 yield StreamEvent("restart")
         else:
-            return replace(done, step=replace(done.step, failed_routes=tuple(failed)))
+            step = replace(done.step, failed_routes=tuple(failed), is_fallback=isinstance(candidate, Backup))
+            return replace(done, step=step)
     raise AssertionError("a router gave no route")
 
 

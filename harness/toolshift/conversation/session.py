@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Protocol, cast
+from typing import Protocol
 from weakref import WeakSet
 
 from toolshift.conversation import settings
@@ -269,9 +269,8 @@ class Session:
 
     def _reconfigure(self, configured: Configured) -> None:
         if configured.route != self.router.spec():
-            self.router = router_from(configured.route)
-        defaults = {name: cast(dict[str, object], settings.DEFAULTS)[name] for name in settings.saved(self.options)}
-        self.options = settings.laid_over(self.options, defaults | configured.settings)
+            self.router = router_from(configured.route, self.router.routes())
+        self.options = settings.restored(self.options, configured.settings)
 
     def _rewind(self, length: int) -> None:
         if length < len(self.log):

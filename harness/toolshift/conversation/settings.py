@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.strategies import Preference
 from toolshift_adapters.wire import Effort
 from toolshift_capabilities import ConfigError, nearest
@@ -66,6 +66,7 @@ DEFAULTS = Options(
     compact_at=None,
     clock=None,
 )
+_GUARDS = ("allow", "on_call")
 _NOT_DATA = ("output", "allow", "on_call", "deps", "clock")
 
 
@@ -88,7 +89,27 @@ def saved(options: Options) -> Json:
     """The options that are data and differ from their defaults."""
     defaults = cast(Json, DEFAULTS)
     chosen = {name: value for name, value in options.items() if name not in _NOT_DATA and value != defaults[name]}
-    return cast(Json, to_jsonable_python(chosen))
+    return {**to_jsonable_python(chosen), **present(guards=[name for name in _GUARDS if options.get(name)])}
+
+
+def restored(base: Options, stored: Json) -> Options:
+    """`base` with the options that were saved. A guard that it lacks is marked as lost, and never just dropped."""
+    data = {name: value for name, value in DEFAULTS.items() if name not in _NOT_DATA} | without(stored, "guards")
+    lost = {name: _lost for name in _GUARDS if name in stored.get("guards", ()) and not base.get(name)}
+    return laid_over(base, data | lost)
+
+
+def check_guards(options: Options) -> None:
+    for name in _GUARDS:
+        if options.get(name) is _lost:
+            raise ConfigError(
+                f"Cannot send: this conversation had `{name}`, and a function is not saved. Pass it again when you "
+                f"restore the conversation, or pass {name}=None to do without."
+            )
+
+
+def _lost(_: object) -> bool:
+    return False
 
 
 @cache

@@ -70,7 +70,7 @@ class Trace:
                 parts = [{"type": "text", "content": outcome.text}]
                 message = {"role": "assistant", "parts": parts, "finish_reason": outcome.stop}
                 span.set_attribute("gen_ai.output.messages", dumps([message]))
-        self._end(span, outcome.error and type(outcome.error).__name__)
+        self._end(span, type(outcome.error).__name__ if outcome.error else None)
 
     @contextmanager
     def running(self, job: Job) -> Iterator[None]:

@@ -19,7 +19,7 @@ from toolshift_capabilities import Capabilities, ConfigError, cost, host, known_
 from toolshift_capabilities.settings import plain_url
 
 _OURS = ("model", "messages", "input", "contents", "tools", "stream", "system", "instructions", "system_instruction")
-_SECRET = re.compile(r"authorization|api.?key|(^|_)token$|secret|password|credential|headers$", re.IGNORECASE)
+_SECRET = re.compile(r"authorization|(api|access).?key|(^|_)token$|secret|password|credential|headers$", re.IGNORECASE)
 _CLIENT_PACKAGES = {"anthropic": "anthropic", "openai": "openai", "google": "google"}
 # Each address of these is a separate deployment, with its own cache.
 _ADDRESSED_HOSTS = ("azure", "foundry")
@@ -29,8 +29,8 @@ class Route:
     """`model` is `provider:model`. Keys and base URLs default to each SDK's usual variables.
 
     A key from the environment goes only to its own provider, a base URL from the environment, or a `transparent`
-    one. `options` are the provider's own request fields, `overrides` capability facts, and `transport` an httpx2
-    transport for the SDK's client.
+    one. `options` are the provider's own request fields, `overrides` capability facts, `client_options` more
+    arguments for the SDK's client, such as a region, and `transport` an httpx2 transport for it.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class Route:
         cache_ttl: str | None = None,
         options: Mapping[str, Any] | None = None,
         overrides: Mapping[str, Any] | None = None,
+        client_options: Mapping[str, str] | None = None,
         transport: Any = None,
         timeout: float = 600,
         max_retries: int = 2,
@@ -54,6 +55,9 @@ class Route:
         self.client, self.transport, self.transparent, self.cache_ttl = client, transport, transparent, cache_ttl
         self.options, self.overrides = _checked_options(options or {}), dict(overrides or {})
         self._given_url, self._api_key = base_url, _checked_key(api_key)
+        self._client_options = dict(client_options or {})
+        if not all(isinstance(value, str) for value in self._client_options.values()):
+            raise ConfigError("Cannot use client_options that are not text. Build the client, and pass client=.")
         self._timeout, self._max_retries = timeout, max_retries
         self._unsaved: list[str] = []
         self._key_check = _check_digits(self._api_key)
@@ -100,7 +104,8 @@ class Route:
                 f"Cannot send to {self.model}: a saved conversation does not hold its {' or '.join(self._unsaved)}. "
                 "Pass route= when you restore it, or call switch()."
             )
-        endpoint = Endpoint(self.host, timeout=self._timeout, max_retries=self._max_retries)
+        more = tuple(sorted(self._client_options.items()))
+        endpoint = Endpoint(self.host, client_options=more, timeout=self._timeout, max_retries=self._max_retries)
         if self.client is not None:
             return connect(endpoint, self.client)
         foreign = self._given_url is not None and not (self.transparent or self.host.is_official(self.base_url))
@@ -136,13 +141,13 @@ class Route:
 
     def spec(self) -> Json:
         """What a saved conversation holds of the route: no key, client or header."""
-        options = _without_secrets(self.options)
+        options, client_options = _without_secrets([self.options, self._client_options])
         url = self._given_url
         left_out = {
             "client": self.client is not None,
             "transport": self.transport is not None,
             "key": self._api_key is not None,
-            "secret options": options != self.options,
+            "secret options": (options, client_options) != (self.options, self._client_options),
             "full address": url is not None and bool(re.search(r"[@?]", url)),
         }
         return {
@@ -152,6 +157,7 @@ class Route:
             "cache_ttl": self.cache_ttl,
             "options": options,
             "overrides": json.loads(json.dumps(self.overrides)),
+            "client_options": client_options,
             "timeout": self._timeout,
             "max_retries": self._max_retries,
             "key_check": self._key_check,
@@ -174,8 +180,8 @@ class Route:
             raise ConfigError(
                 f"Cannot use a {type(self.client).__name__} for {self.model}. Pass a client from {package}."
             )
-        if self._given_url or self._api_key or self.transport:
-            raise ConfigError("A client is used as it is, so base_url, api_key and transport belong on the client.")
+        if self._given_url or self._api_key or self.transport or self._client_options:
+            raise ConfigError("A client is used as it is, so its address, key, options and transport belong on it.")
 
     def _check_ttl(self) -> None:
         lifetimes = self.capabilities.profile.cache_ttls

@@ -22,6 +22,10 @@ class Candidate(NamedTuple):
     """The experiment arms that led here."""
 
 
+class Backup(Candidate):
+    """A candidate that is not the first choice."""
+
+
 class Router(ABC):
     @abstractmethod
     def candidates(self, turn: "Turn") -> list[Candidate]:
@@ -86,9 +90,9 @@ class Fallback(Router):
     def candidates(self, turn: "Turn") -> list[Candidate]:
         found = [candidate for router in self._routers for candidate in router.candidates(turn)]
         # A conversation belongs to its first choice's arm, wherever it ends up.
-        assignments = found[0].assignments
-        ordered = sorted(found, key=lambda candidate: not turn.is_warm(candidate.route))
-        return [Candidate(route, assignments or theirs) for route, theirs in ordered]
+        first, *others = found
+        ranked = [first, *(Backup(route, first.assignments or theirs) for route, theirs in others)]
+        return sorted(ranked, key=lambda candidate: not turn.is_warm(candidate.route))
 
     def routes(self) -> list[Route]:
         return [route for router in self._routers for route in router.routes()]
@@ -110,7 +114,7 @@ class Arm(Router):
 
     def candidates(self, turn: "Turn") -> list[Candidate]:
         note = Note(f"arm:{self.split}", self._assignment())
-        return [Candidate(route, (note, *inner)) for route, inner in self.router.candidates(turn)]
+        return [it._replace(assignments=(note, *it.assignments)) for it in self.router.candidates(turn)]
 
     def routes(self) -> list[Route]:
         return self.router.routes()
@@ -130,8 +134,8 @@ class Split(Router):
         if not isinstance(arms, Mapping) or not arms:
             raise ConfigError(f"Cannot make the split {name!r} without arms. Write {{arm: (route, weight)}}.")
         for arm, entry in arms.items():
-            if not isinstance(entry, tuple | list) or len(entry) != 2:
-                raise ConfigError(f"Cannot read the arm {arm!r} of {name!r}. Write it as (route, weight).")
+            if not isinstance(arm, str) or not isinstance(entry, tuple | list) or len(entry) != 2:
+                raise ConfigError(f"Cannot read the arm {arm!r} of {name!r}. Write it as 'name': (route, weight).")
             if not isinstance(entry[1], int | float) or not 0 < entry[1] < math.inf:
                 raise ConfigError(
                     f"Cannot give the arm {arm!r} of {name!r} the weight {entry[1]!r}. "
@@ -170,15 +174,16 @@ def as_router(route: RouteLike) -> Router:
     return _Chosen(route) if callable(route) else _Fixed(Route(route))
 
 
-def router_from(spec: Json) -> Router:
+def router_from(spec: Json, live: Sequence[Route] = ()) -> Router:
+    """`live` routes are used again where they match, since they still have their keys and clients."""
     if "route" in spec:
-        return _Fixed(Route.from_spec(spec["route"]))
+        return _Fixed(next((it for it in live if it.spec() == spec["route"]), None) or Route.from_spec(spec["route"]))
     if "fallback" in spec:
-        return Fallback([router_from(inner) for inner in spec["fallback"]])
+        return Fallback([router_from(inner, live) for inner in spec["fallback"]])
     if "arm" in spec:
-        return Arm(**spec["arm"], router=router_from(spec["to"]))
+        return Arm(**spec["arm"], router=router_from(spec["to"], live))
     if "split" in spec:
-        return Split(spec["split"], {arm: (router_from(to), share) for arm, (to, share) in spec["arms"].items()})
+        return Split(spec["split"], {arm: (router_from(to, live), share) for arm, (to, share) in spec["arms"].items()})
     return _Chosen(None)
 
 

@@ -38,7 +38,7 @@ class Address:
                 raise ConfigError("Cannot read the store's address: SQLite has no host. Write the file's path alone.")
             name = url.database or _MEMORY
             # Connections are opened later, perhaps from another working directory.
-            url = URL.create(kind, database=name if name == _MEMORY else str(Path(name).expanduser().absolute()))
+            url = URL.create(kind, database=name if name == _MEMORY else str(Path(os.path.expanduser(name)).absolute()))
         return cls(url.set(drivername=_DRIVERS[kind]))
 
     @property

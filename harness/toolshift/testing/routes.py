@@ -13,6 +13,10 @@ _ADDRESSES = {
     "foundry": "https://simulated.services.ai.azure.com/anthropic",
     "bedrock": "https://bedrock-runtime.us-east-1.amazonaws.com",
 }
+_CLIENT_OPTIONS = {
+    "bedrock": {"aws_region": "us-east-1"},
+    "vertex-anthropic": {"region": "global", "project_id": "simulated"},
+}
 _STARTED = time.time()
 
 
@@ -27,6 +31,7 @@ class Simulator(simulator.Simulator):
                 "LiteLLM takes no transport. Use `with simulator.serve() as url`, and Route(base_url=url)."
             )
         given = {"base_url": _ADDRESSES.get(provider), "api_key": "simulated-key", "max_retries": 0, **options}
+        given.setdefault("client_options", _CLIENT_OPTIONS.get(provider))
         # An address in the environment is not where this route leads, so it must not make the route an unknown one.
         return Route(model, **{"transparent": "base_url" not in options, **given}, transport=self.transport)
 

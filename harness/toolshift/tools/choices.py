@@ -58,6 +58,8 @@ class Choices:
         self._suspensions: list[tuple[str, float]] = []
         """Patterns with their ends, in order. An end of 0 lifts those before it."""
         self._fence: _Rules[bool] = _Rules()
+        self.served: set[str] = set()
+        """The servers, as `name.*`, whose tools are offered unless a choice says otherwise."""
         self.widenings = 0
         """How many of the choices may have made a tool searchable."""
         self._searchable: set[str] = set()
@@ -74,6 +76,8 @@ class Choices:
             if choice.standing == "searchable":
                 self._searchable.add(choice.pattern)
             match choice.standing:
+                case "served":
+                    self.served.add(choice.pattern)
                 case "suspended":
                     self._suspend(choice.pattern, float("inf") if choice.until is None else choice.until)
                 case "forbidden" | "permitted":
@@ -86,7 +90,7 @@ class Choices:
 
     def offering(self) -> list[str]:
         """The names and patterns through which a choice may offer a tool."""
-        return self._standings.set_to("offered")
+        return [*sorted(self.served), *self._standings.set_to("offered")]
 
     def ever_searchable(self) -> frozenset[str]:
         if len(self._frozen) != len(self._searchable):

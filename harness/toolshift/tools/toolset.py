@@ -109,7 +109,8 @@ class ToolSet:
         twin = self.copy()
         twin._offers_by_default = False
         twin.forget_choices()
-        return twin, [*(Choice(key, "offered") for key in self._offered_as_given()), *self.choices.made]
+        given = (Choice(key, "served" if is_pattern(key) else "offered") for key in self._offered_as_given())
+        return twin, [*given, *self.choices.made]
 
     def forget_choices(self) -> None:
         self.choices, self._wanted, self._prospects = Choices(), ([], []), None
@@ -128,6 +129,8 @@ class ToolSet:
 
     def search(self, query: str) -> Found:
         """Does what the model's `search_tools` does: offers the best matches, and returns their names."""
+        if not isinstance(query, str):
+            raise UsageError(f"Cannot search for {query!r:.80}. Give a string.")
         added: list[str] = []
         offered: list[str] = []
         for name in self._pool().ranked(query, self.ranker):
@@ -270,9 +273,11 @@ class ToolSet:
 
     def _standing(self, name: str, key: str) -> Standing:
         default = self.catalogue.standings.get(key, "hidden")
-        return self.choices.standing(
-            name, "hidden" if default == "offered" and not self._offers_by_default else default
-        )
+        if key in self.choices.served:
+            default = "offered"
+        elif default == "offered" and not self._offers_by_default:
+            default = "hidden"
+        return self.choices.standing(name, default)
 
     def _is_usable(self, entry: _Entry) -> bool:
         if (entry.source and not entry.source.available) or self.choices.is_suspended(entry.tool.name, self.clock()):

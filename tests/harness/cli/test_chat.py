@@ -123,3 +123,8 @@ def test_text_from_a_model_or_a_tool_cannot_drive_the_terminal(chat, model):
     assert ran.status == 1
     assert not set(ran.out + ran.err) & set("\x1b\x07\x9b\u202e")
     assert ran.out.count("[bold red]") == 1 and ran.err.count("[bold red]") == 4
+
+
+def test_piped_text_is_added_to_a_prompt(chat, model):
+    chat("Summarise this.", tools=False, piped="The document.\n")
+    assert model.requests[0].view.last_user_text == "Summarise this.\n\nThe document.\n"

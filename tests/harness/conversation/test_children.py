@@ -137,3 +137,17 @@ def test_after_a_restore_the_parents_namesake_does_not_stand_in_for_a_tool_hande
     chat.approve(call.id)
     chat.send()
     assert "not available" in sim.requests[2].view.results[0].text
+
+
+def test_a_child_that_pauses_again_and_again_stores_each_of_its_events_once(sim, start):
+    def work(context: Context):
+        return context.child(only=["wipe"], fresh=True).send("The one brief.").text
+
+    chat = start([work, named("wipe", confirm=True)])
+    sim.queue(Use("work"), *[Use("wipe")] * 4, "All wiped.", "Done.")
+    reply = chat.send("Go.")
+    while reply.pending:
+        chat.approve(reply.pending[0].id)
+        reply = chat.send()
+    assert reply.calls[0].result == "All wiped."
+    assert chat.to_json().count("The one brief.") == 1

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import traceback
+from contextlib import suppress
 
 import httpx2
 import pytest
@@ -13,6 +14,8 @@ from toolshift import (
     AuthenticationFailed,
     ContextOverflow,
     Conversation,
+    Media,
+    ProviderError,
     ProviderUnavailable,
     RateLimited,
     RequestRejected,
@@ -260,3 +263,50 @@ def test_going_on_after_a_message_was_kept_out_sends_it_and_never_repeats_the_la
             rig.send("Second?", **first_try)
         assert rig.send().text == "Second answer."
         assert user_texts(rig.chat) == ["First?", "Second?"]
+
+
+@pytest.mark.parametrize("model", WIRES)
+def test_an_attachment_that_the_provider_cannot_read_is_left_out_and_the_loop_goes_on(sim, start, model):
+    sim.script = lambda view: Fail(400, "Could not process image") if view.media else "No picture, then."
+    sim.queue(Use("photo"))
+    chat = start([Tool("photo", "", {}, lambda: ["A cat.", Media("image/png", "aGk=")])], model)
+    assert chat.send("Look.").text == "No picture, then."
+    assert "A cat." in sim.requests[-1].view.results[0].text and "left out" in sim.requests[-1].view.results[0].text
+
+
+@pytest.mark.parametrize("model", WIRES)
+@pytest.mark.parametrize("answer", [Turn(stop="refusal"), Fail(400, "Not allowed.")], ids=["refused", "rejected"])
+@pytest.mark.parametrize("kept", [False, True], ids=["at once", "after an outage"])
+def test_a_message_that_the_provider_will_not_take_does_not_lead_every_later_one(sim, start, model, answer, kept):
+    sim.script = lambda view: answer if "Forbidden." in view.texts[-2:] else "Four."
+    chat = start(model=model)
+    chat.send("Hello.")
+    sim.queue(*[Fail(503)] * kept)
+    for _ in range(1 + kept):
+        with suppress(ProviderError):
+            chat.send("Forbidden.")
+    assert chat.send("What is 2 + 2?").text == "Four."
+
+
+def test_a_result_that_is_refused_twice_is_withheld(sim, start):
+    sim.script = lambda view: Turn(stop="refusal") if "Forbidden." in view.texts else "Fine."
+    sim.queue(Use("fetch"))
+    chat = start([Tool("fetch", "", {}, lambda: "Forbidden.")])
+    assert [chat.send(text).stop for text in ("Go.", "Well?", "And now?")] == ["refusal", "refusal", "end"]
+
+
+@pytest.mark.parametrize("model", WIRES[1:3])
+def test_a_call_under_a_name_that_the_provider_will_not_take_back_is_replayed_legally(model):
+    with Rig(model, strategy="dispatch") as rig:
+        rig.send("Hello.")
+        rig.chat.tools.add(rig.tool("github.create_issue"))
+        rig.sim.queue([Use("github.create_issue", {"v1": "x"}, force=True), Use("no such/tool", force=True)])
+        assert [call.status for call in rig.send("Go.").calls] == ["ok", "refused"]
+        rig.check()
+
+
+def test_an_empty_reply_does_not_cost_a_cache_that_is_keyed_on_message_endings():
+    with Rig(WIRES[1]) as rig:
+        rig.sim.queue(Turn())
+        first = rig.send("A long question. " * 2_000)
+        assert rig.send("Hello?").usage.cache_read > 0.99 * first.usage.prompt

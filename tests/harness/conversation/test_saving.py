@@ -46,7 +46,7 @@ def test_a_withheld_permission_and_a_suspension_do_not_outlast_their_cause(sim, 
     chat = start(tools, allow=lambda tool: tool.name != "a")
     chat.tools.suspend("b", seconds=60)
     chat.send("Hello.")
-    later = restore(chat, tools)
+    later = restore(chat, tools, allow=None)
     assert later.tools.offered == ["a"]
     sim.advance(61)
     assert later.tools.offered == ["a", "b"]
@@ -145,3 +145,12 @@ def test_the_key_in_the_environment_stands_in_only_for_itself(monkeypatch, where
         Conversation.from_json(text).send("Hello.")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "a-tenants-key")
     assert Route.from_spec(json.loads(text)["events"][0]["route"]["route"]).connection.endpoint.key == "a-tenants-key"
+
+
+@pytest.mark.parametrize("guard", ["allow", "on_call"])
+def test_a_guard_that_is_forgotten_on_restoring_stops_every_send(sim, start, restore, guard):
+    forgetful = restore(restore(start([named("a")], **{guard: bool}), [named("a")]), [named("a")])
+    with pytest.raises(ConfigError, match=f"{guard}=None"):
+        forgetful.send("Hello.")
+    assert not sim.requests
+    assert restore(forgetful, [named("a")], **{guard: bool}).send("Hello.").text == "OK."

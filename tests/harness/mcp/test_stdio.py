@@ -164,6 +164,8 @@ def blob(data, kind):
         ({"content": [], "structuredContent": {"n": 1}}, '{"n":1}'),
         ({"content": [text('{"n": "\\u00e9"}')], "structuredContent": {"n": "é"}}, '{"n": "\\u00e9"}'),
         ({"content": [text("One row.")], "structuredContent": {"rows": [17]}}, 'One row.\n{"rows":[17]}'),
+        ({"content": [text("120 rows.")], "structuredContent": {"failed": 12}}, '120 rows.\n{"failed":12}'),
+        ({"content": [text("1"), text("a")], "structuredContent": {"result": [1, "a"]}}, "1\na"),
         ({"content": [{"type": "resource", "resource": {"uri": "file:///a", "text": "inside"}}]}, "inside"),
         ({"content": [{"type": "resource_link", "uri": "file:///a", "name": "a"}]}, "[Resource a: file:///a]"),
         ({"content": [text("By the build robot")]}, "By the build robot"),

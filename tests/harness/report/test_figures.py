@@ -25,7 +25,8 @@ def reason(cause, tokens, cost):
 def test_each_figure_of_an_arm():
     first = [turn(0.2, read=0, fresh=1000, seconds=1), arm("a", 1), *map(result, ["ok", "error", "invalid", "refused"])]
     first += [result("denied"), Spent(step(0.1, seconds=60)), score("good", 0), score("good", 1)]
-    second = [arm("a", 1), Note("failure", {}), turn(0.3, seconds=2, failed_routes=("z",)), turn(0, stop="refusal")]
+    second = [arm("a", 1), Note("failure", {}), Note("abandoned", {}), turn(0.3, seconds=2, is_fallback=True)]
+    second.append(turn(0, stop="refusal"))
     a, b = report(first, second).groups[0].arms
     assert (a.keys, a.conversations, a.requests, a.calls, a.cost) == (1, 2, 4, 5, approx(0.6))
     assert (a.median_seconds, a.p95_seconds, a.scored) == (1, 2, {"good": 1})
@@ -39,7 +40,8 @@ def test_each_figure_of_an_arm():
             "refused_call_rate": 1 / 5,
             "model_refusal_rate": 1 / 3,
             "fallback_rate": 1 / 4,
-            "failure_rate": 1 / 4,
+            "failure_rate": 1 / 5,
+            "abandoned_rate": 1 / 5,
             "score:good": 1,
         }
     )

@@ -73,7 +73,7 @@ def test_a_fallback_takes_over_in_mid_loop_and_stays_while_its_cache_is_warm(fai
         steps = rig.send("Go.").steps
         assert [(step.route, step.failed_routes) for step in steps] == [(OPUS, ()), (GPT, (OPUS,))]
         rig.sim.advance(1_000)
-        assert rig.send("More.").steps[0].route == GPT
+        assert [(step.route, step.is_fallback) for step in rig.send("More.").steps] == [(GPT, True)]
         rig.sim.advance(3_000)
         assert rig.send("Later.").steps[0].route == OPUS
         assert rig.ran == [("read", 1)]

@@ -1,5 +1,7 @@
 """Opens the servers, and reads what the user types."""
 
+import io
+import select
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
@@ -12,6 +14,8 @@ from toolshift import MCPServer, UsageError, load_mcp_servers
 from toolshift.cli.chat.screen import Screen
 from toolshift.cli.chat.talk import Talk
 from toolshift.cli.routes import connected
+
+_PIPE_PATIENCE = 3
 
 
 def run(
@@ -30,19 +34,40 @@ def run(
         screen.settle()
         talk = Talk(screen, route, base_url, servers, system=system, trusting=trusting)
         if prompt is not None:
-            went_well = talk.answer(prompt)
+            attached = "".join(_piped()) if _has_piped_input(screen) else ""
+            went_well = talk.answer(f"{prompt}\n\n{attached}" if attached.strip() else prompt)
         elif sys.stdin.isatty():
             talk.greet()
             for line in _until_quit(_typed(screen)):
                 talk.take(line)
             went_well = True
         else:
-            went_well = all(map(talk.take, _until_quit(sys.stdin)))
+            went_well = all(map(talk.take, _until_quit(_piped())))
     raise typer.Exit(0 if went_well else 1)
 
 
 def _until_quit(lines: Iterable[str]) -> Iterator[str]:
     return takewhile(lambda line: line not in ("/quit", "/exit"), filter(None, map(str.strip, lines)))
+
+
+def _has_piped_input(screen: Screen) -> bool:
+    """A program that starts us may hold the pipe open and never write to it."""
+    if sys.stdin.isatty():
+        return False
+    with suppress(OSError):
+        if not select.select([sys.stdin], [], [], _PIPE_PATIENCE)[0]:
+            screen.note(f"Nothing was piped in within {_PIPE_PATIENCE} seconds. Going on with the prompt alone.")
+            return False
+    return True
+
+
+def _piped() -> Iterator[str]:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
+    try:
+        yield from sys.stdin
+    except UnicodeDecodeError:
+        raise UsageError("Cannot read the piped input: it is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _typed(screen: Screen) -> Iterator[str]:

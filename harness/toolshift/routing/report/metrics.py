@@ -30,6 +30,7 @@ METRICS = (
     Metric("model_refusal_rate", "Model refusals", "share", "reported", "lower", "model_refusals", "turns"),
     Metric("fallback_rate", "Fallbacks", "share", "measured", "lower", "fallbacks", "requests"),
     Metric("failure_rate", "Failed requests", "share", "measured", "lower", "failures", "attempts"),
+    Metric("abandoned_rate", "Abandoned requests", "share", "measured", "lower", "abandoned", "attempts"),
 )
 
 

@@ -12,6 +12,7 @@ from toolshift.store import Store
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_capabilities import ConfigError
 
+_NOTABLE_SHARE = 0.01
 NO_SPLIT = "no split"
 _MISMATCH_CHANCE = 0.001
 
@@ -176,7 +177,7 @@ def _compared(split: str, experiment: _Experiment) -> Group:
         _arm(name, pool, experiment.expected_share(name), metrics, None if pool is control else control)
         for name, pool in pools.items()
     ]
-    return Group(split, metrics, arms, [*_doubts(experiment, arms), *_unpriced(pools)])
+    return Group(split, metrics, arms, [*_doubts(experiment, arms), *_unpriced(pools), *_abandoned(pools)])
 
 
 def _metrics(pools: Iterable[_Pool]) -> list[Metric]:
@@ -236,6 +237,14 @@ def _doubts(experiment: _Experiment, arms: list[Arm]) -> Iterable[str]:
         )
     if few := [repr(arm.name) for arm in arms if arm.keys < inference.FEWEST_KEYS and len(arms) > 1]:
         yield f"Too few keys for intervals in {', '.join(few)}: an arm needs {inference.FEWEST_KEYS}."
+
+
+def _abandoned(pools: dict[str, _Pool]) -> list[str]:
+    return [
+        f"Cost and latency are understated for {name!r}: {count:,.0f} cancelled requests reported no usage."
+        for name, pool in pools.items()
+        if (count := pool.totals["abandoned"]) > _NOTABLE_SHARE * pool.totals["attempts"]
+    ]
 
 
 def _unpriced(pools: dict[str, _Pool]) -> list[str]:

@@ -88,7 +88,7 @@ def _count_step(tally: Tally, step: Step) -> None:
     sums["requests"] += 1
     sums["prompt"] += step.usage.prompt
     sums["cache_read"] += step.usage.cache_read
-    sums["fallbacks"] += bool(step.failed_routes)
+    sums["fallbacks"] += step.is_fallback
     sums["cost"] += float(step.cost or 0)
     sums["unpriced"] += step.cost is None
     for loss in losses_of(step) if step.reasons else ():
@@ -103,8 +103,8 @@ def _count_note(tally: Tally, note: Note) -> None:
         tally.assignments.setdefault(str(data["split"]), Assignment(str(data["name"]), str(data["unit"]), shares))
     elif note.kind == "score":
         tally.scores[str(data["name"])] = float(data["value"])
-    elif note.kind == "failure":
-        sums["failures"] += 1
+    elif note.kind in ("failure", "abandoned"):
+        sums["failures" if note.kind == "failure" else "abandoned"] += 1
         sums["attempts"] += 1
     elif note.kind == "shim":
         sums["shim_requests"] += 1

@@ -9,6 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from toolshift.tools.catalogue import flattened
 from toolshift.tools.mcp.server import MCPServer, MCPServers
 from toolshift.tools.mcp.spec import refusal
 from toolshift_capabilities import ConfigError, nearest
@@ -20,13 +21,16 @@ _COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
 _TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^${}]*))?\}")
 _URLS = ("url", "serverUrl", "httpUrl")
-_EXCLUSIONS = ("disabledTools", "excludeTools")
+_EXCLUSIONS = ("disabledTools", "excludeTools", "exclude")
 _PASSED_ON = ("command", "args", "env", "cwd", "headers")
 _FIELDS = (*_PASSED_ON, *_URLS, *_EXCLUSIONS, "type", "transport", "transportType", "disabled", "enabled", "confirm")
 # To pass over one of these would start the server with less care than the file asks for.
 _UNSUPPORTED = {
     "envFile": 'Load that file into the environment, and write "env": {"NAME": "${NAME}"}',
-    "includeTools": "List the others in `disabledTools`, or call tools.only(...)",
+    **dict.fromkeys(
+        ("includeTools", "enabledTools", "allowedTools", "tools"),
+        "List the others in `disabledTools`, or call tools.only(...)",
+    ),
 }
 _OTHER_CLIENTS_FIELDS = ("dev", "tags", "auth", "oauth", "headersHelper")
 _TRANSPORTS = ("stdio", "local", "http", "streamablehttp", "remote", "sse")
@@ -35,7 +39,7 @@ _EDITOR_FOLDERS = (".vscode", ".cursor")
 
 def load_mcp_servers(source: str | PathLike[str] | Mapping[str, Any]) -> MCPServers:
     """The enabled servers of a JSON file or dict that has `mcpServers` or `servers`. None is started yet."""
-    path = Path(source).expanduser() if isinstance(source, str | PathLike) else None
+    path = Path(os.path.expanduser(source)) if isinstance(source, str | PathLike) else None
     try:
         folder = path.absolute().parent if path else Path.cwd()
         workspace = folder.parent if folder.name in _EDITOR_FOLDERS else folder
@@ -112,13 +116,13 @@ def _server(name: str, written: Mapping[str, Any], workspace: Path) -> MCPServer
     if isinstance(command := options.get("command"), str):
         options |= _command_line(name, command.strip(), options.get("args"))
     if isinstance(cwd := options.get("cwd"), str):
-        options["cwd"] = workspace / os.path.expanduser(cwd)  # noqa: PTH111
+        options["cwd"] = workspace / os.path.expanduser(cwd)
     server = MCPServer(
         name,
         url=url.strip() if isinstance(url, str) else url,
         sse=_is_sse(name, entry, url),
         confirm=entry.get("confirm", ()),
-        exclude=next((entry[key] for key in _EXCLUSIONS if key in entry), ()),
+        exclude=list(flattened([entry[key] for key in _EXCLUSIONS if key in entry])),
         **options,
     )
     for variable, value in variables.used.items():
@@ -129,23 +133,23 @@ def _server(name: str, written: Mapping[str, Any], workspace: Path) -> MCPServer
 def _check_fields(name: str, entry: Mapping[str, Any]) -> None:
     """Other clients' settings are passed over. A misspelling of one of ours is not."""
     for key in entry:
-        if key in _UNSUPPORTED:
+        if key in _UNSUPPORTED and entry[key] not in ("*", ["*"]):
             raise refusal(name, f"`{key}` is not supported. {_UNSUPPORTED[key]}")
-        if key not in (*_FIELDS, *_OTHER_CLIENTS_FIELDS):
+        if key not in (*_FIELDS, *_UNSUPPORTED, *_OTHER_CLIENTS_FIELDS):
             alike = [field for field in _FIELDS if field[0] == str(key)[:1].lower() and abs(len(field) - len(key)) < 3]
             if hint := nearest(key, alike) or {"arguments": " Write 'args'.", "environment": " Write 'env'."}.get(key):
                 raise ConfigError(f"Cannot use the MCP server {name!r}: it has a field {key!r}.{hint}")
 
 
 def _command_line(name: str, command: str, args: object) -> dict[str, Any]:
-    program = os.path.expanduser(command)  # noqa: PTH111
+    program = os.path.expanduser(command)
     # Some editors take the whole command line as `command`.
     if args is None and " " in command and not os.path.exists(program):  # noqa: PTH110
         try:
             program, *rest = shlex.split(command, posix=os.name != "nt")
         except ValueError:
             raise refusal(name, "its `command` has an unclosed quote. Put its arguments in `args`") from None
-        return {"command": os.path.expanduser(program), "args": rest}  # noqa: PTH111
+        return {"command": os.path.expanduser(program), "args": rest}
     return {"command": program}
 
 

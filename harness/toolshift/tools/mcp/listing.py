@@ -20,6 +20,8 @@ class Listing:
     def __init__(self, spec: Spec, secrets: Secrets, call: Caller) -> None:
         self.tools: Mapping[str, Tool] = {}
         self.skipped: Mapping[str, str] = {}
+        self.names: set[str] = set()
+        """Every name that the server has listed, excluded or not."""
         self.read_only: set[str] = set()
         self._spec, self._secrets, self._call = spec, secrets, call
 
@@ -35,6 +37,7 @@ class Listing:
                     raise InvalidTool("It has no name.")
                 if full_name in tools:
                     raise InvalidTool("It is listed twice, and the first is used.")
+                self.names.add(name)
                 if not self.is_named(self._spec.exclude, name):
                     tool = tools[full_name] = self._tool(full_name, name, entry)
                     hints = entry.get("annotations")

@@ -3,8 +3,6 @@
 import base64
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from mcp import types
@@ -24,7 +22,6 @@ _SIGNATURES = {
     "image/webp": re.compile(rb"RIFF....WEBP", re.DOTALL),
     "application/pdf": re.compile(rb"%PDF-"),
 }
-_SAMPLED_VALUES = 50
 _READ_FOR_LIMITS = 2_000
 _RATE_LIMIT = re.compile(
     r"too many requests|\brate[ _-]?limited\b|\brate[ _-]?limits?[ _](?:has been |was )?(?:exceeded|reached|hit|error)"
@@ -48,7 +45,7 @@ def content_of(result: types.CallToolResult) -> list[str | Media]:
             data = item.blob if isinstance(item, types.BlobResourceContents) else item.data
             parts.append(_attachment(data, item.mime_type or "unknown", attached))
     structured = result.structured_content
-    if structured is not None and not attached and not _is_repeated(structured, "\n".join(map(str, parts))):
+    if structured is not None and not attached and not _is_repeated(structured, list(map(str, parts))):
         parts.append(dumps(structured))
     return parts
 
@@ -81,18 +78,15 @@ def _attachment(data: str, claimed_type: str, attached: list[int]) -> str | Medi
     return Media.from_bytes(content, kind)
 
 
-def _is_repeated(structured: Any, text: str) -> bool:
-    """Most servers send the same data as text too. Some send only a summary."""
-    values = islice(_values(structured), _SAMPLED_VALUES)
-    return bool(text) and all(
-        str(value) in text or json.dumps(value).strip('"') in text or dumps(value).strip('"') in text
-        for value in values
-    )
+def _is_repeated(structured: Any, texts: list[str]) -> bool:
+    """Most servers send the same data as text too, perhaps unwrapped, or an item to a block. Some send a summary."""
+    inner = next(iter(structured.values())) if isinstance(structured, dict) and len(structured) == 1 else structured
+    parsed = [_parsed(text) for text in texts]
+    return any(form in ([structured], [inner], inner) for form in (texts, parsed))
 
 
-def _values(node: Any) -> Iterator[Any]:
-    if isinstance(node, dict | list):
-        for child in node.values() if isinstance(node, dict) else node:
-            yield from _values(child)
-    elif node is not None:
-        yield node
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text

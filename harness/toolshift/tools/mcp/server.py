@@ -200,11 +200,12 @@ class MCPServer(_Opens, ToolSource):
 
     def _oddities(self) -> Iterator[str]:
         yield from (f"Skipped the tool {name!r:.200}: {why}" for name, why in self.skipped.items())
-        names = [name.removeprefix(f"{self.name}.") for name in self.tools()]
-        for pattern in self._spec.confirm:
-            if pattern != "*" and not any(self._listing.is_named([pattern], name) for name in names):
-                hint = "" if is_pattern(pattern) else nearest(pattern, names)
-                yield f"No tool of the MCP server {self.name!r} matches {pattern!r} in `confirm`.{hint}"
+        names = sorted(self._listing.names)
+        for option, patterns in (("confirm", self._spec.confirm), ("exclude", self._spec.exclude)):
+            for pattern in patterns:
+                if pattern != "*" and not any(self._listing.is_named([pattern], name) for name in names):
+                    hint = "" if is_pattern(pattern) else nearest(pattern, names)
+                    yield f"No tool of the MCP server {self.name!r} matches {pattern!r} in `{option}`.{hint}"
 
 
 class MCPServers(_Opens):
