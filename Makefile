@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: bench demo test test-local test-live lint format
+.PHONY: bench demo test test-local test-live test-versions lint format
 
 demo: $(VENV)/.installed
 	@$(BIN)/toolshift compare
@@ -12,6 +12,17 @@ test: $(VENV)/.installed-dev
 
 test-local: $(VENV)/.installed-dev
 	$(BIN)/pytest -q tests/local
+
+# Each is a Python version and a uv resolution. Those Pythons must be on PATH, or be ones that uv can install.
+VERSIONS ?= 3.11:lowest-direct 3.12:highest 3.13:highest
+
+test-versions: $(VENV)/.installed-dev
+	set -e; for pair in $(VERSIONS); do \
+		venv=.venv-$${pair%:*}-$${pair#*:}; \
+		$(BIN)/uv venv --quiet --clear --python $${pair%:*} $$venv; \
+		$(BIN)/uv pip install --quiet --compile-bytecode --python $$venv --resolution $${pair#*:} --editable '.[dev]'; \
+		$$venv/bin/pytest -q -n auto --maxprocesses 4; \
+	done
 
 # Real providers, with the keys in the environment. docs/commands.md has its settings.
 test-live: $(VENV)/.installed-dev
