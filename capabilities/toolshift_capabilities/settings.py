@@ -76,7 +76,7 @@ def _home() -> Path:
 
 
 def _expand(path: str) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises where there is no home folder.
+    return Path(os.path.expanduser(path))
 
 
 def _version(path: Path, kind: Kind) -> Version | None:

@@ -44,7 +44,7 @@ class Legs(Router):
         session = copy(turn._session)
         session.renderers = {}
         found = self._router.candidates(Turn(session, turn._message, turn._options))
-        return [Candidate(Leg(route, self._passage, is_callers=self._is_callers), arms) for route, arms in found]
+        return [it._replace(route=Leg(it.route, self._passage, is_callers=self._is_callers)) for it in found]
 
     def routes(self) -> list[Route]:
         return self._router.routes()
