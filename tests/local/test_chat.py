@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.local.llama import MODEL_ALIAS
-from tests.local.node import npm_install
+from tests.support.environments import npm_install
 
 FILESYSTEM = "@modelcontextprotocol/server-filesystem@2026.8.31"
 # All fourteen tools would take this model half a minute to read, and it chooses badly among them.

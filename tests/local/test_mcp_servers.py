@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.harness.mcp.support import Agent, eventually, is_running
-from tests.local.node import npm_install, pip_install
+from tests.support.environments import environment, npm_install
 from tests.support.routes import WIRES
 from toolshift import Conversation, MCPServer, ServerFailed, ToolSet, load_mcp_servers
 
@@ -135,7 +135,7 @@ def test_a_restarted_http_server_gets_a_new_session(everything, tmp_path):
 
 
 def test_the_git_server_runs_from_a_config_beside_another(filesystem, tmp_path):
-    git = pip_install("mcp-server-git==2026.10.19") / "bin/mcp-server-git"
+    git = environment("mcp-git", "mcp-server-git==2026.10.19", with_checkout=False).with_name("mcp-server-git")
     subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
     entries = {
         "git": {"command": str(git), "args": ["--repository", str(tmp_path)]},

@@ -1,4 +1,4 @@
-"""Virtual environments for other people's packages, kept apart from the project's own and built once a machine."""
+"""Environments for other people's packages, kept apart from the project's own and built once a machine."""
 
 import fcntl
 import hashlib
@@ -28,19 +28,37 @@ OFFLINE = {
 def environment(name, *packages, with_checkout=True):
     """The Python of an environment that holds the pinned `packages` and, editable, this checkout."""
     wanted = [*packages, *(["--editable", str(ROOT)] if with_checkout else [])]
-    folder = CACHE / f"{name}-{hashlib.sha256(repr([sys.version_info[:2], wanted]).encode()).hexdigest()[:10]}"
-    python, stamp = folder / "bin/python", folder / ".finished"
+
+    def build(folder):
+        python = folder / "bin/python"
+        _run(sys.executable, "-m", "venv", folder)
+        uv = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
+        _run(*([uv, "pip", "install", "--python", python] if uv else [python, "-m", "pip", "install"]), *wanted)
+
+    return _built_once(name, [sys.version_info[:2], wanted], build) / "bin/python"
+
+
+def npm_install(*packages):
+    """A folder whose `node_modules` holds these packages, each given as `name@version`."""
+    npm = shutil.which("npm")
+    if npm is None:
+        raise RuntimeError("This needs Node.js and npm on the PATH. `make test` does not.")
+    options = ("--ignore-scripts", "--no-audit", "--no-fund", "--save-exact")
+    return _built_once("npm", packages, lambda folder: _run(npm, "install", "--prefix", folder, *options, *packages))
+
+
+def _built_once(name, contents, build):
+    folder = CACHE / f"{name}-{hashlib.sha256(repr(contents).encode()).hexdigest()[:10]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with (CACHE / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not stamp.exists():
+        if not (folder / ".finished").exists():
             print(f"Setting up {folder}", file=sys.stderr, flush=True)
             shutil.rmtree(folder, ignore_errors=True)
-            _run(sys.executable, "-m", "venv", folder)
-            uv = shutil.which("uv", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
-            _run(*([uv, "pip", "install", "--python", python] if uv else [python, "-m", "pip", "install"]), *wanted)
-            stamp.touch()
-    return python
+            folder.mkdir()
+            build(folder)
+            (folder / ".finished").touch()
+    return folder
 
 
 def run_in(python, *arguments, timeout=600):

@@ -118,7 +118,8 @@ def as_usage(route: Route, fresh: int, read: int = 0) -> Usage:
 
 def _since(previous: ModelTurn, route: Route, factors: Json, now: float) -> Iterator[Reason]:
     idle, limit = now - previous.step.at, lifetime(route)
-    if limit is not None and idle > limit:
+    was_cached = previous.step.usage.prompt >= route.capabilities.profile.cache_min
+    if limit is not None and idle > limit and was_cached:
         longest = route.capabilities.profile.cache_ttls[-1:]
         longer = f", or use Route(cache_ttl={longest[0]!r})" if longest and longest[0] != route.cache_ttl else ""
         what = f"The cache entry has expired: it lasts {limit // 60} minutes, and {idle / 60:.0f} have passed"

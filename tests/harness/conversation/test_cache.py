@@ -113,9 +113,10 @@ def test_a_preview_is_what_is_then_sent_and_about_what_it_costs():
         assert "add delete: native" in str(preview)
 
 
-def test_a_prompt_below_the_minimum_is_explained_but_is_no_break(start):
+def test_a_prompt_below_the_minimum_is_explained_but_is_no_break_and_cannot_expire(sim, start):
     chat = start(on_cache_break="raise")
     chat.send("Hi.")
+    sim.advance(1_000)
     assert [reason.cause for reason in chat.send("Hi again.").steps[0].reasons] == ["below_minimum"]
 
 

@@ -269,7 +269,7 @@ def test_going_on_after_a_message_was_kept_out_sends_it_and_never_repeats_the_la
 def test_an_attachment_that_the_provider_cannot_read_is_left_out_and_the_loop_goes_on(sim, start, model):
     sim.script = lambda view: Fail(400, "Could not process image") if view.media else "No picture, then."
     sim.queue(Use("photo"))
-    chat = start([Tool("photo", "", {}, lambda: ["A cat.", Media("image/png", "aGk=")])], model)
+    chat = start([Tool("photo", "", {}, lambda: ["A cat.", Media("image/png", "aGk=")])], model, on_cache_break="allow")
     assert chat.send("Look.").text == "No picture, then."
     assert "A cat." in sim.requests[-1].view.results[0].text and "left out" in sim.requests[-1].view.results[0].text
 

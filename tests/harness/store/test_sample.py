@@ -22,7 +22,7 @@ def test_a_store_of_version_1_goes_on_with_its_prefix_intact(tmp_path):
     assert len({event.type for event in store.logs.read("sample")}) == 14
     assert store.logs.find(["a key"]) == {"a key": ("sample", 3)}
 
-    chat = store.open("sample", sample.TOOLS, route=sample.route_to(sim))
+    chat = store.open("sample", sample.TOOLS, route=sample.route_to(sim), on_cache_break="allow")
     assert chat.tools.offered == ["ask", "pay"]
     chat.approve(chat.pending[0].id)
     sim.queue(lambda view: f"The helper says: {view.results[0].text}", "Settled.")
