@@ -74,7 +74,8 @@ class ResponsesReader(OpenAIReader):
         if kind == "message" and role == "user":
             self.gap(message).said += self.contents(message["content"])
         elif kind == "message" and role == "assistant":
-            self.turn(message).parts.append(Text(self.text(message["content"])))
+            pieces = [part for part in self.contents(message["content"]) if isinstance(part, Text)]
+            self.turn(message).parts += pieces or [Text("")]
         elif kind == "message" and self.is_instruction(message):
             self.instruct(message, self.text(message["content"]))
         elif kind == "additional_tools":

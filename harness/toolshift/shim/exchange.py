@@ -46,9 +46,11 @@ class Exchange:
 
     def run(self, router: Router, model: str, *, is_callers: bool) -> Effects[None]:
         incoming, passage = self._incoming, self._passage
-        scope = (incoming.caller, incoming.conversation, passage.form.api, str(self._logs.store))
+        scope = (incoming.caller, incoming.conversation, passage.form.api, self._logs.store is not None)
         legs = Legs(router, passage, is_callers=is_callers)
-        self._thread = thread = yield from self._blocking(lambda: Thread(self._logs, scope, passage, self._keeps, legs))
+        self._thread = thread = yield from self._blocking(
+            lambda: Thread(self._logs, scope, passage, self._keeps, legs, is_named=bool(incoming.conversation))
+        )
         thread.session.id = incoming.conversation or thread.session.id
         streams = incoming.target.streams or passage.asked.body.get("stream") is True
         self._outlet = outlet = Outlet(thread, model, streams=streams)
@@ -161,12 +163,7 @@ class Exchange:
             thread.session.log.append(
                 savings(done.attempt.route, self._steps, would_miss=would_miss, would_cache=would_cache)
             )
-        facts = {
-            "as_written": not outlet.amended,
-            "hidden": list(hidden),
-            "head": head,
-            "distinct": bool(self._incoming.conversation),
-        }
+        facts = {"as_written": not outlet.amended, "hidden": list(hidden), "head": head}
         yield from self._blocking(lambda: thread.keep(reply, outlet.ids, facts, len(self._incoming.content)))
 
     def _blocking(self, work: Callable[[], T]) -> Effects[T]:

@@ -8,11 +8,12 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from toolshift.shim.evidence import SPACES, has_wording, proofs_in
 from toolshift.shim.memory import Logs, Place
 from toolshift_adapters.inbound.values import Asked, Gap, Spoken
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.events import Baseline, Event, Note, SystemPrompt, ToolsChanged
-from toolshift_adapters.transcript.values import Definition, Text, text_of
+from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, Note, SystemPrompt, ToolsChanged
+from toolshift_adapters.transcript.values import Definition, Text
 
 REPLY = "shim:reply"
 """The kind of the note that ends each reply."""
@@ -20,7 +21,6 @@ REPLY = "shim:reply"
 MOST_SYSTEM_PROMPTS = 5
 """Each stays in the prompt once it is replaced, so after this many the conversation starts afresh."""
 _SLOTS = 4
-_DISTINCT_TEXT = 200
 
 
 @dataclass(frozen=True)
@@ -39,17 +39,16 @@ class Known:
         return note.data
 
     @cached_property
+    def replies(self) -> list[Json]:
+        return [event.data for event in self.events if isinstance(event, Note) and event.kind == REPLY]
+
+    @cached_property
     def systems(self) -> list[str]:
         return [event.text for event in self.events if isinstance(event, SystemPrompt)]
 
 
 def ever_offered(events: Iterable[Event]) -> list[Definition]:
     return [tool for event in events if isinstance(event, ToolsChanged) for tool in event.offered]
-
-
-def is_distinct(turn: Spoken) -> bool:
-    """Whether two conversations are most unlikely to have been given this reply."""
-    return any(call.wire_id for call in turn.calls) or len(text_of(turn.parts)) >= _DISTINCT_TEXT
 
 
 def digest(*values: Any) -> str:
@@ -59,10 +58,13 @@ def digest(*values: Any) -> str:
 class Recogniser:
     """A reply's key covers the caller and the meaning of the history up to it: not cache markers, thinking, or how
     an SDK spells things. Conversations that share a key each take a slot under it.
+
+    A key alone never says whose a log is: two users can have the same history, and the caller's own may be forgotten.
     """
 
-    def __init__(self, logs: Logs, scope: Sequence[object], asked: Asked, *, ids_matter: bool) -> None:
-        self._logs, self._asked, self._ids_matter = logs, asked, ids_matter
+    def __init__(self, logs: Logs, scope: Sequence[object], asked: Asked, *, ids_matter: bool, is_named: bool) -> None:
+        """`is_named` says that the scope holds the caller's own id for the conversation."""
+        self._logs, self._asked, self._ids_matter, self._is_named = logs, asked, ids_matter, is_named
         self._scope = digest(*scope)
         self._keys = [self._scope]
         for gap, turn in zip(asked.gaps, asked.turns, strict=False) if not asked.previous else ():
@@ -95,21 +97,44 @@ class Recogniser:
         slot = next(mine, None) or next((slot for slot in slots if slot not in places), None)
         return [*keys, exact, *([slot] if slot else [])]
 
+    def echoed(self, known: Known) -> str | None:
+        """An id or signature that was issued in the log's conversation, and that the request sends back."""
+        issued = set(known.reply["proofs"])
+        turns = reversed(self._asked.turns[: known.turns]) if issued else ()
+        return next((proof for turn in turns for proof in proofs_in(turn) if proof in issued), None)
+
     def _choose(self, slots: list[Place], turns: int, offered: Mapping[str, Definition]) -> Known | None:
-        found = [known for place in slots if (known := self._read(place, turns))]
-        alike = [known for known in found if known.systems[-1] == self._asked.system]
-        # The caller's own conversation may be one that has no slot, or that has been forgotten.
-        complete = len(found) == len(slots) < _SLOTS
-        if len(alike) == 1 and complete and (turns == len(self._asked.turns) or alike[0].reply["distinct"]):
-            return alike[0]
-        if len(found) == 1 and complete and not alike:
-            return found[0] if _can_replace_system(found[0]) else None
+        read = [known for place in slots if (known := self._read(place, turns))]
+        found = [known for known in read if self._is_unedited(known)]
+        # Branches share their trunk's ids, and the caller's own may have no slot, or have been forgotten.
+        if len(read) == len(slots) < _SLOTS:
+            certain = [known for known in found if self._is_named or self.echoed(known)]
+            alike = [known for known in certain if known.systems[-1] == self._asked.system]
+            if len(alike) == 1:
+                return alike[0]
+            if len(certain) == 1 and _can_replace_system(certain[0]):
+                return certain[0]
         exact = digest(self._keys[turns], self._asked.system, fingerprint(offered.values()))
-        if place := self._logs.find([exact]).get(exact):
-            return self._read(place, turns)
-        # One that holds only what this request offers can give nothing of another's away.
-        safe = (known for known in alike if all(offered.get(it.name) == it for it in ever_offered(known.events)))
+        place = self._logs.find([exact]).get(exact)
+        if place and place not in slots and (same := self._read(place, turns)) and self._is_unedited(same):
+            found.append(same)
+        safe = (known for known in found if self._holds_all_of(known, offered))
         return max(safe, key=lambda known: len(ever_offered(known.events)), default=None)
+
+    def _holds_all_of(self, known: Known, offered: Mapping[str, Definition]) -> bool:
+        """A log that holds only what the request does can give nothing of another's away."""
+        asked = self._asked
+        rounds = sum(isinstance(event, ModelTurn) for event in known.events)
+        if rounds > known.turns or any(reply["hidden"] for reply in known.replies):
+            return False
+        return set(known.systems) == {asked.system} and all(
+            tool in (offered.get(tool.name), asked.listed.get(tool.name), asked.deferred.get(tool.name))
+            for tool in ever_offered(known.events)
+        )
+
+    def _is_unedited(self, known: Known) -> bool:
+        wordings = [wording for reply in known.replies for wording in reply["wordings"]]
+        return len(wordings) == known.turns and all(map(has_wording, self._asked.turns, wordings))
 
     def _usable(self, known: Known | None, offered: Mapping[str, Definition]) -> Known | None:
         """A tool that passes between the provider's search and our list would leave a reference dangling."""
@@ -130,20 +155,20 @@ class Recogniser:
         ids = self._ids_matter
         results = [(ids and it.call_id, _content(it.parts), it.is_error) for it in gap.results]
         calls = [(ids and it.wire_id, it.name, _sorted(it.arguments)) for it in turn.parts if not isinstance(it, Text)]
-        # Frameworks join a reply's pieces of text in their own ways.
+        # Frameworks join a reply's pieces of text in their own ways, so whitespace is checked once a log is found.
         said = (
-            "".join([part.text for part in turn.parts if isinstance(part, Text)]).encode().translate(None, b" \t\r\n")
+            "".join([part.text for part in turn.parts if isinstance(part, Text)])
+            .encode()
+            .translate(None, SPACES.encode())
         )
         rest = to_json((self._keys[-1], results, _content(gap.said), gap.instructions, gap.opaque, calls))
         return hashlib.sha256(rest + said).hexdigest()[:32]
 
 
 def _can_replace_system(known: Known) -> bool:
-    """Only in a conversation that is surely the caller's, on a route where later system text has full weight."""
+    """Only on a route where later system text has full weight."""
     baseline = next(event for event in reversed(known.events) if isinstance(event, Baseline))
-    return (
-        bool(known.reply["distinct"]) and baseline.profile.system_messages and len(known.systems) < MOST_SYSTEM_PROMPTS
-    )
+    return baseline.profile.system_messages and len(known.systems) < MOST_SYSTEM_PROMPTS
 
 
 def _slots(key: str) -> list[str]:

@@ -10,8 +10,9 @@ from typing import cast
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import DEFAULTS
 from toolshift.routing.routers import Router
+from toolshift.shim.evidence import proofs_in, wording_of
 from toolshift.shim.memory import Logs, Place, new_id
-from toolshift.shim.recognition import REPLY, Known, Recogniser, digest, ever_offered, fingerprint, is_distinct
+from toolshift.shim.recognition import REPLY, Known, Recogniser, digest, ever_offered, fingerprint
 from toolshift.tools.tool import Tool
 from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.inbound.splice import Stretch
@@ -51,12 +52,15 @@ class _Offered(ToolSet):
 
 
 class Thread:
-    def __init__(self, logs: Logs, scope: Sequence[object], passage: Passage, keeps: Keeps, router: Router) -> None:
+    def __init__(
+        self, logs: Logs, scope: Sequence[object], passage: Passage, keeps: Keeps, router: Router, *, is_named: bool
+    ) -> None:
         """Looks the conversation up, which may wait for the store."""
         self._logs, self.passage, self._keeps = logs, passage, keeps
         asked = self._asked = passage.asked
         # Gemini's calls may have no id, and then frameworks make one up.
-        self._recogniser = Recogniser(logs, [*scope, *keeps], asked, ids_matter=passage.form.api != "generate")
+        ids_matter = passage.form.api != "generate"
+        self._recogniser = Recogniser(logs, [*scope, *keeps], asked, ids_matter=ids_matter, is_named=is_named)
         self._changes = asked.changes
         self.offered = self._offered()
         self.known = known = self._recogniser.find(self.offered)
@@ -197,7 +201,8 @@ class Thread:
             **facts,
             "size": size,
             "tools": fingerprint(ever_offered(log.events[self._start.position :]), before.get("tools", 0)),
-            "distinct": before.get("distinct") or facts["distinct"] or bool(reply and is_distinct(reply)),
+            "proofs": self._proofs(reply),
+            "wordings": [wording_of(turn) for turn in (*asked.turns[len(asked.turns) - self.brought :], reply) if turn],
             "unmanaged": sorted({*before.get("unmanaged", ()), *asked.unmanaged_names}),
         }
         if ids:
@@ -213,6 +218,13 @@ class Thread:
         keys = dict.fromkeys(self._recogniser.keys_for(reply, ids, facts["tools"]), len(log))
         self.session.router = _NOWHERE
         self._logs.keep(self._start, self.session, keys, size)
+
+    def _proofs(self, reply: Spoken | None) -> list[str]:
+        """Of earlier ones, only one that this caller has shown: the log may have been another's until now."""
+        shown = self._recogniser.echoed(self.known) if self.known else None
+        written = set(proofs_in(self._asked.tail)) if self._asked.tail else set()
+        issued = [proof for proof in proofs_in(reply) if proof not in written] if reply else []
+        return [*issued, *([shown] if shown else [])]
 
 
 _NOWHERE = cast(Router, None)

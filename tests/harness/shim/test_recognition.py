@@ -7,6 +7,7 @@ import random
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
+import httpx2
 import pytest
 
 from tests.harness.shim.apps import APPS, SYSTEM, Chained, Chat, Generate, Messages, Responses
@@ -28,6 +29,7 @@ def forget(monkeypatch):
 
 def test_headers_say_which_strategy_was_used_and_that_the_prefix_held():
     caller = Caller(model="claude-sonnet-5", tools=["read", "write"])
+    caller.headers["toolshift-conversation"] = "42"
     assert prefix(caller.say("One.")) == "new"
     caller.offer("read", "lint")
     response = caller.say("Two.")
@@ -60,6 +62,57 @@ def test_nor_each_others_system_prompts(forget):
     assert "Ann" not in json.dumps(sim.requests[-1].body)
 
 
+@pytest.mark.parametrize("model", [None, "openai-chat:gpt-5.2"])
+@pytest.mark.parametrize("private", [{"system": "The user is Ann."}, {"tools": ["pay_as_Ann"]}], ids=str)
+def test_a_lone_match_on_a_stock_greeting_is_not_taken_for_the_callers_own(private, model):
+    sim = Simulator(lambda view: "Welcome. I can help with orders and refunds. " * 9)
+    shared = {"key": f"{private}{model}", "system": "Be brief.", "to": model and sim.route(model)}
+    ann, bob = Caller(sim, **shared | private), Caller(sim, **shared)
+    ann.say("Hello.")
+    greeting = {"role": "assistant", "content": ann.messages[-1]["content"][-1]["text"]}
+    assert prefix(bob.say("Hello.", greeting, "Who am I?")) == "new"
+    assert "Ann" not in json.dumps(sim.requests[-1].body)
+
+
+@pytest.mark.parametrize(
+    ("call_id", "outcome"),
+    [
+        *((it, "new") for it in ("call_0", "functions.getWeather2go:0", "call_1798752452", "toolcall00000012")),
+        *((it, "held") for it in ("call_Xq3vT9bLm2Rk8sWd1YhZp0Ac", "D681PevKs", "chatcmpl-tool-9f2c41d07be3")),
+    ],
+)
+def test_only_a_random_id_makes_a_conversation_certain(call_id, outcome):
+    content = [{"type": "tool_use", "id": call_id, "name": "getWeather2go", "input": PATH}]
+    reply = {"role": "assistant", "content": content, "stop_reason": "tool_use", "usage": {"input_tokens": 9_000}}
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json=reply))
+    caller = Caller(transport=transport, tools=["getWeather2go", "private"])
+    caller.say("Hello.")
+    caller.offer("getWeather2go")
+    assert prefix(caller.say(caller.result())) == outcome
+
+
+@pytest.mark.parametrize("later", [0, 2])
+def test_an_edit_to_the_whitespace_inside_a_reply_is_sent(later):
+    sim = Simulator()
+    caller, edited = Caller(sim, to=sim.route("openai-chat:gpt-5.2")), "for x in y:\n    a()\nb()"
+    sim.queue("for x in y:\n    a()\n    b()")
+    for _ in range(1 + later):
+        caller.say("Code.")
+    caller.messages[1] = {"role": "assistant", "content": edited}
+    assert [prefix(caller.say("How often does b run?")) for _ in range(2)] == ["new", "held"]
+    assert edited in sim.requests[-1].view.texts
+
+
+def test_a_store_that_has_moved_keeps_its_conversations(tmp_path, forget):
+    (tmp_path / "a").mkdir()
+    with Store(tmp_path / "a" / "shim.db") as store:
+        first = Caller(store=store, key="moving")
+        first.say("One.")
+    forget()
+    with Store((tmp_path / "a").rename(tmp_path / "b") / "shim.db") as store:
+        assert prefix(Caller(first.sim, store=store, key="moving").say(*first.messages, "Two.")) == "held"
+
+
 @pytest.mark.parametrize("header", ["x-api-key", "toolshift-conversation"])
 def test_a_history_is_recognised_only_under_the_same_key_and_name(header):
     caller = Caller(tools=["secret_tool"])
@@ -70,6 +123,7 @@ def test_a_history_is_recognised_only_under_the_same_key_and_name(header):
     assert prefix(caller.post(messages=[*caller.messages, user("Go.")])) == "new"
     assert "secret_tool" not in json.dumps(caller.sim.requests[-1].body)
     caller.headers[header] = "one"
+    caller.offer("secret_tool", "read")
     assert prefix(caller.say("Go.")) == "held"
     assert not any("toolshift-conversation" in exchange.headers for exchange in caller.sim.requests)
 
@@ -123,6 +177,7 @@ def test_replies_are_recognised_however_a_framework_writes_them_back():
 def test_lost_or_changed_history_costs_one_miss(kind, loss, forget):
     app = kind()
     sim = app.sim
+    sim.queue(Use("read", PATH))
     app.say("Zero.")
     start = len(app.history)
     app.tools["lint"] = "path"
@@ -211,6 +266,7 @@ def test_a_prefilled_or_paused_reply_is_one_turn_with_its_continuation():
     assert prefix(caller.say("Two.")) == "held"
 
     caller = Caller()
+    caller.headers["toolshift-conversation"] = "42"
     caller.body["tools"].append({"type": "web_search_20250305", "name": "web_search"})
     caller.sim.queue(Turn(Use("web_search", {"query": "a"}, wait=True), stop="pause_turn"), "Found.")
     assert caller.say("Search.").json()["stop_reason"] == "pause_turn"
@@ -235,6 +291,7 @@ def test_a_store_carries_a_conversation_between_processes_and_records_what_was_s
     with Store(tmp_path / "shim.db") as store:
         caller = Caller(store=store, model="claude-opus-5-6", tools=["read", "write"])
         caller.body["cache_control"] = {"type": "ephemeral"}
+        caller.headers["toolshift-conversation"] = "42"
         caller.say("One.")
         for number in range(2):
             forget()
