@@ -17,6 +17,7 @@ from tests.harness.shim.story import play
 from toolshift import ConfigError
 from toolshift.cli import main
 from toolshift.shim import incoming
+from toolshift.shim.serve import app as serve_app
 from toolshift.shim.serve.app import App
 from toolshift.shim.serve.config import Config
 from toolshift.testing import Simulator
@@ -164,6 +165,33 @@ def test_the_token_is_needed_and_goes_no_further(monkeypatch, upstream, routed, 
         assert ask(config, json=HELLO[CHAT], headers=headers).status_code == status
     assert [TOKEN in str(exchange.headers) for exchange in sim.requests] == [False, False]
     assert ask(routed, "GET", "/health").json() == {"status": "ok"}
+
+
+@pytest.mark.parametrize(
+    ("path", "headers", "outcome"),
+    [
+        ("/upload/v1beta/files?key=k", {}, "google"),
+        ("/v1/models/gemini-3-pro:countTokens?key=k", {}, "google"),
+        ("/v1/models?key=k", {}, "google"),
+        ("/v1beta/openai/chat/completions", {"authorization": "Bearer k"}, "google"),
+        ("/v1/files", {"authorization": "Bearer k", "anthropic-version": "2023-06-01"}, "anthropic"),
+        ("/v1/files", {"authorization": "Bearer k"}, "openai"),
+        ("/v1/novel", {"authorization": "Bearer k", "user-agent": "OpenAI/JS 7"}, "openai"),
+        ("/v1/novel", {"authorization": "Bearer k"}, 404),
+        ("/v1/chat/completions", {"x-api-key": "k", "anthropic-version": "2023-06-01"}, 400),
+        ("/v1/chat/completions", {"authorization": "Bearer sk-ant-dummy"}, 400),
+        ("/v1/messages?key=k", {}, 400),
+        ("/v1/files", {"x-api-key": "k", "x-goog-api-key": "k"}, 400),
+    ],
+    ids=str,
+)
+def test_a_key_goes_to_its_own_provider_or_to_none(monkeypatch, path, headers, outcome):
+    hosts = []
+    transport = httpx2.MockTransport(lambda request: hosts.append(request.url.host) or httpx2.Response(418, json={}))
+    monkeypatch.setattr(serve_app, "plain_client", lambda **_: httpx2.AsyncClient(transport=transport))
+    config = {"upstreams": {name: f"https://{name}.invalid" for name in ("anthropic", "openai", "google")}}
+    status = ask(config, path=path, headers=headers, json=HELLO[CHAT]).status_code
+    assert (status, hosts) == ((outcome, []) if isinstance(outcome, int) else (418, [f"{outcome}.invalid"]))
 
 
 def test_an_unknown_model_or_endpoint_is_a_404_that_says_what_there_is(routed):

@@ -18,7 +18,8 @@ from toolshift.shim.headers import relayed
 from toolshift.shim.incoming import CONVERSATION_HEADER, Incoming, Refused, api_of_errors, check_size, target_of
 from toolshift.shim.memory import Logs, Memory
 from toolshift.shim.serve import guard
-from toolshift.shim.serve.config import ANY_MODEL, Config, Vendor, token_for
+from toolshift.shim.serve.config import ANY_MODEL, Config, token_for
+from toolshift.shim.serve.vendors import addressee
 from toolshift.shim.transports import plain_client
 from toolshift.store import Store
 from toolshift_adapters.jsons import Json
@@ -33,7 +34,6 @@ Send = Callable[[Message], Awaitable[None]]
 CONFIG_VARIABLE = "TOOLSHIFT_SERVE_CONFIG"
 """How the command hands its settings to each worker."""
 
-_VENDORS: dict[Api, Vendor] = {"messages": "anthropic", "interactions": "google", "generate": "google"}
 _NOT_FORWARDED = frozenset(
     {"host", "connection", "keep-alive", "transfer-encoding", "te", "upgrade", "expect", "proxy-authorization"}
     | {"content-length", "accept-encoding", "cookie", CONVERSATION_HEADER}
@@ -81,7 +81,7 @@ class App:
 
     async def _reply(self, api: Api, scope: Message, headers: dict[str, str], content: bytes, send: Send) -> None:
         try:
-            response = await self._response(api, scope, headers, content)
+            response = await self._response(scope, headers, content)
         except Refused as error:
             response = _refused(api, error)
         except httpx2.HTTPError as error:
@@ -96,12 +96,15 @@ class App:
             )
         await _deliver(response, send)
 
-    async def _response(self, api: Api, scope: Message, headers: dict[str, str], content: bytes) -> httpx2.Response:
+    async def _response(self, scope: Message, headers: dict[str, str], content: bytes) -> httpx2.Response:
         method, path, query = scope["method"], scope["path"], scope["query_string"].decode("latin-1")
-        upstream = self._forwards.get(_VENDORS.get(api, "openai"))
         parameters = parse_qs(query)
+        vendor, doubt = addressee(path, headers, parameters)
+        upstream = self._forwards.get(vendor) if vendor else None
 
         async def forward(body: Json | None, edits: Mapping[str, str | None]) -> httpx2.Response:
+            if doubt:
+                raise doubt
             if upstream is None:
                 raise Refused(404, f"There is no {method} {path[:200]} here. This server has no upstream for it.")
             if self._token and not (headers.keys() & guard.KEY_HEADERS or "key" in parameters):
@@ -138,7 +141,7 @@ class App:
 
     def _choose(self, incoming: Incoming, model: str) -> Router | None:
         router = self._routers.get(model) or self._routers.get(ANY_MODEL)
-        if router is None and _VENDORS.get(incoming.target.api, "openai") not in self._forwards:
+        if router is None and incoming.target.base_url.startswith(_NO_UPSTREAM):
             known = (
                 f"This server has: {', '.join(self._routers)}." if self._routers else "It has no upstream for this API."
             )
