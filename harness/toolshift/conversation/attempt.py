@@ -31,6 +31,14 @@ from toolshift_capabilities import Profile, nearest
 MODES = ("auto", "none", "required")
 
 
+class Rebasing(Route):
+    """A route with reasons of its own to take a new baseline."""
+
+    def why_rebase(self, events: list[Event], position: int) -> Reason | None:
+        """`events` ends with what the request adds, and `position` is that of the present baseline."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True, slots=True)
 class Attempt:
     route: Route
@@ -104,6 +112,8 @@ def _rendered(
         if not rebased and offer.secrets(prompt.board) is None:
             what = "The tool list is sent again, without a removed tool whose address or key is no longer at hand"
             rebased = Reason("tools", what, "Pass it as hidden when you restore the conversation.")
+        if not rebased and isinstance(route, Rebasing):
+            rebased = route.why_rebase([*log.events, *staged], renderer.position)
         changes = tuple(replace(item, strategy="resend") for item in prompt.changes) if rebased else prompt.changes
     elif step:
         rebased = _stepped_down(step)

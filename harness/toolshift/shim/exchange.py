@@ -19,7 +19,7 @@ from toolshift.shim.recognition import digest
 from toolshift.shim.savings import savings
 from toolshift.shim.thread import Thread, with_words
 from toolshift.tools.validation import checked_schema
-from toolshift_adapters.errors import MissingKey, ProviderError
+from toolshift_adapters.errors import ContextOverflow, MissingKey, ProviderError
 from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.inbound.values import Keeps, Spoken
 from toolshift_adapters.inbound.wires import Passage
@@ -48,6 +48,7 @@ class Exchange:
         incoming, passage = self._incoming, self._passage
         scope = (incoming.caller, incoming.conversation, passage.form.api, self._logs.store is not None)
         legs = Legs(router, passage, is_callers=is_callers)
+        self._upkeep = legs.upkeep
         self._thread = thread = yield from self._blocking(
             lambda: Thread(self._logs, scope, passage, self._keeps, legs, is_named=bool(incoming.conversation))
         )
@@ -75,7 +76,7 @@ class Exchange:
             self._check_schemas()
         message = thread.message
         for _ in range(MOST_ROUNDS):
-            done = yield from self._answered(message)
+            done = yield from self._fitted(message)
             message, turn, gate = None, self._turn(done), Gate(thread, done.attempt.prompt.board)
             same_api = done.attempt.route.host.api == self._passage.form.api
             if turn.stop == "malformed" and not same_api:
@@ -106,6 +107,18 @@ class Exchange:
                 checked_schema("output", schema | {"type": "object"} if isinstance(schema, dict) else schema)
             except InvalidTool:
                 raise Refused(400, "Cannot use the output schema: it is not valid JSON Schema. Correct it.") from None
+
+    def _fitted(self, message: UserMessage | None) -> Effects[Answered]:
+        """A request that is too long goes once more without the dead definitions, which the caller cannot remove."""
+        upkeep = self._upkeep
+        upkeep.can_shrink = upkeep.overflowed = False
+        try:
+            return (yield from self._answered(message))
+        except ContextOverflow:
+            if not upkeep.can_shrink or self._outlet.told_some:
+                raise
+        upkeep.overflowed = True
+        return (yield from self._answered(message))
 
     def _answered(self, message: UserMessage | None) -> Effects[Answered]:
         """Runs the harness's own requests, with their fallbacks and step-downs, and sends what they prepare."""

@@ -3,22 +3,26 @@
 from copy import copy
 from functools import lru_cache
 
+from toolshift.conversation.attempt import Rebasing
 from toolshift.conversation.turn import Turn
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Candidate, Router
 from toolshift.shim.incoming import Target
+from toolshift.shim.upkeep import Upkeep
 from toolshift_adapters.inbound.values import Keeps
 from toolshift_adapters.inbound.wires import OtherApi, Passage, SameApi
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.events import Event
+from toolshift_adapters.transcript.steps import Reason
 from toolshift_adapters.wire import Wire
 from toolshift_capabilities import Api
 
 
-class Leg(Route):
-    def __init__(self, route: Route, passage: Passage, *, is_callers: bool) -> None:
+class Leg(Rebasing):
+    def __init__(self, route: Route, passage: Passage, upkeep: Upkeep, *, is_callers: bool) -> None:
         """`is_callers` marks the provider that the caller addressed, which only the caller's own client reaches."""
         vars(self).update(vars(route), key=route.key, issuer=route.issuer)
-        self.route, self.is_callers = route, is_callers
+        self.route, self.is_callers, self._upkeep = route, is_callers, upkeep
         self.is_same_api = route.host.api == passage.form.api
         self._wire: Wire = (
             SameApi(route.wire, passage, is_callers=is_callers, has_state=is_callers or route.capabilities.known)
@@ -34,17 +38,24 @@ class Leg(Route):
     def secrets(self) -> tuple[str, ...]:
         return () if self.is_callers else self.route.secrets
 
+    def why_rebase(self, events: list[Event], position: int) -> Reason | None:
+        return self._upkeep.why_rebase(self.route, events, position)
+
 
 class Legs(Router):
     def __init__(self, router: Router, passage: Passage, *, is_callers: bool) -> None:
         self._router, self._passage, self._is_callers = router, passage, is_callers
+        self.upkeep = Upkeep(passage)
 
     def candidates(self, turn: Turn) -> list[Candidate]:
         # A routing function may preview any route, which must not touch what the legs have rendered.
         session = copy(turn._session)
         session.renderers = {}
         found = self._router.candidates(Turn(session, turn._message, turn._options))
-        return [it._replace(route=Leg(it.route, self._passage, is_callers=self._is_callers)) for it in found]
+        return [it._replace(route=self._leg(it.route)) for it in found]
+
+    def _leg(self, route: Route) -> Leg:
+        return Leg(route, self._passage, self.upkeep, is_callers=self._is_callers)
 
     def routes(self) -> list[Route]:
         return self._router.routes()
