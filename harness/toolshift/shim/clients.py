@@ -23,13 +23,10 @@ def shimmed(client: Any, gateway: Gateway) -> Any:
 
 
 def _anthropic(client: Any, gateway: Gateway) -> Any:
-    from toolshift.shim.middleware import Shim
+    from toolshift.shim.middleware import Shim, shimmed_copy
 
-    shim = Shim(client, gateway)
-    twin = client.with_options(middleware=[*(it for it in client.middleware if not isinstance(it, Shim)), shim])
-    # On Bedrock, only a client that has middleware reads a stream as server-sent events.
-    shim.client = twin
-    return twin
+    others = (it for it in client.middleware if not isinstance(it, Shim))
+    return shimmed_copy(client, gateway, middleware=[*others, Shim(gateway)])
 
 
 def _google(client: Any, gateway: Gateway) -> Any:

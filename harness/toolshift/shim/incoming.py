@@ -69,11 +69,7 @@ class Incoming:
     @property
     def caller(self) -> str:
         """A digest of the credentials. No conversation is ever recognised across two of these."""
-        found = [
-            (name, value)
-            for name, value in sorted(self.headers.items())
-            if _CREDENTIALS.search(name) and not _NOT_CREDENTIALS.search(name) and not value.startswith("AWS4-")
-        ]
+        found = credentials_in(self.headers)
         return hashlib.sha256(ascii([self.target.base_url, self.account, found]).encode()).hexdigest()
 
     def body(self) -> Json:
@@ -87,6 +83,14 @@ class Incoming:
         if not isinstance(body, dict):
             raise Refused(400, "The request is JSON, but not an object. Send one JSON object.")
         return body
+
+
+def credentials_in(fields: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [
+        (name, value)
+        for name, value in sorted(fields.items())
+        if _CREDENTIALS.search(name) and not _NOT_CREDENTIALS.search(name) and not value.startswith("AWS4-")
+    ]
 
 
 def _parsed(content: bytes) -> object:

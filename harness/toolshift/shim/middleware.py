@@ -1,13 +1,17 @@
 """The shim as middleware of the Anthropic SDK. It runs before requests are signed, so it suits every platform."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from copy import copy
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import anthropic
 import httpx2
 from pydantic_core import PydanticSerializationError, to_json
 
+from toolshift.shim.accounts import account_of, async_account_of
 from toolshift.shim.drivers import arespond, respond
 from toolshift.shim.effects import Effects
 from toolshift.shim.gateway import Gateway
@@ -19,52 +23,79 @@ _PROVIDERS = {"Bedrock": "bedrock", "Vertex": "vertex-anthropic", "Foundry": "fo
 _ACCOUNT = ("api_key", "auth_token", "aws_access_key", "aws_profile", "project_id")
 
 
+def shimmed_copy(client: Any, gateway: Gateway, **options: Any) -> Any:
+    """Middleware is not told which client runs it, so every copy of a shimmed client gets its own."""
+    shim, given = Shim(gateway), options.pop("middleware", None)
+    chain = list(given) if isinstance(given, Iterable) else client.middleware
+    twin = type(client).copy(client, **options, middleware=[shim if isinstance(it, Shim) else it for it in chain])
+    # On Bedrock, only a client that has middleware reads a stream as server-sent events.
+    shim.client = twin
+    twin.copy = twin.with_options = partial(shimmed_copy, twin, gateway)
+    return twin
+
+
 class Shim(anthropic.Middleware):
-    def __init__(self, client: Any, gateway: Gateway) -> None:
-        classes = " ".join(kind.__name__ for kind in type(client).__mro__)
-        provider = next((name for platform, name in _PROVIDERS.items() if platform in classes), "anthropic")
-        self.client, self._gateway = client, gateway
-        self._target = Target("messages", provider, str(client.base_url))
-        self._account = ascii([vars(client).get(name) for name in _ACCOUNT])
+    client: Any
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
 
     def handle(self, request: anthropic.APIRequest, call_next: Any) -> Any:
         def send(body: Json | None, edits: Mapping[str, str | None]) -> httpx2.Response:
             response: httpx2.Response = call_next(_edited(request, body, edits)).http_response
             return response
 
-        if (effects := self._effects(request)) is None:
+        began = time.perf_counter()
+        by_auth = account_of(self.client._client, self._url(request)) if _is_message(request) else ""
+        if (effects := self._effects(request, by_auth)) is None:
             return call_next(request)
         response = respond(effects, send)
         if not request.stream:
             response.read()
-        return self._wrapped(anthropic.APIResponse, request, response)
+        return self._wrapped(anthropic.APIResponse, request, response, began)
 
     async def handle_async(self, request: anthropic.APIRequest, call_next: Any) -> Any:
         async def send(body: Json | None, edits: Mapping[str, str | None]) -> httpx2.Response:
             response: httpx2.Response = (await call_next(_edited(request, body, edits))).http_response
             return response
 
-        if (effects := self._effects(request)) is None:
+        began = time.perf_counter()
+        by_auth = await async_account_of(self.client._client, self._url(request)) if _is_message(request) else ""
+        if (effects := self._effects(request, by_auth)) is None:
             return await call_next(request)
         response = await arespond(effects, send)
         if not request.stream:
             await response.aread()
-        return self._wrapped(anthropic.AsyncAPIResponse, request, response)
+        return self._wrapped(anthropic.AsyncAPIResponse, request, response, began)
 
-    def _effects(self, request: anthropic.APIRequest) -> Effects[None] | None:
+    def _effects(self, request: anthropic.APIRequest, by_auth: str) -> Effects[None] | None:
         headers = {name.lower(): value for name, value in request.headers.items() if isinstance(value, str)}
-        method, path = request.method.upper(), request.path
-        if method == "POST" and path == "/v1/messages" and request.json is not None:
-            return self._gateway.answer(Incoming(self._target, headers, _as_json(request.json), self._account))
-        objection = self._gateway.objection(method, path, headers)
+        if _is_message(request):
+            account = ascii([vars(self.client).get(name) for name in _ACCOUNT]) + by_auth
+            return self._gateway.answer(Incoming(self._target(), headers, _as_json(request.json), account))
+        objection = self._gateway.objection(request.method.upper(), request.path, headers)
         return (head for head in [objection]) if objection else None
 
-    def _wrapped(self, kind: Any, request: anthropic.APIRequest, response: httpx2.Response) -> Any:
-        response.request = httpx2.Request(request.method, self.client.base_url.join(request.path.lstrip("/")))
+    def _target(self) -> Target:
+        classes = " ".join(kind.__name__ for kind in type(self.client).__mro__)
+        provider = next((name for platform, name in _PROVIDERS.items() if platform in classes), "anthropic")
+        return Target("messages", provider, str(self.client.base_url))
+
+    def _url(self, request: anthropic.APIRequest) -> httpx2.URL:
+        url: httpx2.URL = self.client.base_url.join(request.path.lstrip("/"))
+        return url
+
+    def _wrapped(self, kind: Any, request: anthropic.APIRequest, response: httpx2.Response, began: float) -> Any:
+        response.request = httpx2.Request(request.method, self._url(request))
+        response.elapsed = timedelta(seconds=time.perf_counter() - began)
         fields = {
             name: getattr(request, name) for name in ("cast_to", "stream", "stream_cls", "options", "retries_taken")
         }
         return kind(raw=response, client=self.client, **fields)
+
+
+def _is_message(request: anthropic.APIRequest) -> bool:
+    return (request.method.upper(), request.path) == ("POST", "/v1/messages") and request.json is not None
 
 
 def _as_json(body: Any) -> bytes:

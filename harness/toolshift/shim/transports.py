@@ -7,6 +7,7 @@ from typing import Any
 import httpx2
 from pydantic_core import to_json
 
+from toolshift.shim.accounts import account_of, async_account_of
 from toolshift.shim.drivers import AsyncBody, Body, arespond, respond, whole
 from toolshift.shim.gateway import Gateway
 from toolshift.shim.headers import relayed
@@ -51,11 +52,12 @@ class _Door:
         address, _, query = str(request.url).partition("?")
         return target_of(f"{address}?alt=sse" if "alt=sse" in query else address)
 
-    def _incoming(self, request: httpx2.Request, target: Target) -> Incoming:
+    def _incoming(self, request: httpx2.Request, target: Target, by_auth: str) -> Incoming:
         headers = {**self.inner.headers, **request.headers}
         if self._account is not None:
             headers.pop("authorization", None)
-        return Incoming(target, headers, request.content, self._account or request.url.params.get("key", ""))
+        account = self._account or request.url.params.get("key", "")
+        return Incoming(target, headers, request.content, account + by_auth)
 
     def _objection(self, request: httpx2.Request) -> httpx2.Response | None:
         head = self._gateway.objection(request.method, request.url.path, request.headers)
@@ -87,7 +89,8 @@ class Transport(_Door, httpx2.BaseTransport):
 
         if target := self._target(request):
             request.read()
-            return respond(self._gateway.answer(self._incoming(request, target)), send)
+            incoming = self._incoming(request, target, account_of(self.inner, request.url))
+            return respond(self._gateway.answer(incoming), send)
         if objection := self._objection(request):
             return objection
         response = send(None, {}, None if isinstance(request.stream, httpx2.ByteStream) else _pieces(request.stream))
@@ -106,7 +109,8 @@ class AsyncTransport(_Door, httpx2.AsyncBaseTransport):
 
         if target := self._target(request):
             await request.aread()
-            return await arespond(self._gateway.answer(self._incoming(request, target)), send)
+            incoming = self._incoming(request, target, await async_account_of(self.inner, request.url))
+            return await arespond(self._gateway.answer(incoming), send)
         if objection := self._objection(request):
             return objection
         response = await send(
