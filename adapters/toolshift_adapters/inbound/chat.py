@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from toolshift_adapters.inbound.form import effort_named
-from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted
+from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted, output_schema
 from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.teller import Teller
 from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
@@ -15,12 +15,13 @@ from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, Usag
 from toolshift_adapters.wire import read_call
 
 _STOPS = {"calls": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
-_USER_FIELDS = frozenset({"role", "content"})
+_MESSAGE_FIELDS = frozenset({"role", "content", "name", "refusal", "tool_calls", "tool_call_id"})
 _TOOL_FIELDS = frozenset({"name", "description", "parameters", "strict"})
 
 
 class ChatReader(OpenAIReader):
     api = "chat"
+    _speaker: object = None
 
     def read_settings(self, body: Json) -> None:
         if (body.get("n") or 1) > 1 or body.get("functions"):
@@ -40,16 +41,16 @@ class ChatReader(OpenAIReader):
 
     def read_message(self, message: Json) -> None:
         role = message["role"]
+        self.note_extras(message, _MESSAGE_FIELDS)
         if role == "user":
-            self.gap(message).said += self.contents(message["content"])
-            self.note_extras(message, _USER_FIELDS)
+            self.gap(message).said += self.labels(name=message.get("name")) + self.contents(message["content"])
         elif role == "tool":
             gap = self.gap(message)
             gap.results.append(Result(message["tool_call_id"], "", tuple(self.contents(message.get("content")))))
         elif role == "assistant":
             self._read_assistant(message)
         elif self.is_instruction(message):
-            self.instruct(message, self.text(message["content"]))
+            self.instruct(message, self.instruction(message))
         else:
             self.gap(message)
             self.opaque(message, f"a {role} message that is not text")
@@ -62,6 +63,10 @@ class ChatReader(OpenAIReader):
             return
         parts = self.turn(message).parts
         parts.append(Text(text))
+        if (speaker := message.get("name")) != self._speaker:
+            # It follows the turn, which has to stay as the model wrote it.
+            self._speaker = speaker
+            self.asked.gaps[-1].said += self.labels(author_of_the_reply_above=speaker or "assistant")
         for call in calls:
             function = call.get("function") or {}
             parts.append(read_call(call.get("id"), function.get("name"), function.get("arguments")))
@@ -147,13 +152,14 @@ class ChatForm(OpenAIForm):
     history_field, calls_in, text_type = "messages", "tool_calls", "text"
     result_address = ("tool_call_id",)
     carried = frozenset(
-        {"model", "messages", "tools", "tool_choice", "stream", "stream_options", "max_tokens", "n", "response_format"}
+        {"model", "messages", "tools", "tool_choice", "stream", "stream_options", "max_tokens", "n"}
+        | {"response_format.type", *(f"response_format.json_schema.{it}" for it in ("schema", "description"))}
         | {"max_completion_tokens", "reasoning_effort", "parallel_tool_calls"}
     )
     sampling: ClassVar[Mapping[str, str]] = {
         name: name for name in ("temperature", "top_p", "stop", "seed", "presence_penalty", "frequency_penalty")
     } | {"verbosity": "verbosity"}
-    hints = HINTS | {"prediction"}
+    hints = HINTS | {"prediction", "response_format.json_schema.name", "response_format.json_schema.strict"}
     json_mode: ClassVar[Json | None] = {"response_format": {"type": "json_object"}}
     trailer = b"data: [DONE]\n\n"
 
@@ -162,7 +168,7 @@ class ChatForm(OpenAIForm):
             body.get("max_completion_tokens") or body.get("max_tokens"),
             effort_named(body.get("reasoning_effort") or ""),
             body.get("parallel_tool_calls") is not False,
-            at(body, "response_format.json_schema.schema"),
+            output_schema(at(body, "response_format.json_schema")),
             at(body, "response_format.type") == "json_object",
             shows_thoughts=bool(body.get("reasoning_effort")),
         )

@@ -28,12 +28,13 @@ _FIELDS = (
     *("functionCall", "functionResponse", "functionDeclarations", "parametersJsonSchema", "allowedFunctionNames"),
     *("maxOutputTokens", "candidateCount", "thinkingLevel", "thinkingBudget", "includeThoughts", "cachedContent"),
     *("responseMimeType", "responseSchema", "responseJsonSchema", "stopSequences", "topP", "topK"),
-    *("presencePenalty", "frequencyPenalty", "mimeType", "fileUri", "thoughtSignature"),
+    *("presencePenalty", "frequencyPenalty", "mimeType", "fileUri", "thoughtSignature", "displayName"),
 )
 _CAMEL = {to_snake(name): name for name in (*_OBJECTS, *_FIELDS)}
 _RESPELT = frozenset({*_CAMEL, *_OBJECTS})
 _LARGEST_KEPT = 8_000
 _TOOL_FIELDS = frozenset({"name", "description", "parameters", "parametersJsonSchema"})
+_MEDIA_FIELDS = frozenset({"inlineData", "fileData", "mimeType", "data", "fileUri", "displayName"})
 _FINISHES = {"max_tokens": "MAX_TOKENS", "refusal": "SAFETY", "malformed": "MALFORMED_FUNCTION_CALL"}
 _ERRORS = {
     400: "INVALID_ARGUMENT",
@@ -139,7 +140,8 @@ class GenerateReader(GeminiReader):
             # A file that was uploaded to Google has an address that only Google can read.
             url = None if "googleapis.com" in (file.get("fileUri") or "") else file.get("fileUri")
             if found := media(file.get("mimeType"), file.get("data"), url):
-                contents.append(found)
+                contents += [*self.labels(file_name=file.get("displayName")), found]
+                self.note_extras(part | file, _MEDIA_FIELDS)
             else:
                 self.opaque(part, f"a part with {file.get('mimeType') or ', '.join(part)} that only Gemini reads")
         return contents

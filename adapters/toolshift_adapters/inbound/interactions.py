@@ -16,6 +16,7 @@ from toolshift_adapters.wire import read_call
 MODES = {"auto": "auto", "validated": "auto", "any": "required", "none": "none"}
 _CONTENT = ("text", "image", "document", "audio", "video")
 _TOOL_FIELDS = frozenset({"type", "name", "description", "parameters", "defer_loading"})
+_MEDIA_FIELDS = frozenset({"type", "mime_type", "data", "uri"})
 _STATUSES = {"calls": "requires_action", "max_tokens": "incomplete", "refusal": "incomplete"}
 _ERRORS = {
     400: "invalid_request",
@@ -106,6 +107,7 @@ class InteractionsReader(GeminiReader):
                 parts += words(content["text"])
             elif found := media(content.get("mime_type"), content.get("data"), content.get("uri")):
                 parts.append(found)
+                self.note_extras(content, _MEDIA_FIELDS)
             else:
                 self.opaque(content, f"{content.get('mime_type') or content['type']} content")
         return parts

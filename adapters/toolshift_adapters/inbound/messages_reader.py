@@ -11,7 +11,8 @@ from toolshift_adapters.wire import read_call
 
 _CHANGES = ("tool_addition", "tool_removal")
 _TEXT_FIELDS = frozenset({"type", "text", "cache_control"})
-_MEDIA_FIELDS = frozenset({"type", "source", "cache_control", "citations"})
+_MEDIA_FIELDS = frozenset({"type", "source", "cache_control", "citations", "title", "context"})
+_RESULT_FIELDS = frozenset({"type", "tool_use_id", "content", "is_error", "cache_control"})
 _TOOL_FIELDS = frozenset({"type", "name", "description", "input_schema", "strict", "defer_loading", "cache_control"})
 
 
@@ -101,6 +102,7 @@ class MessagesReader(Reader):
             kind = self._marked(block)["type"]
             if kind == "text":
                 turn.parts.append(Text(block["text"]))
+                self.note_extras(block, _TEXT_FIELDS)
             elif kind == "tool_use":
                 turn.parts.append(read_call(block["id"], block["name"], block["input"]))
             elif kind == "tool_search_tool_result":
@@ -115,6 +117,7 @@ class MessagesReader(Reader):
         for block in blocks:
             if block["type"] == "tool_result":
                 block = self._without_references(self._marked(block))
+                self.note_extras(block, _RESULT_FIELDS)
                 parts = self._contents(blocks_of(block.get("content")))
                 gap.results.append(Result(block["tool_use_id"], "", tuple(parts), bool(block.get("is_error"))))
             else:
@@ -146,7 +149,7 @@ class MessagesReader(Reader):
                 parts += words(block["text"])
                 self.note_extras(block, _TEXT_FIELDS)
             elif kind in ("image", "document") and (found := _attachment(block)):
-                parts.append(found)
+                parts += [*self.labels(document_title=block.get("title"), document_context=block.get("context")), found]
                 self.note_extras(block, _MEDIA_FIELDS)
             elif kind == "tool_reference":
                 self.opaque(block, f"a reference to {block['tool_name']!r}, which is not in tools")

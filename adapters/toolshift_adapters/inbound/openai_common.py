@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from toolshift_adapters.inbound.form import Form, by_status
-from toolshift_adapters.inbound.reader import Reader, image_at, media, words
+from toolshift_adapters.inbound.paths import at
+from toolshift_adapters.inbound.reader import Reader, image_at, less, media, words
 from toolshift_adapters.inbound.values import Asked
 from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.openai import common
@@ -16,6 +17,9 @@ HINTS = frozenset(
     {"store", "metadata", "user", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options"}
     | {"prompt_cache_retention"}
 )
+_NESTED = ("image_url", "file")
+_TEXT_FIELDS = frozenset({"type", "text", "refusal", "prompt_cache_breakpoint"})
+_MEDIA_FIELDS = frozenset({"type", *_NESTED, "url", "file_data", "file_url", "filename", "prompt_cache_breakpoint"})
 _ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
 
 
@@ -25,7 +29,7 @@ class OpenAIReader(Reader):
         asked = self.asked
         count = next((at for at, it in enumerate(messages) if not self.is_instruction(it)), len(messages))
         asked.opening = messages[:count]
-        asked.opening_text = "\n\n".join(self.text(message["content"]) for message in asked.opening)
+        asked.opening_text = "\n\n".join(map(self.instruction, asked.opening))
         asked.system = "\n\n".join(filter(None, [asked.system, asked.opening_text]))
         return messages[count:]
 
@@ -33,6 +37,11 @@ class OpenAIReader(Reader):
         content = message.get("content")
         is_text = isinstance(content, str) or bool(content and all("text" in part for part in content))
         return message.get("role") in SYSTEM_ROLES and is_text
+
+    def instruction(self, message: Json) -> str:
+        return "\n\n".join(
+            filter(None, [text_of(self.labels(name=message.get("name"))), self.text(message["content"])])
+        )
 
     def text(self, content: Any) -> str:
         return content if isinstance(content, str) else text_of(self.contents(content), "\n\n")
@@ -46,8 +55,11 @@ class OpenAIReader(Reader):
                 self.asked.markers.append(part["prompt_cache_breakpoint"])
             if part["type"] in ("text", "input_text", "output_text", "refusal"):
                 parts += words(part.get("text") or part.get("refusal") or "")
+                self.note_extras(part, _TEXT_FIELDS)
             elif found := _attachment(part):
-                parts.append(found)
+                fields = {**part, **next((it for it in map(part.get, _NESTED) if isinstance(it, dict)), {})}
+                parts += [*self.labels(file_name=fields.get("filename")), found]
+                self.note_extras(less(fields, "detail") if fields.get("detail") == "auto" else fields, _MEDIA_FIELDS)
             else:
                 self.opaque(without(part, "prompt_cache_breakpoint"), f"a {part['type']} part that only OpenAI reads")
         return parts
@@ -87,6 +99,15 @@ class OpenAIForm(Form):
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         return {"error": {"message": message, "type": by_status(_ERRORS, status), "param": None, "code": code}}
+
+
+def output_schema(output: Any) -> Json | None:
+    """The format's description goes in its schema, where every API reads one."""
+    schema: Json | None = at(output, "schema")
+    if not isinstance(schema, dict) or not output.get("description"):
+        return schema
+    texts = dict.fromkeys(filter(None, [output["description"], schema.get("description")]))
+    return {**schema, "description": "\n\n".join(texts)}
 
 
 def counted(usage: Usage, names: Iterable[str]) -> Json:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from toolshift_adapters.inbound.values import Asked, Gap, Keeps, Spoken, Unreadable
-from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.transcript.values import MEDIA_TYPES, Content, Definition, Media, Text
 from toolshift_capabilities import Api
 
@@ -81,7 +81,15 @@ class Reader(ABC):
         if not known.issuperset(block):
             self.asked.ignored.update(key for key in block.keys() - known if block[key])
 
+    def labels(self, **fields: object) -> list[Content]:
+        """What the model is told of a message or a file, as text for the APIs that have no field for it."""
+        if self.keeps.api:
+            return []
+        return [Text(f"[{name.replace('_', ' ').capitalize()}: {dumps(it)}]") for name, it in fields.items() if it]
+
     def definition(self, fields: Json, schema: Any, written: Json) -> Definition:
+        if (callers := fields.get("allowed_callers")) and "direct" not in callers:
+            self.asked.foreign.append(f"allowed_callers, which keeps the model from calling {fields['name']}")
         name, description, schema = fields["name"], fields.get("description") or "", schema or NO_PARAMETERS
         if not (isinstance(name, str) and isinstance(description, str) and isinstance(schema, dict)):
             raise TypeError

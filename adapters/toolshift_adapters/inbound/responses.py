@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from toolshift_adapters.inbound.form import effort_named, named_frame
-from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted
+from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted, output_schema
 from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.reader import less
 from toolshift_adapters.inbound.teller import IndexedTeller
@@ -188,14 +188,15 @@ class ResponsesForm(OpenAIForm):
     result_address, text_type = ("call_id",), "input_text"
     carried = frozenset(
         {"model", "input", "instructions", "tools", "tool_choice", "stream", "stream_options", "max_output_tokens"}
-        | {"reasoning.effort", "reasoning.summary", "parallel_tool_calls", "text.format", "previous_response_id"}
+        | {"reasoning.effort", "reasoning.summary", "parallel_tool_calls", "previous_response_id"}
+        | {"text.format.type", "text.format.schema", "text.format.description"}
     )
     sampling: ClassVar[Mapping[str, str]] = {
         "temperature": "temperature",
         "top_p": "top_p",
         "verbosity": "text.verbosity",
     }
-    hints = HINTS | {"include", "truncation", "reasoning.context"}
+    hints = HINTS | {"include", "truncation", "reasoning.context", "text.format.name", "text.format.strict"}
     json_mode: ClassVar[Json | None] = {"text": {"format": {"type": "json_object"}}}
 
     def settings(self, body: Json) -> Settings:
@@ -203,7 +204,7 @@ class ResponsesForm(OpenAIForm):
             body.get("max_output_tokens"),
             effort_named(at(body, "reasoning.effort") or ""),
             body.get("parallel_tool_calls") is not False,
-            at(body, "text.format.schema"),
+            output_schema(at(body, "text.format")),
             at(body, "text.format.type") == "json_object",
             shows_thoughts=bool(at(body, "reasoning.summary")),
         )

@@ -207,6 +207,7 @@ def test_a_tool_of_the_applications_may_share_a_name_with_ours():
 
 def test_a_model_that_keeps_calling_a_dropped_tool_is_asked_only_so_often():
     caller = Caller(tools=["read", "write"])
+    caller.headers["toolshift-conversation"] = "42"
     caller.say("One.")
     caller.offer("read")
     caller.sim.queue(*[Use("write", PATH, force=True)] * 4)
@@ -225,6 +226,7 @@ def test_a_model_that_keeps_calling_a_dropped_tool_is_asked_only_so_often():
         (MESSAGES, {"messages": [user("Hi."), {"role": "assistant", "content": "{"}]}, "for it to continue"),
         (MESSAGES, {"messages": [user([{"type": "tool_result", "tool_use_id": "a"}])]}, "without its call"),
         (MESSAGES, {"tools": [tool("a", input_schema={"properties": 3})]}, "the tool 'a'"),
+        (MESSAGES, {"tools": [tool("a", allowed_callers=["code_execution_20250825"])]}, "allowed_callers"),
         (RESPONSES, {"previous_response_id": "resp_unknown"}, "no record of"),
         (RESPONSES, {"conversation": "conv_1"}, "`conversation`"),
         (RESPONSES, {"input": [{"type": "item_reference", "id": "a"}]}, "item_reference"),
@@ -246,6 +248,36 @@ def test_what_another_api_cannot_be_given_is_an_error_that_names_it(url, fields,
     response = shim_http(httpx2.Client(transport=sim.transport), to=route).post(url, json=HELLO.get(url, {}) | fields)
     assert (response.status_code, sim.requests) == (400, [])
     assert named in response.json()["error"]["message"]
+
+
+PDF, PNG = "data:application/pdf;base64,aGk=", "data:image/png;base64,aGk="
+FORMAT = {"description": "CARRIED", "schema": schema()}
+DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Text."}}
+
+
+@pytest.mark.parametrize(
+    ("url", "fields", "ignored"),
+    [
+        (CHAT, {"response_format": {"type": "json_schema", "json_schema": FORMAT}}, None),
+        (CHAT, {"messages": [user("Hi.") | {"name": "CARRIED"}]}, None),
+        (CHAT, {"messages": [{"role": "system", "name": "CARRIED", "content": "Hi."}, user("Hi.")]}, None),
+        (CHAT, {"messages": [user("A"), {"role": "assistant", "name": "CARRIED", "content": "B"}, user("C")]}, None),
+        (CHAT, {"messages": [user([{"type": "file", "file": {"filename": "CARRIED", "file_data": PDF}}])]}, None),
+        (CHAT, {"messages": [user([{"type": "image_url", "image_url": {"url": PNG, "detail": "low"}}])]}, "detail"),
+        (RESPONSES, {"text": {"format": {"type": "json_schema", **FORMAT}}}, None),
+        (RESPONSES, {"input": [user([{"type": "input_file", "filename": "CARRIED", "file_data": PDF}])]}, None),
+        (RESPONSES, {"input": [user([{"type": "input_image", "image_url": PNG, "detail": "low"}])]}, "detail"),
+        (MESSAGES, {"messages": [user([DOCUMENT | {"context": "CARRIED"}])]}, None),
+        (MESSAGES, {"messages": [user([DOCUMENT | {"title": "CARRIED"}])]}, None),
+        (MESSAGES, {"tools": [tool("a", allowed_callers=["direct"])]}, "allowed_callers"),
+    ],
+)
+def test_what_bears_on_the_meaning_is_carried_and_a_hint_is_listed(url, fields, ignored):
+    sim = Simulator()
+    route = sim.route("openai:gpt-5.6-sol" if url == MESSAGES else "anthropic:claude-sonnet-5")
+    response = shim_http(httpx2.Client(transport=sim.transport), to=route).post(url, json=HELLO[url] | fields)
+    assert (response.status_code, response.headers.get("toolshift-ignored")) == (200, ignored)
+    assert ("CARRIED" in json.dumps(sim.requests[-1].body)) == (ignored is None)
 
 
 def test_settings_images_and_formats_are_translated_and_hints_are_listed():
@@ -271,7 +303,7 @@ def test_settings_images_and_formats_are_translated_and_hints_are_listed():
         "responseJsonSchema": schema(),
     }
     assert list(sim.requests[0].view.media) == ["image/png"]
-    assert response.headers["toolshift-ignored"] == "name, user"
+    assert response.headers["toolshift-ignored"] == "response_format.json_schema.name, user"
 
 
 @pytest.mark.parametrize("style", ["plain", "stream"])
