@@ -1,11 +1,10 @@
 """Chat Completions as a caller's form."""
 
 import time
-import uuid
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from toolshift_adapters.inbound.form import effort_named
+from toolshift_adapters.inbound.form import effort_named, own_id
 from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted, output_schema
 from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.teller import Teller
@@ -212,4 +211,4 @@ class ChatForm(OpenAIForm):
         return counted(usage, ("prompt_tokens", "completion_tokens"))
 
     def new_id(self) -> str:
-        return f"chatcmpl-{uuid.uuid4().hex}"
+        return own_id("chatcmpl-")

@@ -1,5 +1,7 @@
 """What the shim must know of each API that it can be called in."""
 
+import re
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,6 +18,9 @@ from toolshift_capabilities import Api, Profile
 
 if TYPE_CHECKING:
     from toolshift_adapters.inbound.teller import Teller
+
+OWN_ID = re.compile(r"(resp_|v1_|chatcmpl-)shim[0-9a-f]{32}")
+"""The id of a reply from another API, on the APIs that store replies."""
 
 
 class Form(ABC):
@@ -129,6 +134,10 @@ class Form(ABC):
         return b"data: %b\n\n" % to_json(event)
 
     trailer: ClassVar[bytes] = b""
+
+
+def own_id(prefix: str) -> str:
+    return f"{prefix}shim{uuid.uuid4().hex}"
 
 
 def named_frame(name: object, event: Json) -> bytes:

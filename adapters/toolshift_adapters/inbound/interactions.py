@@ -1,10 +1,9 @@
 """Gemini's Interactions API as a caller's form."""
 
-import uuid
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from toolshift_adapters.inbound.form import Form, by_status, effort_named, named_frame
+from toolshift_adapters.inbound.form import Form, by_status, effort_named, named_frame, own_id
 from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.reader import Reader, less, media, words
 from toolshift_adapters.inbound.teller import IndexedTeller
@@ -215,7 +214,7 @@ class InteractionsForm(Form):
         return {"event_type": "error", **self.error(status, message)}
 
     def new_id(self) -> str:
-        return f"v1_{uuid.uuid4().hex}"
+        return own_id("v1_")
 
     def frame(self, event: Json) -> bytes:
         return named_frame(event.get("event_type"), event)

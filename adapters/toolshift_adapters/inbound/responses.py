@@ -5,7 +5,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import ClassVar
 
-from toolshift_adapters.inbound.form import effort_named, named_frame
+from toolshift_adapters.inbound.form import effort_named, named_frame, own_id
 from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted, output_schema
 from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.reader import less
@@ -288,7 +288,7 @@ class ResponsesForm(OpenAIForm):
         return {**nested["error"], "type": "error", **nested}
 
     def new_id(self) -> str:
-        return f"resp_{uuid.uuid4().hex}"
+        return own_id("resp_")
 
     def frame(self, event: Json) -> bytes:
         return named_frame(event.get("type"), event)

@@ -9,6 +9,7 @@ from toolshift.conversation.requests import Answered, answered, model_turn
 from toolshift.conversation.settings import DEFAULTS, Options
 from toolshift.errors import InvalidTool
 from toolshift.routing.routers import Router
+from toolshift.shim import headers
 from toolshift.shim.effects import Effects, Work
 from toolshift.shim.gate import Gate
 from toolshift.shim.incoming import Incoming, Refused
@@ -43,6 +44,7 @@ class Exchange:
     def __init__(self, logs: Logs, incoming: Incoming, passage: Passage, keeps: Keeps) -> None:
         self._logs, self._incoming, self._passage, self._keeps = logs, incoming, passage, keeps
         self._steps: list[Step] = []
+        self._retry_after: list[tuple[str, str]] = []
 
     def run(self, router: Router, model: str, *, is_callers: bool) -> Effects[None]:
         incoming, passage = self._incoming, self._passage
@@ -61,9 +63,11 @@ class Exchange:
             code = error_fields(error.body).get("code")
             message = f"{error.route} said: {error.detail}" if error.status else f"{error.route} failed: {error.detail}"
             status = error.status if error.status and 400 <= error.status < 600 else 502
-            yield from outlet.fail(error.body, status, message, code if isinstance(code, str) else None)
+            yield from outlet.fail(
+                error.body, status, message, code if isinstance(code, str) else None, self._retry_after
+            )
         except ToolshiftError as error:
-            yield from outlet.fail(None, status_of(error), str(error), None)
+            yield from outlet.fail(None, status_of(error), str(error), None, headers.of_verdict(error))
         except Exception as error:
             if not outlet.started:
                 # The caller's SDK knows best what to make of its own connection's failure.
@@ -80,7 +84,9 @@ class Exchange:
             message, turn, gate = None, self._turn(done), Gate(thread, done.attempt.prompt.board)
             same_api = done.attempt.route.host.api == self._passage.form.api
             if turn.stop == "malformed" and not same_api:
-                raise Refused(502, f"{turn.step.route} wrote a malformed reply. Send the request again.")
+                raise Refused(
+                    502, f"{turn.step.route} wrote a malformed reply. Send the request again.", transient=True
+                )
             answers = [None if same_api and gate.passes(it.wire_name) else gate.answer(it) for it in turn.calls]
             hidden = [index for index, answer in enumerate(answers) if answer]
             log.extend([*done.attempt.staged, self._as_logged(turn), *filter(None, answers)])
@@ -137,7 +143,7 @@ class Exchange:
                 try:
                     result = yield from outlet.fetch(effect.attempt, Gate(thread, effect.attempt.prompt.board))
                 except Failure as error:
-                    failure = error
+                    failure, self._retry_after = error, headers.retry_after(error)
             elif isinstance(effect, Outcome) and effect.error and outlet.told_some:
                 # What the caller has been told cannot be taken back, so no other route may start over.
                 raise effect.error

@@ -10,10 +10,12 @@ from toolshift.routing.routers import RouteLike, Router, as_router
 from toolshift.shim import memory
 from toolshift.shim.effects import Effects, Head, PassOn
 from toolshift.shim.exchange import Exchange, status_of
+from toolshift.shim.headers import of_verdict
 from toolshift.shim.incoming import Incoming, Refused, api_of_errors, is_other_model_work
 from toolshift.shim.legs import callers_route, keeps_of
 from toolshift.shim.memory import Logs
 from toolshift.store import Store
+from toolshift_adapters.inbound.form import OWN_ID
 from toolshift_adapters.inbound.forms import FORMS
 from toolshift_adapters.inbound.values import Unreadable
 from toolshift_adapters.inbound.wires import Passage
@@ -61,7 +63,13 @@ class Gateway:
             yield from Exchange(self.logs, incoming, passage, keeps).run(routes, model, is_callers=router is None)
 
     def objection(self, method: str, path: str, headers: Mapping[str, str]) -> Head | None:
-        """The error for another endpoint, if it would give the prompt to the provider that the caller has left."""
+        """The error for another endpoint, if it would take a prompt or an id to a provider that was left."""
+        if own := OWN_ID.search(path):
+            message = (
+                f"Cannot {method} the reply {own[0]}: it came from another API, and the shim made up its id, so no "
+                "provider has it. Keep the reply when it arrives."
+            )
+            return refusal(api_of_errors(path, headers), Refused(400, message))
         if not self.reroutes or method != "POST" or not is_other_model_work(path):
             return None
         message = f"Cannot carry {path[:200]} to another route. Call it with a client that is not rerouted."
@@ -71,4 +79,4 @@ class Gateway:
 def refusal(api: Api, error: ToolshiftError) -> Head:
     status = status_of(error)
     body = FORMS[api].error(status, str(error), error.code if isinstance(error, Refused) else None)
-    return Head(status, [("content-type", "application/json")], to_json(body))
+    return Head(status, [("content-type", "application/json"), *of_verdict(error)], to_json(body))

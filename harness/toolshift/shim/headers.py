@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 import httpx2
 
 from toolshift.conversation.attempt import Attempt
+from toolshift.shim.incoming import Refused
+from toolshift_capabilities import ToolshiftError
 
 _OF_ONE_HOP = frozenset(
     {"connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "proxy-authenticate"}
@@ -17,6 +19,17 @@ _LONGEST_VALUE = 1_000
 def relayed(response: httpx2.Response) -> list[tuple[str, str]]:
     """The provider's headers, for a body that has been decoded and may have changed."""
     return [(name, value) for name, value in response.headers.multi_items() if name not in _OF_ONE_HOP]
+
+
+def of_verdict(error: ToolshiftError) -> list[tuple[str, str]]:
+    """An SDK would otherwise send a request again, and pay again, for an error that we would only repeat."""
+    return [] if isinstance(error, Refused) and error.transient else [("x-should-retry", "false")]
+
+
+def retry_after(failure: Exception) -> list[tuple[str, str]]:
+    """How long a route's provider asked to be left alone. Each SDK's exception holds the response."""
+    theirs = getattr(getattr(failure.__cause__, "response", None), "headers", None) or {}
+    return [(name, theirs[name]) for name in ("retry-after", "retry-after-ms") if name in theirs]
 
 
 def account(

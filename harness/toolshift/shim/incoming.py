@@ -40,9 +40,10 @@ _OTHER_MODEL_WORK = re.compile(
 class Refused(ToolshiftError):
     """A request that gets an error of ours, in the caller's protocol."""
 
-    def __init__(self, status: int, message: str, code: str | None = None) -> None:
+    def __init__(self, status: int, message: str, code: str | None = None, *, transient: bool = False) -> None:
+        """`transient` says that the same request may succeed if it is sent again."""
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status, self.code, self.transient = status, code, transient
 
 
 class Target(NamedTuple):

@@ -186,7 +186,9 @@ class Outlet:
     def _unechoed_event(self, event: Json) -> Json:
         return {**event, "response": self._unechoed(event["response"])} if event.get("response") else event
 
-    def fail(self, body: Any, status: int, message: str, code: str | None) -> Effects[None]:
+    def fail(
+        self, body: Any, status: int, message: str, code: str | None, advice: Sequence[tuple[str, str]] = ()
+    ) -> Effects[None]:
         """The caller's own provider is quoted as it answered. Any other error is put in the caller's form."""
         form, teller = self._form, self._teller
         rejection = next((response for failure, response in self._rejections if failure.body is body), None)
@@ -202,7 +204,7 @@ class Outlet:
         elif teller and self.started:
             yield from self._send([form.error_event(status, message, code)])
         else:
-            yield Head(status, [_JSON], to_json(form.error(status, message, code)))
+            yield Head(status, [_JSON, *advice], to_json(form.error(status, message, code)))
 
     def _send(self, events: list[Json], trailer: bytes = b"") -> Effects[None]:
         assert self._teller

@@ -71,6 +71,38 @@ def test_an_unknown_model_gets_its_providers_own_error():
     assert (response.status_code, response.json()["error"]["message"]) == (404, direct.error)
 
 
+def test_an_sdk_does_not_repeat_a_request_that_the_shim_gave_up_on():
+    app = Messages()
+    app.client = app.client.with_options(max_retries=2)
+    app.sim.queue(Use("read", PATH))
+    app.say("One.")
+    del app.tools["write"], app.sim.requests[:]
+    app.sim.queue(*[Use("write", PATH, force=True)] * 12)
+    with pytest.raises(anthropic.InternalServerError, match="no usable call"):
+        app.say("Two.")
+    assert len(app.sim.requests) == 4
+
+
+@pytest.mark.parametrize(
+    "model", ["openai-chat:gpt-5.2", "anthropic:claude-opus-5", "gemini-generate:gemini-3.8-flash"]
+)
+def test_a_routes_retry_after_is_passed_on(model):
+    sim = Simulator(lambda view: Fail(429, "Slow down.", retry_after=30))
+    response = Caller(sim, to=sim.route(model)).post(messages=[user("Hi.")])
+    assert (response.status_code, response.headers["retry-after"]) == (429, "30")
+    assert "x-should-retry" not in response.headers
+
+
+def test_a_reply_whose_id_the_shim_made_up_cannot_be_retrieved():
+    sim = Simulator()
+    responses = Responses(sim, to=sim.route("anthropic:claude-sonnet-5")).client.responses
+    made_up = responses.create(model="any", input="Hi.").id
+    for action in (responses.retrieve, responses.delete, responses.cancel, responses.input_items.list):
+        with pytest.raises(openai.BadRequestError, match=f"{made_up}: it came from another API"):
+            action(made_up)
+    assert len(sim.requests) == 1
+
+
 RATE_LIMITS = {
     Messages: anthropic.RateLimitError,
     Responses: openai.RateLimitError,

@@ -87,7 +87,8 @@ class App:
         except httpx2.HTTPError as error:
             status = 504 if isinstance(error, httpx2.TimeoutException) else 502
             response = _refused(
-                api, Refused(status, f"The provider gave no answer ({type(error).__name__}). Try again.")
+                api,
+                Refused(status, f"The provider gave no answer ({type(error).__name__}). Try again.", transient=True),
             )
         except Exception:
             logger.exception("A request failed.")
