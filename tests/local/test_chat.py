@@ -12,8 +12,6 @@ from tests.support.environments import npm_install
 FILESYSTEM = "@modelcontextprotocol/server-filesystem@2026.8.31"
 # All fourteen tools would take this model half a minute to read, and it chooses badly among them.
 TWO_TOOLS = "/remove files.*\n/add files.list_directory files.create_directory\n"
-# The command leaves the temperature to the server, so the model may slip.
-TRIES = range(3)
 
 
 @pytest.fixture
@@ -39,14 +37,15 @@ def chat(llama, tmp_path):
 
 
 def test_the_model_answers_from_a_read_only_tool_with_no_approval(chat):
-    runs = (chat('List the directory "." and tell me the name of the file in it.') for _ in TRIES)
-    done = next((run for run in runs if "pelican" in run.stdout.lower()), None)
+    done = chat('List the directory "." and tell me the name of the file in it.')
 
-    assert done and "→ files.list_directory" in done.stderr and "input tokens cached" in done.stderr
+    assert "pelican" in done.stdout.lower()
+    assert "→ files.list_directory" in done.stderr and "input tokens cached" in done.stderr
 
 
 def test_a_tool_that_writes_runs_only_once_it_is_allowed(chat):
     message, made = 'Create a directory with the path "reports".', chat.folder / "reports"
 
-    assert any("needs approval" in chat(message).stderr for _ in TRIES) and not made.exists()
-    assert any(chat(message, "--yes") and made.is_dir() for _ in TRIES)
+    assert "needs approval" in chat(message).stderr and not made.exists()
+    chat(message, "--yes")
+    assert made.is_dir()

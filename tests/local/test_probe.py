@@ -1,5 +1,7 @@
 """llama.cpp answers 200 to every mechanism, and has almost none of them."""
 
+import random
+
 import pytest
 
 from tests.local.llama import MODEL_ALIAS
@@ -12,6 +14,8 @@ from toolshift.routing.probe import Probe
     [("openai-chat", "/v1", ["mask"]), ("anthropic", "", ["inline_tools", "native_removal"])],
 )
 def test_the_probe_is_not_taken_in_by_a_real_server(llama, provider, path, ignored):
+    # The probe makes up names and numbers, and a model this small is swayed by them.
+    random.seed(1)
     route = Route(f"{provider}:{MODEL_ALIAS}", base_url=llama + path, options={"temperature": 0})
     report = Probe(route, padding=60, max_tokens=48).run()
 

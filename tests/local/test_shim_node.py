@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.shim.serving import serve
-from tests.local.node import npm_install
+from tests.support.environments import npm_install
 from tests.support.rig import extends
 from toolshift.testing import Simulator, Use
 

@@ -27,6 +27,8 @@ def serve(installation: Installation, *, threads: int = 1, context: int = 8192) 
         *("--parallel", "1", "--cache-ram", "0"),
         # Without flash attention, a prompt of a few thousand tokens takes minutes.
         *("--flash-attn", "on"),
+        # The same prompt then gets the same answer, also from clients that send no temperature.
+        *("--temp", "0"),
     ]
     environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
     with tempfile.TemporaryFile() as log:

@@ -1,6 +1,6 @@
 """The makings of requests that are sent only to measure something."""
 
-import secrets
+import random
 from typing import cast
 
 from toolshift.routing.route import Route
@@ -14,5 +14,5 @@ def lowest_effort(route: Route) -> Effort | None:
 
 def filler(tokens: int) -> str:
     """At least that many tokens, of text that no earlier request has cached."""
-    crates = (f"Crate {secrets.randbelow(900) + 100} is on shelf {line % 90 + 10}." for line in range(tokens // 6))
+    crates = (f"Crate {random.randrange(100, 1_000)} is on shelf {line % 90 + 10}." for line in range(tokens // 6))
     return f"A stock list, which you can ignore: {' '.join(crates)}"

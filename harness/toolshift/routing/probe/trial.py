@@ -1,6 +1,6 @@
 """One trial: a request that warms the cache, one change, and a request that shows what came of it."""
 
-import secrets
+import random
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -97,8 +97,8 @@ class Tap:
 
 def run(trial: Trial, route: Route, tap: Tap, *, padding: int, max_tokens: int) -> Observation:
     # The proof is a parameter's name, or a number, that is written nowhere else: a notice may give the tool's name.
-    old, new = (f"city_{number}" for number in secrets.SystemRandom().sample(range(100, 1000), 2))
-    room = str(1_000 + secrets.randbelow(9_000))
+    old, new = (f"city_{number}" for number in random.sample(range(100, 1000), 2))
+    room = str(random.randrange(1_000, 10_000))
     instruction = f"The meeting is in room {room}."
     question = ROOM_QUESTION if trial.act == "instruct" else WEATHER_QUESTION
 
