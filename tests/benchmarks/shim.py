@@ -104,15 +104,22 @@ def conversation(length):
         history.append({"role": "assistant", "content": WORDS})
 
 
+def named(opening):
+    return {"toolshift-conversation": opening[:32], "content-type": "application/json"}
+
+
 def overhead():
     print(f"In process: median ms a request, at about {MESSAGES} messages and {TOOLS} tools, swapping a tool each time")
     print(f"  {'':26}{'SDK alone':>10}{'with shim':>11}{'added':>8}")
     http = httpx2.Client(transport=httpx2.MockTransport(canned))
+    # With no call in its history, a conversation that drops tools is recognised only by the header.
+    given = {"api_key": "dummy", "http_client": http, "default_headers": named("one")}
+    google = genai.Client(api_key="dummy", http_options={"httpx_client": http, "headers": named("one")})
     for name, client, ask in [
-        ("Anthropic Messages", anthropic.Anthropic(api_key="dummy", http_client=http), ask_messages),
-        ("OpenAI Responses", openai.OpenAI(api_key="dummy", http_client=http), ask_responses),
-        ("OpenAI Chat", openai.OpenAI(api_key="dummy", http_client=http), ask_chat),
-        ("Gemini generateContent", genai.Client(api_key="dummy", http_options={"httpx_client": http}), ask_generate),
+        ("Anthropic Messages", anthropic.Anthropic(**given), ask_messages),
+        ("OpenAI Responses", openai.OpenAI(**given), ask_responses),
+        ("OpenAI Chat", openai.OpenAI(**given), ask_chat),
+        ("Gemini generateContent", google, ask_generate),
     ]:
         shimmed, pairs = shim(client), []
         for _ in range(4):
@@ -160,7 +167,7 @@ def latency(upstream):
                 for name, url in servers.items():
                     began = time.perf_counter()
                     response = http.post(
-                        f"{url}/v1/chat/completions", content=content, headers={"content-type": "application/json"}
+                        f"{url}/v1/chat/completions", content=content, headers=named(history[0]["content"])
                     )
                     times[name].append(1_000 * (time.perf_counter() - began))
                     assert response.json()["choices"][0]["message"]["content"] == WORDS
@@ -210,7 +217,8 @@ def memory(upstream):
     with forwarding(upstream) as served, httpx2.Client(headers={"authorization": f"Bearer {KEY}"}, timeout=60) as http:
         for number in range(1, CONVERSATIONS + 1):
             for history, functions in conversation(4):
-                response = http.post(f"{served.url}/v1/chat/completions", json=chat_request(history, functions[-10:]))
+                request, headers = chat_request(history, functions[-10:]), named(history[0]["content"])
+                response = http.post(f"{served.url}/v1/chat/completions", json=request, headers=headers)
             assert response.headers["toolshift-prefix"] == "held"
             if number == 1 or number % (CONVERSATIONS // 4) == 0:
                 print(
