@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -32,7 +33,8 @@ class Trace:
     """The spans of one pass of the loop. Parents are explicit, since the loop is suspended between events."""
 
     def __init__(self, conversation_id: str) -> None:
-        self._api: Any = sys.modules["opentelemetry.trace"]
+        # Not from `sys.modules`: another thread may be halfway through importing it.
+        self._api: Any = import_module("opentelemetry.trace")
         self._tracer = self._api.get_tracer("toolshift")
         self._shared = {"gen_ai.conversation.id": conversation_id}
         self._with_content = os.environ.get(CONTENT_SWITCH, "").lower() in ("true", "span_only", "span_and_event")
