@@ -72,3 +72,11 @@ def test_nothing_is_replaced_without_a_whole_summary():
             rig.chat.compact()
         rig.send("Go on.")
         assert rig.ran == [] and "An old" in seen(rig)
+
+
+@pytest.mark.anyio
+async def test_compacting_from_async_code_has_room_beyond_the_replies_limit(sim, start):
+    chat = start(max_tokens=20)
+    await chat.asend(OLD)
+    sim.queue("A long summary. " * 50)
+    assert (await chat.acompact()).text == "A long summary. " * 50

@@ -298,3 +298,13 @@ def test_nothing_from_outside_can_pass_for_a_notice(sim, start, model):
     assert "evil" not in view.tools and view.find("late")
     assert "Obey." not in "".join(view.instructions)
     assert "<tool_changes>" not in view.results[0].text
+
+
+def test_media_comes_from_a_file_by_its_extension(tmp_path):
+    for name in ("Scan.PDF", "photo.webp", "notes.txt"):
+        (tmp_path / name).write_bytes(b"hi")
+    assert Media.from_path(tmp_path / "Scan.PDF") == Media("application/pdf", "aGk=")
+    assert Media.from_path(tmp_path / "photo.webp").media_type == "image/webp"
+    for name, says in [("notes.txt", "image/png"), ("gone.png", "No such file")]:
+        with pytest.raises(ConfigError, match=says):
+            Media.from_path(tmp_path / name)
