@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.jsons import Json, merged, parse_object, without
+from toolshift_adapters.jsons import Json, merged, parse_object, well_formed, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
@@ -77,9 +77,11 @@ class Delta(NamedTuple):
 class Folder(ABC):
     """Folds a stream into the response that a plain request would have got."""
 
+    _half = ""
+
     def take(self, event: Json) -> Sequence[Delta]:
         try:
-            return self.feed(event)
+            return [it if it.text.isascii() else self._whole(it) for it in self.feed(event)]
         except _MISSHAPEN as error:
             raise _not_understood("stream", error) from error
 
@@ -88,6 +90,12 @@ class Folder(ABC):
             return self.response()
         except _MISSHAPEN as error:
             raise _not_understood("stream", error) from error
+
+    def _whole(self, delta: Delta) -> Delta:
+        """A server may split a character between two events, and half of one cannot be printed or sent on."""
+        text = self._half + delta.text
+        self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
+        return Delta(delta.type, well_formed(text.removesuffix(self._half)))
 
     @abstractmethod
     def feed(self, event: Json) -> Sequence[Delta]: ...

@@ -1,6 +1,7 @@
 """One bad turn never poisons a conversation."""
 
 import asyncio
+import json
 import threading
 import traceback
 from contextlib import suppress
@@ -310,3 +311,12 @@ def test_an_empty_reply_does_not_cost_a_cache_that_is_keyed_on_message_endings()
         rig.sim.queue(Turn())
         first = rig.send("A long question. " * 2_000)
         assert rig.send("Hello?").usage.cache_read > 0.99 * first.usage.prompt
+
+
+def test_a_character_split_between_two_stream_events_arrives_whole():
+    choices = [{"delta": {"content": "Hi \ud83d"}}, {"delta": {"content": "\ude00"}, "finish_reason": "stop"}]
+    body = "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices)
+    transport = httpx2.MockTransport(lambda _: httpx2.Response(200, text=body))
+    *pieces, done = Conversation(Route(WIRES[2], transport=transport)).stream("Hello.")
+    assert [json.loads(piece.to_json())["text"] for piece in pieces] == ["Hi ", "😀"]
+    assert done.reply.text == "Hi 😀"
