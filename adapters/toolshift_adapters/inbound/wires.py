@@ -164,8 +164,7 @@ class SameApi(_Carrying):
         if asked.forces or asked.allowed is not None:
             names = [asked.choice] if asked.allowed is None else asked.allowed
             slots = (slot for name in names if (slot := board.slots.get(name)))
-            nameable = ("declared", "inline") if board.profile.mask == "any" else ("declared",)
-            return all(slot.via in nameable and slot.wire.name == slot.definition.name for slot in slots)
+            return all(board.can_name(slot) and slot.wire.name == slot.definition.name for slot in slots)
         return asked.choice in ("", "none") or board.mask() is None
 
     def _choice(self, ours: Any) -> Any:
@@ -182,12 +181,11 @@ class SameApi(_Carrying):
         if allowed is None or self._choice_stands(board):
             return board
         slots = [slot for name in allowed if (slot := board.slots.get(name)) and not slot.withdrawn]
-        nameable = ("declared", "dispatch", *(["inline"] if board.profile.mask == "any" else []))
         tools = {it.wire.name: it.wire for it in slots if it.is_declared}
         if any(slot.via == "dispatch" for slot in slots):
             tools[DISPATCHER] = board.own_tools[DISPATCHER]
         # Where the list cannot name them all it is left out, and other calls are refused as they come.
-        mask = tuple(tools.values()) if all(slot.via in nameable for slot in slots) else None
+        mask = tuple(tools.values()) if all(slot.via == "dispatch" or board.can_name(slot) for slot in slots) else None
         return board.masked(mask)
 
     def _headers(self, ours: Mapping[str, str]) -> dict[str, str]:

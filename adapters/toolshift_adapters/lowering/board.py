@@ -177,8 +177,11 @@ class Board:
         """Whether an allow-list can name every declared tool that is on offer."""
         if self.profile.mask == "no" or self.search:
             return False
-        nameable = ("declared", "inline") if self.profile.mask == "any" else ("declared",)
-        return all(slot.via in nameable for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
+        return all(self.can_name(slot) for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
+
+    def can_name(self, slot: Slot) -> bool:
+        """Whether `tool_choice` can name the tool, to force it or to allow it."""
+        return slot.via == "declared" or (slot.via == "inline" and self.profile.mask == "any")
 
     def mask(self) -> tuple[WireTool, ...] | None:
         """The tools that the provider should let the model call, or None for no restriction."""

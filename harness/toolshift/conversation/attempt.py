@@ -237,8 +237,7 @@ def _stepped_down(step: StepDown) -> Reason:
 
 def _can_force(prompt: Prompt, name: str) -> bool:
     slot = prompt.board.slots.get(name)
-    nameable = ("declared", "inline") if prompt.board.profile.mask == "any" else ("declared",)
-    return slot is not None and slot.via in nameable and not slot.withdrawn
+    return slot is not None and prompt.board.can_name(slot) and not slot.withdrawn
 
 
 def _choice(prompt: Prompt, choice: str) -> ToolChoice:
