@@ -11,6 +11,7 @@ from toolshift_adapters.errors import (
     RateLimited,
     RequestRejected,
 )
+from toolshift_adapters.secrets import without_echoes
 
 _OVERFLOW = re.compile(
     r"prompt is too long|context[_ ](length|window|size)|input token count .* exceeds|input is too long", re.IGNORECASE
@@ -66,7 +67,9 @@ def error_fields(body: Any) -> dict[str, Any]:
 
 
 def provider_error(failure: Failure, route: str, secrets: tuple[str, ...] = ()) -> ProviderError:
-    fields = error_fields(failure.body)
+    """The typed error, with its cause set, and without the keys in `secrets`."""
+    body = without_echoes(failure.body, {"keys": list(secrets)}, is_error=True)
+    fields = error_fields(body)
     status = failure.status if failure.status not in (None, 200) else _status_in(fields)
     detail = str(fields.get("message") or fields)
     for secret in secrets:
@@ -75,7 +78,10 @@ def provider_error(failure: Failure, route: str, secrets: tuple[str, ...] = ()) 
     kind = _kind(status, str(fields))
     outcome = f"answered {status}" if status else "gave no complete answer"
     message = f"{route} {outcome}: {detail.rstrip('.')}. {_ADVICE[kind]}"
-    return kind(message, route=route, status=status, detail=detail, body=failure.body)
+    error = kind(message, route=route, status=status, detail=detail, body=body)
+    # The SDK's exception would print a key that the provider quoted.
+    error.__cause__ = failure.__cause__ if body == failure.body else None
+    return error
 
 
 def _status_in(fields: dict[str, Any]) -> int | None:

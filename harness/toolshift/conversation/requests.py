@@ -20,7 +20,6 @@ from toolshift_adapters.errors import ProviderError
 from toolshift_adapters.failures import Failure, provider_error
 from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.lowering.calls import real_call
-from toolshift_adapters.secrets import without_echoes
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Said, ToolCall, text_of
@@ -83,7 +82,7 @@ def _on_route(
         try:
             answer = yield from _exchange(attempt, quiet=quiet)
         except Failure as failure:
-            error = _typed(failure, route.model, secrets)
+            error = provider_error(failure, route.model, secrets)
             yield Outcome(error=error)
             following = step_down(route, error, attempt.prompt, step, session.log.last_turns.get(route.key))
             if following is None:
@@ -109,15 +108,6 @@ def _exchange(attempt: Attempt, *, quiet: bool) -> Effects[Answer]:
         if (response := wire.salvage(failure)) is None:
             raise
     return wire.read(well_formed(response))
-
-
-def _typed(failure: Failure, route: str, secrets: tuple[str, ...]) -> ProviderError:
-    body = without_echoes(failure.body, {"keys": list(secrets)}, is_error=True)
-    error = provider_error(Failure(body, failure.status), route, secrets)
-    # The SDK's exception would print a key that the provider quoted.
-    error.__cause__ = failure.__cause__ if body == failure.body else None
-    error.__suppress_context__ = True
-    return error
 
 
 def _mind_the_cache(attempt: Attempt, options: Options, *, may_raise: bool, may_warn: bool) -> None:

@@ -91,7 +91,8 @@ class Tap:
                 response = salvaged
             self.answers.append(route.wire.read(response))
         except Failure as failure:
-            raise provider_error(failure, route.model, route.secrets) from failure.__cause__
+            error = provider_error(failure, route.model, route.secrets)
+            raise error from error.__cause__
         return response
 
 
