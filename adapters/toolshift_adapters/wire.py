@@ -9,7 +9,8 @@ from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, merged, parse_object, well_formed, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
-from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.lowering.renderer import Prompt, Spell
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Said, Stop, Text, ToolCall, Usage
 from toolshift_capabilities import Profile
 
@@ -19,6 +20,8 @@ THINKING_BUDGETS = dict(zip(EFFORTS, (0, 1_024, 2_048, 8_192, 16_384, 24_576, 32
 """Tokens for each effort, on models that take a budget."""
 
 Lost = Literal["everything", "system and messages", "messages"]
+Factors = Mapping[str, tuple[Lost, tuple[str, ...]]]
+"""For each setting in the provider's cache key: what a change loses, and its paths in the body."""
 ToolChoice = Literal["auto", "none", "required"] | WireTool
 
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
@@ -112,8 +115,7 @@ class Folder(ABC):
 class Wire(ABC):
     dialect: ClassVar[Dialect]
     history_field: ClassVar[str]
-    factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {}
-    """For each setting in the provider's cache key: what a change loses, and its paths in the body."""
+    factors: ClassVar[Factors] = {}
 
     @abstractmethod
     def spell(self, items: list[Item], profile: Profile) -> list[Json]: ...
@@ -126,6 +128,11 @@ class Wire(ABC):
 
     @abstractmethod
     def folder(self) -> Folder: ...
+
+    @property
+    def speller(self) -> Spell:
+        """`spell`, as a function for a renderer to keep."""
+        return self.spell
 
     def narrow(self, profile: Profile, ask: Ask) -> Json:
         """The capability facts that these settings change."""
@@ -151,7 +158,7 @@ class Wire(ABC):
 
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
         """The request's value for each of `factors` that it sets."""
-        found = {cause: [_at(request.body, path) for path in paths] for cause, (_, paths) in self.factors.items()}
+        found = {cause: [at(request.body, path) for path in paths] for cause, (_, paths) in self.factors.items()}
         return {cause: values for cause, values in found.items() if any(value is not None for value in values)}
 
 
@@ -198,10 +205,3 @@ def _checked(answer: Answer) -> Answer:
 
 def _not_understood(what: str, error: Exception) -> Failure:
     return Failure(f"the {what} is not in this API's form ({type(error).__name__}: {error!s:.100})")
-
-
-def _at(body: Json, path: str) -> Any:
-    node: Any = body
-    for key in path.split("."):
-        node = node.get(key) if isinstance(node, dict) else None
-    return node

@@ -1,13 +1,12 @@
 """Messages requests through the Anthropic SDK."""
 
-from importlib.util import find_spec
 from typing import Any
 
 import anthropic
 
+from toolshift_adapters.extras import need_extra
 from toolshift_adapters.posting import PostingConnection
 from toolshift_adapters.wire import Request, with_headers
-from toolshift_capabilities import ConfigError
 
 # For each host: the SDK's client, and its argument for a key.
 _CLIENTS = {
@@ -24,8 +23,8 @@ class MessagesConnection(PostingConnection):
 
     def build(self, *, asynchronous: bool) -> Any:
         endpoint, host = self.endpoint, self.endpoint.host.name
-        if host == "bedrock" and find_spec("botocore") is None:
-            raise ConfigError("Cannot send to bedrock without the AWS libraries. Install toolshift's `bedrock` extra.")
+        if host == "bedrock":
+            need_extra("bedrock", "send to bedrock", "botocore")
         if host == "foundry" and endpoint.key is None:
             raise endpoint.missing_key()
         name, key_argument = _CLIENTS[host]

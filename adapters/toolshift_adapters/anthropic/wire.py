@@ -1,6 +1,5 @@
 """Messages API requests and responses."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -17,8 +16,8 @@ from toolshift_adapters.wire import (
     THINKING_BUDGETS,
     Answer,
     Ask,
+    Factors,
     Folder,
-    Lost,
     Request,
     Wire,
     count,
@@ -51,7 +50,7 @@ class Messages(Wire):
         hosting=hosting.ClaudeHosting(),
     )
     history_field = "messages"
-    factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {
+    factors: ClassVar[Factors] = {
         "tool_choice": ("messages", ()),
         "parallel_calls": ("messages", ("tool_choice.disable_parallel_tool_use",)),
         # These two lose only the messages on some models. Which ones is not documented.

@@ -10,11 +10,11 @@ PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 
 STOPS: dict[str, Stop] = {
     **dict.fromkeys(("max_tokens", "incomplete", "continuation", "requires_continuation"), "max_tokens"),
-    **dict.fromkeys(("budget_exceeded",), "max_tokens"),
+    "budget_exceeded": "max_tokens",
     **dict.fromkeys(("safety", "recitation", "blocklist", "prohibited_content", "spii", "language"), "refusal"),
     **dict.fromkeys(("model_armor", "image_safety", "image_prohibited_content", "content_blocked"), "refusal"),
     **dict.fromkeys(("malformed_function_call", "malformed_tool_call", "malformed_response"), "malformed"),
-    **dict.fromkeys(("too_many_tool_calls",), "malformed"),
+    "too_many_tool_calls": "malformed",
 }
 
 

@@ -60,8 +60,8 @@ class Generate(Wire):
     def decode(self, response: Json) -> Answer:
         if not response.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
             raise Failure(response.get("error") or "the response has no candidates")
-        candidate = _candidate(response)
-        raw = tuple(_parts(candidate))
+        candidate = candidate_of(response)
+        raw = tuple(parts_of(candidate))
         parts: list[Said] = []
         for part in raw:
             if "functionCall" in part:
@@ -92,12 +92,12 @@ def _thinking(profile: Profile, ask: Ask) -> Json | None:
     return {"thinkingLevel": "MINIMAL" if level == "none" else level.upper()}
 
 
-def _candidate(response: Json) -> Json:
+def candidate_of(response: Json) -> Json:
     candidates: list[Json] = response.get("candidates") or [{}]
     return candidates[0]
 
 
-def _parts(candidate: Json) -> list[Json]:
+def parts_of(candidate: Json) -> list[Json]:
     return (candidate.get("content") or {}).get("parts") or []
 
 
@@ -114,10 +114,10 @@ class GenerateFolder(Folder):
     def feed(self, event: Json) -> Sequence[Delta]:
         if event.get("error"):
             raise Failure(event)
-        candidate = _candidate(event)
+        candidate = candidate_of(event)
         self._response |= event
         self._candidate |= candidate
-        self._parts += (parts := _parts(candidate))
+        self._parts += (parts := parts_of(candidate))
         return [
             Delta("thinking" if part.get("thought") else "text", part["text"]) for part in parts if part.get("text")
         ]

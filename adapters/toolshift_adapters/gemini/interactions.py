@@ -1,8 +1,5 @@
 """Interactions requests and responses."""
 
-from collections.abc import Mapping
-from typing import ClassVar
-
 from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.gemini import common
 from toolshift_adapters.gemini import interactions_history as history
@@ -13,14 +10,13 @@ from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.values import Said, Text, Thought, Usage
-from toolshift_adapters.wire import Answer, Ask, Folder, Lost, Request, Wire, count, finished, read_call
+from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, count, finished, read_call
 from toolshift_capabilities import Profile
 
 
 class Interactions(Wire):
     dialect = Dialect("gemini", hosting=InteractionsHosting())
     history_field = "input"
-    factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {}
 
     def spell(self, items: list[Item], profile: Profile) -> list[Json]:
         return history.spell(items)

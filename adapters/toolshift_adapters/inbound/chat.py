@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from toolshift_adapters.inbound.form import effort_named, own_id
 from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted, output_schema
-from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.teller import Teller
 from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, Usage
 from toolshift_adapters.wire import read_call
 

@@ -8,14 +8,15 @@ from typing import Any, ClassVar
 from pydantic.alias_generators import to_snake
 from pydantic_core import from_json, to_json
 
+from toolshift_adapters.gemini.generate import candidate_of, parts_of
 from toolshift_adapters.inbound.form import Form, by_status, effort_for, effort_named
 from toolshift_adapters.inbound.interactions import GeminiReader
-from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.reader import media, words
 from toolshift_adapters.inbound.teller import Teller
 from toolshift_adapters.inbound.values import Asked, Keeps, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.lowering.schemas import from_openapi
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Content, Said, Stop, Text, Thought, Usage
 from toolshift_adapters.wire import read_call
 
@@ -66,11 +67,6 @@ def _converted(text: bytes) -> Any:
 
 def _listed(value: Any) -> list[Json]:
     return [value] if isinstance(value, dict) else value or []
-
-
-def _candidate(response: Json) -> Json:
-    candidates: list[Json] = response.get("candidates") or [{}]
-    return candidates[0]
 
 
 class GenerateReader(GeminiReader):
@@ -160,7 +156,7 @@ class GenerateTeller(Teller):
         parts = self.form.items(event)
         kept = [part for part in parts if self._is_relayed(part)]
         event = event if len(kept) == len(parts) else self.form.with_items(event, kept)
-        if _candidate(event).get("finishReason") or self.closing or at(event, "promptFeedback.blockReason"):
+        if candidate_of(event).get("finishReason") or self.closing or at(event, "promptFeedback.blockReason"):
             self.closing.append(event)
             return []
         self.has_content = self.has_content or bool(kept)
@@ -223,10 +219,10 @@ class GenerateForm(Form):
         return {**call, "functionCall": {**call["functionCall"], "name": name, "args": arguments}}
 
     def items(self, response: Json) -> list[Json]:
-        return list(at(_candidate(response), "content.parts") or [])
+        return list(parts_of(candidate_of(response)))
 
     def with_items(self, response: Json, items: list[Json]) -> Json:
-        return {**response, "candidates": [{**_candidate(response), "content": {"role": "model", "parts": items}}]}
+        return {**response, "candidates": [{**candidate_of(response), "content": {"role": "model", "parts": items}}]}
 
     def as_history(self, items: list[Json]) -> list[Json]:
         return [{"role": "model", "parts": items}]

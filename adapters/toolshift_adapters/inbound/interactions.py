@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from toolshift_adapters.inbound.form import Form, by_status, effort_named, named_frame, own_id
-from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.reader import Reader, less, media, words
 from toolshift_adapters.inbound.teller import IndexedTeller
 from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Content, Definition, Said, Stop, Text, Thought, Usage
 from toolshift_adapters.wire import read_call
 

@@ -8,10 +8,10 @@ from toolshift_adapters.anthropic import breakpoints
 from toolshift_adapters.anthropic.history import THINKING
 from toolshift_adapters.inbound.form import Form, by_status, effort_for, effort_named, named_frame
 from toolshift_adapters.inbound.messages_reader import MessagesReader, blocks_of
-from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.teller import IndexedTeller
 from toolshift_adapters.inbound.values import Asked, Settings
 from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, Usage
 from toolshift_capabilities import Profile
 

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from toolshift_adapters.inbound.form import Form, by_status
-from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.reader import Reader, image_at, less, media, words
 from toolshift_adapters.inbound.values import Asked
 from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.openai import common
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Content, Media, Usage, text_of
 from toolshift_capabilities import Profile
 

@@ -7,7 +7,6 @@ from typing import ClassVar
 
 from toolshift_adapters.inbound.form import effort_named, named_frame, own_id
 from toolshift_adapters.inbound.openai_common import HINTS, OpenAIForm, OpenAIReader, counted, output_schema
-from toolshift_adapters.inbound.paths import at
 from toolshift_adapters.inbound.reader import less
 from toolshift_adapters.inbound.teller import IndexedTeller
 from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
@@ -15,6 +14,7 @@ from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.notices import LOADER
 from toolshift_adapters.openai.responses_history import is_call
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Definition, Said, Stop, Text, Thought, Usage
 from toolshift_adapters.wire import read_call
 from toolshift_capabilities import Profile

@@ -12,15 +12,15 @@ from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.inbound.form import Form
 from toolshift_adapters.inbound.forms import FORMS
-from toolshift_adapters.inbound.paths import at, beyond, put
 from toolshift_adapters.inbound.splice import Splicer, Stretch
 from toolshift_adapters.inbound.values import Asked
 from toolshift_adapters.jsons import Json, merged, present, without
 from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.notices import DISPATCHER
-from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.lowering.renderer import Prompt, Spell
 from toolshift_adapters.lowering.strict import strict_schema
+from toolshift_adapters.paths import at, beyond, put
 from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, with_headers
 from toolshift_capabilities import Api, Profile
 
@@ -54,8 +54,13 @@ class _Carrying(Wire):
         self.inner, self.passage = inner, passage
         vars(self).update(dialect=inner.dialect, history_field=inner.history_field, factors=inner.factors)
 
+    @property
+    def speller(self) -> Spell:
+        # A renderer outlives the request, and a method of this wire would keep the caller's key and body alive.
+        return self.inner.spell
+
     def spell(self, items: list[Item], profile: Profile) -> list[Json]:
-        raise NotImplementedError
+        return self.speller(items, profile)
 
     def decode(self, response: Json) -> Answer:
         return self.inner.decode(response)
@@ -80,7 +85,11 @@ class SameApi(_Carrying):
         """`is_callers` says that this is where the caller sent it, and `has_state` that replies are stored there."""
         super().__init__(inner, passage)
         self._is_callers, self._has_state = is_callers, has_state
-        vars(self).update(spell=_unspelt, factors={**inner.factors, "provider_tools": ("everything", ())})
+        vars(self)["factors"] = {**inner.factors, "provider_tools": ("everything", ())}
+
+    @property
+    def speller(self) -> Spell:
+        return _unspelt
 
     def salvage(self, failure: Failure) -> Json | None:
         return None
@@ -200,7 +209,6 @@ class SameApi(_Carrying):
 class OtherApi(_Carrying):
     def __init__(self, inner: Wire, passage: Passage, api: Api) -> None:
         super().__init__(inner, passage)
-        vars(self)["spell"] = inner.spell
         self._target = FORMS.get(api, FORMS["chat"])
         self._settings = passage.asked.settings
 

@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import Any
 
 from toolshift_adapters.connection import Connection
+from toolshift_adapters.extras import need_extra
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.wire import Request
-from toolshift_capabilities import ConfigError
 
 _STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
 
@@ -21,12 +21,8 @@ class LiteLLMConnection(Connection):
         # Otherwise the import downloads a model map, and what is sent could change from one start to the next.
         os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
         os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
-        try:
-            return import_module("litellm")
-        except ImportError as error:
-            raise ConfigError(
-                "Cannot use a litellm route without LiteLLM. Install toolshift's `litellm` extra."
-            ) from error
+        need_extra("litellm", "use a litellm route", "litellm")
+        return import_module("litellm")
 
     def post(self, client: Any, request: Request) -> Json:
         return _plain(client.completion(**self._arguments(request)))

@@ -1,6 +1,5 @@
 """LiteLLM's `completion()`: Chat Completions, with cache markers for the models that need them."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import ClassVar
 
@@ -9,13 +8,13 @@ from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common
 from toolshift_adapters.openai.chat import Chat
-from toolshift_adapters.wire import Ask, Lost, Request
+from toolshift_adapters.wire import Ask, Factors, Request
 
 
 class LiteLLM(Chat):
     # The model behind it may be anyone's, and Gemini's form of a schema suits them all.
     dialect = Dialect("gemini")
-    factors: ClassVar[Mapping[str, tuple[Lost, tuple[str, ...]]]] = {  # type: ignore[assignment]
+    factors: ClassVar[Factors] = {
         **common.FACTORS,
         "tool_choice": ("messages", ("tool_choice",)),
     }

@@ -59,6 +59,14 @@ class Board:
         self.search = dialect.hosting.search_tool(str(style)) if searchable else None
         self.own_tools = self._own_tools(offered)
         self.real_names.update(dict.fromkeys(self.own_tools, ""))
+        self.overflow = self._place_first(offered)
+        """Tools past the provider's limit. They are announced with the first request."""
+        self.head = tuple(slot.wire for slot in self.slots.values() if slot.via == "inline")
+        self.declared = self._first_list()
+
+    def _place_first(self, offered: dict[str, Definition]) -> dict[str, Definition]:
+        """Places as many tools as there is room for, and gives back the others."""
+        profile = self.profile
         # A legal name keeps its spelling, whatever else would be spelt the same.
         names = sorted(offered, key=lambda name: (legal_name(name, profile.max_name_length) != name, name))
         # The provider's own tools can take no other name, and cannot go through the dispatcher.
@@ -69,17 +77,17 @@ class Board:
         for name in names[:room]:
             tool = offered[name]
             self.place(tool, "deferred" if tool.deferred else "inline" if at_head and not tool.provided else "declared")
+        return {name: offered[name] for name in names[room:]}
+
+    def _first_list(self) -> tuple[WireTool, ...]:
         slots = self.slots.values()
-        self.head = tuple(slot.wire for slot in slots if slot.via == "inline")
-        self.declared: tuple[WireTool, ...] = (
+        return (
             # A small model that must pick a declared name for an added tool falls back on the first.
             *(tool for name, tool in self.own_tools.items() if name == notices.DISPATCHER),
             *(slot.wire for slot in slots if slot.via == "declared"),
             *(tool for name, tool in self.own_tools.items() if name != notices.DISPATCHER),
             *(replace(slot.wire, deferred=True) for slot in slots if slot.via == "deferred"),
         )
-        self.overflow = {name: offered[name] for name in names[room:]}
-        """Tools past the provider's limit. They are announced with the first request."""
 
     def _own_tools(self, offered: dict[str, Definition]) -> dict[str, WireTool]:
         profile = self.profile

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.values import Provided
 
+NO_CONNECTOR = "it has no MCP connector. Connect to the server yourself, without hosted=True"
+
 
 class Hosting:
     """What a wire offers of the provider's own tools, its tool search and its MCP connector. Here, nothing."""
@@ -26,7 +28,7 @@ class Hosting:
 
     def unfit(self, server: Provided) -> str | None:
         """Why the connector cannot reach this server."""
-        return "it has no MCP connector. Connect to the server yourself, without hosted=True"
+        return NO_CONNECTOR
 
     def betas(self, tool: Provided) -> tuple[str, ...]:
         return ()

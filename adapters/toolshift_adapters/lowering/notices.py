@@ -1,12 +1,13 @@
 """Every word that we say to a model. Changing one costs each stored conversation its cache."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from toolshift_adapters.jsons import Json, dumps
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.transcript.values import Definition
+from toolshift_capabilities import nearest
 
 DISPATCHER = "call_tool"
 DELEGATE = "delegate"
@@ -20,6 +21,7 @@ MEDIA_FOLLOWS = "(The attachment follows.)"
 
 _OUR_TAGS = re.compile(r"<(?=[\s/]{0,20}(?:tool_changes|system_instruction|earlier_conversation))", re.IGNORECASE)
 _MOST_REMINDERS = 50
+_MOST_NAMES = 40
 
 PLACEHOLDER = WireTool(
     "reserved_placeholder", "Never available. Do not call it.", {"type": "object", "properties": {}}, deferred=True
@@ -72,6 +74,15 @@ def new_system_prompt(text: str) -> str:
 
 def summary(text: str) -> str:
     return f"<earlier_conversation>\nA summary of the conversation so far:\n\n{defused(text)}\n</earlier_conversation>"
+
+
+def not_available(name: str, others: Sequence[str]) -> str:
+    hint = f" Available: {dumps(others)}." if len(others) <= _MOST_NAMES else nearest(name, others)
+    return f"The tool {dumps(name[:200])} is not available, and did not run.{hint}"
+
+
+def invalid_arguments(name: str, problems: str) -> str:
+    return f"Invalid arguments for {name}: {problems}. Correct them and call again."
 
 
 @dataclass(slots=True)

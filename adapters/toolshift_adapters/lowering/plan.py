@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from toolshift_adapters.lowering import notices, provided, strategies
 from toolshift_adapters.lowering.board import Board, Slot
@@ -11,6 +12,12 @@ from toolshift_adapters.transcript.values import Definition
 
 Wanted = Mapping[str, Definition | None]
 """For each tool that may have changed, its definition now, or None if it is not offered."""
+
+
+class _Withdrawal(NamedTuple):
+    slot: Slot
+    replaced: bool
+    """A new definition has taken its place, so the tool itself is still offered."""
 
 
 class Plan:
@@ -25,7 +32,7 @@ class Plan:
         self.loaded: list[WireTool] = []
         self._notice = notices.Notice()
         self._in_loop = in_loop
-        self._withdrawing: list[tuple[Slot, bool]] = []
+        self._withdrawing: list[_Withdrawal] = []
         self._deferring: list[WireTool] = []
         self._forgotten: set[str] = set()
         for name, definition in sorted(wanted.items()):
@@ -55,7 +62,7 @@ class Plan:
         elif definition is None:
             if slot and not slot.withdrawn:
                 self.board.slots[name] = replace(slot, withdrawn="notice")
-                self._withdrawing.append((slot, False))
+                self._withdrawing.append(_Withdrawal(slot, replaced=False))
         elif slot is None:
             self._report(name, "add", self._add(definition))
         elif slot.definition != replace(definition, deferred=False):
@@ -138,21 +145,27 @@ class Plan:
     def _redefine(self, slot: Slot, definition: Definition) -> Strategy:
         if slot.definition.provided or definition.provided:
             return self._provide(slot, definition)
-        profile, unloaded = self.board.profile, slot.via == "deferred"
-        replaceable = slot.is_declared if profile.redefine == "any" else profile.redefine == slot.via
-        if unloaded:
-            replaceable = self.board.dialect.hosting.reveals_deferred and slot.definition == definition
-        if replaceable and not definition.deferred and profile.inline_tools and self._way_to_add() == "native":
-            if slot.withdrawn in ("mask", "notice") and profile.native_removal:
+        board = self.board
+        if self._replaces_in_place(slot, definition):
+            if slot.withdrawn in ("mask", "notice") and board.profile.native_removal:
                 self._notice.restored.append(slot.wire.name)
             return self._add(definition, slot.wire.name)
         if slot.is_declared:
-            self.board.retired[slot.wire.name] = slot
+            board.retired[slot.wire.name] = slot
         way = self._add(definition)
-        renamed = slot.is_declared or self.board.slots[definition.name].wire.name != slot.wire.name
-        if renamed and not slot.withdrawn and not unloaded:
-            self._withdrawing.append((slot, True))
+        renamed = slot.is_declared or board.slots[definition.name].wire.name != slot.wire.name
+        if renamed and not slot.withdrawn and slot.via != "deferred":
+            self._withdrawing.append(_Withdrawal(slot, replaced=True))
         return way
+
+    def _replaces_in_place(self, slot: Slot, definition: Definition) -> bool:
+        """Whether an inline definition under the same wire name would take the old one's place."""
+        profile = self.board.profile
+        if definition.deferred or not profile.inline_tools or self._way_to_add() != "native":
+            return False
+        if slot.via == "deferred":
+            return self.board.dialect.hosting.reveals_deferred and slot.definition == definition
+        return slot.is_declared if profile.redefine == "any" else profile.redefine == slot.via
 
     def _restore(self, slot: Slot) -> Strategy:
         board, name = self.board, slot.definition.name
@@ -177,14 +190,7 @@ class Plan:
         board = self.board
         maskable = board.can_mask()
         for slot, replaced in self._withdrawing:
-            # Where a search result carries the definition itself, no removal can name it.
-            declared = slot.is_declared and (slot.via not in ("deferred", "found") or board.dialect.declares_loaded)
-            if slot.wire.provided:
-                way = provided.way_to_remove(board, slot.wire.provided, in_loop=self._in_loop)
-            else:
-                way = strategies.for_removing(
-                    board.profile, board.preferred, in_loop=self._in_loop, declared=declared, maskable=maskable
-                )
+            way = self._way_to_remove(slot, maskable=maskable)
             if way == "native" and replaced and board.slots[slot.definition.name].wire.name == slot.wire.name:
                 # The new definition has just come as text under this name, and a removal would contradict it.
                 way = "notice"
@@ -197,6 +203,16 @@ class Plan:
                 self._report(slot.definition.name, "remove", way)
             elif slot.is_declared:
                 board.retired[slot.wire.name] = replace(slot, withdrawn=way)
+
+    def _way_to_remove(self, slot: Slot, *, maskable: bool) -> Strategy:
+        board, in_loop = self.board, self._in_loop
+        if slot.wire.provided:
+            return provided.way_to_remove(board, slot.wire.provided, in_loop=in_loop)
+        # Where a search result carries the definition itself, no removal can name it.
+        named = slot.is_declared and (slot.via not in ("deferred", "found") or board.dialect.declares_loaded)
+        return strategies.for_removing(
+            board.profile, board.preferred, in_loop=in_loop, declared=named, maskable=maskable
+        )
 
     def _settle(self) -> None:
         board = self.board

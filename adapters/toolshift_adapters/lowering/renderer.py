@@ -27,6 +27,9 @@ from toolshift_adapters.transcript.events import (
 from toolshift_adapters.transcript.log import apply_change
 from toolshift_adapters.transcript.steps import Change
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall
+from toolshift_capabilities import Profile
+
+Spell = Callable[[list[Item], Profile], list[Json]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,9 +74,7 @@ class _Rendered:
 
 
 class Renderer:
-    def __init__(
-        self, events: Sequence[Event], position: int, dialect: Dialect, spell: Callable[[list[Item]], list[Json]]
-    ) -> None:
+    def __init__(self, events: Sequence[Event], position: int, dialect: Dialect, spell: Spell) -> None:
         """`events` holds the baseline at `position`, which may be its last."""
         baseline = events[position]
         assert isinstance(baseline, Baseline)
@@ -203,7 +204,7 @@ class Renderer:
             features.add("mask")
         if plan.board.head:
             features.add("inline_tools")
-        return _Rendered(self._spell(items), plan, features, call_ids, held)
+        return _Rendered(self._spell(items, self.baseline.profile), plan, features, call_ids, held)
 
     def _assistant(self, turn: ModelTurn, position: int, call_ids: set[str]) -> Assistant:
         own, origin = self._is_own(turn), self._origins[turn.baseline]

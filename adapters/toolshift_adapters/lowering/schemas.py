@@ -11,8 +11,6 @@ from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.notices import defused
 from toolshift_adapters.lowering.references import inlined_in_unions, rewrite, target_of, with_plain_references
 
-__all__ = ["Adapted", "adapt", "from_openapi", "rewrite", "target_of"]
-
 _COMBINED = ("anyOf", "oneOf", "allOf", "$ref")
 _NOT_AT_ROOT = (*_COMBINED, "enum", "const", "not", "$schema")
 _NOT_FOR_GEMINI = ("$schema", "$id", "$comment", "examples", "discriminator")

@@ -6,9 +6,9 @@ from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Ask, Lost, count
+from toolshift_adapters.wire import Ask, Factors, count
 
-FACTORS: dict[str, tuple[Lost, tuple[str, ...]]] = {
+FACTORS: Factors = {
     "parallel_calls": ("everything", ("parallel_tool_calls",)),
     "effort": ("everything", ("reasoning.effort", "reasoning_effort")),
     "output": ("everything", ("text.format", "response_format")),

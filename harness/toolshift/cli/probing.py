@@ -5,9 +5,10 @@ from rich.text import Text
 
 from toolshift.cli import terminal
 from toolshift.cli.routes import connected
-from toolshift.cli.text import counted, dollars, one_line
+from toolshift.cli.text import dollars, one_line
 from toolshift.routing.probe import Probe, Report
 from toolshift.routing.probe.findings import Value
+from toolshift.text import counted
 
 _LONGEST_DETAIL = 160
 _STYLES = {"works": "green", "inconclusive": "yellow", "not tried": "dim"}

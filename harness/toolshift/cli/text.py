@@ -24,10 +24,6 @@ def dollars(cost: Decimal | None) -> str:
     return f"${cost:,.{4 if 0 < cost < Decimal('0.01') else 3 if cost < 10 else 2}f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def explained(error: ToolshiftError) -> str:
     """The error, without advice that is meant for a program."""
     if not isinstance(error, ProviderError) or not error.detail or isinstance(error, AuthenticationFailed):

@@ -1,7 +1,5 @@
 """Limits on what a conversation may spend, its children included. They are checked before each request."""
 
-from collections.abc import Iterator
-
 from toolshift.conversation.session import Session
 from toolshift.routing.route import Route
 from toolshift_adapters.errors import Unsupported
@@ -9,7 +7,7 @@ from toolshift_adapters.transcript.values import Usage
 
 
 def is_spent(session: Session) -> bool:
-    for member in _with_ancestors(session):
+    for member in session.lineage():
         log, most_cost, most_tokens = member.log, member.options["max_cost"], member.options["max_total_tokens"]
         if most_tokens and log.usage.total >= most_tokens:
             return True
@@ -21,15 +19,9 @@ def is_spent(session: Session) -> bool:
 
 
 def check_price(session: Session, route: Route) -> None:
-    if any(member.options["max_cost"] for member in _with_ancestors(session)) and route.cost(Usage()) is None:
+    if any(member.options["max_cost"] for member in session.lineage()) and route.cost(Usage()) is None:
         raise _unpriced(route.model)
 
 
 def _unpriced(what: str) -> Unsupported:
     return Unsupported(f"Cannot keep to max_cost: there is no price for {what}. Use max_total_tokens.")
-
-
-def _with_ancestors(session: Session | None) -> Iterator[Session]:
-    while session:
-        yield session
-        session = session.parent

@@ -17,16 +17,13 @@ from toolshift.limits import MAX_PARALLEL_HANDLERS
 from toolshift.tools.context import Context
 from toolshift.tools.functions import BadArguments
 from toolshift.tools.tool import Tool
-from toolshift_adapters.jsons import Json, dumps
+from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.calls import is_own_call
 from toolshift_adapters.transcript.events import CallMarked, ToolResult
 from toolshift_adapters.transcript.log import CallState
 from toolshift_adapters.transcript.values import Status, Text, ToolCall
-from toolshift_capabilities import nearest
-
-_MOST_NAMES = 40
 
 
 class _Stopped(Exception):
@@ -141,9 +138,7 @@ def _checked(session: Session, call: ToolCall, board: Board | None) -> tuple[Too
     try:
         return tool, tool.checked(own_copy(call.arguments))
     except BadArguments as error:
-        raise _Stopped(
-            "invalid", f"Invalid arguments for {call.name}: {error}. Correct them and call again."
-        ) from error
+        raise _Stopped("invalid", notices.invalid_arguments(call.name, str(error))) from error
 
 
 def _offered(session: Session, call: ToolCall) -> Tool:
@@ -151,8 +146,7 @@ def _offered(session: Session, call: ToolCall) -> Tool:
     if tool is None or known is None or (known.provided and known.provided.on_server):
         # A hidden tool gets the same answer as one that does not exist.
         names = [name for name in session.tools.offered if name in session.log.offered]
-        listed = f" Available: {dumps(names)}." if len(names) <= _MOST_NAMES else nearest(call.name, names)
-        raise _Stopped("refused", f"The tool {dumps(call.name[:200])} is not available, and did not run.{listed}")
+        raise _Stopped("refused", notices.not_available(call.name, names))
     if tool.definition != (replace(known, deferred=False) if known.deferred else known):
         raise _Stopped(
             "refused", f"{call.name} was redefined after this call, and did not run. Use its new definition."

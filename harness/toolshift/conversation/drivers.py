@@ -47,7 +47,7 @@ def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
         for future in jobs:
             future.cancel()
         run.finish()
-    yield StreamEvent("done", reply=run.reply)
+    yield StreamEvent("done", reply=run.value)
 
 
 async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
@@ -86,7 +86,7 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
         for future in jobs:
             future.cancel()
         await _storing(run, run.finish)
-    yield StreamEvent("done", reply=run.reply)
+    yield StreamEvent("done", reply=run.value)
 
 
 async def _storing(run: Run, work: Callable[[], None]) -> None:

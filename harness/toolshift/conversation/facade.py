@@ -188,15 +188,15 @@ class Conversation:
 
 def _reply_of(run: Run) -> Reply:
     deque(drive(run, streamed=False), maxlen=0)
-    assert run.reply is not None
-    return run.reply
+    assert run.value is not None
+    return run.value
 
 
 async def _areply_of(run: Run) -> Reply:
     async for _ in adrive(run, streamed=False):
         pass
-    assert run.reply is not None
-    return run.reply
+    assert run.value is not None
+    return run.value
 
 
 def _user_message(message: Said | None) -> UserMessage | None:

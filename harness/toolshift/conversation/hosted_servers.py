@@ -25,7 +25,7 @@ class Server(NamedTuple):
 
 
 def on_offer(session: Session, offered: Mapping[str, Tool], hosting: Hosting) -> Iterator[Server]:
-    family = list(_family(session))
+    family = session.lineage()
     mentioned = dict.fromkeys(choice.pattern for member in family for choice in member.tools.choices.made)
     unlisted = (name for name in mentioned if name not in offered and name not in session.tools.catalogue.tools)
     named = (session.tools.usable(_spelt_out(name)) for name in unlisted if "." in name)
@@ -77,9 +77,3 @@ def _listed(log: Log, label: str) -> set[str]:
     turns = (event for event in log.events if isinstance(event, ModelTurn))
     listings = (wire_for(log.baseline_at(turn.baseline).api).dialect.hosting.listed(turn.raw) for turn in turns)
     return {name for listing in listings for name in listing.get(label, ())}
-
-
-def _family(session: Session | None) -> Iterator[Session]:
-    while session:
-        yield session
-        session = session.parent

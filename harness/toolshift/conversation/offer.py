@@ -1,8 +1,7 @@
 """What one route is offered: the conversation's tools, less those that it lacks, and those that it can search."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from weakref import WeakKeyDictionary
+from dataclasses import replace
 
 from toolshift.conversation import hosted_servers
 from toolshift.conversation.session import Session
@@ -14,24 +13,16 @@ from toolshift.tools.search.tool import SEARCH_TOOLS
 from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.board import MOST_OWN_TOOLS, Board
+from toolshift_adapters.lowering.dialect import NO_CONNECTOR
 from toolshift_adapters.secrets import has_stand_ins
 from toolshift_adapters.transcript.values import Definition, Provided
 from toolshift_capabilities import Profile
 
 
-@dataclass(slots=True)
-class _Memory:
-    tools: dict[str, ProviderDefined] = field(default_factory=dict)
-    """A removed tool stays declared, and so still needs its secrets."""
-    told: set[tuple[str, str]] = field(default_factory=set)
-
-
-_memories: WeakKeyDictionary[Session, _Memory] = WeakKeyDictionary()
-
-
 class Offer:
     def __init__(self, session: Session, route: Route, profile: Profile) -> None:
         self._session, self._route, self._profile = session, route, profile
+        self._root = session.lineage()[-1]
         self._hosting = route.wire.dialect.hosting
         self.definitions: dict[str, Definition] = {}
         self.left_out: dict[str, str] = {}
@@ -52,7 +43,7 @@ class Offer:
 
     def warn(self) -> None:
         """Once for each tool and route."""
-        told = self._memory().told if self.left_out else set()
+        told = self._root.warned_of
         for name, why in self.left_out.items():
             if (self._route.key, name) not in told:
                 warn(f"{name} is left out on {self._route}: {why}.")
@@ -69,7 +60,7 @@ class Offer:
         found: Json = {}
         for name, slot in board.slots.items():
             if (declared := slot.wire.provided) and has_stand_ins(declared.entry):
-                candidates = (self._provided.get(name), self._memory().tools.get(name), *self._known())
+                candidates = (self._provided.get(name), self._root.provided.get(name), *self._known())
                 tool = next((it for it in candidates if it and it.provided.entry == declared.entry), None)
                 if tool is None:
                     return None
@@ -81,14 +72,12 @@ class Offer:
         if why := self._lacks(provided) or (twin and f"the provider calls {twin} {provided.name!r} too. Offer one"):
             self.left_out[tool.name] = why
         else:
-            self._provided[tool.name] = self._memory().tools[tool.name] = tool
+            self._provided[tool.name] = self._root.provided[tool.name] = tool
             self.definitions[tool.name] = replace(tool.definition, provided=provided)
 
     def _lacks(self, tool: Provided) -> str | None:
-        if tool.is_server and not self._profile.hosted_mcp:
-            return "it has no MCP connector. Connect to the server yourself, without hosted=True"
         if tool.is_server:
-            return self._hosting.unfit(tool)
+            return self._hosting.unfit(tool) if self._profile.hosted_mcp else NO_CONNECTOR
         if tool.provider != self._hosting.provider:
             return f"only {tool.provider}'s own API has this tool. It comes back on a route that has it"
         if tool.family not in self._profile.provider_tools:
@@ -119,9 +108,3 @@ class Offer:
         catalogue = self._session.tools.catalogue
         for tools in (catalogue.tools, *(source.tools() for source in catalogue.sources.values())):
             yield from (tool for tool in tools.values() if isinstance(tool, ProviderDefined))
-
-    def _memory(self) -> _Memory:
-        root = self._session
-        while root.parent:
-            root = root.parent
-        return _memories.setdefault(root, _Memory())

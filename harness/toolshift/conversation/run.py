@@ -1,23 +1,20 @@
 """One pass of the loop, as a driver steps through it."""
 
 import threading
-from typing import Any
 
 from toolshift.conversation.effects import Effect, Effects, Outcome, Send, Start
 from toolshift.conversation.reply import Reply
 from toolshift.conversation.session import Session
+from toolshift.conversation.stepper import Stepper
 from toolshift.conversation.tracing import Trace
 
 
-class Run:
-    """A driver answers each effect by setting `result` or `error`, and calls `finish` however the pass ends."""
+class Run(Stepper[Effect, Reply]):
+    """A driver calls `finish` however the pass ends."""
 
     def __init__(self, session: Session, effects: Effects[Reply]) -> None:
+        super().__init__(effects)
         self.session = session
-        self.reply: Reply | None = None
-        self.result: Any = None
-        self.error: Exception | None = None
-        self._effects = effects
         self._trace: Trace | None = None
         self._fault: BaseException | None = None
         self._begun = self._finished = False
@@ -30,15 +27,10 @@ class Run:
                 self._begun = True
                 self._trace = Trace.start(self.session.id)
 
-    def __iter__(self) -> "Run":
-        return self
-
     def __next__(self) -> Effect:
-        result, error, self.result, self.error = self.result, self.error, None, None
         try:
-            effect = self._effects.throw(error) if error else self._effects.send(result)
-        except StopIteration as done:
-            self.reply = done.value
+            effect = super().__next__()
+        except StopIteration:
             raise
         except Exception as fault:
             self._fault = fault
@@ -54,10 +46,10 @@ class Run:
                 return
             self._finished = True
             try:
-                self._effects.close()
+                self.effects.close()
             finally:
                 if self._trace:
-                    self._trace.end(self.reply, self._fault)
+                    self._trace.end(self.value, self._fault)
                 self._fault = None
                 if self._begun:
                     self.session.end()

@@ -14,6 +14,7 @@ from toolshift.conversation.settings import Options
 from toolshift.errors import ConversationBusy
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Router, router_from
+from toolshift.tools.provider import ProviderDefined
 from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.lowering import strategies
@@ -60,6 +61,10 @@ class Session:
         self.children: WeakSet[Session] = WeakSet()
         self.paused: dict[str, Session] = {}
         """The child that each call is waiting for, which may have tools and routes that no log can hold."""
+        self.provided: dict[str, ProviderDefined] = {}
+        """Each provider tool that was ever offered. A removed one stays declared, and so still needs its secrets."""
+        self.warned_of: set[tuple[str, str]] = set()
+        """The tools that were left out, each after its route."""
         self.running = False
         self._holds = 0
         self._changed = threading.Condition(self.lock)
@@ -70,6 +75,10 @@ class Session:
         tools.allow = options["allow"] or tools.allow
         tools.recorder = self.choose
         self._apply_choices(log.events)
+
+    def lineage(self) -> "list[Session]":
+        """This session, then its parent, and so on."""
+        return [self, *(self.parent.lineage() if self.parent else ())]
 
     def keep_in(self, journal: Journal | None, stored: int) -> None:
         self.journal, self.stored = journal, stored

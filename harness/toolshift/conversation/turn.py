@@ -1,5 +1,6 @@
 """What a routing function is told about the request that it picks a route for."""
 
+from copy import copy
 from typing import Any
 
 from toolshift.conversation import verdict
@@ -59,3 +60,10 @@ class Turn:
     def assignment(self, split: str) -> Json | None:
         note = self._session.log.notes.get(f"arm:{split}")
         return note.data if note else None
+
+
+def apart(turn: Turn) -> Turn:
+    """The same turn, whose previews leave alone what the conversation has rendered."""
+    session = copy(turn._session)
+    session.renderers = {}
+    return Turn(session, turn._message, turn._options)

@@ -8,6 +8,7 @@ from typing import Any
 import httpx2
 from pydantic_core import from_json
 
+from toolshift.conversation.stepper import Stepper
 from toolshift.shim.effects import Effect, Effects, Forward, Head, Next, PassOn, Post, Work
 from toolshift.shim.headers import relayed
 from toolshift.shim.incoming import CONVERSATION_HEADER
@@ -20,22 +21,8 @@ AsyncSender = Callable[[Json | None, Mapping[str, str | None]], Awaitable[httpx2
 _UNTOUCHED = ("toolshift-strategy", "passthrough")
 
 
-class _Run:
-    def __init__(self, effects: Effects[None]) -> None:
-        self.effects = effects
-        self.result: Any = None
-        self.error: Exception | None = None
-
-    def __iter__(self) -> "_Run":
-        return self
-
-    def __next__(self) -> Effect:
-        result, error, self.result, self.error = self.result, self.error, None, None
-        return self.effects.throw(error) if error else self.effects.send(result)
-
-
 def respond(effects: Effects[None], send: Sender) -> httpx2.Response:
-    pieces = _drive(_Run(effects), send)
+    pieces = _drive(Stepper(effects), send)
     head = next(pieces)
     assert isinstance(head, Head)
     if head.content is None:
@@ -45,7 +32,7 @@ def respond(effects: Effects[None], send: Sender) -> httpx2.Response:
 
 
 async def arespond(effects: Effects[None], send: AsyncSender) -> httpx2.Response:
-    pieces = _adrive(_Run(effects), send)
+    pieces = _adrive(Stepper(effects), send)
     head = await anext(pieces)
     assert isinstance(head, Head)
     if head.content is None:
@@ -58,7 +45,7 @@ def whole(head: Head) -> httpx2.Response:
     return httpx2.Response(head.status, headers=head.headers, content=head.content)
 
 
-def _drive(run: _Run, send: Sender) -> Generator[Head | bytes]:
+def _drive(run: Stepper[Effect, None], send: Sender) -> Generator[Head | bytes]:
     events: Generator[Json] | None = None
     response: httpx2.Response | None = None
 
@@ -100,7 +87,7 @@ def _drive(run: _Run, send: Sender) -> Generator[Head | bytes]:
         run.effects.close()
 
 
-async def _adrive(run: _Run, send: AsyncSender) -> AsyncGenerator[Head | bytes]:
+async def _adrive(run: Stepper[Effect, None], send: AsyncSender) -> AsyncGenerator[Head | bytes]:
     events: AsyncGenerator[Json] | None = None
     response: httpx2.Response | None = None
 

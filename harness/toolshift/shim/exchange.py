@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from toolshift.conversation.effects import Outcome, Send
 from toolshift.conversation.requests import Answered, answered, model_turn
 from toolshift.conversation.settings import DEFAULTS, Options
+from toolshift.conversation.stepper import Stepper
 from toolshift.errors import InvalidTool
 from toolshift.routing.routers import Router
 from toolshift.shim import headers
@@ -130,23 +131,18 @@ class Exchange:
         """Runs the harness's own requests, with their fallbacks and step-downs, and sends what they prepare."""
         thread, outlet = self._thread, self._outlet
         thread.line_up()
-        effects = answered(thread.session, message, self._options())
-        result: Any = None
-        failure: Failure | None = None
-        while True:
-            try:
-                effect = effects.throw(failure) if failure else effects.send(result)
-            except StopIteration as done:
-                return cast(Answered, done.value)
-            result = failure = None
+        steps = Stepper(answered(thread.session, message, self._options()))
+        for effect in steps:
             if isinstance(effect, Send):
                 try:
-                    result = yield from outlet.fetch(effect.attempt, Gate(thread, effect.attempt.prompt.board))
-                except Failure as error:
-                    failure, self._retry_after = error, headers.retry_after(error)
+                    steps.result = yield from outlet.fetch(effect.attempt, Gate(thread, effect.attempt.prompt.board))
+                except Failure as failure:
+                    steps.error, self._retry_after = failure, headers.retry_after(failure)
             elif isinstance(effect, Outcome) and effect.error and outlet.told_some:
                 # What the caller has been told cannot be taken back, so no other route may start over.
                 raise effect.error
+        assert steps.value
+        return steps.value
 
     def _options(self) -> Options:
         asked, offered = self._passage.asked, self._thread.offered

@@ -4,12 +4,11 @@ from toolshift.errors import InvalidTool
 from toolshift.shim.thread import Thread
 from toolshift.tools.validation import checked_schema, problems_with
 from toolshift_adapters.jsons import dumps
+from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.calls import is_own_call
 from toolshift_adapters.transcript.events import ToolResult
 from toolshift_adapters.transcript.values import Status, Text, ToolCall
-
-_MOST_NAMES = 40
 
 
 class Gate:
@@ -37,13 +36,9 @@ class Gate:
         if call.fault:
             return _result(call, call.fault, call.problem)
         if call.name not in self._usable:
-            listed = f" Available: {dumps(names)}." if len(names) <= _MOST_NAMES else ""
-            return _result(
-                call, "refused", f"The tool {dumps(call.name[:200])} is not available, and did not run.{listed}"
-            )
+            return _result(call, "refused", notices.not_available(call.name, names))
         if problems := self._problems(call):
-            text = f"Invalid arguments for {call.name}: {'; '.join(problems)}. Correct them and call again."
-            return _result(call, "invalid", text)
+            return _result(call, "invalid", notices.invalid_arguments(call.name, "; ".join(problems)))
         return None
 
     def _problems(self, call: ToolCall) -> list[str]:

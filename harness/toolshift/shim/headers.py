@@ -9,16 +9,14 @@ from toolshift.conversation.attempt import Attempt
 from toolshift.shim.incoming import Refused
 from toolshift_capabilities import ToolshiftError
 
-_OF_ONE_HOP = frozenset(
-    {"connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "proxy-authenticate"}
-    | {"content-length", "content-encoding"}
-)
+OF_ONE_HOP = frozenset({"connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "content-length"})
+_NOT_RELAYED = OF_ONE_HOP | {"proxy-authenticate", "content-encoding"}
 _LONGEST_VALUE = 1_000
 
 
 def relayed(response: httpx2.Response) -> list[tuple[str, str]]:
     """The provider's headers, for a body that has been decoded and may have changed."""
-    return [(name, value) for name, value in response.headers.multi_items() if name not in _OF_ONE_HOP]
+    return [(name, value) for name, value in response.headers.multi_items() if name not in _NOT_RELAYED]
 
 
 def of_verdict(error: ToolshiftError) -> list[tuple[str, str]]:

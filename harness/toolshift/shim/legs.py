@@ -1,10 +1,9 @@
 """Routes as the shim uses them: each with a wire that carries the caller's request."""
 
-from copy import copy
 from functools import lru_cache
 
-from toolshift.conversation.attempt import Rebasing
-from toolshift.conversation.turn import Turn
+from toolshift.conversation.baselines import Rebasing
+from toolshift.conversation.turn import Turn, apart
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Candidate, Router
 from toolshift.shim.incoming import Target
@@ -49,9 +48,7 @@ class Legs(Router):
 
     def candidates(self, turn: Turn) -> list[Candidate]:
         # A routing function may preview any route, which must not touch what the legs have rendered.
-        session = copy(turn._session)
-        session.renderers = {}
-        found = self._router.candidates(Turn(session, turn._message, turn._options))
+        found = self._router.candidates(apart(turn))
         return [it._replace(route=self._leg(it.route)) for it in found]
 
     def _leg(self, route: Route) -> Leg:

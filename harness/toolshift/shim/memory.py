@@ -6,10 +6,11 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from toolshift.conversation.session import Session
 from toolshift.errors import ConversationBusy
+from toolshift.store.place import Place
 from toolshift_adapters.transcript.events import Event, ModelTurn, Note
 from toolshift_capabilities import ToolshiftError
 
@@ -22,11 +23,6 @@ MAX_CONVERSATIONS = 2_000
 MAX_REQUEST_BYTES = 128 * 2**20
 """Of the latest request of each conversation, added up."""
 SAVINGS = "shim"
-
-
-class Place(NamedTuple):
-    id: str
-    position: int
 
 
 @dataclass(slots=True)
@@ -102,7 +98,7 @@ class Logs:
     def find(self, keys: Sequence[str]) -> dict[str, Place]:
         if self.store is not None:
             try:
-                return {key: Place(*place) for key, place in self.store.logs.find(keys).items()}
+                return self.store.logs.find(keys)
             except ToolshiftError as error:
                 logger.warning("The shim goes on without its store. %s", error)
         return self.memory.find(keys)

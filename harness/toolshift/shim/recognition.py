@@ -9,7 +9,8 @@ from typing import Any
 from pydantic_core import to_json
 
 from toolshift.shim.evidence import SPACES, has_wording, proofs_in
-from toolshift.shim.memory import Logs, Place
+from toolshift.shim.memory import Logs
+from toolshift.store.place import Place
 from toolshift_adapters.inbound.values import Asked, Gap, Spoken
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, Note, SystemPrompt, ToolsChanged

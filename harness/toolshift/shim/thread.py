@@ -11,8 +11,9 @@ from toolshift.conversation.session import Session
 from toolshift.conversation.settings import DEFAULTS
 from toolshift.routing.routers import Router
 from toolshift.shim.evidence import proofs_in, wording_of
-from toolshift.shim.memory import Logs, Place, new_id
+from toolshift.shim.memory import Logs, new_id
 from toolshift.shim.recognition import REPLY, Known, Recogniser, digest, ever_offered, fingerprint
+from toolshift.store.place import Place
 from toolshift.tools.tool import Tool
 from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.inbound.splice import Stretch

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from pydantic_core import to_json
-
 from toolshift.conversation import verdict
 from toolshift.routing.route import Route
 from toolshift_adapters.inbound.wires import Passage
 from toolshift_adapters.transcript.events import Event, ModelTurn, ToolsChanged
+from toolshift_adapters.transcript.log import apply_change
 from toolshift_adapters.transcript.steps import Reason
 from toolshift_adapters.transcript.values import Definition, Usage
 
@@ -61,26 +60,19 @@ def _dead(events: list[Event], position: int) -> _Dead:
     offered: dict[str, Definition] = {}
     for event in events[:position]:
         if isinstance(event, ToolsChanged):
-            offered = _after(offered, event)
-    declared, now, carried, live = offered, 0, 0, 0
+            apply_change(offered, event)
+    declared, now, carried, live = dict(offered), 0, 0, 0
     for event in events[position:]:
         if isinstance(event, ToolsChanged):
             changed = (*event.withdrawn, *(tool.name for tool in event.offered))
             now += sum(_tokens(offered[name]) for name in changed if name in offered)
             # One that comes back as it was first declared is in use again.
             now -= sum(_tokens(tool) for tool in event.offered if declared.get(tool.name) == tool)
-            offered = _after(offered, event)
+            apply_change(offered, event)
         elif isinstance(event, ModelTurn) and event.baseline == position:
             carried, live = carried + now, event.step.usage.prompt - now
     return _Dead(now, carried, live)
 
 
-def _after(offered: dict[str, Definition], change: ToolsChanged) -> dict[str, Definition]:
-    after = offered | {tool.name: tool for tool in change.offered}
-    for name in change.withdrawn:
-        after.pop(name, None)
-    return after
-
-
 def _tokens(tool: Definition) -> int:
-    return len(to_json((tool.name, tool.description, tool.parameters))) // 4
+    return verdict.estimate_tokens((tool.name, tool.description, tool.parameters))

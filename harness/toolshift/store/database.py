@@ -15,6 +15,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from toolshift.store import schema
 from toolshift.store.address import Address
 from toolshift.store.errors import StoreUnavailable
+from toolshift_adapters.extras import need_extra
 from toolshift_capabilities import ConfigError
 
 T = TypeVar("T")
@@ -119,12 +120,11 @@ def _use_write_ahead_log(connection: sqlite3.Connection, _: object) -> None:
 
 
 def _postgres(address: Address) -> Engine:
+    need_extra("postgres", "keep a store in PostgreSQL", "psycopg")
     url = address.url.set(query={**_POSTGRES_DEFAULTS, **address.url.query})
     try:
         # Leases rely on an update seeing what the writer before it committed, whatever the server's default is.
         engine = create_engine(url, pool_pre_ping=True, hide_parameters=True, isolation_level="READ COMMITTED")
-    except ImportError as error:
-        raise ConfigError("Cannot use PostgreSQL without its driver. Run: pip install 'toolshift[postgres]'") from error
     except SQLAlchemyError:
         raise ConfigError(f"Cannot use the options in the address of {address}. Check its hosts and ports.") from None
     event.listen(engine, "connect", _bound_waiting)

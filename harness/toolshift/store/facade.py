@@ -10,6 +10,7 @@ from toolshift.conversation.opening import Tools, new_session, restored_session
 from toolshift.conversation.settings import Options
 from toolshift.routing.routers import RouteLike
 from toolshift.store.conversation import StoredConversation
+from toolshift_adapters.extras import need_extra
 from toolshift_capabilities import ConfigError
 
 
@@ -27,10 +28,9 @@ class Store:
             raise ConfigError(f"Cannot use lease={lease!r:.80}. Give a number of seconds above 0.")
         if not isinstance(wait, int | float) or not wait >= 0:
             raise ConfigError(f"Cannot use wait={wait!r:.80}. Give a number of seconds, 0 or more.")
-        try:
-            from toolshift.store import address, database, leases, logs
-        except ImportError as error:
-            raise ConfigError("Cannot use a store without SQLAlchemy. Run: pip install 'toolshift[store]'") from error
+        need_extra("store", "use a store", "sqlalchemy")
+        from toolshift.store import address, database, leases, logs
+
         self.logs = logs.Logs(database.Database(address.Address.of(url), read_only=read_only))
         """The events themselves, for code that keeps a log without a `Conversation`."""
         self._leases = leases.Leases(self.logs, lease, wait)

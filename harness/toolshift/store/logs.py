@@ -13,6 +13,7 @@ from toolshift.errors import ConversationBusy
 from toolshift.store import schema
 from toolshift.store.database import Database
 from toolshift.store.errors import ConversationExists, UnknownConversation
+from toolshift.store.place import Place
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.events import Event
 from toolshift_adapters.transcript.storage import VERSION, check_version, dump_event, load_events
@@ -31,11 +32,6 @@ _EVENTS = (
     .order_by(event.position)
 )
 _INSERT = schema.events.insert()
-
-
-class Place(NamedTuple):
-    id: str
-    position: int
 
 
 class Unread(NamedTuple):

@@ -14,7 +14,7 @@ from pydantic.fields import FieldInfo
 from toolshift.errors import InvalidTool
 from toolshift.tools.context import Context
 from toolshift_adapters.jsons import Json, dumps, without
-from toolshift_adapters.lowering.schemas import rewrite
+from toolshift_adapters.lowering.references import rewrite
 
 
 class BadArguments(Exception):

@@ -2,11 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from importlib.util import find_spec
 
 from toolshift.tools.shelf import EMPTY, Shelf
 from toolshift.tools.tool import Tool
-from toolshift_capabilities import ConfigError
 
 
 class ToolSource(ABC):
@@ -33,9 +31,3 @@ class ToolSource(ABC):
 
     def check_started(self) -> None:  # noqa: B027
         """Raises if the caller has forgotten to start it, so that no request goes out without its tools."""
-
-
-def need_extra(extra: str, purpose: str, *modules: str) -> None:
-    """Raises unless the modules are installed. It imports none of them."""
-    if missing := next((module for module in modules if find_spec(module) is None), None):
-        raise ConfigError(f"Cannot {purpose}: {missing} is not installed. Run: pip install 'toolshift[{extra}]'")

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
 from toolshift_adapters.jsons import Json, dumps, well_formed, without
-from toolshift_adapters.lowering.schemas import rewrite, target_of
+from toolshift_adapters.lowering.references import rewrite, target_of
 
 _KNOWN_DRAFT = re.compile(r"https?://json-schema\.org/draft(-0[67]|/20)")
 _MOST_CHECKS_PER_VALUE = 100_000

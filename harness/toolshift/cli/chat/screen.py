@@ -9,9 +9,9 @@ from toolshift import Call, Change, Step, StreamEvent, Usage
 from toolshift.cli import terminal
 from toolshift.cli.text import dollars, harmless, one_line
 from toolshift.conversation.reply import total_cost
+from toolshift.text import listed
 from toolshift_adapters.jsons import dumps
 
-_MOST_NAMES = 4
 _MOST_READ = 1_000
 
 
@@ -73,11 +73,6 @@ class Screen:
     def _brief(self, text: str, style: str) -> None:
         self.settle()
         self.console.print(one_line(text[:_MOST_READ]), style=style, no_wrap=True, overflow="ellipsis")
-
-
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def usage_line(steps: Sequence[Step]) -> str:

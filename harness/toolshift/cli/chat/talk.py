@@ -8,9 +8,10 @@ from rich.text import Text
 from toolshift import Conversation, MCPServer, Reply, Route, ToolshiftError, UsageError
 from toolshift.cli import terminal
 from toolshift.cli.chat.approval import Approval
-from toolshift.cli.chat.screen import Screen, listed, usage_line
+from toolshift.cli.chat.screen import Screen, usage_line
 from toolshift.cli.routes import connected
-from toolshift.cli.text import counted, explained, one_line
+from toolshift.cli.text import explained, one_line
+from toolshift.text import counted, listed
 from toolshift_capabilities import nearest
 
 HELP = {

@@ -1,5 +1,3 @@
-"""`toolshift report`."""
-
 from pathlib import Path
 from typing import Annotated
 

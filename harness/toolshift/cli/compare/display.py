@@ -10,8 +10,9 @@ from rich.text import Text
 from toolshift.cli.compare.figures import Comparison, Play
 from toolshift.cli.compare.scenario import SHIFTS
 from toolshift.cli.terminal import table
-from toolshift.cli.text import counted, dollars, one_line
+from toolshift.cli.text import dollars, one_line
 from toolshift.conversation.reply import total_cost
+from toolshift.text import counted
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _CHART_MARGINS = len("  uncached  ") + 3

@@ -11,10 +11,11 @@ from toolshift.cli.compare.figures import Comparison
 from toolshift.cli.compare.plays import Production
 from toolshift.cli.compare.scenario import Cast, Scene
 from toolshift.cli.routes import connected, unknown_model
-from toolshift.cli.text import counted, dollars, explained
+from toolshift.cli.text import dollars, explained
 from toolshift.conversation.reply import total_cost
 from toolshift.routing.probe.frugal import lowest_effort
 from toolshift.testing import ScriptError
+from toolshift.text import counted
 from toolshift_adapters.lowering.strategies import STRATEGIES, Preference
 from toolshift_capabilities import nearest
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from toolshift.routing.report.metrics import Metric, Unit
 from toolshift.routing.report.summary import Arm, Difference, Group, Miss, Report, ShimSavings
 from toolshift.routing.report.timeline import Entry, Timeline
+from toolshift.text import counted
 
 NONE = "–"
 EMPTY = "No conversation has made a request yet."
@@ -56,10 +57,6 @@ def finding(difference: Difference) -> str:
     if difference.low is None or difference.high is None:
         return "no interval"
     return "higher" if difference.low > 0 else "lower" if difference.high < 0 else "unclear"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def subject(report: Report) -> str:

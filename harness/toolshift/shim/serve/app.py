@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from toolshift.routing.routers import Router
 from toolshift.shim.drivers import AsyncBody, arespond, whole
 from toolshift.shim.gateway import Gateway, refusal
-from toolshift.shim.headers import relayed
+from toolshift.shim.headers import OF_ONE_HOP, relayed
 from toolshift.shim.incoming import CONVERSATION_HEADER, Incoming, Refused, api_of_errors, check_size, target_of
 from toolshift.shim.memory import Logs, Memory
 from toolshift.shim.serve import guard
@@ -34,10 +34,9 @@ Send = Callable[[Message], Awaitable[None]]
 CONFIG_VARIABLE = "TOOLSHIFT_SERVE_CONFIG"
 """How the command hands its settings to each worker."""
 
-_NOT_FORWARDED = frozenset(
-    {"host", "connection", "keep-alive", "transfer-encoding", "te", "upgrade", "expect", "proxy-authorization"}
-    | {"content-length", "accept-encoding", "cookie", CONVERSATION_HEADER}
-)
+_NOT_FORWARDED = {*OF_ONE_HOP, "host", "expect", "proxy-authorization", "accept-encoding", "cookie"} | {
+    CONVERSATION_HEADER
+}
 _SET_BY_SERVER = ("date", "server")
 # It stands in for the provider's address where there is none, and nothing is ever sent to it.
 _NO_UPSTREAM = "http://routes.invalid"

@@ -14,9 +14,10 @@ from toolshift.tools.hosted_mcp import HostedServer
 from toolshift.tools.mcp.listing import Listing
 from toolshift.tools.mcp.secrets import Secrets
 from toolshift.tools.mcp.spec import Spec, Word, refusal, table, word, words
-from toolshift.tools.sources import ToolSource, need_extra
+from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool
 from toolshift_adapters import bridge
+from toolshift_adapters.extras import need_extra
 from toolshift_adapters.jsons import Json
 from toolshift_capabilities import ConfigError, nearest
 

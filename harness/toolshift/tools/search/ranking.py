@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Sequence
 from os import PathLike
 
-from toolshift.tools.sources import need_extra
 from toolshift.tools.tool import Tool
+from toolshift_adapters.extras import need_extra
 from toolshift_capabilities import ConfigError
 
 Index = Callable[[str], Iterable[str]]

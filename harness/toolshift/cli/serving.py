@@ -1,0 +1,80 @@
+"""`toolshift serve`: checks the settings, and starts the workers."""
+
+import os
+import socket
+import sys
+
+from toolshift import ConfigError, MissingKey, Store
+from toolshift.cli.text import harmless
+from toolshift.shim.serve import app
+from toolshift.shim.serve.config import Config, token_for
+from toolshift_adapters.extras import need_extra
+
+_IDLE_SECONDS = 75
+_SHUTDOWN_SECONDS = 10
+
+
+def run(config: Config) -> None:
+    need_extra("serve", "serve", "uvicorn")
+    import uvicorn
+    from uvicorn.supervisors import Multiprocess
+
+    _check(config)
+    os.environ[app.CONFIG_VARIABLE] = config.model_dump_json()
+    settings = uvicorn.Config(
+        f"{app.__name__}:from_environment",
+        factory=True,
+        workers=config.workers,
+        # An address may hold a key.
+        access_log=False,
+        log_level="warning",
+        ws="none",
+        timeout_keep_alive=_IDLE_SECONDS,
+        timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+    )
+    with _listening(config.host, config.port) as listener:
+        _announce(config, listener.getsockname()[1])
+        if config.workers > 1:
+            Multiprocess(settings, sockets=[listener]).run()
+        else:
+            uvicorn.Server(settings).run([listener])
+
+
+def _check(config: Config) -> None:
+    """Whatever would fail each request fails here, once."""
+    token_for(config)
+    config.forwards()
+    for route in (route for router in config.routers().values() for route in router.routes()):
+        try:
+            route.connection.check()
+        except MissingKey as error:
+            variable = " or ".join([*route.host.key_variables[:1], "the route's api_key_variable"])
+            raise MissingKey(f"There is no key for {route}: set {variable}.") from error
+    if config.store:
+        with Store(config.store) as store:
+            store.logs.find(["ready"])
+    elif config.workers > 1:
+        raise ConfigError(
+            "Cannot run several workers without a store: each would miss the others' caches. Add --store."
+        )
+
+
+def _listening(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        bound = socket.create_server((host, port), family=family, backlog=2_048)
+    except (OSError, TypeError) as error:
+        fault = getattr(error, "strerror", None) or error
+        raise ConfigError(f"Cannot listen on {host}:{port}: {fault}. Give another --host or --port.") from None
+    # Connections inherit this. Without it each reply waits some 40 ms for an acknowledgement.
+    bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return bound
+
+
+def _announce(config: Config, port: int) -> None:
+    host = f"[{config.host}]" if ":" in config.host else config.host
+    lines = [f"Serving on http://{host}:{port}"]
+    for name, router in config.routers().items():
+        lines.append(f"  {name} -> {', '.join(route.model for route in router.routes())}")
+    lines += [f"  {vendor} requests -> {url}, with the caller's key" for vendor, url in config.forwards().items()]
+    print("\n".join(map(harmless, lines)), file=sys.stderr, flush=True)
