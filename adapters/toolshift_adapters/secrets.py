@@ -1,4 +1,4 @@
-"""A tool's credentials stay out of the log, which holds stand-ins. They are filled in as a request leaves."""
+"""Credentials stay out of the log and of errors. A tool's have stand-ins, which are filled in as a request leaves."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -6,7 +6,9 @@ from typing import Any
 
 from toolshift_adapters.jsons import Json, dumps
 
-_SECRET_FIELD = re.compile(r"authorization|headers|secret|api_?key|password|credential|token$", re.IGNORECASE)
+_SECRET_FIELD = re.compile(
+    r"authorization|headers|cookie|secret|(api|access|private).?key|password|credential|token$", re.IGNORECASE
+)
 _TOOL_LISTS = ("tools", "mcp_servers", "added_tools", "removed_tools")
 _CHANGES = ("additional_tools", "system_input")
 _FUNCTION_FIELDS = frozenset({"parameters", "input_schema", "functionDeclarations"})
@@ -37,6 +39,25 @@ def withheld(tool: str, value: Any, secrets: Json, path: str = "") -> Any:
     return public
 
 
+def without_secrets(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: without_secrets(item) for name, item in value.items() if not _SECRET_FIELD.search(name)}
+    return [without_secrets(item) for item in value] if isinstance(value, list) else value
+
+
+def secrets_in(value: Any, *, is_secret: bool = False) -> Iterator[str]:
+    """The texts that `without_secrets` leaves out, but for beta headers, which an error must be able to name."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if not name.lower().endswith("-beta"):
+                yield from secrets_in(item, is_secret=is_secret or bool(_SECRET_FIELD.search(name)))
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_in(item, is_secret=is_secret)
+    elif is_secret and isinstance(value, str):
+        yield value
+
+
 def filled_in(body: Json, secrets: Mapping[str, Any]) -> Json:
     """Only entries for provider tools are touched, so text that imitates a stand-in gains nothing."""
     filled = _in_lists(body, secrets)
@@ -53,19 +74,16 @@ def without_echoes(value: Any, secrets: Mapping[str, Any], *, is_error: bool = F
     if isinstance(value, list):
         return [without_echoes(item, secrets, is_error=is_error) for item in value]
     if is_error and isinstance(value, str):
-        for text in sorted(_texts(list(secrets.values())), key=len, reverse=True):
+        for text in _quotable(secrets):
             value = value.replace(text, "[withheld]")
     return value
 
 
-def _texts(secret: Any) -> Iterator[str]:
-    """The pieces of a secret that a provider's error might quote."""
-    if isinstance(secret, dict | list):
-        for item in secret.values() if isinstance(secret, dict) else secret:
-            yield from _texts(item)
-    elif isinstance(secret, str):
-        pieces = (secret, *re.split(r"[\s?&=]", secret))
-        yield from (piece for piece in pieces if len(piece) >= _SHORTEST_SECRET and piece != "Bearer")
+def _quotable(secrets: Mapping[str, Any]) -> list[str]:
+    """The pieces of the secrets that a provider's error might quote, the longest first."""
+    texts = secrets_in(list(secrets.values()), is_secret=True)
+    pieces = (piece for text in texts for piece in (text, *re.split(r"[\s?&=]", text)))
+    return sorted((it for it in pieces if len(it) >= _SHORTEST_SECRET and it != "Bearer"), key=len, reverse=True)
 
 
 def _in_lists(holder: Json, secrets: Mapping[str, Any]) -> Json:

@@ -58,8 +58,6 @@ class Profile:
     """Thinking is valid only under the prefix that produced it."""
     drops_old_thinking: bool = False
     """A new user turn strips earlier reasoning from the prompt, and the cache from there."""
-    late_instructions: bool = False
-    """Top-level instructions are placed after the history, outside the cache."""
     max_tokens_field: str = "max_tokens"
     """The Chat field that limits output."""
     api_version: str | None = None

@@ -89,7 +89,7 @@ def test_a_compatible_server_gets_the_fields_that_all_of_them_take():
         ("anthropic:claude-haiku-5-5", {"bound_thinking": True, "forced_choice": True}),
         ("anthropic:claude-opus-5", {"bound_thinking": False, "thinking": "adaptive", "max_output": 128_000}),
         ("anthropic:claude-haiku-4-5", {"thinking": "manual", "drops_old_thinking": True, "cache_min": 4096}),
-        ("openai:gpt-6.2-sol", {"tools": "yes", "late_instructions": True, "cache_ttls": ("30m", "12h")}),
+        ("openai:gpt-6.2-sol", {"tools": "yes", "cache_ttls": ("30m", "12h")}),
         ("openai:gpt-5.4-nano", {"hosted_search": False, "cache": "intervals", "call_namespaces": True}),
         ("openai-chat:gpt-6.2-sol", {"tools": "no", "cache_ttls": ("30m",), "max_tools": 128}),
         ("openai-chat:gpt-5.6-sol", {"tools": "without_reasoning", "reasons_by_default": True}),

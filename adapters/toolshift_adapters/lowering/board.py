@@ -41,7 +41,7 @@ class Slot:
 class Board:
     def __init__(self, baseline: Baseline, dialect: Dialect, offered: dict[str, Definition]) -> None:
         self.baseline = baseline
-        self.profile = profile = baseline.profile
+        self.profile = baseline.profile
         self.preferred = baseline.strategy
         self.dialect = dialect
         self.slots: dict[str, Slot] = {}

@@ -13,13 +13,13 @@ from toolshift_adapters.catalog import connect, shared_connection, wire_for
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.endpoint import NO_KEY, Endpoint, from_environment
 from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.secrets import secrets_in, without_secrets
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Wire
 from toolshift_capabilities import Capabilities, ConfigError, cost, host, known_models, nearest, resolve
 from toolshift_capabilities.settings import plain_url
 
 _OURS = ("model", "messages", "input", "contents", "tools", "stream", "system", "instructions", "system_instruction")
-_SECRET = re.compile(r"authorization|(api|access).?key|(^|_)token$|secret|password|credential|headers$", re.IGNORECASE)
 _CLIENT_PACKAGES = {"anthropic": "anthropic", "openai": "openai", "google": "google"}
 # Each address of these is a separate deployment, with its own cache.
 _ADDRESSED_HOSTS = ("azure", "foundry")
@@ -128,6 +128,7 @@ class Route:
         found = (
             self.connection.endpoint.key,
             *(getattr(self.client, name, None) for name in ("api_key", "auth_token")),
+            *secrets_in([self.options, self._client_options]),
         )
         return tuple(secret for secret in found if isinstance(secret, str) and len(secret) > 7 and secret != NO_KEY)
 
@@ -141,7 +142,7 @@ class Route:
 
     def spec(self) -> Json:
         """What a saved conversation holds of the route: no key, client or header."""
-        options, client_options = _without_secrets([self.options, self._client_options])
+        options, client_options = without_secrets([self.options, self._client_options])
         url = self._given_url
         left_out = {
             "client": self.client is not None,
@@ -226,9 +227,3 @@ def _checked_options(options: Mapping[str, Any]) -> Json:
     except (TypeError, ValueError) as error:
         raise ConfigError(f"Cannot send a route's options: {error}. Use plain JSON values.") from error
     return copied
-
-
-def _without_secrets(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _without_secrets(item) for name, item in value.items() if not _SECRET.search(name)}
-    return [_without_secrets(item) for item in value] if isinstance(value, list) else value

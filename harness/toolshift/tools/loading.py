@@ -1,7 +1,6 @@
 """Tools from definitions in MCP, Anthropic, OpenAI or Gemini form."""
 
 import inspect
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -9,10 +8,12 @@ from typing import Any
 
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_TOOL_FILE_BYTES, MAX_TOOLS
+from toolshift.tools.json_files import read_json
 from toolshift.tools.tool import Tool
 from toolshift.tools.validation import check_size
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.schemas import from_openapi
+from toolshift_capabilities import ConfigError
 
 Handler = Callable[[str, Json], Any]
 
@@ -31,34 +32,16 @@ def load_tools(
     origin = str(source) if isinstance(source, str | PathLike) else "the given definitions"
     tools: dict[str, Tool] = {}
     try:
-        for entry in _entries(read_json(Path(source)) if isinstance(source, str | PathLike) else source):
+        data = read_json(Path(source), MAX_TOOL_FILE_BYTES) if isinstance(source, str | PathLike) else source
+        for entry in _entries(data):
             if len(tools) == MAX_TOOLS:
                 raise InvalidTool(f"There are over {MAX_TOOLS:,} tools. Split them up.")
             made = tool_from(entry, prefix=prefix, handler=handler)
             if tools.setdefault(made.name, made) is not made:
                 raise InvalidTool(f"Two tools are named {made.name!r}. Rename one.")
-    except InvalidTool as error:
+    except (InvalidTool, ConfigError) as error:
         raise InvalidTool(f"Cannot load tools from {origin:.200}. {error}") from error.__cause__
     return list(tools.values())
-
-
-def read_json(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_TOOL_FILE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise InvalidTool(f"{getattr(error, 'strerror', None) or error}. Check the path.") from error
-    if len(content) > MAX_TOOL_FILE_BYTES:
-        raise InvalidTool(f"The file is over {MAX_TOOL_FILE_BYTES:,} bytes. Split it up.")
-    try:
-        return json.loads(content)
-    except json.JSONDecodeError as error:
-        fault = f"{error.msg} at line {error.lineno}, column {error.colno}"
-        raise InvalidTool(f"It is not JSON: {fault}. JSON takes no comments or trailing commas.") from None
-    except UnicodeDecodeError:
-        raise InvalidTool("It is not Unicode text. Save it as UTF-8.") from None
-    except (RecursionError, ValueError):
-        raise InvalidTool("It nests too deeply, or holds a number that is too long. Check the file.") from None
 
 
 def tool_from(entry: Mapping[str, Any], *, prefix: str | None = None, handler: Handler | None = None) -> Tool:

@@ -149,12 +149,25 @@ def test_a_200_that_is_no_response_is_a_typed_error(model, content):
         Conversation(Route(model, transport=transport, max_retries=0)).send("Hello.")
 
 
-def test_a_key_that_a_provider_echoes_stays_out_of_the_error(sim, start):
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"api_key": "sk-very-secret"},
+        {"options": {"extra_headers": {"Gateway-Auth": "Bearer sk-very-secret"}}},
+        {"options": {"metadata": {"accessToken": "sk-very-secret"}}},
+    ],
+)
+def test_a_key_that_a_provider_echoes_stays_out_of_the_error(sim, start, given):
     sim.queue(Fail(401, "Incorrect API key provided: sk-very-secret"))
     with pytest.raises(AuthenticationFailed) as caught:
-        start(route={"api_key": "sk-very-secret"}).send("Hello.")
+        start(route=given).send("Hello.")
     assert "very-secret" not in "".join(traceback.format_exception(caught.value)[-1:]) + repr(vars(caught.value))
     assert (caught.value.__cause__, caught.value.__suppress_context__) == (None, True)
+
+
+def test_an_error_can_still_name_the_beta_that_the_caller_sent(start):
+    with pytest.raises(RequestRejected, match="no-such-beta-2026"):
+        start(route={"options": {"extra_headers": {"anthropic-beta": "no-such-beta-2026"}}}).send("Hello.")
 
 
 @pytest.mark.parametrize("model", WIRES)

@@ -5,7 +5,17 @@ import httpx2
 import pytest
 
 from tests.support.rig import SYSTEM, Rig, extends
-from toolshift import ConfigError, Conversation, DamagedConversation, Fallback, Route, Tool, ToolSet, load_tools
+from toolshift import (
+    ConfigError,
+    Conversation,
+    DamagedConversation,
+    Fallback,
+    ProviderTool,
+    Route,
+    Tool,
+    ToolSet,
+    load_tools,
+)
 from toolshift.testing import Use
 
 OPUS = "anthropic:claude-opus-5"
@@ -145,6 +155,15 @@ def test_the_key_in_the_environment_stands_in_only_for_itself(monkeypatch, where
         Conversation.from_json(text).send("Hello.")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "a-tenants-key")
     assert Route.from_spec(json.loads(text)["events"][0]["route"]["route"]).connection.endpoint.key == "a-tenants-key"
+
+
+@pytest.mark.parametrize("field", ["api-key", "accessToken", "aws_access_key", "private_key", "Cookie", "password"])
+def test_a_secret_field_is_saved_neither_of_a_route_nor_of_a_providers_tool(sim, field):
+    search = ProviderTool("openai", {"type": "web_search", "settings": {field: "very-secret"}})
+    chat = Conversation(sim.route("openai:gpt-5.6-sol", options={"metadata": {field: "very-secret"}}), search)
+    chat.send("Hello.")
+    assert json.dumps(sim.requests[0].body).count("very-secret") == 2
+    assert "very-secret" not in chat.to_json()
 
 
 @pytest.mark.parametrize("guard", ["allow", "on_call"])

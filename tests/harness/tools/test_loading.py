@@ -34,6 +34,12 @@ def test_a_file_reads_the_same_however_windows_saved_it(tmp_path, encoding):
     assert load_tools(path)[0].description == "Find café."
 
 
+def test_comments_and_trailing_commas_are_passed_over_but_not_inside_text(tmp_path):
+    path = tmp_path / "tools.json"
+    path.write_text('// Ours.\n[{"name": "a", /* Why. */ "description": "See http://x/*, [1,]",},]')
+    assert [(tool.name, tool.description) for tool in load_tools(path)] == [("a", "See http://x/*, [1,]")]
+
+
 def test_the_handler_sees_the_sources_own_name(sim, start):
     tools = load_tools(FORMS["mcp"], prefix="web", handler=lambda name, arguments: [name, arguments])
     sim.queue(Use("web.find", {"q": "x"}))
@@ -44,7 +50,9 @@ def test_the_handler_sees_the_sources_own_name(sim, start):
 @pytest.mark.parametrize(
     ("content", "says"),
     [
-        (b'[{"name": "a",}]', "line 1"),
+        (b'// Ours.\n[{"name": "a"} {}]', "line 2, column 16"),
+        (b'[{"name": "a", "name": "b"}]', "'name' is given twice"),
+        (b'```json\n[{"name": "a"}]\n```', "no fence"),
         (b"", "not JSON"),
         ('[{"name": "é"}]'.encode("cp1252"), "UTF-8"),
         (b'[{"name": "a"}, {"name": "a"}]', "Two tools are named 'a'"),

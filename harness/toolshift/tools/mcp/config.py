@@ -1,6 +1,5 @@
 """Reads the server lists that Claude, Cursor, VS Code and their like keep."""
 
-import json
 import os
 import re
 import shlex
@@ -9,16 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from toolshift.limits import MAX_SERVER_FILE_BYTES
 from toolshift.tools.catalogue import flattened
+from toolshift.tools.json_files import read_json
 from toolshift.tools.mcp.server import MCPServer, MCPServers
 from toolshift.tools.mcp.spec import refusal
 from toolshift_capabilities import ConfigError, nearest
 
-MAX_CONFIG_BYTES = 16_000_000
-
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
-_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^${}]*))?\}")
 _URLS = ("url", "serverUrl", "httpUrl")
 _EXCLUSIONS = ("disabledTools", "excludeTools", "exclude")
@@ -43,46 +39,12 @@ def load_mcp_servers(source: str | PathLike[str] | Mapping[str, Any]) -> MCPServ
     try:
         folder = path.absolute().parent if path else Path.cwd()
         workspace = folder.parent if folder.name in _EDITOR_FOLDERS else folder
-        entries = _entries(_read(path) if path else source)
+        entries = _entries(read_json(path, MAX_SERVER_FILE_BYTES) if path else source)
         return MCPServers(_server(name, entry, workspace) for name, entry in entries.items() if _is_on(name, entry))
     except ConfigError as error:
         if path is None:
             raise
         raise ConfigError(f"In {path!s:.300}: {error}") from None
-
-
-def _read(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_CONFIG_BYTES + 1)
-        if len(content) > MAX_CONFIG_BYTES:
-            raise ConfigError(f"The file is over {MAX_CONFIG_BYTES:,} bytes. Keep the servers in a file of their own.")
-        text = content.decode(json.detect_encoding(content))
-        # Editors allow both. Blanks take their place, so that a fault is reported where it stands.
-        for leniency in (_COMMENT, _TRAILING_COMMA):
-            text = leniency.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except OSError as error:
-        raise ConfigError(f"Cannot read the file: {error.strerror}. Check the path.") from None
-    except json.JSONDecodeError as error:
-        advice = "Write each backslash twice" if "escape" in error.msg else "Check its quotes, commas and brackets"
-        if not error.doc.lstrip().startswith(("{", "[")):
-            advice = "The file must hold one object, from `{` to `}`, with no fence or other text around it"
-        raise ConfigError(
-            f"It is not JSON: {error.msg} at line {error.lineno}, column {error.colno}. {advice}."
-        ) from None
-    except UnicodeDecodeError:
-        raise ConfigError("It is not Unicode text. Save it as UTF-8.") from None
-    except (RecursionError, ValueError):
-        raise ConfigError("It nests too deeply, or holds a number that is too long. Check the file.") from None
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if found.setdefault(key, value) != value:
-            raise ConfigError(f"{key!r:.80} is given twice, with different values. Keep one.")
-    return found
 
 
 def _entries(data: object) -> Mapping[str, Any]:

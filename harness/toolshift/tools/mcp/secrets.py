@@ -11,6 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from toolshift.tools.mcp.spec import Spec
 
+# Wider than the rule for request fields: these name variables and flags, and a false match costs only a label.
 _SECRET_NAME = re.compile(
     r"key|token|secret|passw|auth(?!or(?!i))|credential|cookie|(?<![a-z])(?:pat|pass|pwd)(?![a-z])", re.I
 )
