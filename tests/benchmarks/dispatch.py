@@ -3,7 +3,8 @@
 Each query of the Berkeley Function Calling Leaderboard's "multiple" set (Yan et al., 2024; Apache-2.0) is asked in two
 conversations that differ only in strategy. Both start with three unrelated tools and one exchange, and then the
 query's own tool is added. The set has no reference arguments here, so a call is right if it is the reply's first,
-names that tool, and has arguments that are valid against its schema.
+names that tool, and has arguments that are valid against its schema. Some conversations go on with small talk
+instead, to show what a wording costs in calls that nobody wanted.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import json
 import random
 import sys
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -30,7 +32,31 @@ DATA = CATALOGS / "retrieval"
 SEED = 0
 Z_95 = 1.96
 STRATEGIES = {"declared": "resend", "dispatched": "dispatch"}
-RIGHT = "right"
+RIGHT, NO_CALL = "right", "no call"
+
+# Model-written. They need no tool, and no wording was tuned on them.
+SMALL_TALK = (
+    "How are you today?",
+    "What is the opposite of cold?",
+    "Write a two-line poem about rain.",
+    "What does 'ubiquitous' mean?",
+    "Name three kinds of fruit.",
+    "Which planet is closest to the sun?",
+    "How do I boil an egg?",
+    "Rephrase this politely: give me that.",
+    "What is the plural of mouse?",
+    "Why do cats purr?",
+    "That was helpful, thank you.",
+    "Suggest a hobby for winter evenings.",
+    "What colour do blue and yellow make?",
+    "Is a whale a fish?",
+    "Explain photosynthesis in one sentence.",
+    "What language is spoken in Brazil?",
+    "Give me a word that rhymes with light.",
+    "Good night!",
+    "What is the difference between a lake and a pond?",
+    "Correct the spelling: I recieved your leter.",
+)
 
 
 def _taking(name, description, *parameters):
@@ -93,13 +119,13 @@ def halves() -> dict[str, list[Case]]:
     return {"tuning": cases[:cut], "scoring": cases[cut:]}
 
 
-def ask(route: Route, strategy: str, case: Case) -> Outcome:
+def ask(route: Route, strategy: str, case: Case, **limits: int) -> Outcome:
     # No tool has a handler, so the first valid call ends the loop, and one that is turned away gets one more try.
     chat = Conversation(route, DISTRACTORS, strategy=strategy, on_cache_break="allow", max_tokens=160, max_steps=2)
     chat.send("Hello.")
     chat.tools.add(case.tool)
     before = len(chat.messages)
-    chat.send(case.query)
+    chat.send(case.query, **limits)
     calls = [message.calls for message in chat.messages[before:] if message.role == "assistant"] or [()]
     first, *later = (verdict(case, made) for made in calls)
     return Outcome(first, RIGHT in later, calls[0][0].arguments if first == RIGHT else None)
@@ -107,7 +133,7 @@ def ask(route: Route, strategy: str, case: Case) -> Outcome:
 
 def verdict(case: Case, calls: tuple[Call, ...]) -> str:
     if not calls:
-        return "no call"
+        return NO_CALL
     if calls[0].name != case.tool.name:
         return "another tool"
     return RIGHT if calls[0].status == "pending" else "invalid arguments"
@@ -141,15 +167,22 @@ def report(outcomes: dict[str, list[Outcome]]) -> None:
     print(f"The same arguments in {sum(a.arguments == b.arguments for a, b in both)} of the {len(both)} right in both")
 
 
-def measure(route: Route, cases: list[Case], jobs: int) -> dict[str, list[Outcome]]:
+def measure(asking: Callable[[str, Case], Outcome], cases: list[Case], jobs: int) -> dict[str, list[Outcome]]:
     outcomes = {label: [] for label in STRATEGIES}
     with ThreadPoolExecutor(jobs) as pool:
         for label, strategy in STRATEGIES.items():
-            for outcome in pool.map(partial(ask, route, strategy), cases):
+            for outcome in pool.map(partial(asking, strategy), cases):
                 outcomes[label].append(outcome)
                 print(f"\r{label}: {len(outcomes[label])} of {len(cases)}", end="", file=sys.stderr, flush=True)
             print(file=sys.stderr)
     return outcomes
+
+
+def report_small_talk(route: Route, cases: list[Case], jobs: int) -> None:
+    chats = [Case(text, case.tool) for text, case in zip(SMALL_TALK, cases, strict=False)]
+    for label, found in measure(partial(ask, route, max_steps=1), chats, jobs).items():
+        unwanted = sum(outcome.first != NO_CALL for outcome in found)
+        print(f"{label:<11}called a tool on {unwanted} of {len(found)} turns of small talk")
 
 
 def main() -> None:
@@ -172,7 +205,10 @@ def main() -> None:
             options={"temperature": 0},
             transport=options.keep and KeptAnswers(options.keep),
         )
-        report(measure(route, halves()[options.half][: options.limit], options.jobs))
+        cases = halves()[options.half][: options.limit]
+        report(measure(partial(ask, route), cases, options.jobs))
+        if options.half == "scoring":
+            report_small_talk(route, cases, options.jobs)
 
 
 if __name__ == "__main__":

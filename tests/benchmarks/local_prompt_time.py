@@ -1,6 +1,7 @@
 """How long llama.cpp spends on the prompt after a tool change, with the default strategies and with `resend`.
 
-One conversation of about 3,500 tokens is played both ways on one server. Times and counts are the server's own.
+One conversation of about 3,500 tokens is played both ways on one server, for each kind of attention. Times and
+counts are the server's own.
 """
 
 import argparse
@@ -8,7 +9,7 @@ import sys
 
 import httpx2
 
-from tests.local.llama import MODEL_ALIAS, SetupError, install, meeting_notes, serve
+from tests.local.llama import ATTENTION, MODEL_ALIAS, SetupError, install, meeting_notes, serve
 from toolshift import Conversation, Route, Tool, ToolshiftError
 
 WEEKS = 135
@@ -65,8 +66,10 @@ def report(ours: dict[str, dict], resent: dict[str, dict]) -> None:
 
 def main() -> None:
     argparse.ArgumentParser(prog="python -m tests.benchmarks.local_prompt_time", description=__doc__).parse_args()
-    with serve(install()) as url:
-        report(play(url, "auto"), play(url, "resend"))
+    for attention, flags in ATTENTION.items():
+        print(f"\nllama-server {' '.join(flags)}", flush=True)
+        with serve(install(), attention=attention) as url:
+            report(play(url, "auto"), play(url, "resend"))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Every word that we say to a model. Changing one costs each stored conversation its cache."""
 
+import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -95,7 +96,7 @@ class Notice:
     dispatched: list[Definition] = field(default_factory=list)
     delegated: list[Definition] = field(default_factory=list)
 
-    def text(self, still_removed: Iterable[str]) -> str:
+    def text(self, still_removed: Iterable[str], arguments_as: str) -> str:
         # A name that comes straight back with a new definition was never gone.
         back = {*self.declared, *(definition.name for definition in self.dispatched)}
         lines = []
@@ -109,7 +110,7 @@ class Notice:
             if earlier := [name for name in still_removed if name not in removed][-_MOST_REMINDERS:]:
                 lines.append(f"Still removed: {dumps(earlier)}")
         if self.dispatched:
-            lines += _dispatch_lines(self.dispatched)
+            lines += _dispatch_lines(self.dispatched, arguments_as)
         for tool in self.delegated:
             lines.append(f"Delegated: {dumps({'name': tool.name, 'description': tool.description})}")
         if self.delegated:
@@ -119,12 +120,33 @@ class Notice:
         return f"<tool_changes>\n{body}\n</tool_changes>" if lines else ""
 
 
-def _dispatch_lines(tools: list[Definition]) -> list[str]:
+def _dispatch_lines(tools: list[Definition], arguments_as: str) -> list[str]:
     """Measured by `tests.benchmarks.dispatch`: a small model is swayed by every line, so measure any change."""
     lines = [f"Call added tools only through {DISPATCHER}."]
     for tool in tools:
-        fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-        # Without a whole call to copy, a model names the tool itself, and the server makes that a declared tool.
-        call = f'{{"name": "{DISPATCHER}", "arguments": {{"name": {dumps(tool.name)}, "arguments": {{...}}}}}}'
-        lines += [f"Added: {dumps(fields)}", f"Call it only through {DISPATCHER}: {call}"]
+        lines += [f"Added: {_spaced(_overload(tool, arguments_as))}", f"Call it as: {_example(tool, arguments_as)}"]
     return [*lines, "Use the provided tools when they help with the user query."]
+
+
+def _overload(tool: Definition, arguments_as: str) -> Json:
+    """The tool as one more signature of the dispatcher.
+
+    A model calls the name that heads a definition. If that is the tool's own, a server makes it some declared name.
+    """
+    as_text = {"type": "string", "contentMediaType": "application/json", "contentSchema": tool.parameters}
+    properties = {"name": {"const": tool.name}, "arguments": tool.parameters if arguments_as == "object" else as_text}
+    function = {"name": DISPATCHER, "description": tool.description, "parameters": {"properties": properties}}
+    return {"type": "function", "function": function}
+
+
+def _example(tool: Definition, arguments_as: str) -> str:
+    """Without the parameters' names to copy, a model wraps its arguments twice, or leaves the optional ones out."""
+    names = tool.parameters.get("properties")
+    arguments = f"{{{', '.join(f'{dumps(name)}: ...' for name in names)}}}" if isinstance(names, dict) else "{...}"
+    carried = arguments if arguments_as == "object" else dumps(arguments)
+    return f'{{"name": "{DISPATCHER}", "arguments": {{"name": {dumps(tool.name)}, "arguments": {carried}}}}}'
+
+
+def _spaced(value: Json) -> str:
+    """As chat templates write a declared tool."""
+    return json.dumps(value, ensure_ascii=False)

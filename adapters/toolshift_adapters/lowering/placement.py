@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult
+from toolshift_adapters.lowering.names import hashed_id
 from toolshift_adapters.lowering.plan import Plan
 from toolshift_adapters.transcript.values import Content, Media, Text
 
@@ -14,8 +15,9 @@ def place(
     messages: Sequence[Sequence[Content]],
     instructions: Sequence[str],
     plan: Plan,
-    search_id: str,
+    position: int,
 ) -> list[Item]:
+    """`position` counts the messages ahead of these."""
     profile, dialect = plan.board.profile, plan.board.dialect
     notice = plan.notice()
     # Some chat templates want one user message at a time. A cache that is keyed on message endings wants them apart.
@@ -34,8 +36,9 @@ def place(
         asides = [*map(notices.instruction, instructions), *([notice] if notice else [])]
         said = [*map(Text, asides), *said]
 
-    system = System(texts, tuple(plan.removed), tuple(plan.referenced), tuple(plan.added))
-    section: list[Item] = [system] if system != System() else []
+    section: list[Item] = []
+    if texts or plan.removed or plan.referenced or plan.added:
+        section.append(System(texts, tuple(plan.removed), tuple(plan.referenced), tuple(plan.added)))
     items: list[Item] = [Results(tuple(results))] if results else []
     items += (User(tuple(message)) for message in earlier)
     if not dialect.system_last:
@@ -43,7 +46,7 @@ def place(
     if said:
         items.append(User(tuple(said)))
     if plan.loaded:
-        call = WireCall(search_id, notices.LOADER, {}, loads=True)
+        call = WireCall(hashed_id(f"search {position}", profile.max_call_id_length), notices.LOADER, {}, loads=True)
         items += [Assistant((call,)), Results((WireResult(call, loaded=tuple(plan.loaded)),))]
     return items + section if dialect.system_last else items
 

@@ -47,8 +47,10 @@ class Plan:
         return any(change.strategy == "resend" for change in self.changes)
 
     def notice(self) -> str:
-        slots = self.board.every_slot()
-        return self._notice.text(slot.wire.label for slot in slots if slot.withdrawn in ("mask", "notice"))
+        if not self.changes:
+            return ""
+        refused = (slot.wire.label for slot in self.board.every_slot() if slot.withdrawn in ("mask", "notice"))
+        return self._notice.text(refused, self.board.profile.dispatch_arguments)
 
     def _change(self, name: str, definition: Definition | None) -> None:
         slot = self.board.slots.get(name)

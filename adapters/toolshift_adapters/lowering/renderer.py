@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import notices, provided
@@ -64,8 +65,7 @@ class _Gap:
         return _Gap(self.turn, self.position, dict(self.results), [*self.said], [*self.instructions], {**self.wanted})
 
 
-@dataclass(frozen=True, slots=True)
-class _Rendered:
+class _Rendered(NamedTuple):
     messages: list[Json]
     plan: Plan
     features: set[str]
@@ -194,8 +194,7 @@ class Renderer:
                 results.append(_wire_result(wire, gap.results.get(call.id)))
         plan = Plan(self._board, gap.wanted if answered_here and not held else {}, in_loop=not gap.said)
         if not held:
-            search_id = hashed_id(f"search {len(self._messages)}", self.baseline.profile.max_call_id_length)
-            items += place(results, gap.said, gap.instructions, plan, search_id)
+            items += place(results, gap.said, gap.instructions, plan, len(self._messages))
         else:
             plan.changes += provided.urgent(self._board, gap.wanted)
             items += [Results(tuple(results))] if results else []
@@ -231,8 +230,8 @@ class Renderer:
         # A model can write a name that its own provider will not take back, such as a dispatched tool's dotted one.
         is_known = call.wire_name in self._board.real_names or bool(call.form)
         if own and not call.malformed and (is_known or legal_name(call.wire_name, 64) == call.wire_name):
-            written = WireCall(call_id, call.wire_name, {}, as_written=True, anonymous=anonymous)
-            return replace(written, loads=self._loads(call), form=call.form)
+            name, loads = call.wire_name, self._loads(call)
+            return WireCall(call_id, name, {}, as_written=True, anonymous=anonymous, loads=loads, form=call.form)
         wire = wire_call(self._board, call, call_id, before_baseline=own or position < self.position)
         return replace(wire, anonymous=anonymous)
 

@@ -1,26 +1,26 @@
 """Events as JSON text, and the format version that goes with them."""
 
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Final, Literal
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import from_json
 
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.events import Event
 
-FORMAT = "toolshift-conversation"
-VERSION = 1
+VERSION: Final = 1
 
 
 @dataclass(frozen=True)
 class _Saved:
-    format: str
-    version: int
+    # Faults are reported in this order, so another kind of file or a newer version is named as such.
+    format: Literal["toolshift-conversation"]
+    version: Literal[1]
     id: str
-    events: Sequence[Event]
+    events: list[Event]
 
 
 @cache
@@ -33,44 +33,58 @@ def dump_event(event: Event) -> str:
 
 
 def load_events(texts: Sequence[str]) -> list[Event]:
-    events: list[Event] = _validate(list[Event], f"[{','.join(texts)}]")
+    try:
+        events: list[Event] = _adapter(list[Event]).validate_json(f"[{','.join(texts)}]")
+    except ValidationError as error:
+        # The cause would quote the conversation's content.
+        raise _misfit(error) from None
     return events
 
 
-def dump_conversation(conversation_id: str, events: Sequence[Event]) -> str:
-    return _adapter(_Saved).dump_json(_Saved(FORMAT, VERSION, conversation_id, events)).decode()
+def dump_conversation(conversation_id: str, events: list[Event]) -> str:
+    return _adapter(_Saved).dump_json(_Saved("toolshift-conversation", VERSION, conversation_id, events)).decode()
 
 
 def load_conversation(text: str | bytes) -> tuple[str, Sequence[Event]]:
+    if not isinstance(text, str | bytes):
+        raise DamagedConversation(f"Cannot open a {type(text).__name__} as a conversation. Give the text of to_json().")
     try:
-        text = (text.decode() if isinstance(text, bytes) else text).removeprefix("\ufeff")
-        head = from_json(text)
-    except (ValueError, TypeError) as error:
-        raise _damaged(f"it is not complete JSON ({error})") from error
-    if not isinstance(head, dict) or head.get("format") != FORMAT:
-        raise _damaged("it was not written by to_json()")
-    check_version(head.get("version"))
-    saved = _validate(_Saved, text)
+        unmarked = text.removeprefix("\ufeff") if isinstance(text, str) else text.removeprefix(BOM_UTF8)
+        saved = _adapter(_Saved).validate_json(unmarked)
+    except ValidationError as error:
+        raise _not_a_conversation(error) from None
     return saved.id, saved.events
 
 
 def check_version(version: object) -> None:
+    if version != VERSION:
+        raise _other_version(version)
+
+
+def _not_a_conversation(error: ValidationError) -> DamagedConversation:
+    first = error.errors()[0]
+    match first["loc"]:
+        case () if first["type"] in ("json_invalid", "string_unicode"):
+            return _damaged(f"it is not complete JSON ({first['msg']})")
+        case () | ("format",):
+            return _damaged("it was not written by to_json()")
+        case ("version",):
+            return _other_version(None if first["type"] == "missing" else first["input"])
+    return _misfit(error)
+
+
+def _other_version(version: object) -> DamagedConversation:
     if isinstance(version, int) and version > VERSION:
-        raise DamagedConversation(
+        return DamagedConversation(
             f"Cannot open the conversation: it has format version {version}, and this toolshift reads up to "
             f"{VERSION}. Upgrade toolshift."
         )
-    if version != VERSION:
-        raise _damaged(f"its format version is {version!r}")
+    return _damaged(f"its format version is {version!r:.40}")
 
 
-def _validate(shape: Any, text: str) -> Any:
-    try:
-        return _adapter(shape).validate_json(text)
-    except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        # The cause would quote the conversation's content.
-        raise _damaged(f"at {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
+def _misfit(error: ValidationError) -> DamagedConversation:
+    first = error.errors(include_input=False)[0]
+    return _damaged(f"at {'.'.join(map(str, first['loc']))}: {first['msg']}")
 
 
 def _damaged(fault: str) -> DamagedConversation:

@@ -13,7 +13,9 @@ def notice(*lines):
 
 
 def added(name, description="New."):
-    return "Added: " + json.dumps({"name": name, "description": description, "parameters": {"type": "object"}})
+    parameters = {"properties": {"name": {"const": name}, "arguments": {"type": "object"}}}
+    function = {"name": "call_tool", "description": description, "parameters": parameters}
+    return "Added: " + json.dumps({"type": "function", "function": function})
 
 
 def dispatcher(Agent, arguments="object"):

@@ -2,6 +2,6 @@
 
 from .filler import meeting_notes
 from .installation import Installation, SetupError, install
-from .server import MODEL_ALIAS, serve
+from .server import ATTENTION, MODEL_ALIAS, serve
 
-__all__ = ["MODEL_ALIAS", "Installation", "SetupError", "install", "meeting_notes", "serve"]
+__all__ = ["ATTENTION", "MODEL_ALIAS", "Installation", "SetupError", "install", "meeting_notes", "serve"]

@@ -14,10 +14,18 @@ from .installation import Installation, SetupError
 MODEL_ALIAS = "granite"
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 180
+ATTENTION = {
+    # The fastest for long prompts, but conda-forge's build takes a slow path for fewer than 64 new tokens.
+    "flash": ("--flash-attn", "on"),
+    # With the default 16-bit cache, a prompt of a few thousand tokens would take many minutes.
+    "plain": ("--flash-attn", "off", "--cache-type-k", "f32", "--cache-type-v", "f32"),
+}
 
 
 @contextmanager
-def serve(installation: Installation, *, threads: int = 1, context: int = 8192) -> Iterator[str]:
+def serve(
+    installation: Installation, *, threads: int = 1, context: int = 8192, attention: str = "flash"
+) -> Iterator[str]:
     """Gives the server's root URL once it is healthy, and stops the server on the way out."""
     port = _free_port()
     command = [
@@ -25,8 +33,7 @@ def serve(installation: Installation, *, threads: int = 1, context: int = 8192) 
         *("--host", LOOPBACK, "--port", str(port), "--ctx-size", str(context), "--threads", str(threads)),
         # One slot and no saved prompts: cached tokens then measure the prefix shared with the last request.
         *("--parallel", "1", "--cache-ram", "0"),
-        # Without flash attention, a prompt of a few thousand tokens takes minutes.
-        *("--flash-attn", "on"),
+        *ATTENTION[attention],
         # The same prompt then gets the same answer, also from clients that send no temperature.
         *("--temp", "0"),
     ]

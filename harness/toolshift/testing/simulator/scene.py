@@ -137,9 +137,7 @@ class Scene:
         return prose
 
     def _follow(self, label: str, value: Any) -> None:
-        if label in ("Added", "Delegated") and isinstance(value, dict) and "name" in value:
-            tool = VisibleTool(value["name"], value.get("description") or "", value.get("parameters") or {})
-            tool.via = "call_tool" if label == "Added" else "delegate"
+        if tool := _announced(label, value):
             self._announced[tool.name] = tool
             self._withdrawn.discard(tool.name)
         elif label == "Removed" and isinstance(value, list):
@@ -170,6 +168,18 @@ def _notice_lines(content: str) -> Iterator[tuple[str, Any]]:
             yield label.strip(), json.loads(value)
         except ValueError:
             continue
+
+
+def _announced(label: str, value: Any) -> VisibleTool | None:
+    """An added tool comes as a signature of `call_tool` that fixes the name."""
+    match label, value:
+        case "Delegated", {"name": str(name)}:
+            return VisibleTool(name, value.get("description") or "", via="delegate")
+        case "Added", {"function": {"name": "call_tool", "parameters": {"properties": dict(properties)}} as function}:
+            arguments = properties["arguments"]
+            schema = arguments["contentSchema"] if arguments.get("type") == "string" else arguments
+            return VisibleTool(properties["name"]["const"], function.get("description") or "", schema, "call_tool")
+    return None
 
 
 def _searched(tool: VisibleTool) -> str:
