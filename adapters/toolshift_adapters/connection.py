@@ -115,6 +115,9 @@ def _as_failure(request: Request) -> Iterator[None]:
     except (Failure, ToolshiftError, AssertionError):
         raise
     except Exception as error:
+        if isinstance(error.__cause__, AssertionError):
+            # An SDK has wrapped a test's own failure in its transport, which must not pass for an outage.
+            raise error.__cause__ from None
         # The SDKs share no base class, and let their HTTP libraries' errors through in mid-stream.
         status = getattr(error, "status_code", None) or getattr(error, "code", None)
         body = getattr(error, "body", None) or getattr(error, "details", None) or _described(error)

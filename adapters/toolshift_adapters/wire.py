@@ -51,6 +51,11 @@ class Ask:
         asked = EFFORTS.index(self.effort)
         return min(taken, key=lambda effort: abs(EFFORTS.index(effort) - asked))
 
+    def reasons(self, profile: Profile) -> bool:
+        """Whether a model that takes OpenAI's efforts will reason."""
+        level = self.options.get("reasoning_effort") or at(self.options, "reasoning.effort") or self.level(profile)
+        return profile.reasons_by_default if level is None else level != "none"
+
 
 @dataclass(frozen=True, slots=True)
 class Request:

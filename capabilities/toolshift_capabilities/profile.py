@@ -58,6 +58,8 @@ class Profile:
     """Thinking is valid only under the prefix that produced it."""
     drops_old_thinking: bool = False
     """A new user turn strips earlier reasoning from the prompt, and the cache from there."""
+    sampling: Literal["yes", "without_reasoning", "ignored", "no"] = "yes"
+    """Whether it takes `temperature`, `top_p` and `top_k`. With "ignored", the shim leaves them out and says so."""
     max_tokens_field: str = "max_tokens"
     """The Chat field that limits output."""
     api_version: str | None = None

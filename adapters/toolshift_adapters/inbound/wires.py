@@ -25,6 +25,7 @@ from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, with_hea
 from toolshift_capabilities import Api, Profile
 
 _MOST_NAMED = 5
+_RANDOMNESS = ("temperature", "top_p", "top_k")
 
 
 @dataclass(slots=True)
@@ -223,20 +224,37 @@ class OtherApi(_Carrying):
         known = {*form.carried, *form.sampling.values()}
         unknown = [f"the field {path}" for path in beyond(asked.body, known | form.hints)]
         problems = [*unknown, *self.passage.unseen, *asked.foreign, *(["this tool_choice"] * (not asked.choice))]
-        options = self._options(problems)
+        ask = replace(ask, effort=settings.effort, parallel_calls=settings.parallel_calls)
+        options = self._options(problems, self._untaken(prompt.board, ask))
         output = self._output(problems)
         _refuse(problems, prompt.board.baseline.route)
         self.passage.ignored |= asked.ignored | set(beyond(asked.body, known))
         limit = settings.max_tokens and min(settings.max_tokens, prompt.board.profile.max_output or settings.max_tokens)
-        ask = replace(ask, max_tokens=limit, effort=settings.effort, parallel_calls=settings.parallel_calls)
-        request = self.inner.encode(prompt, replace(ask, output=output))
+        request = self.inner.encode(prompt, replace(ask, max_tokens=limit, output=output))
         return replace(request, body=merged(request.body, options))
 
-    def _options(self, problems: list[str]) -> Json:
+    def _untaken(self, board: Board, ask: Ask) -> list[str]:
+        """The sampling settings to leave out. Raises for one that would matter, unless the route says to ignore it."""
+        form, sampling = self.passage.form, board.profile.sampling
+        if sampling == "yes" or (sampling == "without_reasoning" and not ask.reasons(board.profile)):
+            return []
+        paths = {name: form.sampling[name] for name in _RANDOMNESS if name in form.sampling}
+        given = present(**{name: at(self.passage.asked.body, path) for name, path in paths.items()})
+        # Frameworks send 1, which is the default, without being asked to.
+        if sampling != "ignored" and (matter := [paths[it] for it in given if it == "top_k" or given[it] != 1]):
+            when = " while it reasons" if sampling == "without_reasoning" else ""
+            raise Unsupported(
+                f"Cannot carry {' and '.join(matter)} to {board.baseline.route}: it takes no such setting{when}. "
+                "Leave it out, or give the route the override sampling='ignored'."
+            )
+        self.passage.ignored.update(paths[name] for name in given)
+        return list(given)
+
+    def _options(self, problems: list[str], left_out: list[str]) -> Json:
         options: Json = {}
         for name, path in self.passage.form.sampling.items():
             value = at(self.passage.asked.body, path)
-            if value is None or value == [] or (name.endswith("penalty") and not value):
+            if name in left_out or value in (None, []) or (name.endswith("penalty") and not value):
                 continue
             if name in self._target.sampling:
                 is_one_stop = name == "stop" and isinstance(value, str)

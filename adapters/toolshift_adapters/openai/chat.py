@@ -26,11 +26,7 @@ class Chat(Wire):
         return ChatFolder()
 
     def narrow(self, profile: Profile, ask: Ask) -> Json:
-        if profile.tools != "without_reasoning":
-            return {}
-        level = ask.options.get("reasoning_effort") or ask.level(profile)
-        reasons = profile.reasons_by_default if level is None else level != "none"
-        return {"tools": "no"} if reasons else {}
+        return {"tools": "no"} if profile.tools == "without_reasoning" and ask.reasons(profile) else {}
 
     def encode(self, prompt: Prompt, ask: Ask) -> Request:
         profile = prompt.board.profile

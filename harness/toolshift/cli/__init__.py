@@ -7,7 +7,9 @@ import threading
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
+from importlib.metadata import version
 from pkgutil import iter_modules
+from typing import Annotated
 
 import typer
 
@@ -21,7 +23,9 @@ def application() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
     @app.callback()
-    def toolshift() -> None:
+    def toolshift(
+        _: Annotated[bool, typer.Option("--version", help="Show the version.", callback=_show_version)] = False,
+    ) -> None:
         """Change an agent's tools in mid-conversation, on any model, without losing the prompt cache."""
 
     for module in iter_modules(commands.__path__):
@@ -48,6 +52,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except ToolshiftError as error:
             print(harmless(f"Error: {explained(error)}"), file=sys.stderr)
             sys.exit(1)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"toolshift {version('toolshift')}")
+        raise typer.Exit
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:

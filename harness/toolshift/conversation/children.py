@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 from toolshift.conversation.jobs import Job
 from toolshift.conversation.pending import child_log, waiting_in
 from toolshift.conversation.session import Session
-from toolshift.conversation.settings import Options, check_guards, laid_over
+from toolshift.conversation.settings import Options, laid_over
 from toolshift.errors import ToolError, UnknownTool
 from toolshift.routing.routers import RouteLike, Router, as_router, router_from
 from toolshift.tools.catalogue import Catalogue, flattened
@@ -41,7 +41,7 @@ def spawn(
     system: str | None = None,
     call_id: str | None = None,
 ) -> Session:
-    check_guards(parent.options)
+    parent.check_restored()
     selected = list(flattened(only or ()))
     names = [name for name in selected if isinstance(name, str)]
     handed = Catalogue.of({"offered": [tool for tool in selected if not isinstance(tool, str)]})

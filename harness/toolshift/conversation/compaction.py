@@ -8,7 +8,7 @@ from toolshift.conversation.opening import new_session
 from toolshift.conversation.reply import Reply, messages_of
 from toolshift.conversation.requests import answered
 from toolshift.conversation.session import Session
-from toolshift.conversation.settings import Options, check_guards
+from toolshift.conversation.settings import Options
 from toolshift.errors import CallsPending
 from toolshift_adapters.errors import ContextOverflow, ProviderUnavailable
 from toolshift_adapters.jsons import dumps
@@ -37,7 +37,7 @@ def is_due(log: Log, threshold: int | None) -> bool:
 
 def compact(session: Session, options: Options) -> Effects[Reply]:
     log, start = session.log, len(session.log)
-    check_guards(options)
+    session.check_restored()
     if log.open_calls:
         raise CallsPending("Cannot compact while calls are open. Settle them and call send() first.")
     if not _turns_after(log, log.compacted_at):

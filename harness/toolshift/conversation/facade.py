@@ -13,7 +13,7 @@ from toolshift.conversation.opening import Tools, new_session, restored_session
 from toolshift.conversation.reply import Call, Message, Preview, Reply, messages_of
 from toolshift.conversation.run import Run
 from toolshift.conversation.session import Session
-from toolshift.conversation.settings import Options, SendOptions, laid_over
+from toolshift.conversation.settings import DEFAULTS, Options, SendOptions, laid_over
 from toolshift.conversation.streaming import StreamEvent
 from toolshift.conversation.turn import Turn
 from toolshift.errors import UsageError
@@ -26,6 +26,8 @@ from toolshift_adapters.transcript.storage import dump_conversation, load_conver
 from toolshift_adapters.transcript.values import Media, Text, Usage
 
 Said = str | Media | Sequence[str | Media]
+
+_SET_BY = {"system": "Call instruct()", "route": "Call switch()", "model": "Call switch()"}
 
 
 class Conversation:
@@ -66,6 +68,13 @@ class Conversation:
         """The whole log. It holds no key, client or function."""
         with self._session.lock:
             return dump_conversation(self.id, self._session.log.events)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # A permission that was assigned would otherwise look as if it held.
+        if name in (*DEFAULTS, *_SET_BY):
+            way_out = _SET_BY.get(name, "Pass it when you make or restore the conversation")
+            raise UsageError(f"Cannot assign {name!r}: it would have no effect. {way_out}.")
+        super().__setattr__(name, value)
 
     def __repr__(self) -> str:
         return f"<Conversation {self.id}: {len(self._session.log)} events>"
@@ -141,16 +150,16 @@ class Conversation:
         """Sends later requests elsewhere. Coming back finds the earlier route's prefix intact."""
         self._session.configure(as_router(route))
 
-    def resolve(self, call_id: str, result: Any, *, is_error: bool = False) -> None:
+    def resolve(self, call: Call | str, result: Any, *, is_error: bool = False) -> None:
         """Gives a pending call its result."""
-        pending.resolve(self._session, call_id, result, is_error=is_error)
+        pending.resolve(self._session, _id_of(call), result, is_error=is_error)
 
-    def approve(self, call_id: str) -> None:
+    def approve(self, call: Call | str) -> None:
         """Lets a pending call run, once, at the next `send`."""
-        pending.approve(self._session, call_id)
+        pending.approve(self._session, _id_of(call))
 
-    def deny(self, call_id: str, reason: str | None = None) -> None:
-        pending.deny(self._session, call_id, reason)
+    def deny(self, call: Call | str, reason: str | None = None) -> None:
+        pending.deny(self._session, _id_of(call), reason)
 
     def child(
         self,
@@ -197,6 +206,12 @@ async def _areply_of(run: Run) -> Reply:
         pass
     assert run.value is not None
     return run.value
+
+
+def _id_of(call: Call | str) -> str:
+    if not isinstance(call, Call | str):
+        raise UsageError(f"Cannot settle a {type(call).__name__}. Give one call from `pending`, or its id.")
+    return call if isinstance(call, str) else call.id
 
 
 def _user_message(message: Said | None) -> UserMessage | None:

@@ -11,7 +11,7 @@ from toolshift.conversation.effects import Effects, Save
 from toolshift.conversation.reply import Call, Ending, Reply
 from toolshift.conversation.requests import Answered, answered, model_turn
 from toolshift.conversation.session import Session
-from toolshift.conversation.settings import Options, check_guards
+from toolshift.conversation.settings import Options
 from toolshift.errors import CallsPending, InvalidOutput, UsageError
 from toolshift_adapters.errors import ProviderError, RequestRejected
 from toolshift_adapters.jsons import dumps
@@ -26,7 +26,7 @@ _MALFORMED_RETRIES = 2
 
 def converse(session: Session, message: UserMessage | None, options: Options) -> Effects[Reply]:
     log = session.log
-    check_guards(session.options)
+    session.check_restored()
     if message and (waiting := pending.calls_of(session)):
         raise CallsPending(
             f"Cannot send a new message: {', '.join(f'{call.name} ({call.id})' for call in waiting)} must be settled "

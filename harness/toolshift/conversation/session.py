@@ -23,7 +23,7 @@ from toolshift_adapters.transcript.events import Choice, Configured, Event, Inst
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.storage import dump_event
-from toolshift_capabilities import ToolshiftError
+from toolshift_capabilities import ConfigError, ToolshiftError
 
 logger = logging.getLogger("toolshift")
 
@@ -65,6 +65,8 @@ class Session:
         """Each provider tool that was ever offered. A removed one stays declared, and so still needs its secrets."""
         self.warned_of: set[tuple[str, str]] = set()
         """The tools that were left out, each after its route."""
+        self.lacks_tools = False
+        """It was restored with no word on its tools."""
         self.running = False
         self._holds = 0
         self._changed = threading.Condition(self.lock)
@@ -98,6 +100,19 @@ class Session:
         named, possible = self.options["strategy"], strategies.available(route.capabilities.profile)
         if named != "auto" and named not in possible:
             raise Unsupported(f"{route} has no {named!r} strategy. Use 'auto' or one of: {', '.join(possible)}.")
+
+    def check_restored(self) -> None:
+        """Raises if something that no log can hold was not passed again."""
+        for name in settings.lost_guards(self.options):
+            raise ConfigError(
+                f"Cannot send: this conversation had `{name}`, and a function is not saved. Pass it again when you "
+                f"restore the conversation, or pass {name}=None to do without."
+            )
+        if self.lacks_tools and self.log.offered and not self.tools.has_any():
+            raise ConfigError(
+                "Cannot send: this conversation had tools, and their handlers are not saved. Pass them again when you "
+                "restore the conversation, or pass [] to do without."
+            )
 
     def standing_orders(self) -> str | None:
         """The system prompt and every instruction since, as one text."""

@@ -75,14 +75,20 @@ def laid_over(base: Options, given: Mapping[str, Any], shape: type = Options) ->
         return base
     if unknown := given.keys() - shape.__annotations__.keys():
         name = min(unknown)
-        way_out = " Set it on the conversation." if name in DEFAULTS else nearest(name, shape.__annotations__)
-        raise ConfigError(f"There is no option {name!r} here.{way_out}")
+        raise ConfigError(f"There is no option {name!r} here.{_where_to_set(name, shape)}")
     try:
         return cast(Options, {**base, **_adapter().validate_python(given)})
     except ValidationError as error:
         first = error.errors()[0]
         name = str(first["loc"][0])
         raise ConfigError(f"Cannot use {name}={given[name]!r:.80}. {first['msg']}.") from None
+
+
+def _where_to_set(name: str, shape: type) -> str:
+    if name in (*DEFAULTS, "system"):
+        return " Set it on the conversation."
+    hint = nearest(name, [*shape.__annotations__, "system"])
+    return f"{hint} A provider's own request fields go in Route(model, options={{...}})."
 
 
 def saved(options: Options) -> Json:
@@ -99,13 +105,8 @@ def restored(base: Options, stored: Json) -> Options:
     return laid_over(base, data | lost)
 
 
-def check_guards(options: Options) -> None:
-    for name in _GUARDS:
-        if options.get(name) is _lost:
-            raise ConfigError(
-                f"Cannot send: this conversation had `{name}`, and a function is not saved. Pass it again when you "
-                f"restore the conversation, or pass {name}=None to do without."
-            )
+def lost_guards(options: Options) -> list[str]:
+    return [name for name in _GUARDS if options.get(name) is _lost]
 
 
 def _lost(_: object) -> bool:

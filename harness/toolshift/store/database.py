@@ -72,9 +72,9 @@ class Database:
         except SQLAlchemyError as error:
             fault = self.address.scrubbed(str(getattr(error, "orig", None) or error)).strip().partition("\n")[0]
         # Raised out here, so that the driver's exception is not even its context.
-        check = (
-            "the path, and that its folder can be written" if self.address.is_sqlite else "the address and the server"
-        )
+        check = "the address and the server"
+        if self.address.is_sqlite:
+            check = "the path" if self._read_only else "the path, and that its folder can be written"
         raise StoreUnavailable(
             f"Cannot {doing}: the store at {self.address} gave an error ({fault}). Nothing stored is lost. "
             f"Check {check}, and try again."

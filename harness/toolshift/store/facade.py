@@ -3,7 +3,6 @@
 import asyncio
 import math
 import os
-from collections.abc import Iterator
 from typing import Self, Unpack
 
 from toolshift.conversation.opening import Tools, new_session, restored_session
@@ -77,9 +76,9 @@ class Store:
         """Raises `ConversationBusy` while a writer holds the conversation."""
         self.logs.delete(id)
 
-    def ids(self, prefix: str = "") -> Iterator[str]:
+    def ids(self, prefix: str = "") -> list[str]:
         """The ids that begin with `prefix`, oldest first."""
-        return self.logs.ids(prefix)
+        return list(self.logs.ids(prefix))
 
     def close(self) -> None:
         """Closes idle connections."""
@@ -105,4 +104,4 @@ class Store:
         await asyncio.to_thread(self.delete, id)
 
     async def aids(self, prefix: str = "") -> list[str]:
-        return await asyncio.to_thread(list, self.ids(prefix))
+        return await asyncio.to_thread(self.ids, prefix)

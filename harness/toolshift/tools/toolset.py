@@ -154,6 +154,9 @@ class ToolSet:
             return search_tool() if self._can_search() else None
         return entry.tool if entry and entry.standing == standing and self._is_usable(entry) else None
 
+    def has_any(self) -> bool:
+        return bool(self.catalogue.standings or self._late or self._sources)
+
     def knows(self, name: str) -> bool:
         return self._entry(name) is not None
 

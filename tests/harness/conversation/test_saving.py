@@ -166,6 +166,19 @@ def test_a_secret_field_is_saved_neither_of_a_route_nor_of_a_providers_tool(sim,
     assert "very-secret" not in chat.to_json()
 
 
+def test_tools_that_are_forgotten_on_restoring_cost_no_approved_call(sim, start):
+    pay = Tool("pay", "", {}, lambda: "Paid.", confirm=True)
+    chat, route = start([pay]), sim.route(OPUS)
+    sim.queue(Use("pay"))
+    [call] = chat.send("Pay.").pending
+    forgetful = Conversation.from_json(chat.to_json(), route=route)
+    forgetful.approve(call)
+    with pytest.raises(ConfigError, match=r"had tools.*pass \[\]"):
+        forgetful.send()
+    assert Conversation.from_json(forgetful.to_json(), [pay], route=route).send().calls[0].result == "Paid."
+    assert Conversation.from_json(forgetful.to_json(), [], route=route).send().calls[0].status == "refused"
+
+
 @pytest.mark.parametrize("guard", ["allow", "on_call"])
 def test_a_guard_that_is_forgotten_on_restoring_stops_every_send(sim, start, restore, guard):
     forgetful = restore(restore(start([named("a")], **{guard: bool}), [named("a")]), [named("a")])

@@ -280,9 +280,35 @@ def test_what_bears_on_the_meaning_is_carried_and_a_hint_is_listed(url, fields, 
     assert ("CARRIED" in json.dumps(sim.requests[-1].body)) == (ignored is None)
 
 
+@pytest.mark.parametrize(
+    ("model", "overrides", "fields", "outcome"),
+    [
+        ("anthropic:claude-opus-5", None, {"temperature": 0}, "refused"),
+        ("anthropic:claude-opus-5", None, {"temperature": 1}, "listed"),
+        ("anthropic:claude-opus-5", {"sampling": "ignored"}, {"temperature": 0}, "listed"),
+        ("bedrock:anthropic.claude-sonnet-4-6", None, {"temperature": 0}, "sent"),
+        ("openai:gpt-5.6-sol", None, {"temperature": 0}, "refused"),
+        ("openai:gpt-5.6-sol", None, {"temperature": 0, "reasoning_effort": "none"}, "sent"),
+        ("openai:gpt-4.1", None, {"temperature": 0}, "sent"),
+        ("gemini:gemini-3.8-flash", None, {"temperature": 0}, "listed"),
+    ],
+)
+def test_a_temperature_goes_only_to_a_model_that_takes_one(model, overrides, fields, outcome):
+    sim = Simulator()
+    http = shim_http(httpx2.Client(transport=sim.transport), to=sim.route(model, overrides=overrides))
+    response = http.post(CHAT, json=HELLO[CHAT] | fields)
+    if outcome == "refused":
+        assert (response.status_code, sim.requests) == (400, [])
+        assert re.search("temperature.*sampling='ignored'", response.text)
+    else:
+        assert response.status_code == 200
+        assert ("temperature" in json.dumps(sim.requests[0].body)) == (outcome == "sent")
+        assert response.headers.get("toolshift-ignored") == ("temperature" if outcome == "listed" else None)
+
+
 def test_settings_images_and_formats_are_translated_and_hints_are_listed():
     sim = Simulator()
-    http = shim_http(httpx2.Client(transport=sim.transport), to=sim.route("gemini-generate:gemini-3.8-flash"))
+    http = shim_http(httpx2.Client(transport=sim.transport), to=sim.route("gemini-generate:gemini-3.1-pro-preview"))
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,aGk="}}
     fields = {
         "temperature": 0,
