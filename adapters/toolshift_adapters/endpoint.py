@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from toolshift_adapters.errors import MissingKey
 from toolshift_capabilities import Host
@@ -24,6 +25,21 @@ class Endpoint:
     transport: Any = None
     timeout: float = 600
     max_retries: int = 2
+
+    @property
+    def address(self) -> str | None:
+        """The base URL less its query, since an SDK adds its path at the very end."""
+        return self.base_url and self.base_url.strip().partition("?")[0]
+
+    @property
+    def query(self) -> dict[str, str]:
+        return dict(parse_qsl(urlsplit(self.base_url or "").query))
+
+    @property
+    def secrets(self) -> list[str | None]:
+        url = urlsplit(self.base_url or "")
+        in_query = (value for name, value in self.query.items() if "version" not in name)
+        return [self.key, url.password, unquote(url.password or url.username or ""), *in_query]
 
     def missing_key(self) -> MissingKey:
         variable = f"Set {' or '.join(self.host.key_variables)}, or pass" if self.host.key_variables else "Pass"

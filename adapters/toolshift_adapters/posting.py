@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from pydantic_core import to_json
 
 from toolshift_adapters.connection import Connection
-from toolshift_adapters.jsons import Json, merged
+from toolshift_adapters.jsons import Json, merged, present
 from toolshift_adapters.wire import Request
 
 
@@ -20,7 +20,8 @@ class PostingConnection(Connection):
     def client_arguments(self, *, asynchronous: bool) -> Json:
         endpoint = self.endpoint
         timeout = self.sdk.Timeout(endpoint.timeout, connect=min(endpoint.timeout, 10))
-        arguments = {"base_url": endpoint.base_url, "timeout": timeout, "max_retries": endpoint.max_retries}
+        arguments = {"base_url": endpoint.address, "timeout": timeout, "max_retries": endpoint.max_retries}
+        arguments |= present(default_query=endpoint.query)
         arguments |= endpoint.client_options
         if endpoint.transport is not None:
             import httpx2

@@ -7,7 +7,7 @@ from typing import Any
 from toolshift_adapters.jsons import Json, dumps
 
 _SECRET_FIELD = re.compile(
-    r"authorization|headers|cookie|secret|(api|access|private).?key|password|credential|token$", re.IGNORECASE
+    r"authorization|headers|cookies?$|secret|(api|access|private).?key|password|credential|token$", re.IGNORECASE
 )
 _TOOL_LISTS = ("tools", "mcp_servers", "added_tools", "removed_tools")
 _CHANGES = ("additional_tools", "system_input")

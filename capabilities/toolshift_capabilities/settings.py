@@ -121,7 +121,7 @@ class _Reader:
     def entries(self) -> Iterator[Entry]:
         try:
             document = tomllib.loads(self._text + "\n")
-        except tomllib.TOMLDecodeError as error:
+        except (ValueError, RecursionError) as error:
             raise ConfigError(
                 f"{self._file.path} is not valid TOML: {error}. Write a heading such as {_EXAMPLE_HEADING}, "
                 'with straight quotes, and under it lines such as system_messages = true or mask = "declared".'

@@ -13,6 +13,7 @@ from google.genai import _transformers, types
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.wire import Request
+from toolshift_capabilities import ConfigError
 
 # The SDK defaults to v1, which has no tool changes.
 _API_VERSION = "v1beta"
@@ -29,6 +30,8 @@ class _GoogleConnection(Connection):
         endpoint, on_vertex = self.endpoint, self.endpoint.host.name == "vertex"
         if endpoint.key is None and not on_vertex:
             raise endpoint.missing_key()
+        if endpoint.query:
+            raise ConfigError("Cannot use a base URL with a query for Gemini. Leave it out, and pass api_key=.")
         http = {"transport": endpoint.transport, "trust_env": False} if endpoint.transport else {}
         http["limits"] = httpx2.Limits(max_connections=1_000, max_keepalive_connections=100)
         options = types.HttpOptions(

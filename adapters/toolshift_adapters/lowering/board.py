@@ -198,7 +198,7 @@ class Board:
     @cached_property
     def _mask(self) -> tuple[WireTool, ...] | None:
         # A board is changed only as a fresh copy, before anything asks for its mask.
-        if not any(map(self.needs_mask, self.every_slot())) or not self.can_mask():
+        if self.profile.mask == "no" or not any(map(self.needs_mask, self.every_slot())) or not self.can_mask():
             return None
         offered = (slot for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
         named = (tool for slot in offered for tool in self._named_in_mask(slot))

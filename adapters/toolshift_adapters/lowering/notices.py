@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from toolshift_adapters.jsons import Json, dumps
 from toolshift_adapters.lowering.items import WireTool
+from toolshift_adapters.lowering.references import with_plain_references
 from toolshift_adapters.transcript.values import Definition
 from toolshift_capabilities import nearest
 
@@ -133,9 +134,16 @@ def _overload(tool: Definition, arguments_as: str) -> Json:
 
     A model calls the name that heads a definition. If that is the tool's own, a server makes it some declared name.
     """
-    as_text = {"type": "string", "contentMediaType": "application/json", "contentSchema": tool.parameters}
-    properties = {"name": {"const": tool.name}, "arguments": tool.parameters if arguments_as == "object" else as_text}
-    function = {"name": DISPATCHER, "description": tool.description, "parameters": {"properties": properties}}
+    schema = tool.parameters
+    definitions: Json = {}
+    if '"$ref"' in dumps(schema):
+        # References start from the root, which the tool's schema no longer is.
+        schema = with_plain_references(schema, schema, keep_root=False)
+        definitions = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
+    as_text = {"type": "string", "contentMediaType": "application/json", "contentSchema": schema}
+    properties = {"name": {"const": tool.name}, "arguments": schema if arguments_as == "object" else as_text}
+    parameters = {"properties": properties, **definitions}
+    function = {"name": DISPATCHER, "description": tool.description, "parameters": parameters}
     return {"type": "function", "function": function}
 
 

@@ -1,7 +1,7 @@
 """Walks a schema, and brings its references to the one form that every provider follows."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,6 +10,7 @@ from toolshift_adapters.jsons import Json, dumps, without
 _ONE_SCHEMA = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
 _SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_NAMING = {"$anchor": "#", "$dynamicAnchor": "#", "$id": ""}
 _PLAIN = re.compile(r"#/(\$defs|definitions)/[^/]+")
 _MOST_INLINED_CHARACTERS = 100_000
 
@@ -29,8 +30,27 @@ def rewrite(schema: Any, change: Callable[[Json], Json]) -> Any:
     return change(result)
 
 
+def objects_in(value: Any) -> Iterator[Json]:
+    """Every object at any depth, without recursion."""
+    waiting = [value]
+    while waiting:
+        if isinstance(node := waiting.pop(), dict):
+            yield node
+        waiting += (it for it in (node.values() if isinstance(node, dict) else node) if isinstance(it, dict | list))
+
+
+def named_parts(root: Json) -> dict[str, list[Json]]:
+    """The parts that a reference can name: an anchor as `#name`, and an `$id` by the end of its path."""
+    named: dict[str, list[Json]] = {}
+    for node in objects_in(root):
+        for key, mark in _NAMING.items():
+            if isinstance(name := node.get(key), str):
+                named.setdefault(mark + name.removesuffix("#").rpartition("/")[2], []).append(node)
+    return named
+
+
 def target_of(reference: object, root: Json) -> Json:
-    """What a local `$ref` points at, or an empty schema."""
+    """What a `$ref` with a JSON pointer points at, or an empty schema."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return {}
     node: Any = root
@@ -59,10 +79,11 @@ def with_plain_references(schema: Json, original: Json, *, keep_root: bool) -> J
         return {**node, "$ref": f"#/$defs/{names[reference]}"}
 
     result: Json = rewrite(schema, redirect)
-    moved = {}
+    moved, named = {}, named_parts(original) if waiting else {}
     while waiting:
         reference = waiting.pop()
-        target = without(target_of(reference, original), "$defs", "definitions", "$schema", "$id")
+        found = target_of(reference, original) or named.get(reference.rpartition("/")[2], [{}])[0]
+        target = without(found, "$defs", "definitions", "$schema", *_NAMING)
         moved[names[reference]] = rewrite(target, redirect)
     return {**result, "$defs": {**result.get("$defs", {}), **moved}} if moved else result
 

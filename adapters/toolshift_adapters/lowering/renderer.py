@@ -199,7 +199,7 @@ class Renderer:
             plan.changes += provided.urgent(self._board, gap.wanted)
             items += [Results(tuple(results))] if results else []
         features = features_of(items)
-        if plan.changes and plan.board.mask() is not None:
+        if plan.changes and "mask" not in self._features and plan.board.mask() is not None:
             features.add("mask")
         if plan.board.head:
             features.add("inline_tools")

@@ -19,10 +19,10 @@ class _OpenAIConnection(PostingConnection):
             raise endpoint.missing_key()
         arguments = self.client_arguments(asynchronous=asynchronous)
         if endpoint.host.name == "azure":
-            if endpoint.base_url is None:
+            if endpoint.address is None:
                 variable = endpoint.host.base_url_variables[0]
                 raise ConfigError(f"Cannot send to azure: there is no address. Set {variable}, or pass base_url=.")
-            arguments["base_url"] = re.sub(r"(/openai(/v1)?)?/*$", "/openai/v1", endpoint.base_url, count=1)
+            arguments["base_url"] = re.sub(r"(/openai(/v1)?)?/*$", "/openai/v1", endpoint.address, count=1)
         return (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(api_key=endpoint.key, **arguments)
 
 

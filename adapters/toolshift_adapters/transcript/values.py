@@ -52,15 +52,17 @@ class Media:
 
     @classmethod
     def from_bytes(cls, content: bytes, media_type: str, *, citations: bool = False) -> Self:
+        if not isinstance(content, bytes | bytearray | memoryview):
+            raise ConfigError(f"Cannot read a {type(content).__name__} as an image or PDF. Give its bytes.")
         return cls(media_type, base64.b64encode(content).decode(), citations=citations)
 
     @classmethod
     def from_path(cls, path: str | PathLike[str], *, citations: bool = False) -> Self:
-        file = Path(path)
         try:
-            content = file.read_bytes()
-        except OSError as error:
-            raise ConfigError(f"Cannot read {file}: {error.strerror}. Check the path.") from error
+            content = (file := Path(path)).read_bytes()
+        except (OSError, TypeError, ValueError) as error:
+            fault = getattr(error, "strerror", None) or error
+            raise ConfigError(f"Cannot read {path!s:.200}: {fault}. Check the path.") from error
         media_type = "image/webp" if file.suffix.lower() == ".webp" else mimetypes.guess_type(file.name)[0]
         return cls.from_bytes(content, media_type or file.name, citations=citations)
 

@@ -9,6 +9,7 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Any, Self
 
+from toolshift.arguments import expect, expect_flag, is_seconds
 from toolshift_adapters.catalog import connect, shared_connection, wire_for
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.endpoint import NO_KEY, Endpoint, from_environment
@@ -49,6 +50,10 @@ class Route:
         timeout: float = 600,
         max_retries: int = 2,
     ) -> None:
+        _check_kinds(api_key, options=options, overrides=overrides, client_options=client_options)
+        expect_flag("transparent", transparent)
+        if not is_seconds(timeout) or not isinstance(max_retries, int) or max_retries < 0:
+            raise ConfigError("Cannot use this timeout or max_retries. Give seconds above 0, and a count from 0.")
         self.model = model
         self.provider, self.name = _parsed(model)
         self.host = host(self.provider)
@@ -126,7 +131,7 @@ class Route:
     def secrets(self) -> tuple[str, ...]:
         """What must be kept out of errors."""
         found = (
-            self.connection.endpoint.key,
+            *self.connection.endpoint.secrets,
             *(getattr(self.client, name, None) for name in ("api_key", "auth_token")),
             *secrets_in([self.options, self._client_options]),
         )
@@ -189,6 +194,12 @@ class Route:
         if self.cache_ttl is not None and self.cache_ttl not in lifetimes:
             way_out = f"Use one of: {', '.join(lifetimes)}." if lifetimes else "It takes none, so leave it out."
             raise ConfigError(f"Cannot use cache_ttl={self.cache_ttl!r} on {self.model}. {way_out}")
+
+
+def _check_kinds(api_key: object, **tables: object) -> None:
+    expect("api_key", api_key, str | None, "a string")
+    for name, table in tables.items():
+        expect(name, table, Mapping | None, "a dict")
 
 
 def _parsed(model: object) -> tuple[str, str]:

@@ -83,7 +83,7 @@ class Fallback(Router):
     """
 
     def __init__(self, routes: "Sequence[RouteLike]") -> None:
-        if isinstance(routes, str) or not routes:
+        if not isinstance(routes, list | tuple) or not routes:
             raise ConfigError("Cannot make a Fallback without a list of routes. Give it at least one.")
         self._routers = [as_router(route) for route in routes]
 

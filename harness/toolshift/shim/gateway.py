@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic_core import to_json
 
+from toolshift.arguments import expect, expect_flag
 from toolshift.routing.routers import RouteLike, Router, as_router
 from toolshift.shim import memory
 from toolshift.shim.effects import Effects, Head, PassOn
@@ -19,7 +20,7 @@ from toolshift_adapters.inbound.form import OWN_ID
 from toolshift_adapters.inbound.forms import FORMS
 from toolshift_adapters.inbound.values import Unreadable
 from toolshift_adapters.inbound.wires import Passage
-from toolshift_capabilities import Api, ConfigError, ToolshiftError
+from toolshift_capabilities import Api, ToolshiftError
 
 Choose = Callable[[Incoming, str], Router | None]
 """The routes for a request and its model, or None for the provider that the caller addressed."""
@@ -35,8 +36,8 @@ class Gateway:
 
     @classmethod
     def to(cls, to: RouteLike | None, store: Store | None, transparent: bool) -> Self:
-        if not isinstance(store, Store | None):
-            raise ConfigError(f"Cannot use a {type(store).__name__} as the store. Pass store=Store(path).")
+        expect("store", store, Store | None, "Store(path)")
+        expect_flag("transparent", transparent)
         router = None if to is None else as_router(to)
         return cls(lambda incoming, model: router, Logs(memory.SHARED, store), transparent, router is not None)
 

@@ -1,10 +1,10 @@
 """The store that users hold."""
 
 import asyncio
-import math
 import os
 from typing import Self, Unpack
 
+from toolshift.arguments import is_seconds
 from toolshift.conversation.opening import Tools, new_session, restored_session
 from toolshift.conversation.settings import Options
 from toolshift.routing.routers import RouteLike
@@ -23,7 +23,7 @@ class Store:
     def __init__(
         self, url: str | os.PathLike[str], *, lease: float = 30, wait: float = 0.25, read_only: bool = False
     ) -> None:
-        if not isinstance(lease, int | float) or not 0 < lease < math.inf:
+        if not is_seconds(lease):
             raise ConfigError(f"Cannot use lease={lease!r:.80}. Give a number of seconds above 0.")
         if not isinstance(wait, int | float) or not wait >= 0:
             raise ConfigError(f"Cannot use wait={wait!r:.80}. Give a number of seconds, 0 or more.")

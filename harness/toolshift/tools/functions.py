@@ -10,6 +10,7 @@ from typing import Annotated, Any, get_args, get_type_hints
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
+from pydantic_core import SchemaError
 
 from toolshift.errors import InvalidTool
 from toolshift.tools.context import Context
@@ -39,10 +40,12 @@ def describe(function: Callable[..., Any]) -> Described:
             function, {item.arg_name: item.description for item in docstring.params}
         )
         schema = rewrite(model.model_json_schema(), lambda node: without(node, "title"))
-    except (PydanticUserError, NameError, TypeError, ValueError) as error:
+    except (PydanticUserError, SchemaError, NameError, TypeError, ValueError) as error:
+        # A schema error ends with its cause, and the others begin with it.
+        fault = str(error).splitlines()[-1 if isinstance(error, SchemaError) else 0].strip().rstrip(".")
         raise InvalidTool(
-            f"Cannot make a tool of {name!r}: {str(error).splitlines()[0].rstrip('.')}. Annotate its parameters with "
-            "JSON types, enums or pydantic models that its module can see, or give a Tool its schema."
+            f"Cannot make a tool of {name!r}: {fault}. Annotate its parameters with JSON types, enums or pydantic "
+            "models that its module can see, or give a Tool its schema."
         ) from error
     return Described(name, (docstring.description or "").strip(), schema, partial(_convert, model, always_passed))
 

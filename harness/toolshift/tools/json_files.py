@@ -7,9 +7,11 @@ from typing import Any
 
 from toolshift_capabilities import ConfigError
 
-_STRING = r'"(?:[^"\\\n]|\\.)*+"?'
-_COMMENT = re.compile(rf"({_STRING})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)")
-_TRAILING_COMMA = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])")
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+# The first group of each takes a long run of what stays, which spares a call for each string.
+_COMMENT = re.compile(rf'((?:{_STRING}|[^"/]++){{1,999}})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
+_TRAILING_COMMA = re.compile(rf'((?:{_STRING}|[^",]++|,(?!\s*+[\]}}])){{1,999}})|,')
+_MOST_VALUES = 4_000_000
 
 
 def read_json(path: Path, limit: int) -> Any:
@@ -20,8 +22,8 @@ def read_json(path: Path, limit: int) -> Any:
     except (OSError, ValueError) as error:
         fault = getattr(error, "strerror", None) or error
         raise ConfigError(f"Cannot read the file: {fault}. Check the path.") from None
-    if len(content) > limit:
-        raise ConfigError(f"The file is over {limit:,} bytes. Split it up.")
+    if len(content) > limit or sum(map(content.count, b",{[")) > _MOST_VALUES:
+        raise ConfigError(f"The file is over {limit:,} bytes, or holds over {_MOST_VALUES:,} values. Split it up.")
     try:
         return json.loads(_plain(content.decode(json.detect_encoding(content))), object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -41,9 +43,9 @@ def _plain(text: str) -> str:
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if found.setdefault(key, value) is not value and found[key] != value:
+    found = dict(pairs)
+    for key, value in pairs if len(found) < len(pairs) else ():
+        if found[key] != value:
             raise ConfigError(f"{key!r:.80} is given twice, with different values. Keep one.")
     return found
 

@@ -1,7 +1,9 @@
 """Tools from definitions in MCP, Anthropic, OpenAI or Gemini form."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -32,10 +34,11 @@ def load_tools(
     origin = str(source) if isinstance(source, str | PathLike) else "the given definitions"
     tools: dict[str, Tool] = {}
     try:
-        data = read_json(Path(source), MAX_TOOL_FILE_BYTES) if isinstance(source, str | PathLike) else source
-        for entry in _entries(data):
-            if len(tools) == MAX_TOOLS:
-                raise InvalidTool(f"There are over {MAX_TOOLS:,} tools. Split them up.")
+        path = Path(os.path.expanduser(source)) if isinstance(source, str | PathLike) else None
+        entries = list(islice(_entries(read_json(path, MAX_TOOL_FILE_BYTES) if path else source), MAX_TOOLS + 1))
+        if len(entries) > MAX_TOOLS:
+            raise InvalidTool(f"There are over {MAX_TOOLS:,} tools. Split them up.")
+        for entry in entries:
             made = tool_from(entry, prefix=prefix, handler=handler)
             if tools.setdefault(made.name, made) is not made:
                 raise InvalidTool(f"Two tools are named {made.name!r}. Rename one.")

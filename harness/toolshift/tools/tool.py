@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any, TypedDict, Unpack, overload
 
+from toolshift.arguments import is_seconds
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
 from toolshift.tools.confirming import defaults_of, rule_from
@@ -45,8 +46,8 @@ class Tool:
             raise InvalidTool(f"Cannot use the description of the tool {name!r}. Give a string of at most {limit}.")
         if self.handler is not None and not callable(self.handler):
             raise InvalidTool(f"Cannot use the tool {name!r}: its handler is not callable. Give it a function.")
-        if self.timeout is not None and not self.timeout > 0:
-            raise InvalidTool(f"Cannot use the tool {name!r}: its timeout is {self.timeout}. Give it seconds above 0.")
+        if self.timeout is not None and not is_seconds(self.timeout):
+            raise InvalidTool(f"Cannot use the tool {name!r}: its timeout is {self.timeout!r}. Give seconds above 0.")
         object.__setattr__(self, "parameters", checked_schema(name, self.parameters))
         if inspect.isasyncgenfunction(self.handler):
             raise InvalidTool(f"Cannot use the tool {name!r}: its handler yields. Return the whole result.")
@@ -136,4 +137,4 @@ def tool(
 
 
 def as_tool(thing: ToolLike) -> Tool:
-    return thing if isinstance(thing, Tool) else tool(thing)
+    return thing if isinstance(thing, Tool) else tool()(thing)

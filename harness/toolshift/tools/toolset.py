@@ -8,6 +8,7 @@ from copy import copy
 from itertools import chain
 from typing import NamedTuple, Self
 
+from toolshift.arguments import is_seconds
 from toolshift.errors import InvalidTool, UnknownTool, UsageError
 from toolshift.tools.catalogue import Catalogue, Member, flattened
 from toolshift.tools.choices import Choices, is_pattern
@@ -87,8 +88,8 @@ class ToolSet:
 
     def suspend(self, *tools: Selector, seconds: float | None = None) -> None:
         """Withdraws tools for a while, or until `resume`. Then only those that are still wanted come back."""
-        if seconds is not None and not 0 <= seconds < float("inf"):
-            raise UsageError(f"Cannot suspend tools for {seconds} seconds. Give 0 or more, or leave it out.")
+        if seconds is not None and not is_seconds(seconds, or_zero=True):
+            raise UsageError(f"Cannot suspend tools for {seconds!r} seconds. Give 0 or more, or leave it out.")
         until = None if seconds is None else self.clock() + seconds
         self._commit([Choice(pattern, "suspended", until) for pattern in self.patterns(tools)])
 

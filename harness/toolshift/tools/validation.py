@@ -10,12 +10,14 @@ import jsonschema_rs
 from pydantic_core import from_json
 
 from toolshift.errors import InvalidTool
-from toolshift.limits import MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
+from toolshift.limits import MAX_CHECKS_PER_CALL, MAX_CHECKS_PER_VALUE, MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
+from toolshift.tools.workload import Workload, has_references
 from toolshift_adapters.jsons import Json, dumps, well_formed, without
-from toolshift_adapters.lowering.references import rewrite, target_of
+from toolshift_adapters.lowering.references import rewrite
 
 _KNOWN_DRAFT = re.compile(r"https?://json-schema\.org/draft(-0[67]|/20)")
-_MOST_CHECKS_PER_VALUE = 100_000
+# The library keeps an error, with a copy of the value, for each check that fails.
+_MOST_CHECKS_EXPLAINED = 25_000
 _MOST_PROBLEMS = 5
 _LONGEST_PROBLEM = 400
 
@@ -37,7 +39,7 @@ def checked_schema(tool: str, schema: object) -> Json:
         text = well_formed(json.dumps(schema, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
         if len(text) > MAX_SCHEMA_BYTES:
             raise invalid(f"its schema is over {MAX_SCHEMA_BYTES:,} bytes")
-        if '"$ref"' in text and _checks_per_value(schema) > _MOST_CHECKS_PER_VALUE:
+        if has_references(text) and Workload(schema).is_always_over(MAX_CHECKS_PER_VALUE):
             raise invalid("its references multiply so fast that no call could be checked against it")
         _validator(text)
     except jsonschema_rs.ValidationError as error:
@@ -62,11 +64,30 @@ def check_size(tool: str, schema: object) -> None:
 
 def problems_with(arguments: Json, schema: Json) -> list[str]:
     """What is wrong with the arguments, field by field."""
+    text, workload = dumps(schema), Workload(schema)
+    if has_references(text) and workload.is_over(MAX_CHECKS_PER_CALL, arguments):
+        return ["arguments: they nest too deeply, or are too many, to be checked against this schema"]
     try:
-        errors = list(islice(_validator(dumps(schema)).iter_errors(arguments), _MOST_PROBLEMS))
+        validator = _validator(text)
+        if validator.is_valid(arguments):
+            return []
+        if not workload.is_over(_MOST_CHECKS_EXPLAINED, arguments):
+            errors = list(islice(validator.iter_errors(arguments), _MOST_PROBLEMS))
+        else:
+            errors = [] if has_references(text) else _first_error(validator, arguments)
     except ValueError as error:
         return [_clipped(str(error))]
+    if not errors:
+        return ["arguments: they do not fit the schema, and are too many or too deep to say where"]
     return [f"{_path(error) or 'arguments'}: {_clipped(_explained(error))}" for error in errors]
+
+
+def _first_error(validator: jsonschema_rs.Validator, arguments: Json) -> list[jsonschema_rs.ValidationError]:
+    try:
+        validator.validate(arguments)
+    except jsonschema_rs.ValidationError as error:
+        return [error]
+    return []
 
 
 @lru_cache(maxsize=4096)
@@ -92,28 +113,6 @@ def _is_too_deep(value: Any) -> bool:
         if not level or seen > MAX_SCHEMA_BYTES // 2:
             break
     return bool(level)
-
-
-def _checks_per_value(root: Json) -> int:
-    """The most subschemas that one value can be checked against, following references."""
-    counts: dict[int, int] = {}
-
-    def count(node: Any) -> int:
-        if not isinstance(node, dict) or not node:
-            return 0
-        if id(node) not in counts:
-            counts[id(node)] = 1
-            lists = (node[key] for key in ("allOf", "anyOf", "oneOf") if isinstance(node.get(key), list))
-            single = (node.get(key) for key in ("not", "if", "then", "else"))
-            parts = [target_of(node.get("$ref"), root), *single, *(part for parts in lists for part in parts)]
-            counts[id(node)] += sum(map(count, parts))
-        return counts[id(node)]
-
-    waiting: list[Any] = [root]
-    while waiting:
-        count(node := waiting.pop())
-        waiting += (it for it in (node.values() if isinstance(node, dict) else node) if isinstance(it, dict | list))
-    return max(counts.values(), default=0)
 
 
 def _explained(error: jsonschema_rs.ValidationError) -> str:

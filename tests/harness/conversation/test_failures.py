@@ -153,6 +153,8 @@ def test_a_200_that_is_no_response_is_a_typed_error(model, content):
     "given",
     [
         {"api_key": "sk-very-secret"},
+        {"base_url": "http://localhost:1?code=sk-very-secret"},
+        {"base_url": "http://me:sk-very-secret@localhost:1"},
         {"options": {"extra_headers": {"Gateway-Auth": "Bearer sk-very-secret"}}},
         {"options": {"metadata": {"accessToken": "sk-very-secret"}}},
     ],

@@ -9,7 +9,7 @@ from google import genai
 
 from tests.support.rig import STYLES, speak
 from toolshift import ConfigError, Conversation, MissingKey, Route, Tool
-from toolshift.testing import Use
+from toolshift.testing import Simulator, Use
 
 OPUS = "anthropic:claude-opus-5"
 
@@ -114,3 +114,19 @@ def test_importing_toolshift_loads_no_sdk_and_no_extra():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     heavy = {"anthropic", "openai", "google.genai", "litellm", "mcp", "sqlalchemy", "numpy", "typer", "httpx2"}
     assert heavy.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize(
+    ("model", "path"),
+    [("anthropic:x", "/v1/messages"), ("openai:x", "/responses"), ("azure:x", "/openai/v1/responses")],
+)
+def test_a_query_in_the_base_url_stays_at_the_end_of_the_address(model, path):
+    sim, urls = Simulator(lax=True), []
+
+    def forward(request):
+        urls.append(str(request.url))
+        return sim.transport.handle_request(request)
+
+    route = Route(model, base_url="http://localhost:1/?tenant=7", transport=httpx2.MockTransport(forward))
+    Conversation(route).send("Hello.")
+    assert urls == [f"http://localhost:1{path}?tenant=7"]

@@ -156,7 +156,7 @@ def _read(file: Path) -> dict[str, Any]:
         raise ConfigError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"Cannot read {file}: the text is not UTF-8. Save it as UTF-8.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ConfigError(
             f'Cannot read {file}: it is not valid TOML ({error}). Write lines such as "fast" = "openai:gpt-5.6-sol" '
             "under [routes], with straight quotes."

@@ -175,10 +175,11 @@ def _announced(label: str, value: Any) -> VisibleTool | None:
     match label, value:
         case "Delegated", {"name": str(name)}:
             return VisibleTool(name, value.get("description") or "", via="delegate")
-        case "Added", {"function": {"name": "call_tool", "parameters": {"properties": dict(properties)}} as function}:
-            arguments = properties["arguments"]
+        case "Added", {"function": {"name": "call_tool", "parameters": {"properties": dict(fields)} as outer}}:
+            arguments, definitions = fields["arguments"], {key: outer[key] for key in outer if key != "properties"}
             schema = arguments["contentSchema"] if arguments.get("type") == "string" else arguments
-            return VisibleTool(properties["name"]["const"], function.get("description") or "", schema, "call_tool")
+            description = value["function"].get("description") or ""
+            return VisibleTool(fields["name"]["const"], description, schema | definitions, "call_tool")
     return None
 
 

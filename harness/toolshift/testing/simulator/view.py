@@ -61,14 +61,15 @@ class View:
 
 
 def wire_spelling(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+    plain = name if name.isascii() else name.encode("punycode").decode().replace("-", "_")
+    return re.sub(r"[^A-Za-z0-9_-]", "_", plain)
 
 
 def find_tool(tools: Mapping[str, VisibleTool], name: str) -> VisibleTool | None:
     if name in tools:
         return tools[name]
     spelling = wire_spelling(name)
-    pattern = re.compile(rf"{'_?' if not name[:1].isalpha() else ''}{re.escape(spelling)}(?:_v(\d+))?")
+    pattern = re.compile(rf"{'_?' if not spelling[:1].isalpha() else ''}{re.escape(spelling)}(?:_v(\d+))?")
     versions = [
         ((tool.via == "call_tool", int(match[1] or 1)), tool)
         for key, tool in tools.items()

@@ -8,6 +8,7 @@ from concurrent import futures
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
+from toolshift.arguments import expect_flag
 from toolshift.errors import ToolError, UsageError, warn
 from toolshift.tools.choices import is_pattern
 from toolshift.tools.hosted_mcp import HostedServer
@@ -105,6 +106,7 @@ class MCPServer(_Opens, ToolSource):
         start_timeout: float = 60,
         backoff: float = 0.5,
     ) -> None:
+        expect_flag("hosted", hosted)
         self.name = name
         self._spec = Spec(
             name,
