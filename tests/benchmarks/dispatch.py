@@ -16,7 +16,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import sqrt
 from pathlib import Path
@@ -75,6 +75,8 @@ DISTRACTORS = [
 class Case:
     query: str
     tool: Tool
+    others: tuple[Tool, ...] = ()
+    """Added along with it."""
 
 
 @dataclass(frozen=True)
@@ -119,11 +121,20 @@ def halves() -> dict[str, list[Case]]:
     return {"tuning": cases[:cut], "scoring": cases[cut:]}
 
 
+def among(count: int, cases: list[Case]) -> list[Case]:
+    """Each tool comes with others of its half, as it does from a search."""
+    tools = list({case.tool.name: case.tool for case in cases}.values())
+    return [
+        replace(it, others=tuple(random.Random(it.query).sample([t for t in tools if t is not it.tool], count - 1)))
+        for it in cases
+    ]
+
+
 def ask(route: Route, strategy: str, case: Case, **limits: int) -> Outcome:
     # No tool has a handler, so the first valid call ends the loop, and one that is turned away gets one more try.
     chat = Conversation(route, DISTRACTORS, strategy=strategy, on_cache_break="allow", max_tokens=160, max_steps=2)
     chat.send("Hello.")
-    chat.tools.add(case.tool)
+    chat.tools.add(case.tool, *case.others)
     before = len(chat.messages)
     chat.send(case.query, **limits)
     calls = [message.calls for message in chat.messages[before:] if message.role == "assistant"] or [()]
@@ -134,9 +145,9 @@ def ask(route: Route, strategy: str, case: Case, **limits: int) -> Outcome:
 def verdict(case: Case, calls: tuple[Call, ...]) -> str:
     if not calls:
         return NO_CALL
-    if calls[0].name != case.tool.name:
-        return "another tool"
-    return RIGHT if calls[0].status == "pending" else "invalid arguments"
+    if calls[0].status != "pending":
+        return "turned away"
+    return RIGHT if calls[0].name == case.tool.name else "another tool"
 
 
 def wilson(hits: int, n: int) -> tuple[float, float]:
@@ -188,6 +199,7 @@ def report_small_talk(route: Route, cases: list[Case], jobs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.dispatch", description=__doc__)
     parser.add_argument("--half", choices=("scoring", "tuning"), default="scoring", help="tune wording on tuning only")
+    parser.add_argument("--among", type=int, choices=range(1, 11), default=1, metavar="N", help="add N tools at once")
     parser.add_argument("--limit", type=int, help="ask only this many queries")
     parser.add_argument("--base-url", help="a Chat Completions server of your own, in place of the test model")
     parser.add_argument("--model", default=MODEL_ALIAS, help="the model's name on that server")
@@ -205,9 +217,9 @@ def main() -> None:
             options={"temperature": 0},
             transport=options.keep and KeptAnswers(options.keep),
         )
-        cases = halves()[options.half][: options.limit]
+        cases = among(options.among, halves()[options.half])[: options.limit]
         report(measure(partial(ask, route), cases, options.jobs))
-        if options.half == "scoring":
+        if options.half == "scoring" and options.among == 1:
             report_small_talk(route, cases, options.jobs)
 
 

@@ -143,7 +143,8 @@ def _overload(tool: Definition, arguments_as: str) -> Json:
     as_text = {"type": "string", "contentMediaType": "application/json", "contentSchema": schema}
     properties = {"name": {"const": tool.name}, "arguments": schema if arguments_as == "object" else as_text}
     parameters = {"properties": properties, **definitions}
-    function = {"name": DISPATCHER, "description": tool.description, "parameters": parameters}
+    # Among several signatures, a model needs the name beside the description.
+    function = {"name": DISPATCHER, "description": f"{tool.name}: {tool.description}", "parameters": parameters}
     return {"type": "function", "function": function}
 
 

@@ -178,8 +178,9 @@ def _announced(label: str, value: Any) -> VisibleTool | None:
         case "Added", {"function": {"name": "call_tool", "parameters": {"properties": dict(fields)} as outer}}:
             arguments, definitions = fields["arguments"], {key: outer[key] for key in outer if key != "properties"}
             schema = arguments["contentSchema"] if arguments.get("type") == "string" else arguments
-            description = value["function"].get("description") or ""
-            return VisibleTool(fields["name"]["const"], description, schema | definitions, "call_tool")
+            name = fields["name"]["const"]
+            description = value["function"].get("description", "").removeprefix(f"{name}: ")
+            return VisibleTool(name, description, schema | definitions, "call_tool")
     return None
 
 
