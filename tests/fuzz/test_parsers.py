@@ -13,6 +13,7 @@ from tests.support.mutations import EXAMPLES, damaged
 from tests.support.routes import WIRES
 from toolshift import Conversation, Media, Route, Tool, ToolSet, ToolshiftError, load_tools
 from toolshift.testing import Simulator, Turn, Use
+from toolshift.tools.json_files import read_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::toolshift.ToolshiftWarning")
 
@@ -45,6 +46,18 @@ def test_tool_definitions(listing):
             Conversation(model, tools).preview("Go.")
 
 
+ASIDES = st.sampled_from(["", " ", "\r\n", '// a "b, ]\n', '/* }, " */'])
+
+
+@settings(max_examples=EXAMPLES)
+@given(texts=st.lists(st.text('/*",]}\\\n é'), min_size=1, max_size=3), times=st.integers(1, 700), aside=ASIDES)
+def test_comments_and_trailing_commas_never_change_what_a_file_says(tmp_path_factory, texts, times, aside):
+    path = tmp_path_factory.getbasetemp() / "asides.json"
+    items = "".join(f"{json.dumps(text)},{aside}" for text in texts * times)
+    path.write_text(f'{aside}{{"a": [{items}],{aside}}}{aside}', encoding="utf-8")
+    assert read_json(path, 10**6) == {"a": texts * times}
+
+
 @cache
 def saved(model):
     sim = Simulator()
@@ -67,7 +80,7 @@ def test_saved_conversations(model, data):
         chat = Conversation.from_json(text, TOOLS)
         for call in chat.pending:
             chat.deny(call.id)
-        assert len(chat.messages) >= 0 and chat.to_json()
+        assert Conversation.from_json(chat.to_json(), TOOLS).messages == chat.messages
         chat.preview("Go on.")
         chat.preview("Go on.", route=WIRES[WIRES.index(model) - 1])
 

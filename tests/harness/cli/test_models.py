@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from importlib.metadata import version
 
 import pytest
 
@@ -94,3 +95,8 @@ def test_help_and_the_list_load_no_provider_sdk():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
 
     assert done.returncode == 0, done.stderr
+
+
+def test_the_version_is_shown_without_a_command(toolshift):
+    ran = toolshift("--version")
+    assert (ran.status, ran.out) == (0, f"toolshift {version('toolshift')}\n")

@@ -1,8 +1,9 @@
 import pytest
 
 from tests.live.obedient import obedient
-from toolshift import Route
-from toolshift.testing import Simulator
+from toolshift import AuthenticationFailed, Route
+from toolshift.routing.probe import Probe
+from toolshift.testing import Fail, Simulator
 
 
 @pytest.fixture
@@ -35,3 +36,10 @@ def test_findings_stand_beside_the_registry_and_are_used_only_once_saved(toolshi
     server.script = lambda view: "OK."
     assert "nothing is saved" in toolshift("probe", "openai-chat:tiny", "--base-url", server.url, "--save").err
     assert has_system_messages()
+
+
+def test_a_key_that_the_server_echoes_stays_out_of_a_probes_error():
+    sim = Simulator(lambda view: Fail(401, "Incorrect API key provided: sk-very-secret"))
+    with pytest.raises(AuthenticationFailed, match="Incorrect API key") as caught:
+        Probe(sim.route("openai:gpt-5.6-sol", api_key="sk-very-secret")).run()
+    assert ("very-secret" in repr(vars(caught.value)) + str(caught.value), caught.value.__cause__) == (False, None)
