@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toolshift.arguments import expect
 from toolshift.conversation.session import Journal, Session
 from toolshift.conversation.settings import DEFAULTS, laid_over, restored
 from toolshift.routing.routers import RouteLike, as_router, router_from
@@ -69,6 +70,5 @@ def _as_set(tools: Tools) -> ToolSet:
 
 
 def _system_change(current: str | None, wanted: str | None) -> list[Event]:
-    if not isinstance(wanted, str | None):
-        raise ConfigError(f"Cannot use a {type(wanted).__name__} as the system prompt. Give a string.")
+    expect("the system prompt", wanted, str | None, "a string")
     return [] if wanted is None or well_formed(wanted) == (current or "") else [SystemPrompt(well_formed(wanted))]

@@ -34,9 +34,8 @@ Send = Callable[[Message], Awaitable[None]]
 CONFIG_VARIABLE = "TOOLSHIFT_SERVE_CONFIG"
 """How the command hands its settings to each worker."""
 
-_NOT_FORWARDED = {*OF_ONE_HOP, "host", "expect", "proxy-authorization", "accept-encoding", "cookie"} | {
-    CONVERSATION_HEADER
-}
+_FOR_THIS_SERVER = {"host", "expect", "proxy-authorization", "accept-encoding", "cookie", CONVERSATION_HEADER}
+_NOT_FORWARDED = OF_ONE_HOP | _FOR_THIS_SERVER
 _SET_BY_SERVER = ("date", "server")
 # It stands in for the provider's address where there is none, and nothing is ever sent to it.
 _NO_UPSTREAM = "http://routes.invalid"
