@@ -66,6 +66,16 @@ class Request:
     """What the stand-ins in the body stand for. Only the connection fills them in."""
 
 
+class Pass(NamedTuple):
+    """One run of a model, where a response bills several."""
+
+    usage: Usage
+    model: str = ""
+    """Set where it is not the model that was asked, such as an advisor."""
+    aside: bool = False
+    """It was no reply to the conversation, so its size says nothing of the context."""
+
+
 @dataclass(frozen=True, slots=True)
 class Answer:
     """A decoded response. Its calls still bear their wire names."""
@@ -75,6 +85,10 @@ class Answer:
     stop: Stop
     usage: Usage
     waiting: bool = False
+    passes: tuple[Pass, ...] = ()
+    """The runs that `usage` is the sum of, in order. Empty where there was one, or the provider does not say."""
+    state: Json = field(default_factory=dict)
+    """It comes back to `encode` as `Prompt.state`."""
 
 
 class Delta(NamedTuple):
@@ -111,6 +125,10 @@ class Folder(ABC):
     @abstractmethod
     def response(self) -> Json:
         """Raises `Failure` if the stream ended early."""
+
+    def usage_so_far(self) -> Usage:
+        """What the provider has reported up to here, for a stream that is left or breaks off."""
+        return Usage()
 
     @staticmethod
     def cut_short() -> Failure:
@@ -185,6 +203,12 @@ def read_call(wire_id: object, name: object, arguments: object) -> ToolCall:
         return ToolCall(call_id, wire_name, parsed, call_id, wire_name, malformed=arguments == "")
     problem = "The call has no tool name, or its arguments are not one complete JSON object. Call it again."
     return ToolCall(call_id, wire_name or "unnamed", {}, call_id, wire_name, "invalid", problem, malformed=True)
+
+
+def stop_for(reason: object, known: Mapping[str, Stop], parts: Sequence[Said]) -> Stop:
+    """The stop for a provider's finish reason. Only one that `known` maps to "end" is a success."""
+    stop = known.get(str(reason).lower(), "incomplete")
+    return finished(parts) if stop == "end" else stop
 
 
 def finished(parts: Sequence[Said]) -> Stop:

@@ -60,6 +60,8 @@ class Profile:
     """A new user turn strips earlier reasoning from the prompt, and the cache from there."""
     sampling: Literal["yes", "without_reasoning", "ignored", "no"] = "yes"
     """Whether it takes `temperature`, `top_p` and `top_k`. With "ignored", the shim leaves them out and says so."""
+    structured_output: bool = True
+    """It takes a schema for the reply, and `strict` on a tool."""
     max_tokens_field: str = "max_tokens"
     """The Chat field that limits output."""
     api_version: str | None = None

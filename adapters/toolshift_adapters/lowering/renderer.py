@@ -48,6 +48,10 @@ class Prompt:
     proven: frozenset[str]
     """The features of requests that were answered."""
     needs_resend: bool
+    state: Json = field(default_factory=dict)
+    """The `state` of the latest turn that this route can read and that has any."""
+    resumes: bool = False
+    """The request goes on with a turn that was paused, or whose provider-run tool has yet to give its result."""
 
 
 @dataclass(slots=True)
@@ -101,6 +105,7 @@ class Renderer:
         self._proven: frozenset[str] = frozenset()
         self._call_ids: set[str] = set()
         self._gap = _Gap(said=[(Text(notices.summary(self._summary.summary)),)] if self._summary else [])
+        self._state: Json = {}
         self._read = 0
         self._catch_up(events, position + 1)
 
@@ -120,6 +125,8 @@ class Renderer:
             frozenset(self._features | tail.features),
             self._proven,
             tail.plan.needs_resend,
+            self._state,
+            tail.held,
         )
 
     def _catch_up(self, events: Sequence[Event], end: int) -> None:
@@ -159,6 +166,11 @@ class Renderer:
     def _is_own(self, turn: ModelTurn) -> bool:
         return turn.baseline == self.position
 
+    def _is_readable(self, turn: ModelTurn, position: int) -> bool:
+        """Whether this route can read the turn's raw content."""
+        same_issuer = self._origins[turn.baseline].issuer == self.baseline.issuer
+        return self._is_own(turn) or (same_issuer and position >= self.baseline.replay_from)
+
     def _has_content(self, turn: ModelTurn) -> bool:
         if self._is_own(turn) and (turn.waiting or turn.stop == "paused") and turn.raw:
             return True
@@ -174,6 +186,8 @@ class Renderer:
         self._board = rendered.plan.board.after(turn.raw) if own else rendered.plan.board
         if own:
             self._answered, self._proven = len(self._messages), frozenset(self._features)
+        if turn.state and self._is_readable(turn, position):
+            self._state = turn.state
         self._gap = _Gap(turn, position)
         if rendered.held:
             self._gap.instructions = gap.instructions
@@ -207,7 +221,7 @@ class Renderer:
 
     def _assistant(self, turn: ModelTurn, position: int, call_ids: set[str]) -> Assistant:
         own, origin = self._is_own(turn), self._origins[turn.baseline]
-        readable = own or (origin.issuer == self.baseline.issuer and position >= self.baseline.replay_from)
+        readable = self._is_readable(turn, position)
         parts: list[Text | WireCall] = []
         for part in turn.parts:
             if isinstance(part, ToolCall):

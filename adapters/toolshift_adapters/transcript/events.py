@@ -74,6 +74,8 @@ class ModelTurn:
     """The request's settings that are part of the provider's cache key."""
     waiting: bool = False
     """A tool that the provider runs has yet to give its result."""
+    state: Json = field(default_factory=dict)
+    """What the provider needs back beside the history, such as the id of a container."""
     type: Literal["turn"] = "turn"
 
     @property

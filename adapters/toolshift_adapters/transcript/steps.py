@@ -58,3 +58,14 @@ class Step:
     """Routes that were tried for this request first."""
     is_fallback: bool = False
     """The route is not the first choice: that one failed, now or while this one's cache has been warm."""
+    last_pass: Usage | None = None
+    """Where the provider ran a model several times for this request and `usage` is their sum, the last run's."""
+    abandoned: bool = False
+    """The reply was cancelled or broke off, so it is no turn of the conversation."""
+    estimated: bool = False
+    """The provider did not report all of `usage`, so it and `cost` are our estimates."""
+
+    @property
+    def context(self) -> Usage:
+        """The size of the conversation as this request left it."""
+        return self.last_pass or self.usage

@@ -3,13 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import NamedTuple
-
-from pydantic import BaseModel
 
 from toolshift.conversation import forcing, verdict
 from toolshift.conversation.baselines import NextBaseline, current_renderer, renderer_at
+from toolshift.conversation.output import output_schema
 from toolshift.conversation.reply import Preview, own_copy
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options
@@ -17,10 +15,7 @@ from toolshift.routing.route import Route
 from toolshift.routing.step_down import StepDown
 from toolshift_adapters.errors import DamagedConversation, Unsupported
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.lowering.items import WireTool
-from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.renderer import Prompt, Renderer
-from toolshift_adapters.lowering.strict import strict_schema
 from toolshift_adapters.transcript.events import Event, ToolsChanged, UserMessage
 from toolshift_adapters.transcript.log import Log, difference
 from toolshift_adapters.transcript.steps import Change, Reason
@@ -128,22 +123,10 @@ def _ask(route: Route, options: Options) -> Ask:
         options["max_tokens"],
         options["effort"],
         parallel_calls=options["parallel_calls"],
-        output=_output_schema(output, route.wire.dialect.schemas) if output else None,
+        output=output_schema(output, route) if output else None,
         cache_ttl=route.cache_ttl,
         options=route.options,
     )
-
-
-@lru_cache(maxsize=256)
-def _output_schema(model: type[BaseModel], dialect: str) -> WireTool:
-    schema = model.model_json_schema()
-    closed = strict_schema(schema, dialect)
-    if closed is None and dialect == "anthropic":
-        raise Unsupported(
-            f"Cannot use {model.__name__} as the output type here: Claude takes no recursive types, open dicts or "
-            "untyped fields. Use lists and models with fixed fields."
-        )
-    return WireTool(legal_name(model.__name__, 64), "", closed or schema, strict=closed is not None)
 
 
 def _takes_no_tools(route: Route) -> Unsupported:

@@ -1,21 +1,17 @@
 """The tool loop, written once, as a generator of effects."""
 
 from dataclasses import replace
-from typing import Any, cast
-
-from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json
+from typing import cast
 
 from toolshift.conversation import budget, calls, compaction, pending, recovery
 from toolshift.conversation.effects import Effects, Save
+from toolshift.conversation.output import typed
 from toolshift.conversation.reply import Call, Ending, Reply
 from toolshift.conversation.requests import Answered, answered, model_turn
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options
-from toolshift.errors import CallsPending, InvalidOutput, UsageError
+from toolshift.errors import CallsPending, UsageError
 from toolshift_adapters.errors import ProviderError, RequestRejected
-from toolshift_adapters.jsons import dumps
-from toolshift_adapters.lowering.strict import without_filler_nulls
 from toolshift_adapters.transcript.events import Instruction, ModelTurn, Spent, ToolResult, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import text_of
@@ -130,7 +126,7 @@ def _reply(session: Session, start: int, open_before: list[str], ending: Ending,
         arm=arm,
     )
     if options["output"] and ending == "end":
-        return replace(reply, output=_typed(reply.text, options["output"]))
+        return replace(reply, output=typed(reply.text, options["output"]))
     return reply
 
 
@@ -140,14 +136,3 @@ def _last_words(turns: list[ModelTurn]) -> str:
     while first > 0 and turns[first - 1].stop == "paused":
         first -= 1
     return "".join(text_of(turn.parts) for turn in turns[first:])
-
-
-def _typed(text: str, model: type[BaseModel]) -> Any:
-    try:
-        schema = model.model_json_schema()
-        return model.model_validate_json(dumps(without_filler_nulls(from_json(text), schema, schema)))
-    except ValueError as error:
-        first = error.errors()[0] if isinstance(error, ValidationError) else None
-        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else "it is not JSON"
-        message = f"Cannot read the reply as {model.__name__}: {fault}. Send a message that says so, to get another."
-        raise InvalidOutput(message, text) from error

@@ -13,7 +13,7 @@ from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.steps import Change, Reason, Step
 from toolshift_adapters.transcript.values import Media, Status, Thought, Usage, text_of
 
-Ending = Literal["end", "pending", "max_steps", "budget", "max_tokens", "refusal", "malformed", "empty"]
+Ending = Literal["end", "pending", "max_steps", "budget", "max_tokens", "refusal", "malformed", "incomplete", "empty"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from toolshift.conversation import budget, verdict
 from toolshift.conversation.attempt import Attempt, prepare
 from toolshift.conversation.effects import Effects, Outcome, Send
+from toolshift.conversation.reply import total_cost
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options
 from toolshift.conversation.streaming import StreamEvent
@@ -23,7 +24,7 @@ from toolshift_adapters.lowering.calls import real_call
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Said, ToolCall, text_of
-from toolshift_adapters.wire import Answer
+from toolshift_adapters.wire import Answer, Pass
 
 logger = logging.getLogger("toolshift")
 
@@ -32,6 +33,7 @@ _NOT_RUN = {
     "max_tokens": "The reply hit its token limit, so this call may be incomplete and did not run. Call it again.",
     "refusal": "The reply was stopped by the provider, so this call did not run.",
     "malformed": "The reply was malformed, so this call did not run. Call it again.",
+    "incomplete": "The reply broke off, so this call may be incomplete and did not run. Call it again.",
 }
 
 
@@ -122,10 +124,13 @@ def _mind_the_cache(attempt: Attempt, options: Options, *, may_raise: bool, may_
 
 def _step(session: Session, attempt: Attempt, answer: Answer, began: float, seconds: float) -> Step:
     route, usage = attempt.route, answer.usage
+    # Each run has its own model and its own context tier.
+    cost = total_cost(route.cost(it.usage, it.model) for it in answer.passes or [Pass(usage)])
+    last_pass = next((it.usage for it in reversed(answer.passes) if not it.aside), None)
     missed = verdict.shortfall(session.log, route, attempt.prompt, attempt.expected_read, usage)
     logger.debug("%s answered in %.2f s: %s", route, seconds, usage)
     kept, reasons = attempt.cache_kept and not missed, (*attempt.reasons, *missed)
-    return Step(route.model, usage, route.cost(usage), seconds, began, attempt.changes, kept, reasons)
+    return Step(route.model, usage, cost, seconds, began, attempt.changes, kept, reasons, last_pass=last_pass)
 
 
 def model_turn(session: Session, done: Answered) -> ModelTurn:
@@ -146,5 +151,5 @@ def model_turn(session: Session, done: Answered) -> ModelTurn:
                 part = replace(part, fault="invalid", problem=_NOT_RUN[answer.stop])
             taken.add(part.id)
         parts.append(part)
-    position = attempt.renderer.position
-    return ModelTurn(tuple(parts), answer.raw, position, answer.stop, done.step, attempt.factors, answer.waiting)
+    position, stop = attempt.renderer.position, answer.stop
+    return ModelTurn(tuple(parts), answer.raw, position, stop, done.step, attempt.factors, answer.waiting, answer.state)

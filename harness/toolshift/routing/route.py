@@ -137,12 +137,12 @@ class Route:
         )
         return tuple(secret for secret in found if isinstance(secret, str) and len(secret) > 7 and secret != NO_KEY)
 
-    def cost(self, usage: Usage) -> Decimal | None:
-        """The usage at list prices, in US dollars, or None without a price."""
+    def cost(self, usage: Usage, model: str = "") -> Decimal | None:
+        """The usage at list prices, in US dollars, or None without a price. `model` is another on the same host."""
         counts = {name: getattr(usage, name) for name in Usage.__slots__}
         # A host's own spelling can carry a regional premium.
         names = [self.capabilities.model] if "model" in self.overrides else [self.name, self.capabilities.model]
-        prices = (cost(self.provider, name, **counts) for name in names if name)
+        prices = (cost(self.provider, name, **counts) for name in ([model] if model else names) if name)
         return next((price for price in prices if price is not None), None)
 
     def spec(self) -> Json:
