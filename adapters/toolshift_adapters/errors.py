@@ -36,6 +36,9 @@ class ProviderError(ToolshiftError):
 class RequestRejected(ProviderError):
     """The provider will not take this request."""
 
+    about_attachment = False
+    """Whether the provider blames an image, a PDF or another file, or says that the model takes only text."""
+
 
 class ContextOverflow(RequestRejected):
     """The conversation is longer than the model's context window."""

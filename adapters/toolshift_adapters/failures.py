@@ -16,6 +16,11 @@ from toolshift_adapters.secrets import without_echoes
 _OVERFLOW = re.compile(
     r"prompt is too long|context[_ ](length|window|size)|input token count .* exceeds|input is too long", re.IGNORECASE
 )
+_ATTACHMENT = re.compile(
+    r"image|\bpdf|document\b|media.?type|mime.?type|base64|download|\bfile|\bvision|multi.?modal|text.only"
+    r"|only (supports? )?text|content.* must be a string",
+    re.IGNORECASE,
+)
 _BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid")
 # Gemini answers 403 for an explicit cache that has expired.
 _CACHE_GONE = "CachedContent not found"
@@ -79,6 +84,8 @@ def provider_error(failure: Failure, route: str, secrets: tuple[str, ...] = ()) 
     outcome = f"answered {status}" if status else "gave no complete answer"
     message = f"{route} {outcome}: {detail.rstrip('.')}. {_ADVICE[kind]}"
     error = kind(message, route=route, status=status, detail=detail, body=body)
+    if isinstance(error, RequestRejected) and kind is not ContextOverflow:
+        error.about_attachment = _ATTACHMENT.search(f"{fields.get('code')} {detail}") is not None
     # The SDK's exception would print a key that the provider quoted.
     error.__cause__ = failure.__cause__ if body == failure.body else None
     return error
