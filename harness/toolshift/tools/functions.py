@@ -2,15 +2,17 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, get_args, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, NotRequired, Required, Union, Unpack, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
-from pydantic_core import SchemaError
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaError, core_schema
 
 from toolshift.errors import InvalidTool
 from toolshift.tools.context import Context
@@ -31,6 +33,16 @@ class Described:
     """Turns JSON arguments into the annotated types."""
 
 
+class _Indescribable(Exception):
+    """Why no schema says exactly what a signature takes, and what to write instead."""
+
+
+class _ExactSchema(GenerateJsonSchema):
+    def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Json:
+        # pydantic would allow any value here, though none can pass.
+        raise _Indescribable("a parameter takes a class, which JSON cannot hold. Use an enum or a Literal")
+
+
 def describe(function: Callable[..., Any]) -> Described:
     inner = _unwrapped(function)
     name = getattr(inner, "__name__", type(inner).__name__)
@@ -39,7 +51,12 @@ def describe(function: Callable[..., Any]) -> Described:
         model, always_passed = _arguments_model(
             function, {item.arg_name: item.description for item in docstring.params}
         )
-        schema = rewrite(model.model_json_schema(), lambda node: without(node, "title"))
+        schema = rewrite(model.model_json_schema(schema_generator=_ExactSchema), lambda node: without(node, "title"))
+        for field in model.model_fields.values():
+            if field.is_required() and field.validation_alias not in schema.get("required", ()):
+                raise _Indescribable(f"{field.alias!r} is required, but left out of the schema. Give it a default")
+    except _Indescribable as error:
+        raise InvalidTool(f"Cannot make a tool of {name!r}: {error}, or give a Tool its schema.") from None
     except (PydanticUserError, SchemaError, NameError, TypeError, ValueError) as error:
         # A schema error ends with its cause, and the others begin with it.
         fault = str(error).splitlines()[-1 if isinstance(error, SchemaError) else 0].strip().rstrip(".")
@@ -61,7 +78,8 @@ def context_parameter(handler: Callable[..., Any]) -> str | None:
 def _is_context(annotation: Any) -> bool:
     if isinstance(annotation, str):
         return re.fullmatch(r"['\"]?(toolshift\.)?Context( \| None)?['\"]?", annotation) is not None
-    return annotation is Context or Context in get_args(annotation)
+    is_wrapped = get_origin(annotation) in (Union, UnionType, Annotated)
+    return annotation is Context or (is_wrapped and Context in get_args(annotation))
 
 
 def _unwrapped(function: Callable[..., Any]) -> Any:
@@ -76,28 +94,71 @@ def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None])
     namespace = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__globals__", {})
     fields: dict[str, Any] = {}
     always_passed: set[str] = set()
-    open_ended = False
-    for name, parameter in inspect.signature(function).parameters.items():
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            raise TypeError(f"{name!r} is positional-only, and handlers get keyword arguments")
-        open_ended = open_ended or parameter.kind is parameter.VAR_KEYWORD
-        if name in skipped or parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+    base: type[BaseModel] = _Closed
+    for parameter in inspect.signature(function).parameters.values():
+        _check_kind(parameter)
+        if parameter.name in skipped:
             continue
-        # An alias, since a parameter may have a name that pydantic keeps for itself.
-        named = Field(alias=name, description=notes[name]) if notes.get(name) else Field(alias=name)
-        default = ... if parameter.default is parameter.empty else parameter.default
-        fields[f"field_{name}"] = (Annotated[_resolved(parameter, namespace), named], default)
-        if isinstance(default, FieldInfo):
-            always_passed.add(f"field_{name}")
-    config = ConfigDict(extra="allow" if open_ended and not bound else "forbid")
-    return create_model("Arguments", __config__=config, **fields), always_passed
+        annotation = _resolved(parameter, namespace)
+        if parameter.kind is not parameter.VAR_KEYWORD:
+            found = [(parameter.name, annotation, ... if parameter.default is parameter.empty else parameter.default)]
+            always_passed |= {f"field_{parameter.name}"} if isinstance(parameter.default, FieldInfo) else set()
+        elif get_origin(annotation) is Unpack:
+            found = [key for key in _keys_of(*get_args(annotation)) if key[0] not in bound]
+        else:
+            # Further names are not offered where one of them could override what is bound.
+            found, base = [], _Closed if bound else _open_to(parameter.name, annotation)
+        for name, kind, default in found:
+            # An alias, since a parameter may have a name that pydantic keeps for itself.
+            named = Field(alias=name, description=notes[name]) if notes.get(name) else Field(alias=name)
+            fields[f"field_{name}"] = (Annotated[kind, named], default)
+    return create_model("Arguments", __base__=base, **fields), always_passed
+
+
+class _Closed(BaseModel, extra="forbid"):
+    pass
+
+
+def _open_to(name: str, annotation: Any) -> type[BaseModel]:
+    if annotation in (Any, object):
+        raise _Indescribable(
+            f"**{name} takes anything, so the model could not know what to pass. Name the parameters, annotate it "
+            "with a type or Unpack[a TypedDict]"
+        )
+    extra = {"__pydantic_extra__": dict[str, annotation]}
+    return type("Open", (BaseModel,), {"__annotations__": extra, "model_config": ConfigDict(extra="allow")})
+
+
+def _check_kind(parameter: inspect.Parameter) -> None:
+    if parameter.kind is parameter.POSITIONAL_ONLY:
+        raise _Indescribable(f"{parameter.name!r} is positional-only, and handlers get keyword arguments. Remove the /")
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        raise _Indescribable(
+            f"*{parameter.name} cannot be filled, since handlers get keyword arguments. Take a list, put "
+            "functools.wraps on a decorator's wrapper"
+        )
+
+
+def _keys_of(typed_dict: Any) -> Iterator[tuple[str, Any, Any]]:
+    """Each key with its type and its default. One that the model leaves out is not passed on."""
+    for name, annotation in get_type_hints(typed_dict, include_extras=True).items():
+        # `__required_keys__` cannot see a mark that is written in a string annotation.
+        mark = get_origin(annotation)
+        is_marked = mark in (Required, NotRequired)
+        is_required = mark is Required if is_marked else name in typed_dict.__required_keys__
+        default = ... if is_required else Field(default_factory=lambda: None)
+        yield name, get_args(annotation)[0] if is_marked else annotation, default
 
 
 def _resolved(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
-    if parameter.annotation is parameter.empty:
+    if parameter.annotation is not parameter.empty:
+        holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
+        return get_type_hints(holder, namespace, {}, include_extras=True)["it"]
+    if parameter.kind is parameter.VAR_KEYWORD:
         return Any
-    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
-    return get_type_hints(holder, namespace, {}, include_extras=True)["it"]
+    raise _Indescribable(
+        f"{parameter.name!r} has no annotation. Give it a type (Any allows any JSON), bind it with functools.partial"
+    )
 
 
 def _convert(model: type[BaseModel], always_passed: set[str], arguments: Json) -> Json:

@@ -78,7 +78,7 @@ def test_field_annotations_and_defaults_work():
 
 
 def test_the_context_is_kept_from_the_model_and_cannot_be_forged(sim, start):
-    def whoami(context: Context, **rest):
+    def whoami(context: Context, **rest: str):
         return f"{context.deps} {context.call_id}"
 
     chat = start([whoami], deps="ada")
