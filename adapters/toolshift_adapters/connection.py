@@ -3,16 +3,16 @@
 import asyncio
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Generator, Iterator
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import AsyncGenerator, Generator
+from contextlib import AbstractContextManager, aclosing, closing
 from dataclasses import replace
 from typing import Any
 
 from toolshift_adapters import bridge
-from toolshift_adapters.endpoint import Endpoint
-from toolshift_adapters.failures import Failure
+from toolshift_adapters.endpoint import NO_KEY, Endpoint
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.secrets import filled_in, without_echoes
+from toolshift_adapters.sdk_errors import as_failure
+from toolshift_adapters.secrets import filled_in, secrets_in, without_echoes
 from toolshift_adapters.wire import Request
 from toolshift_capabilities import ConfigError, ToolshiftError
 
@@ -53,25 +53,28 @@ class Connection(ABC):
     def send(self, request: Request) -> Json:
         if self._needs_bridge(asynchronous=False):
             return bridge.wait_for(self.asend(request))
-        with _as_failure(request):
+        with self._as_failure(request):
             return _safe(self.post(self._client(asynchronous=False), _filled(request)), request)
 
     async def asend(self, request: Request) -> Json:
         if self._needs_bridge(asynchronous=True):
             return await asyncio.wrap_future(bridge.in_thread(lambda: self.send(request)))
-        with _as_failure(request):
+        with self._as_failure(request):
             return _safe(await self.apost(self._client(asynchronous=True), _filled(request)), request)
 
     def stream(self, request: Request) -> Generator[Json]:
         if self._needs_bridge(asynchronous=False):
             yield from bridge.iterate(self.astream(request))
             return
-        with _as_failure(request), closing(self.events(self._client(asynchronous=False), _filled(request))) as events:
+        with (
+            self._as_failure(request),
+            closing(self.events(self._client(asynchronous=False), _filled(request))) as events,
+        ):
             for event in events:
                 yield _safe(event, request)
 
     async def astream(self, request: Request) -> AsyncGenerator[Json]:
-        with _as_failure(request):
+        with self._as_failure(request):
             if self._needs_bridge(asynchronous=True):
                 events = bridge.aiterate(self.stream(request))
             else:
@@ -79,6 +82,15 @@ class Connection(ABC):
             async with aclosing(events):
                 async for event in events:
                     yield _safe(event, request)
+
+    def secrets(self, settings: Any) -> tuple[str, ...]:
+        """What must be kept out of errors: this connection's credentials, and those among `settings`."""
+        of_client = (getattr(self.given, name, None) for name in ("api_key", "auth_token"))
+        found = (*self.endpoint.secrets, *of_client, *secrets_in([settings, dict(self.endpoint.client_options)]))
+        return tuple(secret for secret in found if isinstance(secret, str) and len(secret) > 7 and secret != NO_KEY)
+
+    def _as_failure(self, request: Request) -> AbstractContextManager[None]:
+        return as_failure(request.secrets, self.secrets({"headers": request.headers}))
 
     def _needs_bridge(self, *, asynchronous: bool) -> bool:
         return self.given is not None and not self.given_suits(asynchronous=asynchronous)
@@ -106,28 +118,3 @@ def _filled(request: Request) -> Request:
 
 def _safe(response: Json, request: Request) -> Json:
     return without_echoes(response, request.secrets) if request.secrets else response
-
-
-@contextmanager
-def _as_failure(request: Request) -> Iterator[None]:
-    try:
-        yield
-    except (Failure, ToolshiftError, AssertionError):
-        raise
-    except Exception as error:
-        if isinstance(error.__cause__, AssertionError):
-            # An SDK has wrapped a test's own failure in its transport, which must not pass for an outage.
-            raise error.__cause__ from None
-        # The SDKs share no base class, and let their HTTP libraries' errors through in mid-stream.
-        status = getattr(error, "status_code", None) or getattr(error, "code", None)
-        body = getattr(error, "body", None) or getattr(error, "details", None) or _described(error)
-        safe = without_echoes(body, request.secrets, is_error=True) if request.secrets else body
-        # The SDK's exception would print whatever the provider quoted.
-        raise Failure(safe, status if isinstance(status, int) else None) from (error if safe == body else None)
-
-
-def _described(error: Exception) -> str:
-    cause = error.__cause__
-    # An HTTP library quotes a header that it refuses, and that header may be the key.
-    safe = cause is not None and "header" not in str(cause).lower()
-    return f"{str(error).rstrip('.') or type(error).__name__}{f' ({cause})' if safe and str(cause) else ''}"

@@ -54,6 +54,10 @@ class RateLimited(ProviderError):
     transient = True
 
 
+class QuotaExhausted(RateLimited):
+    """The account's credit or quota is spent. A short wait does not help, but another route may answer."""
+
+
 class ProviderUnavailable(ProviderError):
     """An overload, an outage, a timeout, or a response that broke off."""
 

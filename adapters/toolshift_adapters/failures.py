@@ -1,56 +1,37 @@
 """Turns what an SDK raised, or an error inside a 200, into a typed error."""
 
-import re
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
+from toolshift_adapters import error_signs as signs
 from toolshift_adapters.errors import (
     AuthenticationFailed,
     ContextOverflow,
     ProviderError,
     ProviderUnavailable,
+    QuotaExhausted,
     RateLimited,
     RequestRejected,
 )
 from toolshift_adapters.secrets import without_echoes
 
-_OVERFLOW = re.compile(
-    r"prompt is too long|context[_ ](length|window|size)|input token count .* exceeds|input is too long", re.IGNORECASE
-)
-_ATTACHMENT = re.compile(
-    r"image|\bpdf|document\b|media.?type|mime.?type|base64|download|\bfile|\bvision|multi.?modal|text.only"
-    r"|only (supports? )?text|content.* must be a string",
-    re.IGNORECASE,
-)
-_BAD_KEY = re.compile(r"API_KEY_INVALID|API key not valid")
-# Gemini answers 403 for an explicit cache that has expired.
-_CACHE_GONE = "CachedContent not found"
 _LONGEST_DETAIL = 2_000
-
-# An error inside a stream has a name but no HTTP status of its own.
-_STATUS_BY_NAME = {
-    "invalid_request_error": 400,
-    "invalid_request": 400,
-    "invalid_prompt": 400,
-    "context_length_exceeded": 400,
-    "bio_policy": 400,
-    "misalignment_policy_violation": 400,
-    "authentication_error": 401,
-    "authentication": 401,
-    "permission_error": 403,
-    "permission_denied": 403,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "too_many_requests": 429,
-    "quota_exceeded": 429,
-}
+_MOST_CAUSES = 32
+_CODE_FIELDS = ("code", "status_code", "reason", "type", "status")
+_CAUSE_FIELDS = ("error", "errors", "innererror", "metadata", "raw", "details", "violations")
 
 _ADVICE: dict[type[ProviderError], str] = {
     AuthenticationFailed: "Check the key, and that it has access to this model.",
     RateLimited: "Wait, then call send() again.",
+    QuotaExhausted: "Add credit or raise the account's limit, or switch to another route.",
     ProviderUnavailable: "Call send() again, or switch to another route.",
     ContextOverflow: "Send less, call compact(), or switch to a model with a larger window.",
     RequestRejected: "Check the model's name, the route's options and the message.",
 }
+_ATTACHMENT_ADVICE = "Check the image or PDF, and that this model takes such files."
 
 
 class Failure(Exception):
@@ -66,7 +47,7 @@ def error_fields(body: Any) -> dict[str, Any]:
     """The object that holds `message` and `code`, out of any provider's error body."""
     if isinstance(body, list) and body:
         body = body[0]
-    if isinstance(body, dict) and "error" in body:
+    if isinstance(body, dict) and body.get("error"):
         body = body["error"]
     return body if isinstance(body, dict) else {"message": str(body)}
 
@@ -74,35 +55,80 @@ def error_fields(body: Any) -> dict[str, Any]:
 def provider_error(failure: Failure, route: str, secrets: tuple[str, ...] = ()) -> ProviderError:
     """The typed error, with its cause set, and without the keys in `secrets`."""
     body = without_echoes(failure.body, {"keys": list(secrets)}, is_error=True)
-    fields = error_fields(body)
-    status = failure.status if failure.status not in (None, 200) else _status_in(fields)
-    detail = str(fields.get("message") or fields)
+    causes = list(islice(_causes(body), _MOST_CAUSES))
+    codes = [str(it[name]).lower().replace("-", "_") for it in reversed(causes) for name in _CODE_FIELDS if name in it]
+    status = failure.status if failure.status not in (None, 200) else _status_in(codes)
+    detail = _detail(causes) or str(error_fields(body))
     for secret in secrets:
         detail = detail.replace(secret, "[key]")
     detail = detail[:_LONGEST_DETAIL].strip()
-    kind = _kind(status, str(fields))
+    subjects = (f"{name}: {it[name]!s:.200}" for it in causes for name in ("param", "quotaId") if it.get(name))
+    kind, about_attachment = _classify(status, set(codes), "\n".join([detail, *subjects]))
     outcome = f"answered {status}" if status else "gave no complete answer"
-    message = f"{route} {outcome}: {detail.rstrip('.')}. {_ADVICE[kind]}"
+    message = f"{route} {outcome}: {detail.rstrip('.')}. {_ATTACHMENT_ADVICE if about_attachment else _ADVICE[kind]}"
     error = kind(message, route=route, status=status, detail=detail, body=body)
-    if isinstance(error, RequestRejected) and kind is not ContextOverflow:
-        error.about_attachment = _ATTACHMENT.search(f"{fields.get('code')} {detail}") is not None
+    if isinstance(error, RequestRejected):
+        error.about_attachment = about_attachment
     # The SDK's exception would print a key that the provider quoted.
     error.__cause__ = failure.__cause__ if body == failure.body else None
     return error
 
 
-def _status_in(fields: dict[str, Any]) -> int | None:
-    code = fields.get("code")
-    if isinstance(code, int):
-        return code
-    return _STATUS_BY_NAME.get(str(code)) or _STATUS_BY_NAME.get(str(fields.get("type")))
+def _causes(value: Any) -> Iterator[dict[str, Any]]:
+    """Each object in an error, outermost first. A gateway nests its upstream's error, often as JSON in a string."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _causes(item)
+    elif isinstance(value, str):
+        quoted = _quoted_object(value)
+        if not (quoted and value.lstrip().startswith(("{", "["))):
+            yield {"message": value}
+        yield from _causes(quoted)
+    elif isinstance(value, dict):
+        yield value
+        yield from _causes(_quoted_object(value.get("message")))
+        for name in _CAUSE_FIELDS:
+            yield from _causes(value.get(name))
 
 
-def _kind(status: int | None, text: str) -> type[ProviderError]:
-    if status is None or status in (408, 409) or status >= 500:
-        return ProviderUnavailable
+def _quoted_object(text: object) -> dict[str, Any] | None:
+    if isinstance(text, str) and "{" in text:
+        with suppress(ValueError, RecursionError):
+            found: dict[str, Any] = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+            return found if found.keys() & {"error", "message"} else None
+    return None
+
+
+def _detail(causes: list[dict[str, Any]]) -> str:
+    """The messages of the causes, each once."""
+    detail = ""
+    for message in (str(it["message"]).strip() for it in causes if it.get("message")):
+        if message not in detail:
+            detail = f"{detail.rstrip('.')}: {message}" if detail else message
+    return detail
+
+
+def _status_in(codes: list[str]) -> int | None:
+    numbers = (int(code) for code in codes if len(code) == 3 and code.isdecimal() and code[0] in "45")
+    return next(numbers, None) or next(filter(None, map(signs.STATUS_BY_CODE.get, codes)), None)
+
+
+def _classify(status: int | None, codes: set[str], text: str) -> tuple[type[ProviderError], bool]:
+    """The kind of error, and whether it blames an attachment. A specific code or phrase outranks the status."""
+    if status == 402 or codes & signs.QUOTA_CODES.keys() or signs.QUOTA.search(text):
+        return QuotaExhausted, False
     if status == 429:
-        return RateLimited
-    if (status in (401, 402, 403) and _CACHE_GONE not in text) or _BAD_KEY.search(text):
-        return AuthenticationFailed
-    return ContextOverflow if status == 413 or _OVERFLOW.search(text) else RequestRejected
+        return RateLimited, False
+    no_access = status in (401, 403) and not signs.NOT_THE_KEY.search(text)
+    if no_access or codes & signs.KEY_CODES.keys() or signs.BAD_KEY.search(text):
+        return AuthenticationFailed, False
+    if codes & signs.ATTACHMENT_CODES.keys() or signs.TEXT_ONLY.search(text):
+        return RequestRejected, True
+    if codes & signs.OVERFLOW_CODES.keys() or signs.OVERFLOW.search(text):
+        return ContextOverflow, False
+    if status is None or status in (408, 409) or status >= 500:
+        return ProviderUnavailable, False
+    other_subject = codes & signs.NO_SUCH_MODEL_CODES.keys() or signs.OTHER_SUBJECT.search(text)
+    if status != 404 and not other_subject and signs.ATTACHMENT.search(text):
+        return RequestRejected, True
+    return ContextOverflow if status == 413 else RequestRejected, False

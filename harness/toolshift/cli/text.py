@@ -3,7 +3,8 @@
 import re
 from decimal import Decimal
 
-from toolshift import AuthenticationFailed, ContextOverflow, ProviderError, ToolshiftError
+from toolshift import ToolshiftError
+from toolshift_adapters.errors import AuthenticationFailed, ContextOverflow, ProviderError, QuotaExhausted
 
 # Control characters, but for the tab and the line feed, and those that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -26,7 +27,11 @@ def dollars(cost: Decimal | None) -> str:
 
 def explained(error: ToolshiftError) -> str:
     """The error, without advice that is meant for a program."""
-    if not isinstance(error, ProviderError) or not error.detail or isinstance(error, AuthenticationFailed):
+    if (
+        not isinstance(error, ProviderError)
+        or not error.detail
+        or isinstance(error, AuthenticationFailed | QuotaExhausted)
+    ):
         return str(error)
     if isinstance(error, ContextOverflow):
         advice = "Use fewer tools, or a model with a larger window."

@@ -14,7 +14,7 @@ from toolshift_adapters.catalog import connect, shared_connection, wire_for
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.endpoint import NO_KEY, Endpoint, from_environment
 from toolshift_adapters.jsons import Json, without
-from toolshift_adapters.secrets import secrets_in, without_secrets
+from toolshift_adapters.secrets import without_secrets
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Wire
 from toolshift_capabilities import Capabilities, ConfigError, cost, host, known_models, nearest, resolve
@@ -130,12 +130,7 @@ class Route:
     @property
     def secrets(self) -> tuple[str, ...]:
         """What must be kept out of errors."""
-        found = (
-            *self.connection.endpoint.secrets,
-            *(getattr(self.client, name, None) for name in ("api_key", "auth_token")),
-            *secrets_in([self.options, self._client_options]),
-        )
-        return tuple(secret for secret in found if isinstance(secret, str) and len(secret) > 7 and secret != NO_KEY)
+        return self.connection.secrets(self.options)
 
     def cost(self, usage: Usage, model: str = "") -> Decimal | None:
         """The usage at list prices, in US dollars, or None without a price. `model` is another on the same host."""

@@ -12,6 +12,7 @@ from toolshift.conversation.stepper import Stepper
 from toolshift.shim.effects import Effect, Effects, Forward, Head, Next, PassOn, Post, Work
 from toolshift.shim.headers import relayed
 from toolshift.shim.incoming import CONVERSATION_HEADER
+from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json
 
 Sender = Callable[[Json | None, Mapping[str, str | None]], httpx2.Response]
@@ -138,14 +139,21 @@ def _events(response: httpx2.Response) -> Generator[Json]:
     with closing(response):
         for event in httpx2.EventSource(response, max_event_size=None):
             if event.data.strip() not in ("", "[DONE]"):
-                yield from_json(event.data)
+                yield _parsed(event.data)
 
 
 async def _aevents(response: httpx2.Response) -> AsyncGenerator[Json]:
     async with aclosing(response):
         async for event in httpx2.EventSource(response, max_event_size=None):
             if event.data.strip() not in ("", "[DONE]"):
-                yield from_json(event.data)
+                yield _parsed(event.data)
+
+
+def _parsed(data: str) -> Any:
+    try:
+        return from_json(data)
+    except ValueError as error:
+        raise Failure("the stream holds an event that is not JSON") from error
 
 
 class Body(httpx2.SyncByteStream):

@@ -1,5 +1,6 @@
 """The shim's core: one caller's request, reconciled with the log and answered through a route."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
@@ -25,9 +26,12 @@ from toolshift_adapters.errors import ContextOverflow, MissingKey, ProviderError
 from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.inbound.values import Keeps, Spoken
 from toolshift_adapters.inbound.wires import Passage
+from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Reason, Step
 from toolshift_capabilities import ToolshiftError
+
+logger = logging.getLogger("toolshift")
 
 T = TypeVar("T")
 
@@ -73,7 +77,11 @@ class Exchange:
             if not outlet.started:
                 # The caller's SDK knows best what to make of its own connection's failure.
                 raise
-            yield from outlet.fail(None, 502, f"The reply broke off ({type(error).__name__}). Send it again.", None)
+            if is_remote(error):
+                yield from outlet.fail(None, 502, f"The reply broke off ({type(error).__name__}). Send it again.", None)
+                return
+            logger.exception("A reply failed after it had begun.")
+            yield from outlet.fail(None, 500, "toolshift could not finish this reply. Its log says why.", None)
 
     def _converse(self) -> Effects[None]:
         thread, outlet, log = self._thread, self._outlet, self._thread.session.log

@@ -17,9 +17,9 @@ from toolshift.shim.thread import Thread
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.inbound.teller import Teller
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ModelTurn
 from toolshift_adapters.transcript.values import Text, Thought, ToolCall, Usage
-from toolshift_capabilities import ToolshiftError
 
 _JSON, _EVENTS = ("content-type", "application/json"), ("content-type", "text/event-stream; charset=utf-8")
 
@@ -228,9 +228,9 @@ class Outlet:
 def _next_event() -> Effects[Json | None]:
     try:
         event = yield Next()
-    except (Failure, ToolshiftError):
-        raise
     except Exception as error:
+        if not is_remote(error):
+            raise
         raise Failure(f"the stream broke off ({type(error).__name__})") from error
     if not isinstance(event, dict | None):
         raise Failure("the stream holds an event that is not an object")

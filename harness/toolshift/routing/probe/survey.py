@@ -13,7 +13,13 @@ from toolshift.routing.probe.findings import Finding, Report, Value, Verdict
 from toolshift.routing.probe.frugal import lowest_effort
 from toolshift.routing.probe.trial import Observation, Tap, Trial
 from toolshift.routing.route import Route
-from toolshift_adapters.errors import AuthenticationFailed, ContextOverflow, ProviderError, RequestRejected
+from toolshift_adapters.errors import (
+    AuthenticationFailed,
+    ContextOverflow,
+    ProviderError,
+    QuotaExhausted,
+    RequestRejected,
+)
 from toolshift_adapters.transcript.values import Usage
 from toolshift_capabilities import Api, ConfigError
 
@@ -187,7 +193,7 @@ class _Survey:
     def _judge(self, trial: Trial) -> _Result:
         try:
             return self._repeated(trial)
-        except AuthenticationFailed:
+        except (AuthenticationFailed, QuotaExhausted):
             raise
         except ProviderError as error:
             refused = isinstance(error, RequestRejected) and not isinstance(error, ContextOverflow)
