@@ -88,7 +88,7 @@ class Answer:
     passes: tuple[Pass, ...] = ()
     """The runs that `usage` is the sum of, in order. Empty where there was one, or the provider does not say."""
     state: Json = field(default_factory=dict)
-    """It comes back to `encode` as `Prompt.state`."""
+    """It comes back as `Prompt.state`, for `Wire.with_state`."""
 
 
 class Delta(NamedTuple):
@@ -165,10 +165,14 @@ class Wire(ABC):
         """A response for a failure that is really the model's outcome, such as a refusal sent as a 400."""
         return None
 
+    def with_state(self, body: Json, prompt: Prompt) -> Json:
+        """The body, with as much of `prompt.state` as this request can use."""
+        return body
+
     def request(self, prompt: Prompt, ask: Ask) -> Request:
         """The encoded request with the route's own options laid over it."""
         plain = self.encode(prompt, ask)
-        body = merged(plain.body, without(ask.options, "extra_headers"))
+        body = self.with_state(merged(plain.body, without(ask.options, "extra_headers")), prompt)
         # Some hosts miss the cache unless the history comes last.
         body[self.history_field] = body.pop(self.history_field)
         return Request(plain.model, body, with_headers(plain.headers, ask.options.get("extra_headers", {})))
@@ -216,6 +220,15 @@ def finished(parts: Sequence[Said]) -> Stop:
     if any(isinstance(part, ToolCall) for part in parts):
         return "calls"
     return "end" if any(isinstance(part, Text) and part.text.strip() for part in parts) else "empty"
+
+
+def total(passes: Sequence[Pass]) -> Usage:
+    return sum((it.usage for it in passes), Usage())
+
+
+def several(passes: Sequence[Pass]) -> tuple[Pass, ...]:
+    """`Answer.passes`, which leaves out a lone run of the model that was asked."""
+    return tuple(passes) if len(passes) > 1 or passes[0].model else ()
 
 
 def count(fields: object, name: str) -> int:

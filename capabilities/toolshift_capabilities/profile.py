@@ -30,10 +30,14 @@ class Profile:
     """Which tools an allow-list can name: none, those in the top-level array, or inline ones too."""
     system_messages: bool = False
     """System text in the middle of the history is obeyed, and stays where it stands."""
+    text_before_system: bool = False
+    """System text that directly follows a tool result is taken for the tool's, so a line of user text goes between."""
     hosted_search: bool = False
     hosted_mcp: bool = False
     provider_tools: tuple[str, ...] = ()
     """The tools that the provider defines here, each by its type without the version."""
+    takes_container: bool = True
+    """Claude's code container can be named in a later request."""
     circulates_server_calls: bool = False
     """generateContent takes `includeServerSideToolInvocations`, which its own tools need beside functions."""
 
@@ -54,6 +58,10 @@ class Profile:
     """How reasoning is asked for: not at all, by Claude's adaptive or budgeted form, or by a named level."""
     efforts: tuple[str, ...] = ()
     """The levels that the model takes, lowest first, with "none" if reasoning can be off. Empty if unknown."""
+    thinking_off: Literal["disabled", "between_tools"] = "disabled"
+    """The `thinking.type` with which Claude answers without thinking first."""
+    thinking_text: bool = False
+    """The text of the model's thinking is asked for, since it would otherwise be left out."""
     bound_thinking: bool = False
     """Thinking is valid only under the prefix that produced it."""
     drops_old_thinking: bool = False

@@ -98,9 +98,10 @@ def _assistant(turn: Assistant) -> list[Json]:
         return [_call(part) if isinstance(part, WireCall) else _content(part) for part in turn.parts]
     calls = iter(turn.calls)
     abandoned = unanswered_server_calls(turn.raw) if turn.abandoned else set()
-    blocks = []
+    blocks: list[Json] = []
+    follows_gap = False
     for block in turn.raw:
-        kind = block.get("type")
+        kind, kept = block.get("type"), len(blocks)
         if kind == "tool_use":
             call = next(calls)
             blocks.append({**block, "id": call.id} if call.as_written else _call(call))
@@ -109,10 +110,13 @@ def _assistant(turn: Assistant) -> list[Json]:
             if block["text"].strip() or (block["text"] and turn.own and len(turn.raw) > 1):
                 blocks.append(block if turn.own else without(block, "citations"))
         elif kind in THINKING:
-            if turn.thinking_valid and (block.get("signature") or block.get("data")):
+            # Claude refuses two runs of thinking that meet because what stood between them was left out.
+            joins = follows_gap and blocks and blocks[-1].get("type") in THINKING
+            if turn.thinking_valid and (block.get("signature") or block.get("data")) and not joins:
                 blocks.append(block)
         elif turn.own and block.get("id") not in abandoned:
             blocks.append(block)
+        follows_gap = len(blocks) == kept
     while blocks and blocks[-1].get("type") in THINKING:
         blocks.pop()
     return blocks

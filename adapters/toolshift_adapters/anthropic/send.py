@@ -1,12 +1,15 @@
 """Messages requests through the Anthropic SDK."""
 
+from contextlib import aclosing, closing
 from typing import Any
 
 import anthropic
 
+from toolshift_adapters.anthropic.stream import MessagesFolder
 from toolshift_adapters.extras import need_extra
+from toolshift_adapters.jsons import Json
 from toolshift_adapters.posting import PostingConnection
-from toolshift_adapters.wire import Request, with_headers
+from toolshift_adapters.wire import Request, count, with_headers
 
 # For each host: the SDK's client, and its argument for a key.
 _CLIENTS = {
@@ -15,6 +18,8 @@ _CLIENTS = {
     "vertex-anthropic": ("AnthropicVertex", "access_token"),
     "foundry": ("AnthropicFoundry", "api_key"),
 }
+# A longer reply can take over ten minutes. Sent whole, it would time out in silence, and be retried and paid for again.
+_MOST_TOKENS_UNSTREAMED = 21_333
 
 
 class MessagesConnection(PostingConnection):
@@ -36,6 +41,24 @@ class MessagesConnection(PostingConnection):
         if host == "anthropic" and not (client.api_key or client.auth_token or client.credentials):
             raise endpoint.missing_key()
         return client
+
+    def post(self, client: Any, request: Request) -> Json:
+        if count(request.body, "max_tokens") <= _MOST_TOKENS_UNSTREAMED:
+            return super().post(client, request)
+        folder = MessagesFolder()
+        with closing(self.events(client, request)) as events:
+            for event in events:
+                folder.take(event)
+        return folder.finish()
+
+    async def apost(self, client: Any, request: Request) -> Json:
+        if count(request.body, "max_tokens") <= _MOST_TOKENS_UNSTREAMED:
+            return await super().apost(client, request)
+        folder = MessagesFolder()
+        async with aclosing(self.aevents(client, request)) as events:
+            async for event in events:
+                folder.take(event)
+        return folder.finish()
 
     def takes_bytes(self) -> bool:
         return super().takes_bytes() and self.endpoint.host.name == "anthropic"

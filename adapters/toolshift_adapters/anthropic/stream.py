@@ -3,9 +3,11 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from toolshift_adapters.anthropic.usage import passes_in
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, parse_object, without
-from toolshift_adapters.wire import Delta, Folder
+from toolshift_adapters.transcript.values import Usage
+from toolshift_adapters.wire import Delta, Folder, total
 
 
 class MessagesFolder(Folder):
@@ -45,6 +47,9 @@ class MessagesFolder(Folder):
         if delta.get("text"):
             return (Delta("text", delta["text"]),)
         return (Delta("thinking", delta["thinking"]),) if delta.get("thinking") else ()
+
+    def usage_so_far(self) -> Usage:
+        return total(passes_in(self._message.get("usage") or {}))
 
     def response(self) -> Json:
         if not self._stopped:

@@ -3,35 +3,23 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from toolshift_adapters.anthropic import breakpoints, history, hosting
+from toolshift_adapters.anthropic import breakpoints, containers, history, hosting, thinking
 from toolshift_adapters.anthropic.stream import MessagesFolder
-from toolshift_adapters.errors import Unsupported
+from toolshift_adapters.anthropic.usage import passes_in
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.dialect import Dialect, StrictLoad
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall, Usage
-from toolshift_adapters.wire import (
-    THINKING_BUDGETS,
-    Answer,
-    Ask,
-    Factors,
-    Folder,
-    Request,
-    Wire,
-    count,
-    finished,
-    read_call,
-)
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall
+from toolshift_adapters.wire import Answer, Ask, Factors, Folder, Request, Wire, read_call, several, stop_for, total
 from toolshift_capabilities import Profile
 
 INLINE_BETA = "inline-tools-2026-09-15"
 REFERENCE_BETA = "mid-conversation-tool-changes-2026-07-01"
-DEFAULT_MAX_TOKENS = 16_000
-LEAST_THINKING_BUDGET = 1_024
 
 _STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end"),
     "max_tokens": "max_tokens",
     "model_context_window_exceeded": "max_tokens",
     "refusal": "refusal",
@@ -70,9 +58,9 @@ class Messages(Wire):
         return MessagesFolder()
 
     def narrow(self, profile: Profile, ask: Ask) -> Json:
-        thinking = ask.options.get("thinking") or _thinking(profile, ask).get("thinking", {})
+        asked = ask.options.get("thinking") or thinking.thinking(profile, ask).get("thinking", {})
         # With a thinking budget, a model turn that we write without thinking is unproven, and no call can be forced.
-        return {"search_results": False, "forced_choice": False} if thinking.get("type") == "enabled" else {}
+        return {"search_results": False, "forced_choice": False} if asked.get("type") == "enabled" else {}
 
     def encode(self, prompt: Prompt, ask: Ask) -> Request:
         board, profile = prompt.board, prompt.board.profile
@@ -87,17 +75,15 @@ class Messages(Wire):
             spare -= breakpoints.settle_given(tools, marker, spare)
             breakpoints.mark(tools, system, messages, prompt.answered, marker, spare)
 
-        settings = _thinking(profile, ask)
+        settings = thinking.settings(profile, ask)
         if ask.output:
             output_format = {"type": "json_schema", "schema": ask.output.parameters}
             settings["output_config"] = {**settings.get("output_config", {}), "format": output_format}
-        budget = settings.get("thinking", {}).get("budget_tokens", 0)
         provided = (slot.wire.provided for slot in board.slots.values())
         servers = [hosting.address(tool) for tool in provided if tool and tool.is_server]
         body = {
             **present(anthropic_version=profile.api_version),
             "model": ask.model,
-            "max_tokens": ask.max_tokens or min(DEFAULT_MAX_TOKENS + budget, profile.max_output or 10**9),
             **settings,
             **present(mcp_servers=servers),
             **present(tool_choice=_tool_choice(ask) if tools else None, tools=tools, system=system),
@@ -106,6 +92,9 @@ class Messages(Wire):
         native = board.preferred != "resend" and "native" in strategies.available(profile)
         changes = [INLINE_BETA if profile.inline_tools else REFERENCE_BETA] if native else []
         return Request(ask.model, body, present(**{"anthropic-beta": ",".join([*changes, *board.betas])}))
+
+    def with_state(self, body: Json, prompt: Prompt) -> Json:
+        return containers.with_container(body, prompt)
 
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
         choice = request.body.get("tool_choice", {})
@@ -125,16 +114,16 @@ class Messages(Wire):
                     parts.append(Thought(block["thinking"]))
                 case "tool_use":
                     parts.append(_call(block))
-        usage = response.get("usage") or {}
-        counts = Usage(
-            count(usage, "input_tokens"),
-            count(usage, "cache_read_input_tokens"),
-            count(usage, "cache_creation_input_tokens"),
-            count(usage, "output_tokens"),
-            count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"),
+        passes = passes_in(response.get("usage") or {})
+        return Answer(
+            tuple(parts),
+            raw,
+            stop_for(response.get("stop_reason"), _STOPS, parts),
+            total(passes),
+            waiting=bool(history.unanswered_server_calls(raw)),
+            passes=several(passes),
+            state=containers.state_of(response),
         )
-        stop = _STOPS.get(response.get("stop_reason") or "") or finished(parts)
-        return Answer(tuple(parts), raw, stop, counts, waiting=bool(history.unanswered_server_calls(raw)))
 
 
 def _call(block: Json) -> ToolCall:
@@ -144,23 +133,6 @@ def _call(block: Json) -> ToolCall:
     if not toolset or call.malformed:
         return call
     return replace(call, arguments={**call.arguments, "action": block["name"]}, form="toolset")
-
-
-def _thinking(profile: Profile, ask: Ask) -> Json:
-    level = ask.level(profile)
-    if level is None:
-        return {}
-    if level == "none" or (profile.thinking == "manual" and ask.effort == "none"):
-        return {"thinking": {"type": "disabled"}}
-    if profile.thinking != "manual":
-        return {"thinking": {"type": "adaptive"}, "output_config": {"effort": level}}
-    if ask.max_tokens is not None and ask.max_tokens <= LEAST_THINKING_BUDGET:
-        raise Unsupported(
-            f"Cannot think within max_tokens={ask.max_tokens} on {ask.model}: its thinking takes at least "
-            f"{LEAST_THINKING_BUDGET:,}. Raise max_tokens, or set effort='none'."
-        )
-    budget = max(LEAST_THINKING_BUDGET, min(THINKING_BUDGETS[level], (ask.max_tokens or 10**9) // 2))
-    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
 
 
 def _tool_choice(ask: Ask) -> Json | None:

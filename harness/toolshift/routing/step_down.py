@@ -1,6 +1,7 @@
 """What to do without when a provider rejects a mechanism, and the process's memory of that."""
 
 import re
+import time
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
@@ -32,11 +33,13 @@ _SIGNS: list[tuple[str, Json]] = [
     (r"tool_search|deferred loading", {"hosted_search": False}),
     (r"defer_loading|tool_reference|tool_search", {"search_results": False, "tool_references": False}),
     (r"allowed_(tools|function_names)|tool_choice", {"mask": "no"}),
+    (r"thinking.*\bdisplay|include_?thoughts|thinking_summaries", {"thinking_text": False}),
     (r"cache_control|prompt_cache_(breakpoint|options)", {"cache": "unknown"}),
     (r"not support tools|tools? (is|are) not supported|enable-auto-tool-choice|tools param requires", {"tools": "no"}),
 ]
 _STALE_STATE = re.compile(
-    r"bound to a different conversation|Invalid `signature`|encrypted content|(Invalid|Corrupted) thought signature",
+    r"bound to a different conversation|Invalid `signature`|encrypted content|(Invalid|Corrupted) thought signature"
+    r"|thinking` blocks .* cannot be modified",
     re.IGNORECASE,
 )
 _ATTACHMENT = re.compile(r"image|\bpdf|document\b|media.?type|mime.?type|base64|download|\bfile", re.IGNORECASE)
@@ -77,11 +80,13 @@ def step_down(
     route: Route, error: ProviderError, prompt: Prompt, earlier: StepDown | None, last_turn: ModelTurn | None = None
 ) -> StepDown | None:
     """The next thing to try after `error`, or None if it stands. `last_turn` is being sent back for the first time."""
-    if not isinstance(error, RequestRejected) or isinstance(error, ContextOverflow) or error.status not in (400, 422):
-        return None
     if earlier and earlier.guessed:
         return None
     so_far = earlier or StepDown(error)
+    if not so_far.forget and _has_lost_container(route, error, prompt):
+        return replace(so_far, error=error, forget=True)
+    if not isinstance(error, RequestRejected) or isinstance(error, ContextOverflow) or error.status not in (400, 422):
+        return None
     if _STALE_STATE.search(error.detail):
         return None if so_far.forget else replace(so_far, error=error, forget=True)
     board = prompt.board
@@ -121,6 +126,14 @@ def _experience_of(route: Route) -> _Experience:
     through = route.client if route.client is not None else route.transport
     memory = _experience if through is None else _experience_through.setdefault(through, {})
     return memory.setdefault((route.key, route.base_url), _Experience())
+
+
+def _has_lost_container(route: Route, error: ProviderError, prompt: Prompt) -> bool:
+    """Claude answers an expired container with 404, or with a 500 that only its date tells from an outage."""
+    was_sent = bool(route.wire.with_state({}, prompt))
+    if error.status == 500:
+        return was_sent and prompt.state.get("expires", 0) < time.time()
+    return (was_sent or prompt.resumes) and error.status in (400, 404) and "container" in error.detail.lower()
 
 
 def _names_a_block(detail: str, turn: ModelTurn) -> bool:

@@ -29,6 +29,7 @@ from toolshift_adapters.inbound.wires import Passage
 from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Reason, Step
+from toolshift_adapters.wire import Pass
 from toolshift_capabilities import ToolshiftError
 
 logger = logging.getLogger("toolshift")
@@ -49,6 +50,7 @@ class Exchange:
     def __init__(self, logs: Logs, incoming: Incoming, passage: Passage, keeps: Keeps) -> None:
         self._logs, self._incoming, self._passage, self._keeps = logs, incoming, passage, keeps
         self._steps: list[Step] = []
+        self._first_passes: Sequence[Pass] = ()
         self._retry_after: list[tuple[str, str]] = []
 
     def run(self, router: Router, model: str, *, is_callers: bool) -> Effects[None]:
@@ -165,6 +167,7 @@ class Exchange:
         if thread.brought and not self._steps:
             reasons = (_HISTORY, *(reason for reason in step.reasons if reason.cause != "model_switch"))
             step = replace(step, reasons=reasons, cache_kept=False, changes=step.changes if thread.known else ())
+        self._first_passes = self._first_passes or done.answer.passes or [Pass(step.usage)]
         self._steps.append(step)
         return model_turn(thread.session, replace(done, step=step))
 
@@ -184,7 +187,9 @@ class Exchange:
             would_cache = bool(asked.markers) or done.attempt.prompt.board.profile.cache != "markers"
             would_miss = thread.before.get("head", head) != head
             thread.session.log.append(
-                savings(done.attempt.route, self._steps, would_miss=would_miss, would_cache=would_cache)
+                savings(
+                    done.attempt.route, self._steps, self._first_passes, would_miss=would_miss, would_cache=would_cache
+                )
             )
         facts = {"as_written": not outlet.amended, "hidden": list(hidden), "head": head}
         yield from self._blocking(lambda: thread.keep(reply, outlet.ids, facts, len(self._incoming.content)))

@@ -1,6 +1,7 @@
 """The way back to the caller: one reply in its own form, made of however many answers it took."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -16,7 +17,7 @@ from toolshift.shim.legs import Leg
 from toolshift.shim.thread import Thread
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.inbound.teller import Teller
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ModelTurn
 from toolshift_adapters.transcript.values import Text, Thought, ToolCall, Usage
@@ -48,6 +49,9 @@ class Outlet:
     def fetch(self, attempt: Attempt, gate: Gate) -> Effects[Json]:
         """The response to one request, told as it comes if the caller asked for a stream."""
         leg, request, teller = _leg(attempt), attempt.request, self._teller
+        if self._counts and leg.is_same_api:
+            # The caller has not seen the last round, so it cannot have sent back that round's state.
+            request = replace(request, body=leg.route.wire.with_state(request.body, attempt.prompt))
         self._attempts[len(self._counts) :] = [attempt]
         self._waiting, self._upstream, self._said, self.told_some = [], None, False, False
         if teller:
@@ -248,5 +252,7 @@ def _added(counts: Sequence[Any]) -> Any:
     if isinstance(last, dict):
         objects = [it for it in counts if isinstance(it, dict)]
         keys = dict.fromkeys(key for it in objects for key in it)
-        return {key: _added([it[key] for it in objects if it.get(key) is not None] or [None]) for key in keys}
+        added = {key: _added([it[key] for it in objects if it.get(key) is not None] or [None]) for key in keys}
+        # Claude's advisor and compaction are counted only here.
+        return added | present(iterations=[run for it in objects for run in it.get("iterations") or ()])
     return sum(it for it in counts if isinstance(it, int)) if type(last) is int else last

@@ -267,7 +267,7 @@ def test_the_mcp_connector_runs_and_removes_remote_tools():
     )
     sim.queue([Use("git.push", result="Pushed."), "Done."])
     agent.say("Go.")
-    assert agent.last.response["content"][-2]["content"] == [text("Pushed.")]
+    assert agent.last.response["content"][-3]["content"] == [text("Pushed.")]
     agent.user("No more.")
     agent.system({"type": "tool_removal", "tool": {"type": "mcp_tool_reference", "server_name": "git", "name": "push"}})
     agent.send()

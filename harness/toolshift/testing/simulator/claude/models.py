@@ -22,6 +22,8 @@ class Model:
     window: int = 1_000_000
     max_output: int = 128_000
     date: str | None = None
+    # It takes system text that directly follows a tool result for part of that result.
+    doubts_system_after_result: bool = False
 
 
 _BOUND = Model("", 5.5, 512, "yes", "never", forced_choice=False, binds_thinking=True)
@@ -34,7 +36,9 @@ MODELS = {
         replace(_BOUND, id="claude-sonnet-5-6", generation=5.6),
         replace(_BOUND, id="claude-opus-5-5"),
         replace(_BOUND, id="claude-sonnet-5-5", thinking_off="between_tools"),
-        replace(_BOUND, id="claude-haiku-5-5", thinking_off="disabled", forced_choice=True),
+        replace(
+            _BOUND, id="claude-haiku-5-5", thinking_off="disabled", forced_choice=True, doubts_system_after_result=True
+        ),
         replace(_BOUND, id="claude-fable-5-2", generation=5.2),
         replace(_BOUND, id="claude-mythos-5-2", generation=5.2),
         replace(_BOUND, id="claude-fable-5-1", generation=5.1),

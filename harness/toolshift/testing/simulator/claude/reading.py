@@ -6,11 +6,12 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..answer import Answer
+from ..answer import Answer, Call
 from ..prompt import Usage, compact_sorted, digest, fields
 from ..signatures import sign
 from ..view import VisibleTool
 from ..wire import Account, Json, Reading, Rejection, Request
+from .containers import check_container
 from .definitions import check_strict_schema, type_of
 from .history import CHANGES, SERVER_CALLS, THINKING, blocks_of, check_block, check_history, is_server_result
 from .markers import Markers
@@ -19,6 +20,7 @@ from .settings import INLINE, MCP_WITHOUT_TOOLSETS, betas_of, check_settings, is
 from .toolbox import Toolbox
 
 FORCED_CHOICE_TOKENS = 120
+LATER = "after a server tool"
 WEB_TOOLS = ("web_search_", "web_fetch_")
 
 
@@ -44,17 +46,22 @@ class ClaudeReading(Reading):
         self._markers = Markers(merges_runs=request.platform == "anthropic")
         self._names: dict[str, str] = {}
         self._binding = hashlib.blake2b(digest_size=10)
-        self._previous_thinking = ""
+        self._reply_binding = self._previous_thinking = ""
+        self.container: str | None = None
+        self.passes: list[Usage] = []
         self._read()
 
-    def signature(self, text: str) -> str:
-        """Sign new thinking over all that precedes it."""
-        return sign("claude", self.model.id, digest(text), self._binding.hexdigest(), self._previous_thinking)
+    def signature(self, text: str, after: str | None = None) -> str:
+        """Sign new thinking over all that precedes the reply. `after` signed the reply's previous thinking."""
+        place = [digest(after), LATER] if after else [self._previous_thinking]
+        return sign("claude", self.model.id, digest(text), self._binding.hexdigest(), *place)
 
     def bill(self, usage: Usage, answer: Answer) -> Usage:
-        """Each hosted search is another pass over the prompt."""
-        cached, passes = usage.cache_read + usage.cache_write, answer.searches
-        return replace(usage, input=usage.input * (passes + 1), cache_read=usage.cache_read + cached * passes)
+        """Each hosted search and each piece of advice is followed by another pass over the prompt."""
+        cached, more = usage.cache_read + usage.cache_write, answer.searches + len(advice_in(answer))
+        self.passes = [replace(usage, output=0), *[Usage(usage.input, cached)] * more]
+        self.passes[-1] = replace(self.passes[-1], output=usage.output)
+        return replace(usage, input=usage.input * (more + 1), cache_read=usage.cache_read + cached * more)
 
     def _read(self) -> None:
         blocks = list(_all_blocks(self.messages))
@@ -71,6 +78,8 @@ class ClaudeReading(Reading):
         self._read_choice(choice)
         if self.account.lax:
             return
+        if self.request.action == "create":
+            self.container = check_container(self.request, self.account, self.scene, list(self.waiting.values()))
         self.cache_rule = self._markers.rule(self.body.get("cache_control"), self.model.cache_minimum)
         if self.prompt.tokens > self.model.window and self.request.action == "create":
             raise Rejection(f"prompt is too long: {self.prompt.tokens} tokens > {self.model.window} maximum")
@@ -119,18 +128,23 @@ class ClaudeReading(Reading):
         roles = [message["role"] for message in self.messages]
         latest_reply = max((index for index, role in enumerate(roles) if role == "assistant"), default=-1)
         turn_start = max((index for index, message in enumerate(self.messages) if _starts_turn(message)), default=0)
+        before = ""
         for index, message in enumerate(self.messages):
+            if message["role"] == "assistant":
+                self._reply_binding = self._binding.hexdigest()
             if message.get("output_config"):
                 self._add("directive", message["output_config"])
             cleared = message.get("clear_at") == "next_user_message" and "user" in roles[index:]
-            heard = message["role"] != "system" or not (cleared or self.model.system_messages == "ignored")
+            doubted = before == "tool_result" and self.model.doubts_system_after_result
+            heard = message["role"] != "system" or not (cleared or doubted or self.model.system_messages == "ignored")
             for place, block in enumerate(blocks_of(message["content"])):
                 path, kind, marker = f"messages.{index}.content.{place}", block["type"], block.get("cache_control")
+                joined, before = before in THINKING, kind
                 if message["role"] == "assistant":
                     self.scene.model()
                 if kind in THINKING:
                     stripped = index < turn_start and not self.model.keeps_old_thinking
-                    if not self._read_thinking(block, path, index == latest_reply, stripped):
+                    if not self._read_thinking(block, path, index == latest_reply, stripped, joined):
                         continue
                 elif kind in CHANGES:
                     self._read_change(block, path)
@@ -191,15 +205,15 @@ class ClaudeReading(Reading):
             self.prompt.media(block["type"], fields(block, "cache_control"))
             self._binding.update(self.prompt.segments[-1].text.encode())
 
-    def _read_thinking(self, block: Json, path: str, is_latest: bool, stripped: bool) -> bool:
-        """Check a replayed block, and say whether it stays in the prompt."""
+    def _read_thinking(self, block: Json, path: str, is_latest: bool, stripped: bool, joined: bool) -> bool:
+        """Check a replayed block, and say whether it stays in the prompt. `joined` means that it follows thinking."""
         text, signature = (
             (block["thinking"], block["signature"]) if block["type"] == "thinking" else ("", block["data"])
         )
         invalid = f"{path}: Invalid `signature` in `thinking` block"
         if claims := self.account.verify(signature, "claude", Rejection(invalid)):
-            model, signed_text, binding, previous = claims
-            if signed_text != digest(text):
+            model, signed_text, binding, previous, *later = claims
+            if signed_text != digest(text) or (later and joined):
                 raise Rejection(
                     f"{path}: `thinking` or `redacted_thinking` blocks in the latest assistant message cannot be "
                     "modified. These blocks must remain as they were in the original response."
@@ -208,7 +222,9 @@ class ClaudeReading(Reading):
                 )
             if model != self.model.id:
                 return self._drop(path, "model_binding_mismatch")
-            intact = binding == self._binding.hexdigest() and self._previous_thinking in ("", previous)
+            if not later:
+                self._reply_binding = self._binding.hexdigest()
+            intact = binding == self._reply_binding and self._previous_thinking in ("", previous)
             if self.model.binds_thinking and not intact:
                 if (self.thinking.get("block_binding") or {}).get("prefix_mismatch_behavior") == "drop_block":
                     return self._drop(path, "prefix_binding_mismatch")
@@ -249,6 +265,10 @@ class ClaudeReading(Reading):
         if self.model.binds_thinking:
             text = content if isinstance(content, str) else compact_sorted(content)
             self._binding.update(f"{kind}\0{text}\0".encode(errors="surrogatepass"))
+
+
+def advice_in(answer: Answer) -> list[Call]:
+    return [call for call in answer.calls if call.hosted and call.tool.name == "advisor" and not call.wait]
 
 
 def _unwrapped(request: Request) -> Request:

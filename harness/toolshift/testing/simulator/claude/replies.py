@@ -1,33 +1,41 @@
 """Writes Claude's response."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 
 from ..answer import Answer, Call, Found
-from ..prompt import Usage, compact
+from ..prompt import Usage, compact, estimate_tokens
 from ..script import Unknown
 from ..view import VisibleTool
 from ..wire import Json
-from .reading import ClaudeReading
-from .settings import BINDING_CONTROLS, MCP_INLINE
+from .containers import new_container
+from .history import is_server_result
+from .reading import ClaudeReading, advice_in
+from .settings import BINDING_CONTROLS, ITERATIONS, MCP_INLINE
 
 STOP_REASONS = {"malformed_call": "schema_enforcement_failed"}
 
 
 def respond(reading: ClaudeReading, answer: Answer, usage: Usage) -> Json:
     if answer.stop == "pause_turn":
-        _leave_a_call_waiting(answer)
+        _leave_a_call_waiting(reading, answer)
     stop = answer.stop or ("tool_use" if answer.awaits_client else "end_turn")
     message: Json = {
         "id": f"msg_01{answer.id}",
         "type": "message",
         "role": "assistant",
         "model": reading.model.id,
-        "content": list(_content(reading, answer)),
+        "content": list(_thinking_again(reading, _content(reading, answer))),
         "stop_reason": STOP_REASONS.get(stop, stop),
         "stop_sequence": None,
         "stop_details": None,
         "usage": _usage(usage, answer),
     }
+    if container := reading.container or new_container(answer, reading.account.now):
+        # Claude's date moves on with each use, and falls long before the container is really gone.
+        message["container"] = {"id": container, "expires_at": (datetime.now(UTC) + timedelta(hours=1)).isoformat()}
+    if reading.betas & ITERATIONS:
+        message["usage"]["iterations"] = _iterations(reading, answer)
     if stop == "refusal":
         message["stop_details"] = {"type": "refusal", "category": None, "explanation": "The request was declined."}
     if BINDING_CONTROLS in reading.betas:
@@ -35,10 +43,11 @@ def respond(reading: ClaudeReading, answer: Answer, usage: Usage) -> Json:
     return message
 
 
-def _leave_a_call_waiting(answer: Answer) -> None:
+def _leave_a_call_waiting(reading: ClaudeReading, answer: Answer) -> None:
     """Only the provider's own tool loop pauses, so a paused turn always holds one of its calls."""
     if not any(call.hosted for call in answer.calls) and not answer.searches:
-        tool = VisibleTool("web_search", kind="server")
+        declared = reading.scene.offered.get("web_search")
+        tool = declared if declared and declared.kind == "server" else VisibleTool("web_search", kind="server")
         answer.parts.append(Call(answer.id, tool, {"query": "more"}, '{"query":"more"}', wait=True))
 
 
@@ -61,12 +70,24 @@ def _content(reading: ClaudeReading, answer: Answer) -> Iterator[Json]:
             yield from _call(part)
 
 
-def _thinking(reading: ClaudeReading, text: str, redacted: bool) -> Json:
+def _thinking_again(reading: ClaudeReading, blocks: Iterator[Json]) -> Iterator[Json]:
+    """A reply that began with thinking thinks again after each result of a server tool."""
+    before: Json = {"type": ""}
+    signature = None
+    for block in blocks:
+        if signature and is_server_result(before):
+            yield (thinking := _thinking(reading, "", False, signature))
+            signature = thinking["signature"]
+        yield (before := block)
+        signature = block.get("signature", signature)
+
+
+def _thinking(reading: ClaudeReading, text: str, redacted: bool, after: str | None = None) -> Json:
     if redacted:
         return {"type": "redacted_thinking", "data": reading.signature("")}
     if reading.model.generation < 4.7 or reading.thinking.get("display") == "summarized":
         text = text or "Thinking it over."
-    return {"type": "thinking", "thinking": text, "signature": reading.signature(text)}
+    return {"type": "thinking", "thinking": text, "signature": reading.signature(text, after)}
 
 
 def _call(call: Call) -> Iterator[Json]:
@@ -121,8 +142,19 @@ def _search_result(id: str, content: Json) -> Json:
     return {"type": "tool_search_tool_result", "tool_use_id": id, "content": content}
 
 
-def _usage(usage: Usage, answer: Answer) -> Json:
-    reported: Json = {
+def _iterations(reading: ClaudeReading, answer: Answer) -> list[Json]:
+    """An advisor reads the whole prompt with no cache, and the top-level counts leave that out."""
+    first, *others = ({"type": "message", "model": reading.model.id, **_counts(it)} for it in reading.passes)
+    advice = [
+        {"type": "advisor_message", "model": call.tool.definition.get("model")}
+        | _counts(Usage(reading.prompt.tokens, output=estimate_tokens(call.result)))
+        for call in advice_in(answer)
+    ]
+    return [first, *advice, *others]
+
+
+def _counts(usage: Usage) -> Json:
+    return {
         "input_tokens": usage.input,
         "cache_creation_input_tokens": usage.cache_write,
         "cache_read_input_tokens": usage.cache_read,
@@ -131,6 +163,12 @@ def _usage(usage: Usage, answer: Answer) -> Json:
             "ephemeral_1h_input_tokens": usage.cache_write_1h,
         },
         "output_tokens": usage.output,
+    }
+
+
+def _usage(usage: Usage, answer: Answer) -> Json:
+    reported: Json = {
+        **_counts(usage),
         "output_tokens_details": {"thinking_tokens": answer.thinking_tokens},
         "service_tier": "standard",
     }

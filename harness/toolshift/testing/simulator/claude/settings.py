@@ -11,6 +11,8 @@ CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
 MCP_INLINE = words("mcp-client-2026-09-15 mcp-client-2026-11-21")
 MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"
 MCP = MCP_INLINE | {MCP_WITHOUT_TOOLSETS, "mcp-client-2025-11-20"}
+# With any of these, usage lists each run of a model.
+ITERATIONS = words("advisor-tool-2026-03-01 compact-2026-01-12 compact-2026-09-04")
 BETAS = MCP | {INLINE, BY_REFERENCE, BINDING_CONTROLS, CLEAR_AT}
 BETAS |= words("""
     advanced-tool-use-2025-11-20 advisor-tool-2026-03-01 code-execution-2025-05-22 code-execution-2025-08-25
@@ -116,6 +118,8 @@ def _check_thinking(body: Json, model: Model, betas: frozenset[str]) -> None:
         raise Rejection(f'"thinking.type.{mode}" is not supported for this model.')
     if "block_binding" in thinking and (BINDING_CONTROLS not in betas or mode in ("disabled", "between_tools")):
         raise Rejection(f"thinking.{mode}.block_binding: Extra inputs are not permitted")
+    if "display" in thinking and mode in ("disabled", "between_tools"):
+        raise Rejection(f"thinking.{mode}.display: Extra inputs are not permitted")
     if mode != "enabled":
         return
     if thinking["budget_tokens"] < 1024:

@@ -54,8 +54,11 @@ def stream(request: Request, message: Json, answer: Answer) -> Iterator[bytes]:
 
 
 def _events(message: Json, answer: Answer) -> Iterator[Json]:
-    ending = {key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details")}
+    ending = {
+        key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details", "container") if key in message
+    }
     opening_usage = message["usage"] | {"output_tokens": 1, "output_tokens_details": None}
+    opening_usage.pop("iterations", None)
     yield {
         "type": "message_start",
         "message": message | dict.fromkeys(ending) | {"content": [], "usage": opening_usage},

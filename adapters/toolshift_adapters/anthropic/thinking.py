@@ -1,0 +1,42 @@
+"""How much Claude may think and write in one reply."""
+
+from toolshift_adapters.errors import Unsupported
+from toolshift_adapters.jsons import Json, merged
+from toolshift_adapters.paths import at
+from toolshift_adapters.wire import THINKING_BUDGETS, Ask
+from toolshift_capabilities import Profile
+
+DEFAULT_MAX_TOKENS = 16_000
+LEAST_THINKING_BUDGET = 1_024
+# Thinking counts toward the limit, and Anthropic advises this much room at its top efforts.
+_MAX_TOKENS_AT = {"xhigh": 64_000, "max": 64_000}
+
+
+def settings(profile: Profile, ask: Ask) -> Json:
+    """The request's `max_tokens`, `thinking` and effort."""
+    fields = thinking(profile, ask)
+    sent = merged(fields, ask.options)
+    default = _MAX_TOKENS_AT.get(str(at(sent, "output_config.effort")), DEFAULT_MAX_TOKENS)
+    budget = at(sent, "thinking.budget_tokens")
+    limit = ask.max_tokens or default + (budget if isinstance(budget, int) else 0)
+    return {"max_tokens": min(limit, profile.max_output or limit), **fields}
+
+
+def thinking(profile: Profile, ask: Ask) -> Json:
+    level = ask.level(profile)
+    # A route's own `thinking` may be of a type that refuses this field.
+    shown = {"display": "summarized"} if profile.thinking_text and "thinking" not in ask.options else {}
+    if level is None:
+        by_default = profile.reasons_by_default and profile.thinking == "adaptive"
+        return {"thinking": {"type": "adaptive", **shown}} if by_default and shown else {}
+    if level == "none" or (profile.thinking == "manual" and ask.effort == "none"):
+        return {"thinking": {"type": profile.thinking_off}}
+    if profile.thinking != "manual":
+        return {"thinking": {"type": "adaptive", **shown}, "output_config": {"effort": level}}
+    if ask.max_tokens is not None and ask.max_tokens <= LEAST_THINKING_BUDGET:
+        raise Unsupported(
+            f"Cannot think within max_tokens={ask.max_tokens} on {ask.model}: its thinking takes at least "
+            f"{LEAST_THINKING_BUDGET:,}. Raise max_tokens, or set effort='none'."
+        )
+    budget = max(LEAST_THINKING_BUDGET, min(THINKING_BUDGETS[level], (ask.max_tokens or 10**9) // 2))
+    return {"thinking": {"type": "enabled", "budget_tokens": budget, **shown}}

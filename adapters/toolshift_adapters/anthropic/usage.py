@@ -1,0 +1,30 @@
+"""The token counts of a Messages response."""
+
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.values import Usage
+from toolshift_adapters.wire import Pass, count
+
+_REPLIES = ("message", "fallback_message")
+
+
+def passes_in(usage: Json) -> list[Pass]:
+    """Each run of a model. The top-level counts add up the replying runs, and leave out advice and compaction."""
+    runs = usage.get("iterations") or []
+    asked = next((run.get("model") for run in runs if run.get("type") == "message"), None)
+
+    def as_pass(run: Json) -> Pass:
+        model = run.get("model")
+        return Pass(_counts(run), str(model) if model and model != asked else "", run.get("type") not in _REPLIES)
+
+    passes = [*map(as_pass, runs)]
+    return passes if any(not it.aside for it in passes) else [*passes, Pass(_counts(usage))]
+
+
+def _counts(usage: Json) -> Usage:
+    return Usage(
+        count(usage, "input_tokens"),
+        count(usage, "cache_read_input_tokens"),
+        count(usage, "cache_creation_input_tokens"),
+        count(usage, "output_tokens"),
+        count(usage.get("cache_creation"), "ephemeral_1h_input_tokens"),
+    )
