@@ -35,7 +35,8 @@ class Exchange:
         return isinstance(self.response["body"], str)
 
     def events(self):
-        return [json.loads(line[5:]) for line in self.response["body"].splitlines() if line.startswith("data:")]
+        lines = (line[5:] for line in self.response["body"].split("\n") if line.startswith("data:"))
+        return [json.loads(line) for line in lines if line.strip() != "[DONE]"]
 
     def error_message(self):
         body = self.response["body"]
@@ -67,9 +68,9 @@ class Player(httpx2.MockTransport):
 
 
 @cache
-def exchanges():
+def exchanges(folder=RECORDINGS):
     found = []
-    for path in sorted(RECORDINGS.glob("*/*.json")):
+    for path in sorted(folder.glob("*/*.json")):
         earlier = []
         for index, recorded in enumerate(json.loads(path.read_text())["exchanges"]):
             url = recorded["request"]["url"].partition("?")[0]

@@ -1,17 +1,22 @@
 """Requests through LiteLLM."""
 
+import asyncio
 import os
+import time
 from collections.abc import AsyncGenerator, Generator
+from contextlib import aclosing
 from copy import deepcopy
 from importlib import import_module
+from itertools import count
 from typing import Any
 
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.extras import need_extra
 from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.litellm.finish_reasons import OwnReason
 from toolshift_adapters.wire import Request
 
-_STREAMED = {"stream": True, "stream_options": {"include_usage": True}}
+_STREAMED: Json = {"stream": True, "stream_options": {"include_usage": True}}
 
 
 class LiteLLMConnection(Connection):
@@ -25,29 +30,72 @@ class LiteLLMConnection(Connection):
         return import_module("litellm")
 
     def post(self, client: Any, request: Request) -> Json:
-        return _plain(client.completion(**self._arguments(request)))
+        (response,) = self._retried(client, request, streamed=False)
+        return response
 
     async def apost(self, client: Any, request: Request) -> Json:
-        return _plain(await client.acompletion(**self._arguments(request)))
+        (response,) = [it async for it in self._aretried(client, request, streamed=False)]
+        return response
 
     def events(self, client: Any, request: Request) -> Generator[Json]:
-        for chunk in client.completion(**self._arguments(request), **_STREAMED):
-            yield _plain(chunk)
+        return self._retried(client, request, streamed=True)
 
-    async def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
-        chunks = await client.acompletion(**self._arguments(request), **_STREAMED)
-        try:
-            async for chunk in chunks:
-                yield _plain(chunk)
-        finally:
-            await chunks.aclose()
+    def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
+        return self._aretried(client, request, streamed=True)
 
-    def _arguments(self, request: Request) -> Json:
+    def _retried(self, client: Any, request: Request, *, streamed: bool) -> Generator[Json]:
+        """The events of a stream, or the one response. LiteLLM may send a stream's request only as it is read."""
+        for retries in count():
+            reason, began = OwnReason(), False
+            try:
+                answer = client.completion(**self._arguments(request, reason, streamed=streamed))
+                reason.watch(answer)
+                for chunk in answer if streamed else [answer]:
+                    began = True
+                    yield reason.added_to(_plain(chunk))
+                return
+            except Exception as error:
+                if began or (seconds := self._wait_after(error, retries)) is None:
+                    raise
+            time.sleep(seconds)
+
+    async def _aretried(self, client: Any, request: Request, *, streamed: bool) -> AsyncGenerator[Json]:
+        for retries in count():
+            reason, began = OwnReason(), False
+            try:
+                answer = await client.acompletion(**self._arguments(request, reason, streamed=streamed))
+                if not streamed:
+                    yield reason.added_to(_plain(answer))
+                    return
+                reason.watch(answer)
+                async with aclosing(answer):
+                    async for chunk in answer:
+                        began = True
+                        yield reason.added_to(_plain(chunk))
+                return
+            except Exception as error:
+                if began or (seconds := self._wait_after(error, retries)) is None:
+                    raise
+            await asyncio.sleep(seconds)
+
+    def _wait_after(self, error: Exception, retries: int) -> float | None:
+        """Seconds until the next try, or None. LiteLLM's `max_retries` reaches only the providers that speak Chat."""
+        status, limit = getattr(error, "status_code", 0), self.endpoint.max_retries
+        if self.given is not None or retries >= limit or not (status in (408, 409, 429) or status >= 500):
+            return None
+        headers = getattr(error, "litellm_response_headers", None) or {}
+        if headers.get("x-should-retry") == "false":
+            return None
+        return float(import_module("litellm.utils").calculate_retry_after(limit - retries, limit, headers))
+
+    def _arguments(self, request: Request, reason: OwnReason, *, streamed: bool) -> Json:
         endpoint = self.endpoint
-        where = present(api_base=endpoint.base_url, api_key=endpoint.key, extra_headers=request.headers)
+        arguments = present(api_base=endpoint.base_url, api_key=endpoint.key, extra_headers=request.headers)
+        # A caller's own client, such as a Router, does its own retrying.
+        arguments |= {"timeout": endpoint.timeout, "max_retries": 0 if self.given is None else endpoint.max_retries}
+        arguments |= _STREAMED if streamed else {"logger_fn": reason.log}
         # LiteLLM edits what it is given, and the messages are shared with later requests.
-        where |= endpoint.client_options
-        return {"timeout": endpoint.timeout, "max_retries": endpoint.max_retries, **where, **deepcopy(request.body)}
+        return {**arguments, **dict(endpoint.client_options), **deepcopy(request.body)}
 
 
 def _plain(response: Any) -> Json:

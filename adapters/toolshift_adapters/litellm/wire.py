@@ -3,12 +3,16 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.lowering.strict import strict_schema
 from toolshift_adapters.openai import common
 from toolshift_adapters.openai.chat import Chat
 from toolshift_adapters.wire import Ask, Factors, Request
+
+# Under this prefix LiteLLM may speak Converse, which has no field of Claude's own.
+_CONVERSE = "bedrock/"
 
 
 class LiteLLM(Chat):
@@ -16,6 +20,7 @@ class LiteLLM(Chat):
     dialect = Dialect("gemini")
     factors: ClassVar[Factors] = {
         **common.FACTORS,
+        "output": ("everything", ("response_format", "output_format")),
         "tool_choice": ("messages", ("tool_choice",)),
     }
 
@@ -28,7 +33,15 @@ class LiteLLM(Chat):
         marker = {"type": "ephemeral", **present(ttl=ask.cache_ttl)}
         for index in {opening - 1, opening + prompt.answered - 1, len(messages) - 1} - {-1}:
             messages[index] = _marked(messages[index], marker)
-        return replace(request, body={**request.body, "messages": messages})
+        return replace(request, body={**_with_claudes_format(request.body, prompt, ask), "messages": messages})
+
+
+def _with_claudes_format(body: Json, prompt: Prompt, ask: Ask) -> Json:
+    """For a Claude that LiteLLM does not know, it turns `response_format` into a tool that the model may ignore."""
+    schema = ask.output and strict_schema(ask.output.parameters, "anthropic")
+    if not schema or not prompt.board.profile.structured_output or ask.model.startswith(_CONVERSE):
+        return body
+    return {**without(body, "response_format"), "output_format": {"type": "json_schema", "schema": schema}}
 
 
 def _marked(message: Json, marker: Json) -> Json:

@@ -7,7 +7,7 @@ from toolshift_adapters.lowering.items import Assistant, Item, Results, System, 
 from toolshift_adapters.lowering.placement import with_media_apart
 from toolshift_adapters.transcript.values import Content, Text, text_of
 
-_OUTPUT_ONLY = ("annotations", "audio", "refusal", "function_call", "tool_calls")
+_OUTPUT_ONLY = ("annotations", "audio", "refusal", "function_call", "tool_calls", "channel", "executed_tools")
 
 
 def spell(items: list[Item]) -> list[Json]:
@@ -56,4 +56,12 @@ def _assistant(turn: Assistant) -> Json:
     extras = {key: value for key, value in without(raw, *_OUTPUT_ONLY).items() if value is not None}
     if not turn.thinking_valid:
         extras = {}
-    return {**extras, "role": "assistant", "content": text_of(turn.parts) or None, **present(tool_calls=calls)}
+    content = _with_thinking(text_of(turn.parts), extras.get("content"))
+    return {**extras, "role": "assistant", "content": content or None, **present(tool_calls=calls)}
+
+
+def _with_thinking(text: str, written: object) -> str | list[Json]:
+    """Mistral's thinking is among the parts of `content`, and goes back there."""
+    parts = written if isinstance(written, list) else []
+    thinking = [without(part, "closed") for part in parts if part.get("type") == "thinking"]
+    return [*thinking, *([{"type": "text", "text": text}] if text else [])] if thinking else text

@@ -17,6 +17,9 @@ FACTORS: Factors = {
     "cache_key": ("everything", ("prompt_cache_key",)),
 }
 
+# Where DeepSeek, Moonshot and Mistral report cache reads.
+_OTHER_READ_FIELDS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
+
 # A read looks back over 20 message endings.
 _SAFE_LOOKBACK = 18
 
@@ -78,10 +81,14 @@ def _mark(messages: list[Json], index: int, text_type: str) -> None:
 def usage_of(usage: Json, prompt_field: str, output_field: str) -> Usage:
     """The provider's input total includes cache reads and writes."""
     details = usage.get(f"{prompt_field}_details") or {}
-    read = count(details, "cached_tokens") or count(usage, "prompt_cache_hit_tokens") or count(usage, "cached_tokens")
+    read = count(details, "cached_tokens") or max(count(usage, name) for name in _OTHER_READ_FIELDS)
     written = count(details, "cache_write_tokens") or count(details, "cache_creation_tokens")
     written_long = count(details.get("cache_write_tokens_details"), "ttl_12h_tokens") or count(
         details.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"
     )
-    plain = max(0, count(usage, prompt_field) - read - written)
+    prompt = count(usage, prompt_field)
+    if max(read, written) <= prompt < read + written:
+        # OpenRouter's Gemini reports what it has just written as read too.
+        read = max(0, read - written)
+    plain = max(0, prompt - read - written)
     return Usage(plain, read, written, count(usage, output_field), written_long)

@@ -11,11 +11,13 @@ from toolshift_adapters.lowering.notices import LOADER
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common, hosting
 from toolshift_adapters.openai import responses_history as history
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall
-from toolshift_adapters.wire import Answer, Ask, Delta, Folder, Request, Wire, finished, read_call
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall, Usage
+from toolshift_adapters.wire import Answer, Ask, Delta, Folder, Request, Wire, read_call, stop_for
 from toolshift_capabilities import Profile
 
 _LEAST_OUTPUT_TOKENS = 16
+_STOPS: dict[str, Stop] = {"completed": "end", "max_output_tokens": "max_tokens", "content_filter": "refusal"}
 
 
 class Responses(Wire):
@@ -52,7 +54,7 @@ class Responses(Wire):
             raise Failure(response.get("error") or f"the response is {response['status']}")
         raw = tuple(response["output"])
         parts: list[Said] = []
-        stop: Stop | None = None
+        refused = False
         for item in raw:
             if history.is_call(item):
                 parts.append(_call(item))
@@ -62,12 +64,21 @@ class Responses(Wire):
             elif item.get("type") == "message":
                 for content in item.get("content") or []:
                     parts.append(Text(content.get("text") or content.get("refusal") or ""))
-                    stop = "refusal" if content.get("type") == "refusal" else stop
-        if response.get("status") == "incomplete":
-            reason = (response.get("incomplete_details") or {}).get("reason")
-            stop = "refusal" if reason == "content_filter" else "max_tokens"
-        usage = common.usage_of(response.get("usage") or {}, "input_tokens", "output_tokens")
-        return Answer(tuple(parts), raw, stop or finished(parts), usage)
+                    refused = refused or content.get("type") == "refusal"
+        stop = "refusal" if refused else stop_for(_reason(response), _STOPS, parts)
+        return Answer(tuple(parts), raw, stop, _usage(response))
+
+
+def _reason(response: Json) -> object:
+    """Why the response ended. Some compatible servers give no status, or mark only the item that was cut off."""
+    said = (item for item in response["output"] if item.get("type") == "message" or history.is_call(item))
+    is_cut = any(item.get("status") == "incomplete" for item in said)
+    status = "incomplete" if is_cut else response.get("status") or "completed"
+    return at(response, "incomplete_details.reason") or status
+
+
+def _usage(response: Json) -> Usage:
+    return common.usage_of(response.get("usage") or {}, "input_tokens", "output_tokens")
 
 
 def _call(item: Json) -> ToolCall:
@@ -88,17 +99,25 @@ class ResponsesFolder(Folder):
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._response: Json | None = None
+        self._usage = Usage()
+
+    def usage_so_far(self) -> Usage:
+        return self._usage
 
     def feed(self, event: Json) -> Sequence[Delta]:
+        if at(event, "response.usage"):
+            self._usage = _usage(event["response"])
         match event.get("type"):
             case "response.output_text.delta" | "response.refusal.delta":
                 return (Delta("text", event["delta"]),)
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
                 return (Delta("thinking", event["delta"]),)
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                return (Delta("thinking", "\n"),)
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":
-                self._response = event["response"]
+                self._response = {"status": event["type"].removeprefix("response."), **event["response"]}
             case "error":
                 raise Failure(event)
         return ()
