@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.jsons import Json, merged, parse_object, well_formed, without
+from toolshift_adapters.jsons import Json, dumps, merged, parse_object, present, well_formed, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt, Spell
@@ -24,6 +24,7 @@ Factors = Mapping[str, tuple[Lost, tuple[str, ...]]]
 """For each setting in the provider's cache key: what a change loses, and its paths in the body."""
 ToolChoice = Literal["auto", "none", "required"] | WireTool
 
+_OUTPUT_IN_WORDS = "Give each final answer as one JSON object that fits this JSON Schema, with no other text:"
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 
@@ -64,6 +65,8 @@ class Request:
     headers: dict[str, str]
     secrets: Mapping[str, Any] = field(default_factory=dict, repr=False)
     """What the stand-ins in the body stand for. Only the connection fills them in."""
+    output_in_words: Json | None = None
+    """The reply's schema, where the system prompt asks for it because the provider would not take it."""
 
 
 class Pass(NamedTuple):
@@ -138,7 +141,7 @@ class Folder(ABC):
 class Wire(ABC):
     dialect: ClassVar[Dialect]
     history_field: ClassVar[str]
-    factors: ClassVar[Factors] = {}
+    factors: ClassVar[Factors] = {"output": ("everything", ())}
 
     @abstractmethod
     def spell(self, items: list[Item], profile: Profile) -> list[Json]: ...
@@ -171,11 +174,16 @@ class Wire(ABC):
 
     def request(self, prompt: Prompt, ask: Ask) -> Request:
         """The encoded request with the route's own options laid over it."""
+        in_words = ask.output.parameters if ask.output and not prompt.board.takes_output(ask.output) else None
+        if in_words:
+            system = f"{prompt.system}\n\n{_OUTPUT_IN_WORDS}\n{dumps(in_words)}".lstrip()
+            prompt, ask = replace(prompt, system=system), replace(ask, output=None)
         plain = self.encode(prompt, ask)
         body = self.with_state(merged(plain.body, without(ask.options, "extra_headers")), prompt)
         # Some hosts miss the cache unless the history comes last.
         body[self.history_field] = body.pop(self.history_field)
-        return Request(plain.model, body, with_headers(plain.headers, ask.options.get("extra_headers", {})))
+        headers = with_headers(plain.headers, ask.options.get("extra_headers", {}))
+        return Request(plain.model, body, headers, output_in_words=in_words)
 
     def read(self, response: Json) -> Answer:
         try:
@@ -186,7 +194,8 @@ class Wire(ABC):
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
         """The request's value for each of `factors` that it sets."""
         found = {cause: [at(request.body, path) for path in paths] for cause, (_, paths) in self.factors.items()}
-        return {cause: values for cause, values in found.items() if any(value is not None for value in values)}
+        found = {cause: values for cause, values in found.items() if any(value is not None for value in values)}
+        return found | present(output=request.output_in_words)
 
 
 def with_headers(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:

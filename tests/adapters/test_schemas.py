@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from tests.support.routes import WIRES
 from toolshift import Conversation, Tool
 from toolshift.testing import Simulator, Use
+from toolshift_adapters.lowering.arguments import without_filler_nulls
 from toolshift_adapters.lowering.names import legal_id, legal_name
 from toolshift_adapters.lowering.schemas import adapt
-from toolshift_adapters.lowering.strict import strict_schema, without_filler_nulls
+from toolshift_adapters.lowering.strict import strict_schema
 
 TEXT, NUMBER = {"type": "string"}, {"type": "integer"}
 
@@ -164,7 +165,7 @@ def test_what_strict_mode_writes_passes_the_authors_schema(pair):
     if closed := strict_schema(adapt(schema, "openai").schema, "openai"):
         written = filled(value, closed)
         assert jsonschema_rs.is_valid(closed, written)
-        assert jsonschema_rs.is_valid(schema, without_filler_nulls(written, schema, schema))
+        assert jsonschema_rs.is_valid(schema, without_filler_nulls(written, schema))
 
 
 @pytest.mark.parametrize("model", ["anthropic:claude-opus-5", "openai:gpt-5.6-sol", WIRES[3]])

@@ -148,15 +148,27 @@ class Board:
             return WireTool(name, definition.description, definition.parameters, written=written)
         schema, renamed = adapt(definition.parameters, self.dialect.schemas)
         tool = WireTool(name, notices.defused(definition.description), schema, renamed=renamed)
-        closed = strict_schema(schema, self.dialect.schemas) if definition.strict else None
-        if closed is None:
+        is_wanted = definition.strict and self.profile.structured_output
+        closed = strict_schema(schema, self.dialect.schemas) if is_wanted else None
+        if closed is None or (load := self._load_with(strict_load(closed))) is None:
             return tool
-        if limits := self.dialect.max_strict:
-            load = StrictLoad(*map(sum, zip(self.strict_load, strict_load(closed), strict=True)))
-            if any(used > limit for used, limit in zip(load, limits, strict=True)):
-                return tool
-            self.strict_load = load
+        self.strict_load = load
         return replace(tool, parameters=closed, strict=True)
+
+    def takes_output(self, output: WireTool) -> bool:
+        """Whether the provider takes this schema for the reply, beside the strict tools."""
+        if not self.profile.structured_output:
+            return False
+        # A provider with limits on its grammar has no looser mode, and counts the reply's schema with the tools'.
+        return self.dialect.max_strict is None or (
+            output.strict and self._load_with(strict_load(output.parameters)._replace(tools=0)) is not None
+        )
+
+    def _load_with(self, more: StrictLoad) -> StrictLoad | None:
+        """The load with `more` added, or None if that passes the provider's limits."""
+        load = StrictLoad(*map(sum, zip(self.strict_load, more, strict=True)))
+        limits = self.dialect.max_strict or load
+        return load if all(used <= limit for used, limit in zip(load, limits, strict=True)) else None
 
     def forget(self, slot: Slot) -> None:
         """Drops a deferred declaration that nothing has loaded."""

@@ -4,11 +4,11 @@ from dataclasses import replace
 from typing import Any
 
 from toolshift_adapters.jsons import Json, dumps, parse_object, without
+from toolshift_adapters.lowering.arguments import decoded, without_filler_nulls
 from toolshift_adapters.lowering.board import Board, Slot
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.notices import DELEGATE, DISPATCHER, LOADER
-from toolshift_adapters.lowering.strict import without_filler_nulls
 from toolshift_adapters.transcript.values import ToolCall
 
 
@@ -44,8 +44,8 @@ def _to_slot(call: ToolCall, slot: Slot) -> ToolCall:
     schema = slot.definition.parameters
     arguments = {slot.wire.renamed.get(name, name): value for name, value in call.arguments.items()}
     if slot.wire.strict:
-        arguments = without_filler_nulls(arguments, schema, schema)
-    return replace(call, name=slot.definition.name, arguments=arguments)
+        arguments = without_filler_nulls(arguments, schema)
+    return replace(call, name=slot.definition.name, arguments=decoded(arguments, schema))
 
 
 def _unwrapped(call: ToolCall) -> ToolCall:

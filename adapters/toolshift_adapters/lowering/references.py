@@ -7,27 +7,31 @@ from urllib.parse import unquote
 
 from toolshift_adapters.jsons import Json, dumps, without
 
-_ONE_SCHEMA = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_ONE_SCHEMA = (
+    *("items", "additionalItems", "unevaluatedItems", "contains", "contentSchema"),
+    *("additionalProperties", "unevaluatedProperties", "propertyNames", "not", "if", "then", "else"),
+)
 _SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems", "items")
-_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_SCHEMA_MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
 _NAMING = {"$anchor": "#", "$dynamicAnchor": "#", "$id": ""}
 _PLAIN = re.compile(r"#/(\$defs|definitions)/[^/]+")
 _MOST_INLINED_CHARACTERS = 100_000
 
 
-def rewrite(schema: Any, change: Callable[[Json], Json]) -> Any:
-    """The schema with `change` applied to every subschema, innermost first. Property names and data are left alone."""
+def rewrite(schema: Any, change: Callable[[Json], Json], *, outermost_first: bool = False) -> Any:
+    """The schema with `change` applied to every subschema. Property names and data are left alone."""
     if not isinstance(schema, dict):
         return schema
+    schema = change(dict(schema)) if outermost_first else schema
     result = dict(schema)
     for key, value in schema.items():
         if key in _SCHEMA_MAPS and isinstance(value, dict):
-            result[key] = {name: rewrite(item, change) for name, item in value.items()}
+            result[key] = {name: rewrite(item, change, outermost_first=outermost_first) for name, item in value.items()}
         elif key in _SCHEMA_LISTS and isinstance(value, list):
-            result[key] = [rewrite(item, change) for item in value]
+            result[key] = [rewrite(item, change, outermost_first=outermost_first) for item in value]
         elif key in _ONE_SCHEMA:
-            result[key] = rewrite(value, change)
-    return change(result)
+            result[key] = rewrite(value, change, outermost_first=outermost_first)
+    return result if outermost_first else change(result)
 
 
 def objects_in(value: Any) -> Iterator[Json]:
@@ -59,6 +63,21 @@ def target_of(reference: object, root: Json) -> Json:
             node = {str(index): item for index, item in enumerate(node)}
         node = node.get(unquote(key).replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
     return node if isinstance(node, dict) else {}
+
+
+def with_root_inlined(schema: Json) -> Json:
+    """A root that is a reference is replaced by its target. That stays a definition only if something else uses it."""
+    seen = set()
+    while isinstance(reference := schema.get("$ref"), str) and _PLAIN.fullmatch(reference) and reference not in seen:
+        seen.add(reference)
+        if not (target := target_of(reference, schema)):
+            break
+        schema = {**target, **without(schema, "$ref")}
+        _, section, name = reference.split("/")
+        if f'"{reference}' not in dumps(schema):
+            others = without(schema.pop(section), name)
+            schema |= {section: others} if others else {}
+    return schema
 
 
 def with_plain_references(schema: Json, original: Json, *, keep_root: bool) -> Json:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from toolshift_adapters.jsons import Json, dumps, without
+from toolshift_adapters.lowering.drafts import in_latest_draft
 from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.notices import defused
 from toolshift_adapters.lowering.references import inlined_in_unions, rewrite, target_of, with_plain_references
 
 _COMBINED = ("anyOf", "oneOf", "allOf", "$ref")
-_NOT_AT_ROOT = (*_COMBINED, "enum", "const", "not", "$schema")
-_NOT_FOR_GEMINI = ("$schema", "$id", "$comment", "examples", "discriminator")
+_NOT_AT_ROOT = (*_COMBINED, "enum", "const", "not")
+_NOT_FOR_GEMINI = ("$id", "$comment", "examples", "discriminator")
 
 _PARAMETER_NAMES = {
     "anthropic": re.compile(r"[a-zA-Z0-9_.-]{1,64}"),
@@ -34,9 +35,9 @@ def adapt(schema: Json, dialect: str) -> Adapted:
 # Keyed by text, so that conversations restored from storage share one copy too.
 @lru_cache(maxsize=4096)
 def _adapt(text: str, dialect: str) -> Adapted:
-    schema, legal = from_json(defused(text)), _PARAMETER_NAMES[dialect]
+    schema, legal = in_latest_draft(from_json(defused(text))), _PARAMETER_NAMES[dialect]
     root = _object_root(schema)
-    if '"$ref"' in text:
+    if '"$ref"' in text or '"$recursiveRef"' in text:
         # A reference to the root means the author's root, and not one that we have widened or renamed.
         unchanged = not schema.keys() & set(_COMBINED) and all(map(legal.fullmatch, root["properties"]))
         root = with_plain_references(root, schema, keep_root=unchanged)

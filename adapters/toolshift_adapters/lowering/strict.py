@@ -5,7 +5,8 @@ from typing import Any
 
 from toolshift_adapters.jsons import Json, dumps
 from toolshift_adapters.lowering.dialect import StrictLoad
-from toolshift_adapters.lowering.references import rewrite, target_of
+from toolshift_adapters.lowering.drafts import in_latest_draft
+from toolshift_adapters.lowering.references import rewrite, with_root_inlined
 
 _KEPT = frozenset(
     {"type", "properties", "required", "additionalProperties", "items", "anyOf", "enum", "const", "$ref", "$defs"}
@@ -27,6 +28,7 @@ class _NotStrict(Exception):
 
 def strict_schema(schema: Json, dialect: str) -> Json | None:
     """The schema closed for strict mode, or None where that would forbid arguments that the author allows."""
+    schema = with_root_inlined(in_latest_draft(schema))
     if dialect == "gemini" or (dialect == "anthropic" and _is_recursive(schema)):
         return None
     try:
@@ -63,7 +65,8 @@ def _closed(node: Json, *, all_required: bool) -> Json:
     if _NEVER & node.keys() or not _TYPED & node.keys() or any(isinstance(it, bool) for it in node.get("anyOf", [])):
         raise _NotStrict
     if "$ref" in node:
-        if not _SIMPLE_REFERENCE.fullmatch(node["$ref"]):
+        # A reference must stand alone, and others may need the definitions that stand beside it.
+        if not _SIMPLE_REFERENCE.fullmatch(node["$ref"]) or node.keys() & {"$defs", "definitions"}:
             raise _NotStrict
         return {"$ref": node["$ref"]}
     closed = {key: value for key, value in node.items() if key in _KEPT}
@@ -98,34 +101,3 @@ def _is_recursive(schema: Json) -> bool:
     while leaves := {name for name, used in uses.items() if not used & uses.keys()}:
         uses = {name: used for name, used in uses.items() if name not in leaves}
     return bool(uses) or '"$ref":"#"' in dumps(schema)
-
-
-def without_filler_nulls(value: Any, schema: Any, root: Json) -> Any:
-    """Drops the nulls that strict mode makes a model write for optional fields that it means to leave out."""
-    shapes = _shapes(schema, root)
-    if isinstance(value, list):
-        items = {"anyOf": [shape.get("items") for shape in shapes]}
-        return [without_filler_nulls(item, items, root) for item in value]
-    if not isinstance(value, dict):
-        return value
-    result = {}
-    for name, item in value.items():
-        holders = [shape for shape in shapes if name in shape.get("properties", {})]
-        forms = {"anyOf": [shape["properties"][name] for shape in holders]}
-        optional = any(name not in shape.get("required", []) for shape in holders)
-        if item is None and optional and not any("null" in form.get("type", []) for form in _shapes(forms, root)):
-            continue
-        result[name] = without_filler_nulls(item, forms, root)
-    return result
-
-
-def _shapes(schema: Any, root: Json) -> list[Json]:
-    """The schema, and all that it refers to or allows as an alternative."""
-    found: dict[int, Json] = {}
-    waiting = [schema]
-    while waiting:
-        node = waiting.pop()
-        if isinstance(node, dict) and node and id(node) not in found:
-            found[id(node)] = node
-            waiting += [target_of(node.get("$ref"), root), *node.get("anyOf", []), *node.get("oneOf", [])]
-    return list(found.values())

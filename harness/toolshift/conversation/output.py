@@ -1,18 +1,30 @@
 """A typed reply: the schema that asks for it, and the value that is read from it."""
 
+import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, ValidationError
 from pydantic_core import from_json
 
 from toolshift.errors import InvalidOutput
 from toolshift.routing.route import Route
 from toolshift_adapters.errors import Unsupported
-from toolshift_adapters.jsons import dumps
+from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.lowering.arguments import without_filler_nulls
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.names import legal_name
-from toolshift_adapters.lowering.strict import strict_schema, without_filler_nulls
+from toolshift_adapters.lowering.references import with_root_inlined
+from toolshift_adapters.lowering.strict import strict_schema
+
+_WRAPPER_KEY = "value"
+# A model that is only asked for JSON, and not held to it, often fences it.
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
+
+
+class _Root(NamedTuple):
+    schema: Json
+    is_wrapped: bool
 
 
 def output_schema(model: type[BaseModel], route: Route) -> WireTool:
@@ -21,22 +33,34 @@ def output_schema(model: type[BaseModel], route: Route) -> WireTool:
 
 @lru_cache(maxsize=256)
 def _output_schema(model: type[BaseModel], dialect: str) -> WireTool:
-    schema = model.model_json_schema()
+    schema = _root_of(model).schema
     closed = strict_schema(schema, dialect)
-    if closed is None and dialect == "anthropic":
-        raise Unsupported(
-            f"Cannot use {model.__name__} as the output type here: Claude takes no recursive types, open dicts or "
-            "untyped fields. Use lists and models with fixed fields."
-        )
     return WireTool(legal_name(model.__name__, 64), "", closed or schema, strict=closed is not None)
 
 
-def typed(text: str, model: type[BaseModel]) -> Any:
+@lru_cache(maxsize=256)
+def _root_of(model: type[BaseModel]) -> _Root:
+    """OpenAI takes only an object. Others get the same, so that a reply reads alike whichever route gave it."""
     try:
         schema = model.model_json_schema()
-        return model.model_validate_json(dumps(without_filler_nulls(from_json(text), schema, schema)))
+    except PydanticUserError as error:
+        fault = error.message.splitlines()[0].rstrip(".")
+        raise Unsupported(f"Cannot use {model.__name__} as the output type: {fault}. Use JSON types in it.") from error
+    if (inlined := with_root_inlined(schema)).get("type") == "object":
+        return _Root(inlined, is_wrapped=False)
+    wrapper = {"type": "object", "properties": {_WRAPPER_KEY: without(schema, "$defs")}, "required": [_WRAPPER_KEY]}
+    return _Root(wrapper | present(**{"$defs": schema.get("$defs")}), is_wrapped=True)
+
+
+def typed(text: str, model: type[BaseModel]) -> Any:
+    root, fenced = _root_of(model), _FENCED.fullmatch(text.strip())
+    try:
+        value = without_filler_nulls(from_json(fenced[1] if fenced else text), root.schema)
+        if root.is_wrapped and isinstance(value, dict) and list(value) == [_WRAPPER_KEY]:
+            value = value[_WRAPPER_KEY]
+        return model.model_validate_json(dumps(value))
     except ValueError as error:
         first = error.errors()[0] if isinstance(error, ValidationError) else None
-        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}" if first else "it is not JSON"
+        fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ") if first else "it is not JSON"
         message = f"Cannot read the reply as {model.__name__}: {fault}. Send a message that says so, to get another."
         raise InvalidOutput(message, text) from error

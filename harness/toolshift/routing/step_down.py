@@ -27,6 +27,11 @@ _WITHOUT: dict[str, Json] = {
 
 # How providers say that a mechanism is not supported. The first match that would change anything counts.
 _SIGNS: list[tuple[str, Json]] = [
+    (
+        r"(\.strict|output_config\.format): Extra inputs|not support (structured output|json_schema|response_format)"
+        r"|(structured outputs?|json_schema|response_format( type)?)\W+(is|are) (not supported|unavailable)",
+        {"structured_output": False},
+    ),
     (r"Unexpected value.*inline-tools|tool_definition", _INLINE),
     (r"tool_(addition|removal)(?!.*unknown tool)|anthropic.beta|beta flag|additional_tools", _NATIVE),
     (r"role .?(system|developer)|system.(message|role|input)|Unexpected role", {**_NATIVE, "system_messages": False}),

@@ -13,7 +13,7 @@ from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_CHECKS_PER_CALL, MAX_CHECKS_PER_VALUE, MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
 from toolshift.tools.workload import Workload, has_references
 from toolshift_adapters.jsons import Json, dumps, well_formed, without
-from toolshift_adapters.lowering.references import rewrite
+from toolshift_adapters.lowering.drafts import in_latest_draft, is_draft_3
 
 _KNOWN_DRAFT = re.compile(r"https?://json-schema\.org/draft(-0[67]|/20)")
 # The library keeps an error, with a copy of the value, for each check that fails.
@@ -28,20 +28,27 @@ def checked_schema(tool: str, schema: object) -> Json:
     def invalid(fault: str) -> InvalidTool:
         return InvalidTool(f"Cannot use the tool {tool!r}: {fault}. Correct its `parameters`.")
 
+    def compiled(form: Json) -> str:
+        text = well_formed(json.dumps(form, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
+        if len(text) > MAX_SCHEMA_BYTES:
+            raise invalid(f"its schema is over {MAX_SCHEMA_BYTES:,} bytes")
+        if has_references(text) and Workload(form).is_always_over(MAX_CHECKS_PER_VALUE):
+            raise invalid("its references multiply so fast that no call could be checked against it")
+        _validator(text)
+        return text
+
     if not isinstance(schema, dict):
         raise invalid(f"its schema must be a JSON Schema object, not {type(schema).__name__}")
     check_size(tool, schema)
-    # The latest draft stands in for draft 4, which is converted, and for a dialect that would have to be fetched.
-    if not _KNOWN_DRAFT.match(str(schema.get("$schema"))):
-        schema = without(schema, "$schema")
-    schema = rewrite(schema, _with_numeric_bounds)
+    # The latest draft stands in for draft 4, and for a dialect that would have to be fetched.
+    as_written = schema if _KNOWN_DRAFT.match(str(schema.get("$schema"))) else without(schema, "$schema")
     try:
-        text = well_formed(json.dumps(schema, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
-        if len(text) > MAX_SCHEMA_BYTES:
-            raise invalid(f"its schema is over {MAX_SCHEMA_BYTES:,} bytes")
-        if has_references(text) and Workload(schema).is_always_over(MAX_CHECKS_PER_VALUE):
-            raise invalid("its references multiply so fast that no call could be checked against it")
-        _validator(text)
+        try:
+            # Rules of draft 3 would pass for unknown words, and go unchecked.
+            text = compiled(in_latest_draft(schema) if is_draft_3(schema) else as_written)
+        except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError):
+            # Many schemas use an older form than the draft that they name.
+            text = compiled(in_latest_draft(schema))
     except jsonschema_rs.ValidationError as error:
         raise invalid(f"its schema is invalid{_where(error)}: {_clipped(error.message)}") from None
     except (TypeError, ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
@@ -94,14 +101,6 @@ def _first_error(validator: jsonschema_rs.Validator, arguments: Json) -> list[js
 def _validator(text: str) -> jsonschema_rs.Validator:
     # Offline, so a `$ref` never causes a fetch. The regex engine gives up on runaway backtracking.
     return jsonschema_rs.validator_for(from_json(text), offline=True, validate_formats=False)
-
-
-def _with_numeric_bounds(node: Json) -> Json:
-    """Draft 4 and OpenAPI 3.0 write an exclusive bound as a flag beside the inclusive one."""
-    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
-            node[flag] = node.pop(bound)
-    return node
 
 
 def _is_too_deep(value: Any) -> bool:

@@ -1,14 +1,29 @@
-"""Walking JSON Schemas, for the providers' strict modes."""
+"""Walking and checking JSON Schemas, as the providers do."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
+
+import jsonschema_rs
 
 from .wire import Json
 
 LOOKAROUND = re.compile(r"\(\?<?[=!]")
 NAMED_CHILDREN = ("properties", "$defs", "definitions", "patternProperties")
 OTHER_CHILDREN = ("items", "prefixItems", "anyOf", "oneOf", "allOf", "additionalProperties", "not")
+_DRAFT_2020 = jsonschema_rs.validator_for({"$ref": "https://json-schema.org/draft/2020-12/schema"}, offline=True)
+
+
+def is_draft_2020(schema: Json) -> bool:
+    """Whether it is valid in that draft, whichever draft it names."""
+    return _DRAFT_2020.is_valid(schema)
+
+
+def dangling_reference(schema: Json) -> str | None:
+    """A reference to a definition that is not there, if there is one."""
+    known = {f"#/{key}/{name}" for key in ("$defs", "definitions") for name in schema.get(key, ())}
+    references = (str(node.get("$ref")) for _, node in subschemas(schema))
+    return next((it for it in references if re.fullmatch(r"#/(\$defs|definitions)/\w+", it) and it not in known), None)
 
 
 def subschemas(schema: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Json]]:

@@ -2,7 +2,7 @@
 
 import re
 
-from ..schemas import LOOKAROUND, has_type, reference_cycle, subschemas
+from ..schemas import LOOKAROUND, dangling_reference, has_type, is_draft_2020, reference_cycle, subschemas
 from ..wire import Json, Rejection, unknown_key, words
 from .models import Model
 
@@ -54,11 +54,15 @@ def _check_custom(tool: Json, path: str) -> None:
         raise Rejection(f"{path}.input_schema.type: {problem}")
     if "oneOf" in schema or "allOf" in schema or "anyOf" in schema:
         raise Rejection(f"{path}.input_schema: input_schema does not support oneOf, allOf, or anyOf at the top level")
+    if not is_draft_2020(schema):
+        raise Rejection(f"{path}.input_schema: JSON schema is invalid. It must match JSON Schema draft 2020-12")
     if not all(map(PROPERTY.fullmatch, schema.get("properties") or ())):
         raise Rejection(f"{path}.input_schema.properties: Property keys should match pattern '^{PROPERTY.pattern}$'")
 
 
 def check_strict_schema(schema: Json, path: str, model: Model) -> None:
+    if reference := dangling_reference(schema):
+        raise Rejection(f"{path}: Invalid schema: Reference {reference} has no definition")
     if cycle := reference_cycle(schema):
         raise Rejection(
             f"{path}: Invalid schema: Circular reference detected in schema definitions: {' -> '.join(cycle)}. "
@@ -85,7 +89,8 @@ def _strict_problem(node: Json, model: Model) -> str | None:
     return None
 
 
-def check_strict_limits(schemas: list[Json], model: Model, platform: str) -> None:
+def check_strict_limits(schemas: list[Json], output: Json, model: Model, platform: str) -> None:
+    """The output's schema is no tool, but its parameters count with those of the tools."""
     roomy = model.generation >= 5.6 and platform == "anthropic"
     if len(schemas) > (most := 256 if roomy else 20):
         raise Rejection(
@@ -96,7 +101,7 @@ def check_strict_limits(schemas: list[Json], model: Model, platform: str) -> Non
         return
     parameters = [
         (name not in node.get("required", ()), child)
-        for schema in schemas
+        for schema in (*schemas, output)
         for _, node in subschemas(schema)
         for name, child in node.get("properties", {}).items()
         if isinstance(child, dict)

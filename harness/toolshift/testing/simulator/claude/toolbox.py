@@ -66,7 +66,7 @@ class Toolbox:
     def finish(self) -> None:
         if self._account.lax:
             return
-        check_strict_limits(self._strict, self._model, self._request.platform)
+        check_strict_limits(self._strict, dict(self._scene.output_schema or {}), self._model, self._request.platform)
         if max(len(self._scene.deferred), self._inline) > MOST_TOOLS:
             raise Rejection(f"More than {MOST_TOOLS} tools are available.", code="available_tools_limit_exceeded")
         if unused := sorted(self._urls.keys() - self.listings.keys()):

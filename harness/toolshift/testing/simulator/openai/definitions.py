@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from ..schemas import LOOKAROUND, has_type, subschemas
+from ..schemas import LOOKAROUND, dangling_reference, has_type, subschemas
 from ..wire import Json, Rejection, unknown_key, words
 
 NAME = re.compile(r"[a-zA-Z0-9_-]+")
@@ -68,6 +68,10 @@ def check_function(function: Json, path: str, longest_name: int = 64) -> None:
 
 
 def strict_problem(schema: Json) -> str | None:
+    if (kind := schema.get("type")) != "object":
+        return f"""schema must be a JSON Schema of 'type: "object"', got 'type: "{kind}"'."""
+    if reference := dangling_reference(schema):
+        return f"reference to component '{reference}' which was not found in the schema."
     for path, node in subschemas(schema):
         if problem := _node_problem(node, path.count("properties")):
             return f"In context={path}, {problem}"
