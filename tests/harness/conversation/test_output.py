@@ -142,6 +142,18 @@ def test_a_provider_that_rejects_structured_output_is_asked_again_without(sim, s
     assert ['"strict": true' in json.dumps(it.body) for it in sim.requests] == [True, False, False]
 
 
+@pytest.mark.parametrize("tools", [[], [strict_tool("t", 1)]])
+@pytest.mark.parametrize(("overrides", "statuses"), [({}, [200]), ({"structured_output": True}, [400, 200])])
+def test_fable_on_bedrock_gives_a_typed_reply_and_can_be_compacted(sim, start, tools, overrides, statuses):
+    sim.queue('{"name": "a"}', "A summary.", '{"name": "b"}')
+    model = "bedrock:us.anthropic.claude-fable-5-1"
+    chat = start(tools, model, {"overrides": overrides}, output=Item, on_cache_break="allow")
+    assert chat.send("Go.").output == Item(name="a")
+    assert [request.status for request in sim.requests] == statuses
+    chat.compact()
+    assert chat.send("Again.").output == Item(name="b")
+
+
 def test_one_schema_that_is_rejected_does_not_turn_structured_output_off(sim, start):
     sim.queue(Fail(400, "Invalid schema for response_format 'Item': regex lookaround is not supported."))
     with pytest.raises(RequestRejected):

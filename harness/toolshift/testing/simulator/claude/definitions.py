@@ -89,6 +89,12 @@ def _strict_problem(node: Json, model: Model) -> str | None:
     return None
 
 
+def check_structured_output(field: str, model: Model, platform: str) -> None:
+    """`field` is the path of a tool's `strict`, or of the output's format."""
+    if platform == "bedrock" and model.id.startswith("claude-fable-5"):
+        raise Rejection(f"{field}: Extra inputs are not permitted")
+
+
 def check_strict_limits(schemas: list[Json], output: Json, model: Model, platform: str) -> None:
     """The output's schema is no tool, but its parameters count with those of the tools."""
     roomy = model.generation >= 5.6 and platform == "anthropic"

@@ -12,7 +12,7 @@ from ..signatures import sign
 from ..view import VisibleTool
 from ..wire import Account, Json, Reading, Rejection, Request
 from .containers import check_container
-from .definitions import check_strict_schema, type_of
+from .definitions import check_strict_schema, check_structured_output, type_of
 from .history import CHANGES, SERVER_CALLS, THINKING, blocks_of, check_block, check_history, is_server_result
 from .markers import Markers
 from .models import find_model
@@ -115,6 +115,7 @@ class ClaudeReading(Reading):
         self.prompt.setting("system settings", {"citations": cited, "speed": self.body.get("speed") or "standard"})
         if output:
             if not self.account.lax:
+                check_structured_output("output_config.format", self.model, self.request.platform)
                 check_strict_schema(output["schema"], "output_config.format.schema", self.model)
             self.scene.output_schema = output["schema"]
             self.prompt.add("output format", output["schema"])

@@ -5,7 +5,14 @@ from dataclasses import replace
 from ..scene import Scene
 from ..view import Via, VisibleTool
 from ..wire import Account, Json, Rejection, Request, first_repeat
-from .definitions import SERVER_RUN, check_definition, check_strict_limits, check_strict_schema, type_of
+from .definitions import (
+    SERVER_RUN,
+    check_definition,
+    check_strict_limits,
+    check_strict_schema,
+    check_structured_output,
+    type_of,
+)
 from .history import missing_beta
 from .models import Model
 from .settings import INLINE, MCP_INLINE
@@ -122,6 +129,7 @@ class Toolbox:
         if not self._account.lax:
             check_definition(entry, path, self._betas)
             if entry.get("strict") and kind == "custom":
+                check_structured_output(f"{path}.custom.strict", self._model, self._request.platform)
                 check_strict_schema(entry["input_schema"], f"{path}.custom", self._model)
                 self._strict.append(entry["input_schema"])
         if kind.startswith("tool_search_tool_"):
