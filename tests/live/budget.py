@@ -55,7 +55,7 @@ class Metered:
 
     def __init__(self, budget, route):
         self.budget, self.route, self.connection = budget, route, route.connection
-        self.endpoint = self.connection.endpoint
+        self.secrets = self.connection.secrets
         self.bodies = []
 
     def send(self, request):

@@ -8,7 +8,7 @@ from toolshift_adapters.anthropic.stream import MessagesFolder
 from toolshift_adapters.anthropic.usage import passes_in
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering import strategies
-from toolshift_adapters.lowering.dialect import Dialect, StrictLoad
+from toolshift_adapters.lowering.dialect import Dialect, StrictLoad, all_but
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall
@@ -31,6 +31,7 @@ _STOPS: dict[str, Stop] = {
 class Messages(Wire):
     dialect = Dialect(
         "anthropic",
+        expresses=all_but("mask"),
         system_last=True,
         declares_loaded=True,
         needs_declared_tool=True,

@@ -26,7 +26,7 @@ from toolshift_capabilities import Profile
 
 
 class Generate(Wire):
-    dialect = Dialect("gemini", hosting=hosting.GenerateHosting())
+    dialect = Dialect("gemini", expresses=("mask", "provider_tools"), hosting=hosting.GenerateHosting())
     history_field = "contents"
 
     def spell(self, items: list[Item], profile: Profile) -> list[Json]:

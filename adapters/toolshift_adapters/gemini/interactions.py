@@ -6,7 +6,7 @@ from toolshift_adapters.gemini import interactions_history as history
 from toolshift_adapters.gemini.hosting import InteractionsHosting
 from toolshift_adapters.gemini.interactions_stream import InteractionsFolder
 from toolshift_adapters.jsons import Json, present
-from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.dialect import Dialect, all_but
 from toolshift_adapters.lowering.items import Item
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.values import Said, Text, Thought, Usage
@@ -15,7 +15,7 @@ from toolshift_capabilities import Profile
 
 
 class Interactions(Wire):
-    dialect = Dialect("gemini", hosting=InteractionsHosting())
+    dialect = Dialect("gemini", expresses=all_but("tool_references", "hosted_mcp"), hosting=InteractionsHosting())
     history_field = "input"
 
     def spell(self, items: list[Item], profile: Profile) -> list[Json]:

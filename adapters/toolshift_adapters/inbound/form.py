@@ -45,6 +45,8 @@ class Form(ABC):
     hints: ClassVar[frozenset[str]] = frozenset()
     """The paths that do not bear on what the model says."""
     json_mode: ClassVar[Json | None] = None
+    tells_incomplete: ClassVar[bool] = False
+    """A reply can say that it broke off without giving a cause. Elsewhere only an error can."""
 
     # Requests
 

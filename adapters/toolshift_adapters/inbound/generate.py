@@ -36,7 +36,12 @@ _RESPELT = frozenset({*_CAMEL, *_OBJECTS})
 _LARGEST_KEPT = 8_000
 _TOOL_FIELDS = frozenset({"name", "description", "parameters", "parametersJsonSchema"})
 _MEDIA_FIELDS = frozenset({"inlineData", "fileData", "mimeType", "data", "fileUri", "displayName"})
-_FINISHES = {"max_tokens": "MAX_TOKENS", "refusal": "SAFETY", "malformed": "MALFORMED_FUNCTION_CALL"}
+_FINISHES = {
+    "incomplete": "OTHER",
+    "max_tokens": "MAX_TOKENS",
+    "refusal": "SAFETY",
+    "malformed": "MALFORMED_FUNCTION_CALL",
+}
 _ERRORS = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -184,6 +189,7 @@ class GenerateForm(Form):
     api, reader, teller = "generate", GenerateReader, GenerateTeller
     history_field, system_field, usage_field = "contents", "systemInstruction", "usageMetadata"
     choice_path, calls_in, results_in = "toolConfig.functionCallingConfig", "parts", "parts"
+    tells_incomplete = True
     result_address = ("functionResponse.id", "functionResponse.name")
     carried = frozenset(
         {"contents", "systemInstruction", "tools", "toolConfig.functionCallingConfig"}

@@ -16,7 +16,12 @@ MODES = {"auto": "auto", "validated": "auto", "any": "required", "none": "none"}
 _CONTENT = ("text", "image", "document", "audio", "video")
 _TOOL_FIELDS = frozenset({"type", "name", "description", "parameters", "defer_loading"})
 _MEDIA_FIELDS = frozenset({"type", "mime_type", "data", "uri"})
-_STATUSES = {"calls": "requires_action", "max_tokens": "incomplete", "refusal": "incomplete"}
+_STATUSES = {
+    "calls": "requires_action",
+    "max_tokens": "incomplete",
+    "refusal": "incomplete",
+    "incomplete": "incomplete",
+}
 _ERRORS = {
     400: "invalid_request",
     401: "authentication",
@@ -147,6 +152,7 @@ class InteractionsForm(Form):
     api, reader, teller = "interactions", InteractionsReader, InteractionsTeller
     history_field, system_field, previous_field = "input", "system_instruction", "previous_interaction_id"
     choice_path, result_address = "generation_config.tool_choice", ("call_id", "name")
+    tells_incomplete = True
     carried = frozenset(
         {"model", "input", "system_instruction", "tools", "stream", "previous_interaction_id"}
         | {"response_format.type", "response_format.mime_type", "response_format.schema"}

@@ -186,6 +186,7 @@ class ResponsesForm(OpenAIForm):
     api, reader, teller = "responses", ResponsesReader, ResponsesTeller
     history_field, system_field, previous_field = "input", "instructions", "previous_response_id"
     result_address, text_type = ("call_id",), "input_text"
+    tells_incomplete = True
     carried = frozenset(
         {"model", "input", "instructions", "tools", "tool_choice", "stream", "stream_options", "max_output_tokens"}
         | {"reasoning.effort", "reasoning.summary", "parallel_tool_calls", "previous_response_id"}
@@ -269,7 +270,7 @@ class ResponsesForm(OpenAIForm):
             "object": "response",
             "created_at": int(time.time()),
             "model": model,
-            "status": "incomplete" if reason else "completed" if stop else "in_progress",
+            "status": "incomplete" if reason or stop == "incomplete" else "completed" if stop else "in_progress",
             "error": None,
             "incomplete_details": reason and {"reason": reason},
             "output": [],

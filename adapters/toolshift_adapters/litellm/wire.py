@@ -17,7 +17,7 @@ _CONVERSE = "bedrock/"
 
 class LiteLLM(Chat):
     # The model behind it may be anyone's, and Gemini's form of a schema suits them all.
-    dialect = Dialect("gemini")
+    dialect = Dialect("gemini", expresses=Chat.dialect.expresses)
     factors: ClassVar[Factors] = {
         **common.FACTORS,
         "output": ("everything", ("response_format", "output_format")),

@@ -9,6 +9,15 @@ from toolshift_adapters.transcript.values import Provided
 
 NO_CONNECTOR = "it has no MCP connector. Connect to the server yourself, without hosted=True"
 
+_CHANGES = ("inline_tools", "tool_references", "native_removal", "mask", "redefine", "search_results")
+HOSTED = ("hosted_search", "hosted_mcp", "provider_tools")
+MECHANISMS = (*_CHANGES, "system_messages", *HOSTED)
+"""The capability facts that a wire format must have a way to write."""
+
+
+def all_but(*mechanisms: str) -> tuple[str, ...]:
+    return tuple(name for name in MECHANISMS if name not in mechanisms)
+
 
 class Hosting:
     """What a wire offers of the provider's own tools, its tool search and its MCP connector. Here, nothing."""
@@ -56,6 +65,8 @@ class StrictLoad(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class Dialect:
     schemas: Literal["anthropic", "openai", "gemini"]
+    expresses: tuple[str, ...]
+    """Those of `MECHANISMS` that it can write."""
     system_last: bool = False
     """A system section stands directly before the next model turn. Elsewhere it goes ahead of the user's words."""
     declares_loaded: bool = False
@@ -64,3 +75,8 @@ class Dialect:
     """Changes keep the cache only if some tool was declared in full from the start."""
     max_strict: StrictLoad | None = None
     hosting: Hosting = field(default_factory=Hosting)
+
+    def cannot_express(self, facts: Json) -> list[str]:
+        """The mechanisms that `facts` switch on, and that would be announced but never sent."""
+        in_use = (name for name in MECHANISMS if name in facts and facts[name] and facts[name] != "no")
+        return [name for name in in_use if name not in self.expresses]

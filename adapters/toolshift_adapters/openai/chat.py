@@ -27,7 +27,7 @@ _KEPT_BY_LITELLM = ("provider_specific_fields.native_finish_reason", "message.pr
 
 
 class Chat(Wire):
-    dialect = Dialect("openai")
+    dialect = Dialect("openai", expresses=("mask", "system_messages"))
     history_field = "messages"
     factors = common.FACTORS
 

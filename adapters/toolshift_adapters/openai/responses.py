@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, present
-from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.dialect import Dialect, all_but
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.notices import LOADER
 from toolshift_adapters.lowering.renderer import Prompt
@@ -21,7 +21,9 @@ _STOPS: dict[str, Stop] = {"completed": "end", "max_output_tokens": "max_tokens"
 
 
 class Responses(Wire):
-    dialect = Dialect("openai", hosting=hosting.ResponsesHosting())
+    dialect = Dialect(
+        "openai", expresses=all_but("tool_references", "native_removal"), hosting=hosting.ResponsesHosting()
+    )
     history_field = "input"
     factors = common.FACTORS
 

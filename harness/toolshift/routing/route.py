@@ -14,6 +14,7 @@ from toolshift_adapters.catalog import connect, shared_connection, wire_for
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.endpoint import NO_KEY, Endpoint, from_environment
 from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.lowering.dialect import MECHANISMS
 from toolshift_adapters.secrets import without_secrets
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Wire
@@ -74,6 +75,7 @@ class Route:
         self.capabilities: Capabilities = resolve(
             self.provider, self.name, base_url=self.base_url, transparent=transparent, overrides=overrides
         )
+        self._check_mechanisms()
         self._check_ttl()
 
     def __repr__(self) -> str:
@@ -167,7 +169,10 @@ class Route:
 
     @classmethod
     def from_spec(cls, spec: Json) -> Self:
-        route = cls(**without(spec, "unsaved", "key_check"))
+        # A conversation must open even if it was saved with an override that its API cannot send.
+        dialect = wire_for(host(_parsed(spec["model"])[0]).api).dialect
+        overrides = without(spec["overrides"], *dialect.cannot_express(spec["overrides"]))
+        route = cls(**without(spec, "unsaved", "key_check", "overrides"), overrides=overrides)
         route._unsaved, route._key_check = list(spec["unsaved"]), spec["key_check"]
         # The provider's variable stands in for a key that was passed only if it is that very key.
         ambient = from_environment(route.host.key_variables)
@@ -183,6 +188,16 @@ class Route:
             )
         if self._given_url or self._api_key or self.transport or self._client_options:
             raise ConfigError("A client is used as it is, so its address, key, options and transport belong on it.")
+
+    def _check_mechanisms(self) -> None:
+        profile = self.capabilities.profile
+        if lacking := self.wire.dialect.cannot_express({name: getattr(profile, name) for name in MECHANISMS}):
+            in_code = lacking[0] in self.overrides
+            source = "the route's overrides" if in_code else "the saved overrides or probe results for this model"
+            raise ConfigError(
+                f"Cannot use {lacking[0]} on {self.model}: the {self.host.api} API has no way to send it. "
+                f"Take it out of {source}, or reach the model through an API that has it."
+            )
 
     def _check_ttl(self) -> None:
         lifetimes = self.capabilities.profile.cache_ttls

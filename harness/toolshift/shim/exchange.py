@@ -94,9 +94,10 @@ class Exchange:
             done = yield from self._fitted(message)
             message, turn, gate = None, self._turn(done), Gate(thread, done.attempt.prompt.board)
             same_api = done.attempt.route.host.api == self._passage.form.api
-            if turn.stop == "malformed" and not same_api:
+            untold = turn.stop == "malformed" or (turn.stop == "incomplete" and not self._passage.form.tells_incomplete)
+            if untold and not same_api:
                 raise Refused(
-                    502, f"{turn.step.route} wrote a malformed reply. Send the request again.", transient=True
+                    502, f"The reply of {turn.step.route} is {turn.stop}. Send the request again.", transient=True
                 )
             answers = [None if same_api and gate.passes(it.wire_name) else gate.answer(it) for it in turn.calls]
             hidden = [index for index, answer in enumerate(answers) if answer]

@@ -22,6 +22,11 @@ def reason(cause, tokens, cost):
     return Reason(cause, "What", "Remedy", tokens=tokens, cost=Decimal(cost))
 
 
+def test_a_reply_that_broke_off_counts_as_unfinished():
+    log = [arm("a", 1), *(turn(stop=stop) for stop in ("end", "incomplete", "max_tokens", "refusal"))]
+    assert report(log).groups[0].arms[0].figures["unfinished_rate"] == 0.5
+
+
 def test_each_figure_of_an_arm():
     first = [turn(0.2, read=0, fresh=1000, seconds=1), arm("a", 1), *map(result, ["ok", "error", "invalid", "refused"])]
     first += [result("denied"), Spent(step(0.1, seconds=60)), score("good", 0), score("good", 1)]
@@ -37,6 +42,7 @@ def test_each_figure_of_an_arm():
             "lost_per_conversation": 0,
             "seconds_per_request": 4 / 3,
             "tool_error_rate": 2 / 5,
+            "unfinished_rate": 0,
             "refused_call_rate": 1 / 5,
             "model_refusal_rate": 1 / 3,
             "fallback_rate": 1 / 4,

@@ -28,6 +28,7 @@ _CUT_SHORT = {
     "max_tokens": "The reply was cut off at its token limit.",
     "refusal": "The provider refused to answer.",
     "malformed": "The model's reply was malformed.",
+    "incomplete": "The reply broke off before its end.",
     "empty": "The model said nothing.",
 }
 

@@ -20,6 +20,7 @@ from toolshift_adapters.errors import (
     QuotaExhausted,
     RequestRejected,
 )
+from toolshift_adapters.lowering.dialect import HOSTED
 from toolshift_adapters.transcript.values import Usage
 from toolshift_capabilities import Api, ConfigError
 
@@ -27,16 +28,6 @@ REPEATS = 3
 """What a model fails to do counts only if it fails this often, and succeeds this often in the control."""
 MOST_PADDING = 50_000
 
-_CHANGES = ("redefine", "search_results", "system_messages", "changes_in_loop")
-# What each wire format can express.
-_MECHANISMS: dict[Api, tuple[str, ...]] = {
-    "messages": ("inline_tools", "tool_references", "native_removal", *_CHANGES),
-    "responses": ("inline_tools", "mask", *_CHANGES),
-    "interactions": ("inline_tools", "native_removal", "mask", *_CHANGES),
-    "chat": ("mask", "system_messages", "changes_in_loop"),
-    "litellm": ("mask", "system_messages", "changes_in_loop"),
-    "generate": ("mask",),
-}
 # Only this one can declare its first tools inline, which gives `redefine` and `mask` a second degree.
 _INLINE_HEAD: Api = "responses"
 _CONTROLS, _OTHER_TOKENS, _USUAL_OUTPUT = 3, 700, 50
@@ -82,7 +73,8 @@ class Probe:
         settings = Conversation(route, trials.weather("city"), effort=lowest_effort(route), max_tokens=max_tokens)
         settings.preview(trials.OPENING)
         self.route, self.padding, self.max_tokens = route, padding or _enough_padding(route), max_tokens
-        self.mechanisms = _MECHANISMS[route.host.api]
+        tried = tuple(name for name in route.wire.dialect.expresses if name not in HOSTED)
+        self.mechanisms = (*tried, "changes_in_loop") if "system_messages" in tried else tried
 
     def estimate(self) -> Estimate:
         """Usually half of the trials are repeated. At worst all are, each reply is long and nothing is cached."""

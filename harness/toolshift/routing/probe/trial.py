@@ -73,7 +73,7 @@ class Tap:
 
     def __init__(self, route: Route) -> None:
         self._route = route
-        self.endpoint = route.connection.endpoint
+        self.secrets = route.connection.secrets
         self.answers: list[Answer] = []
         self.sent = 0
         self.next_fields: Json = {}

@@ -28,6 +28,7 @@ METRICS = (
     Metric("tool_error_rate", "Tool errors", "share", "measured", "lower", "tool_errors", "calls"),
     Metric("refused_call_rate", "Refused calls", "share", "measured", "lower", "refused", "calls"),
     Metric("model_refusal_rate", "Model refusals", "share", "reported", "lower", "model_refusals", "turns"),
+    Metric("unfinished_rate", "Unfinished replies", "share", "reported", "lower", "unfinished", "turns"),
     Metric("fallback_rate", "Fallbacks", "share", "measured", "lower", "fallbacks", "requests"),
     Metric("failure_rate", "Failed requests", "share", "measured", "lower", "failures", "attempts"),
     Metric("abandoned_rate", "Abandoned requests", "share", "measured", "lower", "abandoned", "attempts"),

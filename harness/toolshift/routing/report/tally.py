@@ -48,6 +48,7 @@ def tally_of(events: Iterable[Event]) -> Tally:
                 sums["turns"] += 1
                 sums["attempts"] += 1
                 sums["model_refusals"] += event.stop == "refusal"
+                sums["unfinished"] += event.stop in ("max_tokens", "malformed", "incomplete")
             case Spent():
                 _count_step(tally, event.step)
             case ToolResult():
