@@ -4,8 +4,10 @@ import os
 import sqlite3
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Double, Engine, StaticPool, create_engine, event, literal_column
@@ -29,6 +31,9 @@ _POSTGRES_DEFAULTS = {
     "keepalives_interval": "5",
     "tcp_user_timeout": "30000",
 }
+# Closing any descriptor of a file drops the process's locks on it, so no thread may connect while one creates it.
+# Each process has its own lock, since a fork could copy one that is held.
+_creating: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 
 
 class Database:
@@ -103,14 +108,22 @@ def _sqlite(address: Address, read_only: bool) -> Engine:
     engine = create_engine(address.url, connect_args=arguments, hide_parameters=True, **pool)
     if not read_only:
         event.listen(engine, "connect", _use_write_ahead_log)
+        if file := address.file:
+            event.listen(engine, "do_connect", lambda *_: _create_privately(file))
     return engine
+
+
+def _create_privately(file: Path) -> None:
+    """SQLite would let everyone read it. Its side files take this one's mode, and it reports any fault itself."""
+    with _creating[os.getpid()], suppress(OSError):
+        Path(os.path.realpath(file)).touch(0o600, exist_ok=False)
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection, _: object) -> None:
     deadline = time.monotonic() + _PATIENCE
     while True:
         try:
-            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;")
             return
         except sqlite3.OperationalError as error:
             # Workers that switch a new file at once get this without SQLite's own waiting.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, Executable, bindparam, or_, select, tuple_
 
 from toolshift.errors import ConversationBusy
-from toolshift.store import schema
+from toolshift.store import erasure, schema
 from toolshift.store.database import Database
 from toolshift.store.errors import ConversationExists, UnknownConversation
 from toolshift.store.place import Place
@@ -27,7 +27,8 @@ conversation, event, key = schema.conversations.c, schema.events.c, schema.keys.
 _HEAD = select(conversation.number, conversation.version, conversation.length).where(conversation.id == bindparam("id"))
 _EVENTS = (
     select(event.json)
-    .where(event.conversation == bindparam("number"))
+    # The rows of a deleted conversation may still be there, overwritten.
+    .where(event.conversation == conversation.number, conversation.number == bindparam("number"))
     .where(event.position >= bindparam("start"), event.position < bindparam("stop"))
     .order_by(event.position)
 )
@@ -133,10 +134,15 @@ class Logs:
             if number is None:
                 exists = connection.execute(_HEAD, {"id": id}).first()
                 raise busy("delete", id) if exists else self.unknown("delete", id)
-            connection.execute(schema.events.delete().where(event.conversation == number))
+            if self.database.address.file:
+                erasure.overwrite_events(connection, number)
+            else:
+                connection.execute(schema.events.delete().where(event.conversation == number))
             connection.execute(schema.keys.delete().where(key.conversation == number))
 
         self.database.write(f"delete {checked(id)!r}", work)
+        if self.database.address.file:
+            erasure.clean_files(self.database)
 
     def texts(self, connection: Connection, id: str, number: int, start: int, stop: int) -> list[str]:
         if start >= stop:

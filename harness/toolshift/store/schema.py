@@ -1,4 +1,4 @@
-"""The tables. Events are inserted and never updated."""
+"""The tables. An event never changes while its conversation exists."""
 
 from sqlalchemy import BigInteger, Column, Connection, Double, Integer, MetaData, Table, Text, inspect, select, text
 

@@ -39,6 +39,8 @@ def _write(path: Path, text: str) -> None:
             with path.open("rb") as file:
                 if file.read(16) == b"SQLite format 3\0":
                     raise ConfigError(f"Cannot write the page to {path}: that is a database. Name another file.")
+        # It names conversations and what they cost, which only the store's owner could see.
+        path.touch(0o600)
         path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise ConfigError(f"Cannot write the page to {path}: {error.strerror}. Name another file.") from error

@@ -1,0 +1,66 @@
+"""Takes a deleted conversation's bytes out of a SQLite store's files.
+
+Deleting rows is not enough, even with `secure_delete`: SQLite then moves their neighbours between pages, and leaves
+copies that no later deletion reaches. So events are overwritten where they lie, and removed only when the whole file
+is rebuilt.
+"""
+
+import logging
+import time
+
+from sqlalchemy import Connection, LargeBinary, cast, func, select
+
+from toolshift.store import schema
+from toolshift.store.database import Database
+from toolshift.store.errors import StoreUnavailable
+
+logger = logging.getLogger("toolshift")
+
+_SECONDS_FOR_READERS = 5
+
+conversation, event = schema.conversations.c, schema.events.c
+
+
+def overwrite_events(connection: Connection, number: int) -> None:
+    """A row that keeps its size keeps its place."""
+    zeros = {column: func.zeroblob(func.length(cast(column, LargeBinary))) for column in (event.type, event.json)}
+    connection.execute(schema.events.update().where(event.conversation == number).values(zeros))
+
+
+def clean_files(database: Database) -> None:
+    """Call it after a deletion is committed. That stands whatever happens here, so a failure is only logged."""
+    doing = "clean up after a deletion"
+    try:
+        if database.write(doing, _remove_overwritten):
+            database.write(doing, lambda connection: connection.exec_driver_sql("VACUUM"))
+        deadline = time.monotonic() + _SECONDS_FOR_READERS
+        while not database.write(doing, _empty_write_ahead_log):
+            if time.monotonic() > deadline:
+                logger.warning(
+                    "Another connection is still reading %s, so a deleted conversation's bytes stay in its files until "
+                    "the next deletion, or until the last connection closes.",
+                    database.address,
+                )
+                break
+            time.sleep(0.02)
+    except StoreUnavailable as error:
+        logger.warning("%s", error)
+
+
+def _remove_overwritten(connection: Connection) -> bool:
+    """Only once they outnumber the others, so that rebuilding costs no more than the deletions that led to it."""
+    rows = select(func.count()).select_from(schema.events).scalar_subquery()
+    if not connection.scalar(select(rows > 2 * func.total(conversation.length))):
+        return False
+    connection.execute(schema.events.delete().where(event.conversation.not_in(select(conversation.number))))
+    return True
+
+
+def _empty_write_ahead_log(connection: Connection) -> bool:
+    patience = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+    # Every writer is held up for as long as a checkpoint waits for a reader.
+    connection.exec_driver_sql("PRAGMA busy_timeout = 100")
+    try:
+        return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+    finally:
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience}")

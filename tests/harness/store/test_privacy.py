@@ -1,0 +1,114 @@
+"""Who can read a SQLite store, and what is left in its files of a deleted conversation."""
+
+import os
+import random
+import sqlite3
+import stat
+import sys
+from contextlib import closing
+
+import pytest
+from typer.testing import CliRunner
+
+from toolshift import Store
+from toolshift.cli import application
+from toolshift.store import erasure
+from toolshift_adapters.transcript.events import UserMessage
+from toolshift_adapters.transcript.values import Text
+
+needs_modes = pytest.mark.skipif(sys.platform == "win32", reason="has no file modes")
+
+
+@pytest.fixture(autouse=True)
+def careless_defaults(monkeypatch):
+    """The usual umask, and SQLite as it is built where it does not wipe freed space."""
+    connect = sqlite3.connect
+
+    def without_wiping(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.execute("PRAGMA secure_delete = OFF")
+        return connection
+
+    monkeypatch.setattr(sqlite3.dbapi2, "connect", without_wiping)
+    before = os.umask(0o022)
+    yield
+    os.umask(before)
+
+
+def said(text):
+    return [UserMessage((Text(text),))]
+
+
+def modes(folder):
+    return {path.name: stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()}
+
+
+def content(folder):
+    return b"".join(path.read_bytes() for path in folder.iterdir())
+
+
+@needs_modes
+@pytest.mark.parametrize("name", ["chats.db", "link.db"])
+def test_a_new_store_and_its_side_files_are_for_their_owner_alone(tmp_path, name):
+    (tmp_path / "link.db").symlink_to("chats.db")
+    with Store(tmp_path / name) as store:
+        store.logs.append("a", said("Hello."))
+        assert modes(tmp_path) == dict.fromkeys(["chats.db", "chats.db-wal", "chats.db-shm", "link.db"], 0o600)
+
+
+@needs_modes
+def test_a_store_that_was_shared_on_purpose_stays_so(tmp_path):
+    (tmp_path / "chats.db").touch(0o640)
+    with Store(tmp_path / "chats.db") as store:
+        store.logs.append("a", said("Hello."))
+        assert set(modes(tmp_path).values()) == {0o640}
+
+
+@needs_modes
+def test_a_report_is_as_private_as_its_store(tmp_path):
+    with Store(tmp_path / "chats.db") as store:
+        store.logs.append("a", said("Hello."))
+    done = CliRunner().invoke(
+        application(), ["report", str(tmp_path / "chats.db"), "--html", str(tmp_path / "report.html")]
+    )
+    assert (done.exit_code, modes(tmp_path)["report.html"]) == (0, 0o600)
+
+
+def test_nothing_of_a_deleted_conversation_is_left_and_the_others_are_whole(tmp_path):
+    """The conversations share pages, so that deleting rows would leave copies of their neighbours behind."""
+    chance, logs = random.Random(0), {}
+    with Store(tmp_path / "chats.db") as store:
+        for _ in range(900):
+            id = f"user-{chance.randrange(60)}"
+            events = said(f"<secret of {id}> " * chance.choice([1, 5, 15, 50, 300]))
+            logs.setdefault(id, []).extend(events)
+            store.logs.append(id, events)
+        full = len(content(tmp_path))
+        for id in chance.sample(sorted(logs), 50):
+            store.delete(id)
+            del logs[id]
+            assert f"of {id}>".encode() not in content(tmp_path)
+        assert {id: store.logs.read(id) for id in store.ids()} == logs
+        assert len(content(tmp_path)) < full / 3
+
+
+def test_a_scan_gets_past_any_number_of_deleted_events(tmp_path):
+    with Store(tmp_path / "chats.db") as store:
+        store.logs.append("gone", said("Hello.") * 2_500)
+        store.logs.append("kept", said("Hello.") * 2_600)
+        store.delete("gone")
+        assert [(it.id, len(it.texts)) for it in store.logs.scan([said("")[0].type])] == [("kept", 2_600)]
+
+
+def test_a_reader_that_never_ends_delays_the_erasure_and_is_reported(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(erasure, "_SECONDS_FOR_READERS", 0)
+    with Store(tmp_path / "chats.db") as store, closing(sqlite3.connect(tmp_path / "chats.db")) as reader:
+        for id in "abc":
+            store.logs.append(id, said(f"<secret of {id}>"))
+        reader.executescript("BEGIN; SELECT * FROM toolshift_events;")
+        store.delete("a")
+        assert store.ids() == ["b", "c"]
+        assert "still reading" in caplog.text
+        reader.rollback()
+        store.delete("b")
+        assert b"<secret of a>" not in content(tmp_path)
