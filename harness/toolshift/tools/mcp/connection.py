@@ -9,6 +9,8 @@ from mcp import Client, MCPError, types
 from mcp.client import NotificationFilter
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from mcp.shared.inbound import find_invalid_x_mcp_header
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolshift.limits import MAX_TOOLS
 from toolshift.tools.mcp.listing import Listing
@@ -159,16 +161,30 @@ class Connection:
             self._listing.publish(*self._found)
 
     async def _list_pages(self) -> None:
+        tools, skipped = self._found
         cursors: list[str | None] = [None]
+        while True:
+            listed, faults = len(tools), dict(skipped)
+            if (cursor := await self._list_page(cursors[-1])) is None:
+                return
+            if cursors[-1] == "" and len(tools) == listed and cursor in cursors:
+                # An empty cursor is a cursor, but this server meant the end by it, and has started again.
+                self._found = (tools, faults)
+                return
+            if (cursor and cursor in cursors) or len(cursors) > _MOST_PAGES or len(tools) > MAX_TOOLS:
+                raise ValueError("its list of tools does not end")
+            cursors.append(cursor)
+
+    async def _list_page(self, cursor: str | None) -> str | None:
+        """Reads one page into `_found`, and gives the next cursor."""
         try:
-            while cursor := (await self._client.list_tools(cursor=cursors[-1])).next_cursor:
-                if cursor in cursors or len(cursors) > _MOST_PAGES or len(self._found[0]) > MAX_TOOLS:
-                    raise ValueError("its list of tools does not end")
-                cursors.append(cursor)
+            return (await self._client.list_tools(cursor=cursor)).next_cursor
         except MCPError as error:
             # A server may have prompts or resources only.
-            if error.code != types.METHOD_NOT_FOUND or self._client.server_capabilities.tools:
-                raise
+            has_no_tools = error.code == types.METHOD_NOT_FOUND and not self._client.server_capabilities.tools
+            if has_no_tools or (cursor == "" and error.code == types.INVALID_PARAMS):
+                return None
+            raise
 
     async def _read_tools(self, message: Any, send: Any) -> Json:
         """Takes the entries as they were sent, since the SDK would refuse the whole list over one of them."""
@@ -176,7 +192,11 @@ class Connection:
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
         found = self._found if self._listing_lock.statistics().owner == anyio.get_current_task() else ({}, {})
-        return {**result, "tools": self._listing.read(result["tools"], *found)}
+        return {**result, "tools": self._listing.read(result["tools"], *found, self._header_fault)}
+
+    def _header_fault(self, schema: Json) -> str | None:
+        """From the 2026 protocol on, a client must drop a tool whose `x-mcp-header` is invalid."""
+        return find_invalid_x_mcp_header(schema) if self._client.protocol_version in MODERN_PROTOCOL_VERSIONS else None
 
     def _notice_change(self, message: Any) -> Any:
         # A filter sees messages in order, so a change that a call makes is known before that call's result.

@@ -25,7 +25,13 @@ class Listing:
         self.read_only: set[str] = set()
         self._spec, self._secrets, self._call = spec, secrets, call
 
-    def read(self, entries: Iterable[Any], tools: dict[str, Tool], skipped: dict[str, str]) -> list[Json]:
+    def read(
+        self,
+        entries: Iterable[Any],
+        tools: dict[str, Tool],
+        skipped: dict[str, str],
+        fault_in: Callable[[Json], str | None],
+    ) -> list[Json]:
         """Sorts one page into `tools` and `skipped`. Returns the good entries in a form that the SDK accepts."""
         accepted = []
         for entry in entries:
@@ -39,7 +45,10 @@ class Listing:
                     raise InvalidTool("It is listed twice, and the first is used.")
                 self.names.add(name)
                 if not self.is_named(self._spec.exclude, name):
-                    tool = tools[full_name] = self._tool(full_name, name, entry)
+                    tool = self._tool(full_name, name, entry)
+                    if fault := fault_in(tool.parameters):
+                        raise InvalidTool(f"Its schema breaks the protocol: {fault:.400}.")
+                    tools[full_name] = tool
                     hints = entry.get("annotations")
                     marked = isinstance(hints, dict) and hints.get("readOnlyHint") is True
                     (self.read_only.add if marked else self.read_only.discard)(full_name)
