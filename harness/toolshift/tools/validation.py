@@ -72,7 +72,7 @@ def check_size(tool: str, schema: object) -> None:
 def problems_with(arguments: Json, schema: Json) -> list[str]:
     """What is wrong with the arguments, field by field."""
     text, workload = dumps(schema), Workload(schema)
-    if has_references(text) and workload.is_over(MAX_CHECKS_PER_CALL, arguments):
+    if has_references(text) and workload.is_over(MAX_CHECKS_PER_CALL, arguments, verdict_only=True):
         return ["arguments: they nest too deeply, or are too many, to be checked against this schema"]
     try:
         validator = _validator(text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain, starmap
 from typing import Any
 
 from toolshift_adapters.jsons import Json
@@ -11,6 +12,7 @@ _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _LISTS = ("allOf", "anyOf", "oneOf")
 _SINGLE = ("not", "if", "then", "else")
 _MAPS = ("dependentSchemas", "dependencies")
+_UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
 _OF_EACH_ITEM = ("items", "additionalItems", "contains", "unevaluatedItems")
 
 
@@ -27,45 +29,54 @@ class Workload:
 
     def __init__(self, root: Json) -> None:
         self._root = root
-        self._beside: dict[int, list[Any]] = {}
+        self._found: dict[int, list[Json]] = {}
 
-    def is_over(self, limit: int, value: Any) -> bool:
-        return self._any_over(limit, [self._root], value)
+    def is_over(self, limit: int, value: Any, *, verdict_only: bool = False) -> bool:
+        """For a bare verdict, the validator checks an array or object only once against a reference's target."""
+        # What was left unevaluated is worked out afresh each time.
+        remembers = verdict_only and not any(it.keys() & _UNEVALUATED for it in objects_in(self._root))
+        return self._any_over(limit, [self._root], value, remembers=remembers)
 
     def is_always_over(self, limit: int) -> bool:
         """Whether some part of the schema is too much even for a value with nothing inside."""
         return self._any_over(limit, list(objects_in(self._root)), None)
 
-    def _any_over(self, limit: int, schemas: list[Json], value: Any) -> bool:
+    def _any_over(self, limit: int, schemas: list[Json], value: Any, *, remembers: bool = False) -> bool:
         counts: dict[tuple[int, int], int] = {}
+        remembered = 0
 
         def count(schema: Any, value: Any) -> int:
             if not isinstance(schema, dict):
                 return int(schema is False)
             if (key := (id(schema), id(value))) not in counts:
                 counts[key] = total = _own_checks(schema)
-                for pair in (*((it, value) for it in self._in_place(schema)), *_inside(schema, value)):
-                    if (total := total + count(*pair)) > limit:
+                parts = (*((it, value) for it in _in_place(schema)), *_inside(schema, value))
+                is_remembered = remembers and isinstance(value, dict | list)
+                referred = ((it, value) for it in self._referred(schema))
+                for more in chain(starmap(count, parts), starmap(count_once if is_remembered else count, referred)):
+                    if (total := total + more) + remembered > limit:
                         raise _TooMuch
                 # To know what was left unevaluated, everything is checked a second time.
-                counts[key] = total * (2 if "unevaluatedProperties" in schema or "unevaluatedItems" in schema else 1)
+                counts[key] = total * (2 if schema.keys() & _UNEVALUATED else 1)
             return counts[key]
 
+        def count_once(schema: Json, value: Any) -> int:
+            nonlocal remembered
+            if (id(schema), id(value)) not in counts:
+                checks = count(schema, value)
+                remembered += checks
+            return 1
+
         try:
-            return any(count(schema, value) > limit for schema in schemas)
+            return any(count(schema, value) + remembered > limit for schema in schemas)
         except (_TooMuch, RecursionError):
             return True
 
-    def _in_place(self, schema: Json) -> list[Any]:
-        """The subschemas that the same value is checked against."""
-        if id(schema) not in self._beside:
-            found = [schema[key] for key in _SINGLE if key in schema]
-            found += (it for key in _LISTS if isinstance(schema.get(key), list) for it in schema[key])
-            found += (it for key in _MAPS if isinstance(schema.get(key), dict) for it in schema[key].values())
+    def _referred(self, schema: Json) -> list[Json]:
+        if id(schema) not in self._found:
             references = (schema[key] for key in _REFERENCES if isinstance(schema.get(key), str))
-            found += (it for reference in references for it in self._targets(reference))
-            self._beside[id(schema)] = found
-        return self._beside[id(schema)]
+            self._found[id(schema)] = [it for reference in references for it in self._targets(reference)]
+        return self._found[id(schema)]
 
     def _targets(self, reference: str) -> list[Json]:
         """All that it might mean, since that depends on the `$id`s around it."""
@@ -90,6 +101,14 @@ def _own_checks(schema: Json) -> int:
     """Each missing name is an error of its own, and an error about an `enum` holds a copy of it."""
     required, options = (len(it) if isinstance(it, list) else 0 for it in map(schema.get, ("required", "enum")))
     return 1 + required + options // 10
+
+
+def _in_place(schema: Json) -> list[Any]:
+    """The subschemas that the same value is checked against, apart from references."""
+    found = [schema[key] for key in _SINGLE if key in schema]
+    found += (it for key in _LISTS if isinstance(schema.get(key), list) for it in schema[key])
+    found += (it for key in _MAPS for it in _map(schema, key).values())
+    return found
 
 
 def _inside(schema: Json, value: Any) -> Iterator[tuple[Any, Any]]:
