@@ -128,7 +128,7 @@ def test_facts_that_differ_between_neighbours(route, facts):
         ("vertex-anthropic:claude-opus-5@20990101", None),
         ("openai:gpt-5.6", "gpt-5.6-sol"),
         ("openai:gpt-4o-mini-2024-07-18", "gpt-4o-mini"),
-        ("openai:gpt-5.5-pro", None),
+        ("openai:gpt-5.5-ultra", None),
         ("gemini:models/gemini-helium", "gemini-helium"),
         ("gemini:gemini-3.7-flash", "gemini-3.8-flash"),
         ("vertex:gemini-3.7-flash", None),

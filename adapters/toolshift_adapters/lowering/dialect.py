@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.values import Provided
+from toolshift_adapters.transcript.values import Media, Provided
 
 NO_CONNECTOR = "it has no MCP connector. Connect to the server yourself, without hosted=True"
 
@@ -47,6 +47,10 @@ class Hosting:
 
     def found(self, raw: Sequence[Json]) -> list[str]:
         """The wire names that the provider's search loaded in a turn."""
+        return []
+
+    def images(self, raw: Sequence[Json]) -> list[Media]:
+        """The images that the provider's tools made in a turn."""
         return []
 
     def listed(self, raw: Sequence[Json]) -> dict[str, list[str]]:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.dialect import Hosting
 from toolshift_adapters.lowering.items import WireCall, WireResult
-from toolshift_adapters.transcript.values import Provided, text_of
+from toolshift_adapters.transcript.values import MEDIA_TYPES, Media, Provided, text_of
 
 # The tools that the client runs, and the field of a call that holds its arguments.
 ARGUMENT_FIELDS = {"shell": "action", "apply_patch": "operation"}
+IMAGE_CALL = "image_generation_call"
 
 
 class ResponsesHosting(Hosting):
@@ -27,9 +28,18 @@ class ResponsesHosting(Hosting):
         outputs = (item for item in raw if item.get("type") == "tool_search_output")
         return [tool["name"] for output in outputs for tool in output.get("tools") or () if "name" in tool]
 
+    def images(self, raw: Sequence[Json]) -> list[Media]:
+        return images_in(raw)
+
     def listed(self, raw: Sequence[Json]) -> dict[str, list[str]]:
         listings = (item for item in raw if item.get("type") == "mcp_list_tools" and item.get("tools"))
         return {item["server_label"]: [tool["name"] for tool in item["tools"]] for item in listings}
+
+
+def images_in(raw: Sequence[Json]) -> list[Media]:
+    made = (item for item in raw if item.get("type") == IMAGE_CALL and isinstance(item.get("result"), str))
+    found = ((f"image/{item.get('output_format') or 'png'}", item["result"]) for item in made)
+    return [Media(media_type, data) for media_type, data in found if data and media_type in MEDIA_TYPES]
 
 
 def entry(tool: Provided) -> Json:

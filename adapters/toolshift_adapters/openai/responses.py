@@ -39,9 +39,10 @@ class Responses(Wire):
         # Not `instructions`: some models place those after the history, where they are never cached.
         opening += [history.developer(prompt.system)] if prompt.system.strip() else []
         has_tools = bool(board.real_names)
+        shows_thinking = board.profile.thinking_text and ask.reasons(board.profile)
         settings = present(
             max_output_tokens=ask.max_tokens and max(ask.max_tokens, _LEAST_OUTPUT_TOKENS),
-            reasoning=present(effort=ask.level(board.profile)),
+            reasoning=present(effort=ask.level(board.profile), summary="auto" if shows_thinking else None),
             text=ask.output and {"format": {"type": "json_schema", **common.output_format(ask.output)}},
             prompt_cache_options=common.cache_options(prompt, ask),
             parallel_tool_calls=None if ask.parallel_calls else False,
@@ -68,6 +69,7 @@ class Responses(Wire):
                     parts.append(Text(content.get("text") or content.get("refusal") or ""))
                     refused = refused or content.get("type") == "refusal"
         stop = "refusal" if refused else stop_for(_reason(response), _STOPS, parts)
+        stop = "end" if stop == "empty" and hosting.images_in(raw) else stop
         return Answer(tuple(parts), raw, stop, _usage(response))
 
 

@@ -6,10 +6,12 @@ from toolshift_adapters.openai import hosting
 from toolshift_adapters.transcript.values import Content, Media, Text, text_of
 from toolshift_capabilities import Profile
 
+_IMAGES_FOLLOW = "(What you generated above, for your reference. The user has not sent this.)"
+
 
 def spell(items: list[Item], profile: Profile) -> list[Json]:
     spelt: list[Json] = []
-    for item in items:
+    for item in _with_images_shown(items):
         match item:
             case Assistant():
                 spelt += _assistant(item, profile)
@@ -22,6 +24,20 @@ def spell(items: list[Item], profile: Profile) -> list[Json]:
                 if item.added:
                     spelt.append(additional_tools(item.added))
     return spelt
+
+
+def _with_images_shown(items: list[Item]) -> list[Item]:
+    """The API takes a generated image back only by looking it up in a stored response, so it goes as an input."""
+    shown: list[Item] = []
+    waiting: list[Item] = []
+    for item in items:
+        if not isinstance(item, Results):
+            shown += waiting
+            waiting = []
+        shown.append(item)
+        if isinstance(item, Assistant) and (images := hosting.images_in(item.raw or ())):
+            waiting = [User((Text(_IMAGES_FOLLOW), *images))]
+    return shown + waiting
 
 
 def developer(text: str) -> Json:
@@ -95,6 +111,7 @@ def _assistant(turn: Assistant, profile: Profile) -> list[Json]:
     intact = all(item.get("encrypted_content") for item in turn.raw if item.get("type") == "reasoning") and (
         turn.own or not any(str(item.get("type")).startswith(("tool_search", "mcp_")) for item in turn.raw)
     )
+    intact = intact and not any(item.get("type") == hosting.IMAGE_CALL for item in turn.raw)
     for item in turn.raw:
         kept = without(item, "created_by") if intact else without(item, "created_by", "id")
         if is_call(item):

@@ -38,7 +38,7 @@ _SIGNS: list[tuple[str, Json]] = [
     (r"tool_search|deferred loading", {"hosted_search": False}),
     (r"defer_loading|tool_reference|tool_search", {"search_results": False, "tool_references": False}),
     (r"allowed_(tools|function_names)|tool_choice", {"mask": "no"}),
-    (r"thinking.*\bdisplay|include_?thoughts|thinking_summaries", {"thinking_text": False}),
+    (r"thinking.*\bdisplay|include_?thoughts|thinking_summaries|reasoning.summar", {"thinking_text": False}),
     (r"cache_control|prompt_cache_(breakpoint|options)", {"cache": "unknown"}),
     (r"not support tools|tools? (is|are) not supported|enable-auto-tool-choice|tools param requires", {"tools": "no"}),
 ]

@@ -73,6 +73,7 @@ class Simulator:
         lax: bool = False,
         proxy: Proxy | None = None,
         trust_foreign_signatures: bool = False,
+        verified: bool = True,
     ) -> None:
         if proxy not in (None, "strips_betas", "rejects_changes"):
             raise ScriptError(f"There is no proxy {proxy!r}. Use 'strips_betas' or 'rejects_changes'.")
@@ -83,7 +84,9 @@ class Simulator:
         self.transport = Transport(self.handle)
         self._record = record
         stored = Stored(100_000 if record else 64)
-        self._account = Account(deployments or {}, mcp_servers or {}, lax, trust_foreign_signatures, stored)
+        self._account = Account(
+            deployments or {}, mcp_servers or {}, lax, trust_foreign_signatures, stored, verified=verified
+        )
         self._cache = Cache(1_000_000 if record else 100_000)
         self._queue: deque[Move] = deque()
         self._answered = 0

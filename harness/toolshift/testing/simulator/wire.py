@@ -64,6 +64,7 @@ class Account:
     trusts_foreign: bool
     stored: Stored
     now: float = 0.0
+    verified: bool = True
 
     def remote_tools(self, url: str) -> list[Json]:
         """The tools of an MCP server, in MCP's spelling or Claude's."""

@@ -22,12 +22,13 @@ FIELDS = {
     "reasoning": words("type id summary content encrypted_content status"),
     "additional_tools": words("type id role tools"),
     "tool_search_call": words("type id call_id arguments execution status"),
+    "image_generation_call": words("type id result status"),
     "tool_search_output": words("type id call_id tools execution status"),
 }
 OTHER_TYPES = words("""
     apply_patch_call apply_patch_call_output code_interpreter_call compaction compaction_trigger computer_call
     computer_call_output configuration_update custom_tool_call custom_tool_call_output file_search_call
-    image_generation_call item_reference local_shell_call local_shell_call_output mcp_approval_request
+    item_reference local_shell_call local_shell_call_output mcp_approval_request
     mcp_approval_response mcp_call mcp_list_tools shell_call shell_call_output web_search_call
 """)
 LONGEST_OUTPUT = 10_485_760

@@ -50,6 +50,7 @@ MODELS = {
         replace(_5_4, id="gpt-5.5", generation=5.5, max_input=1_050_000, default_effort="medium", cache_interval=2048),
         replace(_PRO, id="gpt-5.5-pro", generation=5.5),
         replace(_PRO, id="gpt-5.4-pro"),
+        replace(_PRO, id="gpt-5.2-pro", generation=5.2, max_input=272_000, tool_search=False),
         replace(_5_4, id="gpt-5.4", max_input=1_050_000),
         replace(_5_4, id="gpt-5.4-mini"),
         replace(_5_4, id="gpt-5.4-nano", tool_search=False),
@@ -65,6 +66,18 @@ MODELS = {
     )
 }
 MODELS["gpt-5.6"] = MODELS["gpt-5.6-sol"]
+
+# Models for one field of work. Little is published about them, so each follows the general model nearest to it.
+_HEALTHCARE = "gpt-6-astra gpt-6.1-sol gpt-6.2-astra gpt-6.2-sol gpt-6.3-astra gpt-6.1-terra gpt-6-luna"
+_SPECIALISED = {
+    **{f"{id}-healthcare": id for id in _HEALTHCARE.split()},
+    **{f"{id}-law": id for id in ("gpt-6.2-astra", "gpt-6.3-astra")},
+    **dict.fromkeys(("gpt-5.6-cyber", "gpt-daybreak-blue-latest", "gpt-daybreak-red-latest"), "gpt-5.6-sol"),
+    "gpt-6-cyber": "gpt-6-sol",
+    "gpt-6.2-cyber": "gpt-6.2-sol",
+    "gpt-6-rosalind": "gpt-6-astra",
+}
+MODELS |= {id: replace(MODELS[like], id=id) for id, like in _SPECIALISED.items()}
 
 
 def find_model(request: Request, account: Account) -> Model:

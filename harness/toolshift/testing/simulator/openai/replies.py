@@ -1,5 +1,6 @@
 """Writes a Responses response, whole or as events."""
 
+import base64
 from collections.abc import Iterator
 
 from ..answer import Answer, Call, Found
@@ -41,6 +42,8 @@ def respond(reading: ResponsesReading, answer: Answer, usage: Usage) -> Json:
         response |= {"status": "failed", "incomplete_details": None, "error": error}
     if response["store"]:
         reading.account.stored.keep(response["id"], reading.items + output)
+        for item in (it for it in output if it["type"] == "image_generation_call"):
+            reading.account.stored.keep(item["id"], True)
         if answer.thinking is not None:
             reading.account.stored.keep(f"rs_{REASONED}{answer.id}", True)
     return response
@@ -102,6 +105,9 @@ def _call(call: Call) -> Json:
         return {"type": "tool_search_call", "call_id": call_id, "execution": "client", "arguments": call.arguments}
     if tool.name.startswith("web_search"):
         return {"type": "web_search_call", "action": {"type": "search", **call.arguments}}
+    if tool.name == "image_generation":
+        image = base64.b64encode(call.result.encode()).decode()
+        return {"type": "image_generation_call", "action": "generate", "output_format": "png", "result": image}
     if tool.kind == "server":
         return {"type": f"{tool.name}_call", **call.arguments}
     return {"type": f"{tool.name.removesuffix('_use_preview')}_call", "call_id": call_id, **call.arguments}

@@ -64,6 +64,12 @@ class ResponsesReading(OpenAIReading):
                 code="integer_below_min_value",
                 param="max_output_tokens",
             )
+        if self.reasoning.get("summary") and not self.account.verified:
+            raise Rejection(
+                "Your organization must be verified to generate reasoning summaries.",
+                code="unsupported_value",
+                param="reasoning.summary",
+            )
         mode = self.reasoning.get("mode")
         if mode and model.generation < 5.6 and (mode == "pro") != model.id.endswith("-pro"):
             raise Rejection(
@@ -129,6 +135,9 @@ class ResponsesReading(OpenAIReading):
             self._read_other(item, kind)
 
     def _read_other(self, item: Json, kind: str) -> None:
+        # An image is looked up by its id, even where the item holds the image itself.
+        if kind == "image_generation_call" and self.checks and not self._is_stored(item.get("id", "")):
+            raise _not_stored(item.get("id", ""))
         self.prompt.add(kind, fields(item, "type", "id", "status"))
         if is_output(item):
             self.scene.result(self.names.get(item.get("call_id", ""), ""), str(item.get("output", "")))
@@ -163,12 +172,7 @@ class ResponsesReading(OpenAIReading):
             if claims and id and claims[0] != id:
                 raise invalid
         elif self.checks and not self._is_stored(id):
-            raise Rejection(
-                f"Item with id '{id}' not found. Items are not persisted when `store` is set to false. "
-                "Try again with `store` set to true, or remove this item from your input.",
-                404,
-                param="input",
-            )
+            raise _not_stored(id)
         if kept and (not claims or claims[1] == self.family):
             self.prompt.thinking("", id or item["encrypted_content"])
 
@@ -190,3 +194,12 @@ class ResponsesReading(OpenAIReading):
                 param="input",
             )
         self.prompt.add("configuration_update", fields(item, "type", "id"))
+
+
+def _not_stored(id: str) -> Rejection:
+    return Rejection(
+        f"Item with id '{id}' not found. Items are not persisted when `store` is set to false. "
+        "Try again with `store` set to true, or remove this item from your input.",
+        404,
+        param="input",
+    )
