@@ -77,7 +77,7 @@ class _Chosen(Router):
 
 
 class Fallback(Router):
-    """Tries routes in order, moving on after an overload, a rate limit, a timeout or an outage.
+    """Tries routes in order, moving on after an overload, a rate limit, spent credit, a timeout or an outage.
 
     A conversation stays on the route that last answered for as long as its cache there is warm.
     """
