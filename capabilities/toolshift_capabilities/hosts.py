@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cache
 from urllib.parse import urlsplit
 
@@ -28,6 +29,8 @@ class Host:
     """For a gateway: the hosts behind each prefix of a model name."""
     price_list: str | None = field(default=None, repr=False)
     """The genai-prices provider that prices this host's own spellings, where they differ from the vendor's."""
+    priced_as_of: Mapping[str, datetime] = field(default_factory=dict, repr=False, hash=False)
+    """For a model whose later list prices do not hold on this host: a time at which they still did."""
 
     def is_official(self, base_url: str | None) -> bool:
         """Whether requests to `base_url` go straight to the provider. `None` is the SDK's default address."""

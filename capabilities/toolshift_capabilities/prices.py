@@ -21,6 +21,7 @@ class _Listing:
     listed: "ModelInfo | None"
     ours: Mapping[str, Any]
     """Rates from our own data, under genai-prices' names. They count only where it has none."""
+    as_of: datetime | None = None
 
     def rate(self, prices: "ModelPrice | None", key: str, prompt: int) -> Decimal | None:
         """USD per million tokens. A context tier applies to the whole request once the prompt passes its start."""
@@ -49,7 +50,7 @@ def cost(
     long lifetime. `at` picks among dated prices, and is now by default.
     """
     listing = _listing(provider, model)
-    prices = listing.listed.get_prices(at or datetime.now(UTC)) if listing.listed else None
+    prices = listing.listed.get_prices(listing.as_of or at or datetime.now(UTC)) if listing.listed else None
     prompt = input + cache_read + cache_write
     plain = listing.rate(prices, "input_mtok", prompt)
     if plain is None:
@@ -80,7 +81,8 @@ def _listing(provider: str, name: str) -> _Listing:
     if where.price_list and not (model and model.id == name):
         listed = _find(where.price_list, name.rpartition("/")[2])
     if model is None:
-        return _Listing(listed or _find(where.vendor, name), {})
+        listed = listed or _find(where.vendor, name.rpartition("/")[2] if where.spelling else name)
+        return _Listing(listed, {}, where.priced_as_of.get(listed.id) if listed else None)
     ours = {key: value for claim in model.claims("prices") for key, value in claim.values.items()}
     return _Listing(listed or _find(model.vendor, model.id), ours)
 

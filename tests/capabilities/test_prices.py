@@ -63,6 +63,7 @@ PRICE_LIST = {
     "gemini-3.5-flash-lite": "0.30 0.03 0.30 0.30 2.50",
     "gemini-3.1-pro-preview": "2 0.20 2 2 12",
     "gemini-3.1-flash-lite": "0.25 0.025 0.25 0.25 1.50",
+    "gemini-3-flash-preview": "0.50 0.05 0.50 0.50 3",
 }
 RATES = {model: [*map(Decimal, rates.split())] for models, rates in PRICE_LIST.items() for model in models.split()}
 

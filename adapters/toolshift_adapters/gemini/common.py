@@ -1,21 +1,53 @@
 """What Interactions and generateContent have in common."""
 
+from typing import NamedTuple
+
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.values import Stop
-from toolshift_adapters.wire import Ask
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Stop, Usage
+from toolshift_adapters.wire import Ask, Pass, count
 
 PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 """Google's stand-in for the signature of a call that Gemini did not make."""
 
-STOPS: dict[str, Stop] = {
-    **dict.fromkeys(("max_tokens", "incomplete", "continuation", "requires_continuation"), "max_tokens"),
-    "budget_exceeded": "max_tokens",
+EACH_REQUEST = "each_request"
+"""Our own field in the usage of a reply that took several requests: the usage of each."""
+USAGE_IN_EVENTS = ("metadata.total_usage", "usage", "interaction.usage")
+"""Where an Interactions event may hold the usage so far."""
+
+FAILURES: dict[str, Stop] = {
     **dict.fromkeys(("safety", "recitation", "blocklist", "prohibited_content", "spii", "language"), "refusal"),
-    **dict.fromkeys(("model_armor", "image_safety", "image_prohibited_content", "content_blocked"), "refusal"),
+    **dict.fromkeys(("image_safety", "image_prohibited_content", "image_recitation"), "refusal"),
+    **dict.fromkeys(("model_armor", "content_blocked"), "refusal"),
     **dict.fromkeys(("malformed_function_call", "malformed_tool_call", "malformed_response"), "malformed"),
-    "too_many_tool_calls": "malformed",
+    **dict.fromkeys(("too_many_tool_calls", "unexpected_tool_call"), "malformed"),
 }
+"""The model's own failures. They are finish reasons on generateContent, and error codes on Interactions."""
+STOPS: dict[str, Stop] = {
+    **dict.fromkeys(("stop", "completed", "requires_action"), "end"),
+    **dict.fromkeys(("max_tokens", "incomplete", "budget_exceeded"), "max_tokens"),
+    **FAILURES,
+}
+
+
+class UsageFields(NamedTuple):
+    """One API's names for its token counts."""
+
+    prompt: str
+    cached: str
+    tool_use: str
+    output: str
+    thoughts: str
+
+    def passes(self, usage: object) -> list[Pass]:
+        """What the provider's own tools made the model read is billed as input, but is no part of the history."""
+        passes = []
+        for one in at(usage, EACH_REQUEST) or [usage]:
+            prompt, cached, tool_use, output, thoughts = (count(one, name) for name in self)
+            passes += [Pass(Usage(tool_use), aside=True)] if tool_use else []
+            passes.append(Pass(Usage(max(0, prompt - cached), cached, 0, output + thoughts)))
+        return passes
 
 
 def calling_mode(prompt: Prompt, ask: Ask) -> tuple[str, list[str]]:

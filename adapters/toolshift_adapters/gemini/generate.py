@@ -9,7 +9,7 @@ from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.values import Said, Text, Thought, Usage
+from toolshift_adapters.transcript.values import Said, Text, Thought, ToolCall, Usage
 from toolshift_adapters.wire import (
     THINKING_BUDGETS,
     Answer,
@@ -18,11 +18,20 @@ from toolshift_adapters.wire import (
     Folder,
     Request,
     Wire,
-    count,
-    finished,
     read_call,
+    several,
+    stop_for,
+    total,
 )
 from toolshift_capabilities import Profile
+
+_USAGE = common.UsageFields(
+    "promptTokenCount",
+    "cachedContentTokenCount",
+    "toolUsePromptTokenCount",
+    "candidatesTokenCount",
+    "thoughtsTokenCount",
+)
 
 
 class Generate(Wire):
@@ -69,12 +78,17 @@ class Generate(Wire):
                 parts.append(read_call(call.get("id"), call.get("name"), call.get("args")))
             elif part.get("text"):
                 parts.append(Thought(part["text"]) if part.get("thought") else Text(part["text"]))
-        usage = response.get("usageMetadata")
-        cached = count(usage, "cachedContentTokenCount")
-        plain = max(0, count(usage, "promptTokenCount") - cached) + count(usage, "toolUsePromptTokenCount")
-        output = count(usage, "candidatesTokenCount") + count(usage, "thoughtsTokenCount")
-        stop = "refusal" if _is_blocked(response) else common.STOPS.get(str(candidate.get("finishReason")).lower())
-        return Answer(tuple(parts), raw, stop or finished(parts), Usage(plain, cached, 0, output))
+        passes = _USAGE.passes(response.get("usageMetadata"))
+        stop = "refusal" if _is_blocked(response) else stop_for(candidate.get("finishReason"), common.STOPS, parts)
+        stop = "calls" if _only_calls_undeclared(candidate, parts) else stop
+        return Answer(tuple(parts), raw, stop, total(passes), passes=several(passes))
+
+
+def _only_calls_undeclared(candidate: Json, parts: list[Said]) -> bool:
+    """Vertex flags a whole call that the Gemini API ends with STOP. Our own check tells the model what is on offer."""
+    named = str(candidate.get("finishMessage")).rpartition("undeclared function: ")[2]
+    called = {part.wire_name for part in parts if isinstance(part, ToolCall)}
+    return candidate.get("finishReason") == "UNEXPECTED_TOOL_CALL" and called == {named}
 
 
 def _declaration(tool: WireTool) -> Json:
@@ -83,13 +97,17 @@ def _declaration(tool: WireTool) -> Json:
     return {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
 
 
-def _thinking(profile: Profile, ask: Ask) -> Json | None:
+def _thinking(profile: Profile, ask: Ask) -> Json:
     level = ask.level(profile)
+    # A route's own settings may turn thinking off, or be in the other spelling, and either would clash with ours.
+    theirs = {*ask.options, *(ask.options.get("generationConfig") or ())}
+    is_ours = not theirs & {"generation_config", "thinkingConfig", "thinking_config"}
+    shown = {"includeThoughts": True} if profile.thinking_text and is_ours and level != "none" else {}
     if level is None:
-        return None
+        return shown
     if profile.thinking == "manual":
-        return {"thinkingBudget": THINKING_BUDGETS[level]}
-    return {"thinkingLevel": "MINIMAL" if level == "none" else level.upper()}
+        return {"thinkingBudget": THINKING_BUDGETS[level], **shown}
+    return {"thinkingLevel": "MINIMAL" if level == "none" else level.upper(), **shown}
 
 
 def candidate_of(response: Json) -> Json:
@@ -121,6 +139,9 @@ class GenerateFolder(Folder):
         return [
             Delta("thinking" if part.get("thought") else "text", part["text"]) for part in parts if part.get("text")
         ]
+
+    def usage_so_far(self) -> Usage:
+        return total(_USAGE.passes(self._response.get("usageMetadata")))
 
     def response(self) -> Json:
         if not self._candidate.get("finishReason") and not _is_blocked(self._response):

@@ -4,13 +4,14 @@ from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.gemini import common
 from toolshift_adapters.gemini import interactions_history as history
 from toolshift_adapters.gemini.hosting import InteractionsHosting
-from toolshift_adapters.gemini.interactions_stream import InteractionsFolder
+from toolshift_adapters.gemini.interactions_stream import USAGE, InteractionsFolder
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.dialect import Dialect, all_but
 from toolshift_adapters.lowering.items import Item
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.values import Said, Text, Thought, Usage
-from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, count, finished, read_call
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Said, Text, Thought
+from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, read_call, several, stop_for, total
 from toolshift_capabilities import Profile
 
 
@@ -31,6 +32,7 @@ class Interactions(Wire):
         config = present(
             max_output_tokens=ask.max_tokens,
             thinking_level="minimal" if level == "none" else level,
+            thinking_summaries="auto" if prompt.board.profile.thinking_text else None,
             tool_choice=choice if prompt.board.real_names else None,
         )
         output = ask.output and {"type": "text", "mime_type": "application/json", "schema": ask.output.parameters}
@@ -44,13 +46,14 @@ class Interactions(Wire):
 
     def salvage(self, failure: Failure) -> Json | None:
         code = str(error_fields(failure.body).get("code"))
-        code = "malformed_function_call" if code == "unexpected_tool_call" else code
-        return {"status": code, "steps": []} if code in common.STOPS else None
+        return {"status": code, "steps": []} if code in common.FAILURES else None
 
     def decode(self, response: Json) -> Answer:
-        status = response["status"]
+        status, errors = response["status"], response.get("errors") or [response.get("error")]
+        if status == "failed" and (code := str(at(errors[0], "code"))) in common.FAILURES:
+            status = code
         if status in ("failed", "cancelled", "in_progress", "queued"):
-            raise Failure(response.get("error") or f"the interaction is {status}")
+            raise Failure(errors if any(errors) else f"the interaction is {status}")
         raw = tuple(response.get("steps") or ())
         parts: list[Said] = []
         for step in raw:
@@ -61,8 +64,5 @@ class Interactions(Wire):
                     parts += [Thought(content["text"]) for content in step.get("summary") or [] if content.get("text")]
                 case "function_call":
                     parts.append(read_call(step.get("id"), step.get("name"), step.get("arguments")))
-        usage = response.get("usage")
-        cached = count(usage, "total_cached_tokens")
-        plain = max(0, count(usage, "total_input_tokens") - cached) + count(usage, "total_tool_use_tokens")
-        output = count(usage, "total_output_tokens") + count(usage, "total_thought_tokens")
-        return Answer(tuple(parts), raw, common.STOPS.get(status) or finished(parts), Usage(plain, cached, 0, output))
+        passes = USAGE.passes(response.get("usage"))
+        return Answer(tuple(parts), raw, stop_for(status, common.STOPS, parts), total(passes), passes=several(passes))

@@ -4,8 +4,15 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.jsons import Json, parse_object, without
-from toolshift_adapters.wire import Delta, Folder
+from toolshift_adapters.gemini.common import USAGE_IN_EVENTS, UsageFields
+from toolshift_adapters.jsons import Json, parse_object, present, without
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Usage
+from toolshift_adapters.wire import Delta, Folder, total
+
+USAGE = UsageFields(
+    "total_input_tokens", "total_cached_tokens", "total_tool_use_tokens", "total_output_tokens", "total_thought_tokens"
+)
 
 
 class InteractionsFolder(Folder):
@@ -13,8 +20,11 @@ class InteractionsFolder(Folder):
         self._interaction: Json | None = None
         self._steps: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._usage: object = None
 
     def feed(self, event: Json) -> Sequence[Delta]:
+        for path in USAGE_IN_EVENTS:
+            self._usage = at(event, path) or self._usage
         match event.get("event_type"):
             case "step.delta":
                 return self._delta(event["index"], event["delta"])
@@ -44,6 +54,9 @@ class InteractionsFolder(Folder):
                 step |= without(delta, "type")
         return ()
 
+    def usage_so_far(self) -> Usage:
+        return total(USAGE.passes(self._usage))
+
     def response(self) -> Json:
         if self._interaction is None:
             raise self.cut_short()
@@ -55,4 +68,5 @@ class InteractionsFolder(Folder):
             elif text:
                 parsed = parse_object(text)
                 steps[index][name] = text if parsed is None else parsed
-        return {**self._interaction, "steps": list(steps.values()) or self._interaction.get("steps") or []}
+        whole = list(steps.values()) or self._interaction.get("steps") or []
+        return {**self._interaction, **present(usage=self._usage), "steps": whole}

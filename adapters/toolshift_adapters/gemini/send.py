@@ -1,22 +1,27 @@
 """Interactions and generateContent requests through the Google SDK."""
 
 import json
+import math
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Generator
 from contextlib import aclosing, closing
-from typing import Any
+from typing import Any, ClassVar
 
 import httpx2
 from google import genai
 from google.genai import _transformers, types
 
 from toolshift_adapters.connection import Connection
-from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.gemini.continuation import Continuation, GenerateContinuation, InteractionsContinuation
+from toolshift_adapters.gemini.retries import heed_server
+from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.wire import Request
 from toolshift_capabilities import ConfigError
 
 # The SDK defaults to v1, which has no tool changes.
 _API_VERSION = "v1beta"
+# In seconds: the least deadline that the server takes, and the one that Google advises for a long reply.
+_LEAST_DEADLINE, _STREAM_DEADLINE = 10, 20 * 60
 
 
 class _GoogleConnection(Connection):
@@ -25,6 +30,8 @@ class _GoogleConnection(Connection):
     The public generateContent drops unknown fields and re-encodes signatures, and the public Interactions builds two
     pydantic classes for every request, which takes several times the CPU of all the rest.
     """
+
+    continuation: ClassVar[type[Continuation]]
 
     def build(self, *, asynchronous: bool) -> Any:
         endpoint, on_vertex = self.endpoint, self.endpoint.host.name == "vertex"
@@ -45,7 +52,46 @@ class _GoogleConnection(Connection):
         # On Vertex the SDK weighs an ambient key against an ambient project.
         key = None if on_vertex and endpoint.key_is_ambient else endpoint.key
         more: Json = dict(endpoint.client_options)
-        return genai.Client(enterprise=on_vertex, api_key=key, http_options=options, **more)
+        client = genai.Client(enterprise=on_vertex, api_key=key, http_options=options, **more)
+        heed_server(client._api_client._retry)
+        heed_server(client._api_client._async_retry)
+        return client
+
+    def send(self, request: Request) -> Json:
+        reply = self.continuation(request)
+        with reply.keeping_what_came():
+            for each in reply.requests():
+                reply.add(super().send(each))
+        return reply.response
+
+    async def asend(self, request: Request) -> Json:
+        reply = self.continuation(request)
+        with reply.keeping_what_came():
+            for each in reply.requests():
+                reply.add(await super().asend(each))
+        return reply.response
+
+    def stream(self, request: Request) -> Generator[Json]:
+        reply = self.continuation(request)
+        for each in reply.requests():
+            with closing(super().stream(each)) as events:
+                yield from map(reply.relay, events)
+
+    async def astream(self, request: Request) -> AsyncGenerator[Json]:
+        reply = self.continuation(request)
+        for each in reply.requests():
+            async with aclosing(super().astream(each)) as events:
+                async for event in events:
+                    yield reply.relay(event)
+
+    def headers(self, request: Request, *, streamed: bool) -> Json:
+        """The SDK would make the timeout, our limit on silence, the server's deadline for the whole reply.
+
+        It leaves alone a header in exactly this spelling.
+        """
+        deadline = math.ceil(max(self.endpoint.timeout, _STREAM_DEADLINE if streamed else _LEAST_DEADLINE))
+        sent = request.headers.get("x-server-timeout") or (str(deadline) if self.given is None else None)
+        return without(request.headers, "x-server-timeout") | present(**{"X-Server-Timeout": sent})
 
     @abstractmethod
     def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
@@ -77,17 +123,22 @@ class _GoogleConnection(Connection):
 
 
 class InteractionsConnection(_GoogleConnection):
+    continuation = InteractionsContinuation
+
     def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
         body = {**present(stream=streamed or None), "model": request.model, **request.body}
-        options = present(headers=request.headers, api_version=None if client.vertexai else _API_VERSION)
+        headers = self.headers(request, streamed=streamed)
+        options = present(headers=headers, api_version=None if client.vertexai else _API_VERSION)
         return "post", "interactions", body, options
 
 
 class GenerateConnection(_GoogleConnection):
+    continuation = GenerateContinuation
+
     def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
         method = "streamGenerateContent?alt=sse" if streamed else "generateContent"
         path = f"{_transformers.t_model(client._api_client, request.model)}:{method}"
-        return "post", path, dict(request.body), present(headers=request.headers)
+        return "post", path, dict(request.body), present(headers=self.headers(request, streamed=streamed))
 
 
 def _is_data(chunk: str) -> bool:

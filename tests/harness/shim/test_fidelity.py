@@ -324,7 +324,7 @@ def test_settings_images_and_formats_are_translated_and_hints_are_listed():
         "temperature": 0,
         "stopSequences": ["END"],
         "maxOutputTokens": 50,
-        "thinkingConfig": {"thinkingLevel": "LOW"},
+        "thinkingConfig": {"thinkingLevel": "LOW", "includeThoughts": True},
         "responseMimeType": "application/json",
         "responseJsonSchema": schema(),
     }

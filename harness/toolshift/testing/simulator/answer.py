@@ -45,6 +45,7 @@ class Answer:
     thinking: str | None
     redacted: bool
     stop: str | None
+    continuation: str | None = None
 
     @property
     def calls(self) -> list[Call]:
@@ -64,7 +65,7 @@ class Answer:
 
     @property
     def output_tokens(self) -> int:
-        return self.thinking_tokens + sum(map(_tokens, self.parts))
+        return self.thinking_tokens + sum(map(tokens_of, self.parts))
 
 
 def perform(turn: Turn, scene: Scene, seed: str, *, thinks: bool, limit: int | None) -> Answer:
@@ -74,7 +75,7 @@ def perform(turn: Turn, scene: Scene, seed: str, *, thinks: bool, limit: int | N
     else:
         thinking = "" if turn.redacted or (turn.thinking is None and thinks and parts) else None
     answer = Answer(digest(seed), parts, thinking, turn.redacted, turn.stop)
-    if limit is not None and sum(map(_tokens, parts)) > limit:
+    if limit is not None and sum(map(tokens_of, parts)) > limit:
         _truncate(answer, limit)
     elif turn.stop == "max_tokens" and parts and isinstance(last := parts[-1], Call) and not last.broken:
         parts[-1] = _cut(last, len(last.text) // 2)
@@ -114,7 +115,7 @@ def _call(use: Use, scene: Scene, id: str) -> Call:
     return Call(id, tool, arguments, compact(arguments), use.result, use.wait)
 
 
-def _tokens(part: Emitted) -> int:
+def tokens_of(part: Emitted) -> int:
     if isinstance(part, Call):
         return estimate_tokens(part.tool.name + part.text)
     if isinstance(part, Found):
@@ -129,14 +130,14 @@ def _cut(call: Call, length: int) -> Call:
 def _truncate(answer: Answer, room: int) -> None:
     kept: list[Emitted] = []
     for part in answer.parts:
-        if _tokens(part) > room:
+        if tokens_of(part) > room:
             if room and isinstance(part, str):
                 kept.append(part[: room * CHARS_PER_TOKEN])
             elif room and isinstance(part, Call):
                 kept.append(_cut(part, room * CHARS_PER_TOKEN))
             break
         kept.append(part)
-        room -= _tokens(part)
+        room -= tokens_of(part)
     answer.parts, answer.stop = kept, "max_tokens"
     if not kept:
         answer.thinking = None

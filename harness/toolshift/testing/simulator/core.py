@@ -60,7 +60,8 @@ class Simulator:
     a Bedrock ARN. `mcp_servers` gives the tools behind each URL, which is never fetched. `record=False` keeps no
     `requests`. `lax` makes it a compatible server that takes any model name and ignores masks, deferral and tool
     changes. `proxy` puts a faulty gateway in front. `trust_foreign_signatures` accepts thinking that a real provider
-    signed, which the simulator cannot check.
+    signed, which the simulator cannot check. `output_per_request` lowers the tokens after which Gemini 4 asks for a
+    continuation.
     """
 
     def __init__(
@@ -74,6 +75,7 @@ class Simulator:
         proxy: Proxy | None = None,
         trust_foreign_signatures: bool = False,
         verified: bool = True,
+        output_per_request: int | None = None,
     ) -> None:
         if proxy not in (None, "strips_betas", "rejects_changes"):
             raise ScriptError(f"There is no proxy {proxy!r}. Use 'strips_betas' or 'rejects_changes'.")
@@ -85,7 +87,13 @@ class Simulator:
         self._record = record
         stored = Stored(100_000 if record else 64)
         self._account = Account(
-            deployments or {}, mcp_servers or {}, lax, trust_foreign_signatures, stored, verified=verified
+            deployments or {},
+            mcp_servers or {},
+            lax,
+            trust_foreign_signatures,
+            stored,
+            output_per_request,
+            verified=verified,
         )
         self._cache = Cache(1_000_000 if record else 100_000)
         self._queue: deque[Move] = deque()
@@ -146,7 +154,7 @@ class Simulator:
         retried = request.headers.get("x-stainless-retry-count", "0") != "0"
         if retried and (failed := self._failed) and failed[0] == content:
             raise failed[1]
-        move = self._next_move(exchange.view)
+        move = self._failure_or_rest() if reading.resumed else self._next_move(exchange.view)
         if isinstance(move, Fail):
             return self._fail(move, reading, exchange)
         return self._reply(move, reading, exchange)
@@ -168,6 +176,14 @@ class Simulator:
             move = move(view)
         return move if isinstance(move, Fail) else as_turn("OK." if move is None else move)
 
+    def _failure_or_rest(self) -> Turn | Fail:
+        """A continuation goes on with its own turn, so of the queue it takes only a failure."""
+        with self._lock:
+            if self._queue and isinstance(fail := self._queue[0], Fail):
+                self._queue.popleft()
+                return fail
+        return Turn()
+
     def _reply(self, turn: Turn, reading: Reading, exchange: Exchange) -> Delivery:
         request, wire = reading.request, WIRES[reading.request.api]
         rule = LAX_CACHE if self._account.lax else reading.cache_rule
@@ -175,6 +191,7 @@ class Simulator:
             self._answered += 1
             seed = f"{self._answered}/{reading.prompt.tokens}"
             answer = perform(turn, reading.scene, seed, thinks=reading.thinks, limit=reading.output_limit)
+            answer = reading.within_request(reading.resumed or answer)
             usage = rule.charge(reading.prompt, self._cache, request.platform, self.now)
             usage = reading.bill(replace(usage, output=answer.output_tokens), answer)
             response = wire.respond(reading, answer, usage)
@@ -183,7 +200,7 @@ class Simulator:
         if request.stream:
             binary = request.platform == "bedrock"
             delivery.headers["content-type"] = "application/vnd.amazon.eventstream" if binary else "text/event-stream"
-            delivery.body = _paced(wire.stream(request, response, answer), turn.delay)
+            delivery.body = _paced(_in_time(wire.stream(request, response, answer), turn.delay, reading), turn.delay)
         else:
             delivery.wait = turn.delay
         return delivery
@@ -243,6 +260,15 @@ def _retry_headers(fail: Fail) -> dict[str, str]:
     if fail.retry_after is not None:
         return {"retry-after": f"{fail.retry_after:g}"}
     return {"x-should-retry": "true" if fail.retry else "false", "retry-after-ms": "1"}
+
+
+def _in_time(events: Iterator[bytes], delay: float, reading: Reading) -> Iterator[bytes]:
+    for number, event in enumerate(events, 1):
+        if reading.deadline is not None and number * delay > reading.deadline:
+            late = Rejection("Deadline expired before operation could complete.", 504)
+            yield WIRES[reading.request.api].error_event(reading.request, late)
+            return
+        yield event
 
 
 def _paced(events: Iterator[bytes], delay: float) -> Iterator[Step]:

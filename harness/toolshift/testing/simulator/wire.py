@@ -42,7 +42,7 @@ class Request:
 
 
 class Stored:
-    """What a provider keeps between requests: responses to continue from, and explicit caches."""
+    """What a provider keeps between requests: responses to continue from, unfinished replies and explicit caches."""
 
     def __init__(self, capacity: int) -> None:
         self.items: dict[str, Any] = {}
@@ -63,6 +63,7 @@ class Account:
     lax: bool
     trusts_foreign: bool
     stored: Stored
+    output_per_request: int | None = None
     now: float = 0.0
     verified: bool = True
 
@@ -102,6 +103,14 @@ class Reading:
         self.cache_rule: CacheRule = SharedPrefix(minimum=0, lifetime=0)
         self.thinks = False
         self.output_limit: int | None = None
+        self.resumed: Answer | None = None
+        """The rest of an earlier reply, which this request asks for."""
+        self.deadline: float | None = None
+        """The seconds after which the server gives up, however well the reply is going."""
+
+    def within_request(self, answer: Answer) -> Answer:
+        """As much of the answer as one request gives."""
+        return answer
 
     def bill(self, usage: Usage, answer: Answer) -> Usage:
         """The prompt's usage, with whatever this provider adds to it."""

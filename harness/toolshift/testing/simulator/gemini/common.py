@@ -3,14 +3,17 @@
 import re
 from collections.abc import Collection
 
+from ..answer import Answer
 from ..cache import MINUTE, SharedPrefix
 from ..prompt import compact, digest
 from ..signatures import decoded, sign
 from ..wire import Account, Json, Reading, Rejection, Request, first_repeat, unknown_key
+from .long_decode import MOST_TOKENS, MOST_TOKENS_STREAMED, Unfinished, split
 from .models import find_model
 
 WINDOW = 1_048_576
 TAIL = 2050
+LEAST_DEADLINE = 10
 LIFETIME = 7 * MINUTE
 BYPASSES = ("skip_thought_signature_validator", "context_engineering_is_the_way_to_go")
 NAMES = {
@@ -34,6 +37,39 @@ class GeminiReading(Reading):
         self.cache_rule = SharedPrefix(
             self.model.cache_minimum, LIFETIME, tail=TAIL if self.model.generation >= 4 else 0
         )
+        self.steps: list[Json] = []
+        self._read_deadline(request.headers.get("x-server-timeout"))
+
+    def _read_deadline(self, seconds: str | None) -> None:
+        if seconds is None or not self.checks:
+            return
+        if not seconds.isdecimal():
+            raise Rejection(f"Invalid X-Server-Timeout: {seconds}")
+        self.deadline = int(seconds)
+        if self.deadline < LEAST_DEADLINE and self.request.platform == "gemini":
+            raise Rejection(
+                f"Manually set deadline {seconds}s is too short. Minimum allowed deadline is {LEAST_DEADLINE}s."
+            )
+
+    def within_request(self, answer: Answer) -> Answer:
+        if self.model.generation < 4:
+            return answer
+        room = self.account.output_per_request or (MOST_TOKENS_STREAMED if self.request.stream else MOST_TOKENS)
+        first, rest = split(answer, room)
+        if rest:
+            self.account.stored.keep(rest.id, Unfinished(rest, self.prompt.segments, self.steps))
+        return first
+
+    def unfinished(self, token: str) -> Unfinished:
+        if not isinstance(found := self.account.stored.items.get(token), Unfinished):
+            raise Rejection("The continuation token is not valid.")
+        return found
+
+    def resume(self, token: str | None) -> None:
+        if token:
+            self.resumed, prompt, _ = self.unfinished(token)
+            if prompt != self.prompt.segments:
+                raise Rejection("A continuation must repeat the request that its token came from.")
 
     def signature(self, seed: str) -> str:
         return sign(f"google-{self.request.platform}", self.model.id, seed)

@@ -13,8 +13,8 @@ from ..wire import Account, Json, Rejection, Request, words
 from .common import GeminiReading
 
 FIELDS = words("""
-    cachedContent contents generationConfig labels model modelArmorConfig safetySettings serviceTier store
-    systemInstruction toolConfig tools
+    cachedContent contents continuationToken generationConfig labels model modelArmorConfig safetySettings
+    serviceTier store systemInstruction toolConfig tools
 """)
 PART_FIELDS = words("""
     codeExecutionResult executableCode fileData functionCall functionResponse inlineData mediaResolution partMetadata
@@ -63,6 +63,7 @@ class GenerateReading(GeminiReading):
         self._read_contents(as_list(body.get("contents")))
         self.restrict(calling.get("mode", "auto"), calling.get("allowedFunctionNames"))
         self.check_size()
+        self.resume(body.get("continuationToken"))
 
     def _with_cached_content(self, body: Json) -> Json:
         if "cachedContent" not in body:

@@ -64,6 +64,8 @@ def _ending(reading: GenerateReading, answer: Answer) -> Json:
             "finishReason": "MALFORMED_FUNCTION_CALL",
             "finishMessage": f"Malformed function call: {''.join(broken)}",
         }
+    if answer.continuation:
+        return {"finishReason": "CONTINUATION", "continuationToken": answer.continuation}
     if answer.stop:
         return {"finishReason": FINISH_REASONS.get(answer.stop, answer.stop)}
     undeclared = [call.tool.name for call in answer.calls if call.tool.name not in reading.scene.offered]

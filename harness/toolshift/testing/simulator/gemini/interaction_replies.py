@@ -18,7 +18,7 @@ ERROR_CODES = {
     503: "service_unavailable",
     504: "deadline_exceeded",
 }
-STATUSES = {"max_tokens": "incomplete", "pause_turn": None}
+STATUSES = {"max_tokens": "incomplete", "pause_turn": None, "continuation": "requires_continuation"}
 CREATED = "2026-12-31T00:00:00Z"
 
 
@@ -42,8 +42,12 @@ def respond(reading: InteractionReading, answer: Answer, usage: Usage) -> Json:
         raise Rejection("The model generated a malformed function call.", code="malformed_function_call")
     steps, id = list(_steps(reading, answer)), f"v1_{answer.id}"
     if reading.body.get("store") is not False:
-        reading.account.stored.keep(id, reading.steps + steps)
+        reading.account.stored.keep(id, reading.history + steps)
+    ending: Json = {"continuation_token": answer.continuation} if answer.continuation else {}
+    if answer.stop == "failed":
+        ending["errors"] = [{"code": "api_error", "message": "The model could not finish its reply."}]
     return {
+        **ending,
         "id": id,
         "object": "interaction",
         "model": reading.model.id,

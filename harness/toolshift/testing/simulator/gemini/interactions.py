@@ -36,7 +36,11 @@ class InteractionReading(GeminiReading):
         self.config: Json = body.get("generation_config") or {}
         self.check_thinking_level(self.config.get("thinking_level"))
         self.output_limit = self.config.get("max_output_tokens")
-        self.steps = self._earlier_steps() + _as_steps(body["input"])
+        token = body.get("continuation_token")
+        # A stored interaction is continued without its input.
+        goes_on = token and body.get("previous_interaction_id") and "input" not in body
+        self.history = self._earlier_steps() + ([] if goes_on else _as_steps(body["input"]))
+        self.steps = self.unfinished(str(token)).steps if goes_on else self.history
         self._client_search: str | None = None
         self._names: dict[str, str] = {}
         self._searched: set[str] = set()
@@ -51,6 +55,7 @@ class InteractionReading(GeminiReading):
             self._read_step(step, f"input[{index}]")
         self.restrict(subset.get("mode") or "auto", subset.get("tools"))
         self.check_size()
+        self.resume(token)
 
     def bill(self, usage: Usage, answer: Answer) -> Usage:
         """Each hosted search is another pass over the prompt, at the input price."""

@@ -42,12 +42,20 @@ MODELS = {
     )
 }
 MODELS |= {"gemini-3.7-flash": MODELS["gemini-3.8-flash"], "gemini-3.5-flash": MODELS["gemini-3.6-flash"]}
+MODELS["gemini-3.1-pro-preview-customtools"] = MODELS["gemini-3.1-pro-preview"]
+LATEST = {
+    "gemini-flash-latest": "gemini-3.8-flash",
+    "gemini-flash-lite-latest": "gemini-3.5-flash-lite",
+    "gemini-pro-latest": "gemini-3.1-pro-preview",
+}
 
 
 def find_model(request: Request, account: Account) -> Model:
     name = request.model.rpartition("/")[2]
     if account.lax:
         return Model(name, 0)
+    if "/v1beta/" in request.path:
+        name = LATEST.get(name, name)
     if name not in MODELS:
         raise Rejection(
             f"models/{name} is not found, or is not supported for this method.", 404, code="model_not_found"

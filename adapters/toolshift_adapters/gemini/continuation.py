@@ -1,0 +1,164 @@
+"""Gemini 4 gives a long reply in several requests, each with the token of the last. This makes them one response."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar
+
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.gemini.common import EACH_REQUEST, USAGE_IN_EVENTS
+from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.paths import at, put
+from toolshift_adapters.wire import Request
+
+logger = logging.getLogger("toolshift")
+
+# A request gives 32,768 tokens or more, so the second number fills the context window. A reply with no limit of its
+# own is given up sooner, since each request bills the prompt again.
+MOST_REQUESTS, MOST_REQUESTS_UNDER_A_LIMIT = 8, 32
+
+
+class Continuation(ABC):
+    """It does no I/O. Send each of `requests()`, and give what comes back to `add`, or event by event to `relay`."""
+
+    limit_path: ClassVar[str]
+    usage_field: ClassVar[str]
+
+    def __init__(self, request: Request) -> None:
+        self.response: Json = {}
+        self._request = request
+        self._next: Json | None = request.body
+        self._tokens: list[str] = []
+        self._usages: list[Json] = []
+
+    def requests(self) -> Iterator[Request]:
+        while (body := self._next) is not None:
+            self._next = None
+            self._usages.append({})
+            yield replace(self._request, body=body)
+
+    @contextmanager
+    def keeping_what_came(self) -> Iterator[None]:
+        """Once part of the reply has been paid for, a failure leaves it as an unfinished reply."""
+        try:
+            yield
+        except Failure as failure:
+            if not self._is_later:
+                raise
+            logger.warning("A long reply from %s broke off (status %s).", self._request.model, failure.status)
+
+    def add(self, response: Json) -> None:
+        counted = self._counted(response, self.usage_field)
+        self.response = self._joined(self.response, counted) if self._is_later else response
+        self._plan_next(response)
+
+    @abstractmethod
+    def relay(self, event: Json) -> Json:
+        """The event as part of one unbroken stream."""
+
+    @abstractmethod
+    def _joined(self, earlier: Json, later: Json) -> Json: ...
+
+    @abstractmethod
+    def _plan_next(self, ending: Json) -> bool:
+        """Whether the reply goes on after this response."""
+
+    @property
+    def _is_later(self) -> bool:
+        return len(self._usages) > 1
+
+    def _go_on(self, token: object, body: Json) -> bool:
+        most = MOST_REQUESTS_UNDER_A_LIMIT if at(body, self.limit_path) else MOST_REQUESTS
+        if not token or not isinstance(token, str) or token in self._tokens or len(self._usages) >= most:
+            return False
+        self._tokens.append(token)
+        self._next = body
+        return True
+
+    def _counted(self, value: Json, path: str) -> Json:
+        """Notes the usage at `path`. After the first request, the sum so far takes its place."""
+        if not isinstance(usage := at(value, path), dict):
+            return value
+        self._usages[-1] = usage
+        return put(value, path, self._total()) if self._is_later else value
+
+    def _total(self) -> Json:
+        total: Json = {}
+        for name, tokens in (item for usage in self._usages for item in usage.items()):
+            if isinstance(tokens, int) and not name.startswith("initial"):
+                total[name] = total.get(name, 0) + tokens
+        return {**total, EACH_REQUEST: [usage for usage in self._usages if usage]}
+
+
+class GenerateContinuation(Continuation):
+    limit_path, usage_field = "generationConfig.maxOutputTokens", "usageMetadata"
+    _token: object = None
+
+    def relay(self, event: Json) -> Json:
+        event = self._counted(event, self.usage_field)
+        if not self._plan_next(event):
+            return event
+        return {**event, "candidates": [without(_candidate(event), "finishReason", "continuationToken")]}
+
+    def _joined(self, earlier: Json, later: Json) -> Json:
+        before, after = _candidate(earlier), _candidate(later)
+        parts = [*_objects(at(before, "content.parts")), *_objects(at(after, "content.parts"))]
+        candidate = {**without(before, "finishReason", "continuationToken"), **after}
+        return {**earlier, **later, "candidates": [{**candidate, "content": {"role": "model", "parts": parts}}]}
+
+    def _plan_next(self, ending: Json) -> bool:
+        # In a stream, the token may come ahead of the finish reason.
+        candidate = _candidate(ending)
+        self._token = token = candidate.get("continuationToken") or self._token
+        is_unfinished = candidate.get("finishReason") == "CONTINUATION"
+        return is_unfinished and self._go_on(token, {**self._request.body, "continuationToken": token})
+
+
+class InteractionsContinuation(Continuation):
+    limit_path, usage_field = "generation_config.max_output_tokens", "usage"
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._steps = 0
+        self._places: dict[int, int] = {}
+        """For the index of a step in its own request, its index in the whole reply."""
+
+    def relay(self, event: Json) -> Json:
+        for path in USAGE_IN_EVENTS:
+            event = self._counted(event, path)
+        kind, index, interaction = at(event, "event_type"), at(event, "index"), at(event, "interaction")
+        if isinstance(index, int):
+            if kind == "step.start":
+                self._places[index], self._steps = self._steps, self._steps + 1
+            return {**event, "index": self._places.get(index, index)} if self._is_later else event
+        ends_a_request = kind == "interaction.completed" and self._plan_next(interaction)
+        if not ends_a_request and not (kind == "interaction.created" and self._is_later):
+            return event
+        update = {"event_type": "interaction.status_update", "interaction_id": at(interaction, "id")}
+        return {**update, "status": "in_progress", "metadata": {"total_usage": self._total()}}
+
+    def _joined(self, earlier: Json, later: Json) -> Json:
+        if at(later, "status") in (None, "failed", "cancelled"):
+            raise Failure(later)
+        steps = (step for step in _objects(later.get("steps")) if step.get("type") != "user_input")
+        return {**without(earlier, "continuation_token"), **later, "steps": [*_objects(earlier.get("steps")), *steps]}
+
+    def _plan_next(self, ending: Json) -> bool:
+        if at(ending, "status") != "requires_continuation":
+            return False
+        body, token = self._request.body, ending.get("continuation_token")
+        if body.get("store") is not False and ending.get("id"):
+            # The server has the input, and takes the token only with the interaction that gave it.
+            body = {**without(body, "input"), "previous_interaction_id": ending["id"]}
+        return self._go_on(token, {**body, "continuation_token": token})
+
+
+def _objects(value: Any) -> list[Json]:
+    """A response is checked only when it is decoded, so here it may have any shape."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _candidate(response: Json) -> Json:
+    return next(iter(_objects(at(response, "candidates"))), {})

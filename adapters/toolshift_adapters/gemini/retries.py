@@ -1,0 +1,34 @@
+"""Makes the Google SDK's retries wait as long as the server asks, which its request layer does not."""
+
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from time import time
+from typing import Any
+
+from google.genai.errors import APIError
+
+from toolshift_adapters.failures import error_fields
+
+# Past this, the caller or a fallback route is better placed to decide.
+LONGEST_WAIT = 60
+
+
+def heed_server(retrying: Any) -> None:
+    """`retrying` is one of the SDK's tenacity objects."""
+    backoff, is_spent = retrying.wait, retrying.stop
+    retrying.wait = lambda state: _asked_wait(state.outcome.exception()) or backoff(state)
+    retrying.stop = lambda state: is_spent(state) or _asked_wait(state.outcome.exception()) > LONGEST_WAIT
+
+
+def _asked_wait(error: BaseException) -> float:
+    """Seconds, from `Retry-After` or a `RetryInfo` in the body, or 0."""
+    if not isinstance(error, APIError):
+        return 0
+    details = error_fields(error.details).get("details")
+    delays = (it.get("retryDelay") for it in details if isinstance(it, dict)) if isinstance(details, list) else ()
+    asked = str(getattr(error.response, "headers", {}).get("retry-after") or next(filter(None, delays), ""))
+    with suppress(ValueError):
+        return max(0, float(asked.removesuffix("s")))
+    with suppress(ValueError, OverflowError):
+        return max(0, parsedate_to_datetime(asked).timestamp() - time())
+    return 0
