@@ -131,7 +131,13 @@ class Folder(ABC):
 
     def usage_so_far(self) -> Usage:
         """What the provider has reported up to here, for a stream that is left or breaks off."""
-        return Usage()
+        try:
+            return total(self.passes_so_far())
+        except _MISSHAPEN:
+            return Usage()
+
+    def passes_so_far(self) -> Sequence[Pass]:
+        return ()
 
     @staticmethod
     def cut_short() -> Failure:

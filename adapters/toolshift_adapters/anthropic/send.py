@@ -8,6 +8,7 @@ import anthropic
 from toolshift_adapters.anthropic.stream import MessagesFolder
 from toolshift_adapters.extras import need_extra
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.paths import at
 from toolshift_adapters.posting import PostingConnection
 from toolshift_adapters.wire import Request, count, with_headers
 
@@ -49,7 +50,7 @@ class MessagesConnection(PostingConnection):
         with closing(self.events(client, request)) as events:
             for event in events:
                 folder.take(event)
-        return folder.finish()
+        return _as_unstreamed(folder.finish())
 
     async def apost(self, client: Any, request: Request) -> Json:
         if count(request.body, "max_tokens") <= _MOST_TOKENS_UNSTREAMED:
@@ -58,7 +59,7 @@ class MessagesConnection(PostingConnection):
         async with aclosing(self.aevents(client, request)) as events:
             async for event in events:
                 folder.take(event)
-        return folder.finish()
+        return _as_unstreamed(folder.finish())
 
     def takes_bytes(self) -> bool:
         return super().takes_bytes() and self.endpoint.host.name == "anthropic"
@@ -68,3 +69,11 @@ class MessagesConnection(PostingConnection):
             return request.headers
         betas = {name: value for name, value in client.default_headers.items() if name.lower() == "anthropic-beta"}
         return with_headers(request.headers, betas)
+
+
+def _as_unstreamed(message: Json) -> Json:
+    """A stream leaves the arguments of a call that was cut off as text, which a caller of the shim cannot send back."""
+    if message.get("stop_reason") != "max_tokens":
+        return message
+    blocks = [{**it, "input": {}} if isinstance(at(it, "input"), str) else it for it in message["content"]]
+    return {**message, "content": blocks}

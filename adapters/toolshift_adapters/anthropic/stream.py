@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from toolshift_adapters.anthropic.usage import passes_in
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, parse_object, without
-from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Delta, Folder, total
+from toolshift_adapters.wire import Delta, Folder, Pass
 
 
 class MessagesFolder(Folder):
@@ -30,7 +29,8 @@ class MessagesFolder(Folder):
             case "message_delta":
                 # The counts are running totals, so later ones replace earlier ones.
                 counts = {name: value for name, value in (event.get("usage") or {}).items() if value is not None}
-                self._message |= {**event["delta"], "usage": {**(self._message.get("usage") or {}), **counts}}
+                usage = {**(self._message.get("usage") or {}), **counts}
+                self._message |= {**without(event, "type", "delta"), **event["delta"], "usage": usage}
             case "message_stop":
                 self._stopped = True
             case "error":
@@ -48,8 +48,8 @@ class MessagesFolder(Folder):
             return (Delta("text", delta["text"]),)
         return (Delta("thinking", delta["thinking"]),) if delta.get("thinking") else ()
 
-    def usage_so_far(self) -> Usage:
-        return total(passes_in(self._message.get("usage") or {}))
+    def passes_so_far(self) -> Sequence[Pass]:
+        return passes_in(self._message.get("usage") or {})
 
     def response(self) -> Json:
         if not self._stopped:

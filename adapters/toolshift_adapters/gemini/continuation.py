@@ -47,7 +47,8 @@ class Continuation(ABC):
         except Failure as failure:
             if not self._is_later:
                 raise
-            logger.warning("A long reply from %s broke off (status %s).", self._request.model, failure.status)
+            outcome = f"was answered with {failure.status}" if failure.status else "got no complete answer"
+            logger.warning("A long reply from %s is unfinished: its next request %s.", self._request.model, outcome)
 
     def add(self, response: Json) -> None:
         counted = self._counted(response, self.usage_field)
@@ -104,6 +105,8 @@ class GenerateContinuation(Continuation):
 
     def _joined(self, earlier: Json, later: Json) -> Json:
         before, after = _candidate(earlier), _candidate(later)
+        if not after:
+            raise Failure(later)
         parts = [*_objects(at(before, "content.parts")), *_objects(at(after, "content.parts"))]
         candidate = {**without(before, "finishReason", "continuationToken"), **after}
         return {**earlier, **later, "candidates": [{**candidate, "content": {"role": "model", "parts": parts}}]}

@@ -9,13 +9,14 @@ from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.values import Said, Text, Thought, ToolCall, Usage
+from toolshift_adapters.transcript.values import Said, Text, Thought, ToolCall
 from toolshift_adapters.wire import (
     THINKING_BUDGETS,
     Answer,
     Ask,
     Delta,
     Folder,
+    Pass,
     Request,
     Wire,
     read_call,
@@ -140,8 +141,8 @@ class GenerateFolder(Folder):
             Delta("thinking" if part.get("thought") else "text", part["text"]) for part in parts if part.get("text")
         ]
 
-    def usage_so_far(self) -> Usage:
-        return total(_USAGE.passes(self._response.get("usageMetadata")))
+    def passes_so_far(self) -> Sequence[Pass]:
+        return _USAGE.passes(self._response.get("usageMetadata"))
 
     def response(self) -> Json:
         if not self._candidate.get("finishReason") and not _is_blocked(self._response):

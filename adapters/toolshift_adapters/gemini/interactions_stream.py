@@ -7,8 +7,7 @@ from toolshift_adapters.failures import Failure
 from toolshift_adapters.gemini.common import USAGE_IN_EVENTS, UsageFields
 from toolshift_adapters.jsons import Json, parse_object, present, without
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Delta, Folder, total
+from toolshift_adapters.wire import Delta, Folder, Pass
 
 USAGE = UsageFields(
     "total_input_tokens", "total_cached_tokens", "total_tool_use_tokens", "total_output_tokens", "total_thought_tokens"
@@ -54,8 +53,8 @@ class InteractionsFolder(Folder):
                 step |= without(delta, "type")
         return ()
 
-    def usage_so_far(self) -> Usage:
-        return total(USAGE.passes(self._usage))
+    def passes_so_far(self) -> Sequence[Pass]:
+        return USAGE.passes(self._usage)
 
     def response(self) -> Json:
         if self._interaction is None:

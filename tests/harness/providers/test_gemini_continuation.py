@@ -1,12 +1,13 @@
 """A reply that Gemini 4 gives in several requests is one reply, and every request of it is billed."""
 
+import httpx2
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.harness.shim import apps
 from tests.support.rig import STYLES, SYSTEM, speak
-from toolshift import Conversation, ProviderUnavailable
+from toolshift import Conversation, ProviderUnavailable, Route
 from toolshift.testing import Fail, Simulator, Turn, Use
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.transcript.values import Usage
@@ -136,3 +137,26 @@ def test_a_stored_interaction_is_continued_by_its_id(sim):
     assert "".join(getattr(part, "text", "") for part in route.wire.read(response).parts) == STORY
     first, second = sim.requests
     assert second.body["previous_interaction_id"] == first.response["id"] and "input" not in second.body
+
+
+UNFINISHED = {
+    MODELS[0]: {
+        "status": "requires_continuation",
+        "continuation_token": "same",
+        "steps": [{"type": "model_output", "content": [{"type": "text", "text": "Once"}]}],
+    },
+    MODELS[1]: {
+        "candidates": [
+            {"finishReason": "CONTINUATION", "continuationToken": "same", "content": {"parts": [{"text": "Once"}]}}
+        ]
+    },
+}
+
+
+@both_apis
+@pytest.mark.parametrize("later", ["the same token", [], {}, {"candidates": 7, "status": "failed"}], ids=str)
+def test_a_continuation_that_leads_nowhere_ends_the_reply(model, later):
+    bodies = [UNFINISHED[model], UNFINISHED[model] if isinstance(later, str) else later]
+    transport = httpx2.MockTransport(lambda request: httpx2.Response(200, json=bodies.pop(0)))
+    reply = Conversation(Route(model, api_key="dummy", transport=transport)).send("Write.")
+    assert (reply.stop, reply.text[:4], bodies) == ("incomplete", "Once", [])

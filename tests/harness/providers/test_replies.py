@@ -93,6 +93,12 @@ def test_a_stream_that_is_left_has_reported_its_prompt(sim, start, model):
     assert folder.usage_so_far().prompt == sim.requests[0].usage.prompt_tokens > 0
 
 
+def test_counts_that_are_not_numbers_report_nothing():
+    folder = wire_for("generate").folder()
+    folder.take({"usageMetadata": {"promptTokenCount": "many"}})
+    assert folder.usage_so_far() == Usage()
+
+
 @pytest.mark.parametrize("field", ["metadata", "usage"])
 def test_an_interaction_reports_its_usage_as_it_goes(field):
     usage = {"total_input_tokens": 90, "total_cached_tokens": 40, "total_thought_tokens": 7}
