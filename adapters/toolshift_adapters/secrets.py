@@ -1,7 +1,7 @@
 """Credentials stay out of the log and of errors. A tool's have stand-ins, which are filled in as a request leaves."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from toolshift_adapters.jsons import Json, dumps
@@ -13,6 +13,8 @@ _TOOL_LISTS = ("tools", "mcp_servers", "added_tools", "removed_tools")
 _CHANGES = ("additional_tools", "system_input")
 _FUNCTION_FIELDS = frozenset({"parameters", "input_schema", "functionDeclarations"})
 _SHORTEST_SECRET = 6
+# A URL's user, password and query, and the value of an Authorization header.
+_CREDENTIALS = re.compile(r"(?<=://)[^\s/@]{1,500}(?=@)|(?<=\w\?)[^\s'\"]{1,4000}|(?<=Bearer )[^\s'\"]+")
 
 
 def stand_in(tool: str, field: str) -> str:
@@ -77,6 +79,13 @@ def without_echoes(value: Any, secrets: Mapping[str, Any], *, is_error: bool = F
         for text in _quotable(secrets):
             value = value.replace(text, "[withheld]")
     return value
+
+
+def redacted(text: str, secrets: Iterable[str]) -> str:
+    """The text without the secrets, and without anything that stands where credentials do."""
+    for piece in _quotable({"known": list(secrets)}):
+        text = text.replace(piece, "[withheld]")
+    return _CREDENTIALS.sub("[withheld]", text)
 
 
 def _quotable(secrets: Mapping[str, Any]) -> list[str]:

@@ -9,6 +9,7 @@ from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, dumps, merged, parse_object, present, well_formed, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
+from toolshift_adapters.lowering.notices import OUTPUT_IN_WORDS
 from toolshift_adapters.lowering.renderer import Prompt, Spell
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Said, Stop, Text, ToolCall, Usage
@@ -24,7 +25,6 @@ Factors = Mapping[str, tuple[Lost, tuple[str, ...]]]
 """For each setting in the provider's cache key: what a change loses, and its paths in the body."""
 ToolChoice = Literal["auto", "none", "required"] | WireTool
 
-_OUTPUT_IN_WORDS = "Give each final answer as one JSON object that fits this JSON Schema, with no other text:"
 _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 
@@ -182,7 +182,7 @@ class Wire(ABC):
         """The encoded request with the route's own options laid over it."""
         in_words = ask.output.parameters if ask.output and not prompt.board.takes_output(ask.output) else None
         if in_words:
-            system = f"{prompt.system}\n\n{_OUTPUT_IN_WORDS}\n{dumps(in_words)}".lstrip()
+            system = f"{prompt.system}\n\n{OUTPUT_IN_WORDS}\n{dumps(in_words)}".lstrip()
             prompt, ask = replace(prompt, system=system), replace(ask, output=None)
         plain = self.encode(prompt, ask)
         body = self.with_state(merged(plain.body, without(ask.options, "extra_headers")), prompt)

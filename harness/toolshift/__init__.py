@@ -36,11 +36,13 @@ from toolshift_adapters.errors import (
     MissingKey,
     ProviderError,
     ProviderUnavailable,
+    QuotaExhausted,
     RateLimited,
     RequestRejected,
     Unsupported,
 )
 from toolshift_adapters.transcript.steps import Change, Reason, Step
+from toolshift_adapters.transcript.storage import NewerFormat
 from toolshift_adapters.transcript.values import Media, Usage
 from toolshift_capabilities import ConfigError, ToolshiftError
 
@@ -66,10 +68,12 @@ __all__ = [
     "Media",
     "Message",
     "MissingKey",
+    "NewerFormat",
     "Preview",
     "ProviderError",
     "ProviderTool",
     "ProviderUnavailable",
+    "QuotaExhausted",
     "RateLimited",
     "Reason",
     "Reply",

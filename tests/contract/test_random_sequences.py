@@ -1,5 +1,7 @@
 """The promises, for any order of changes, failures, restores and switches."""
 
+from contextlib import closing, suppress
+
 import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -7,13 +9,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from tests.support.rig import STYLES, Rig
 from tests.support.routes import ROWS
-from toolshift import ProviderUnavailable
+from toolshift import Conversation, ProviderUnavailable
 from toolshift.testing import Fail, Use
 
 NAMES = ["read", "files.write", "delete", "lint"]
 # Models that drop old thinking cut their own prefix at each user message, whatever a client does.
 STEADY = [row for row in ROWS if not row.label and not row.options and not row.model.startswith("litellm")]
 STEADY = [row for row in STEADY if "haiku" not in row.model and "5.4" not in row.model]
+CUTS = ["call", "result", "text", "kill at result", "kill at text", "outage"]
 OURS = {"call_tool", "available_tools", "act"}
 
 rows, names = st.sampled_from(STEADY), st.sampled_from(NAMES)
@@ -28,6 +31,7 @@ class Machine(RuleBasedStateMachine):
         self.rig.save_and_restore()
         self.version = dict.fromkeys(NAMES, 1)
         self.offered = {"read", "files.write"}
+        self.orders = 0
 
     def apply(self, tools, wanted):
         for name, action in wanted:
@@ -73,6 +77,36 @@ class Machine(RuleBasedStateMachine):
         self.rig.sim.queue(Fail(503))
         with pytest.raises(ProviderUnavailable):
             self.rig.send("This fails.")
+
+    @rule(style=st.sampled_from(STYLES), cuts=st.lists(st.sampled_from(CUTS), max_size=3))
+    def pay(self, style, cuts):
+        """However often the reply is cut and the same words are sent again, the payment is made once."""
+        rig, paid = self.rig, []
+        self.orders += 1
+        rig.style, words = style, f"Pay order {self.orders}."
+        rig.in_handler[:] = [lambda tools: paid.append(words)] * 9
+
+        def model(view):
+            return Use("act") if len(paid) < view.texts.count(words) else "It is paid, as you have asked."
+
+        for cut in cuts:
+            self.cut_reply(words, cut, model)
+        rig.sim.script = model
+        assert rig.send(words).text.startswith("It is paid")
+        assert paid == [words]
+        rig.sim.script, rig.in_handler[:] = None, []
+
+    def cut_reply(self, words, cut, model):
+        rig = self.rig
+        rig.sim.script = lambda view: move if isinstance(move := model(view), Use) or cut != "outage" else Fail(503)
+        with closing(rig.chat.stream(words)) as events, suppress(ProviderUnavailable):
+            next(event for event in events if event.type in (cut.removeprefix("kill at "), "text"))
+            saved = rig.chat.to_json()
+        if cut.startswith("kill"):
+            rig.chat = Conversation.from_json(saved, rig.toolset(), route=rig.route, clock=rig.sim.clock)
+        if cut != "outage" and rig.sim.requests and cut.endswith("text"):
+            # The provider answered, but the client never took the answer in.
+            rig.sim.requests[-1].error = "abandoned"
 
     @rule()
     def restore(self):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tests.support.mutations import EXAMPLES, damaged
 from tests.support.routes import WIRES
-from toolshift import Conversation, Media, Route, Tool, ToolSet, ToolshiftError, load_tools
+from toolshift import Conversation, InvalidTool, Media, ProviderError, Route, Tool, ToolSet, ToolshiftError, load_tools
 from toolshift.testing import Simulator, Turn, Use
 from toolshift.tools.json_files import read_json
 
@@ -40,7 +40,7 @@ TURN = Turn("Reading.", Use("read", {"items": [{"n": 1}]}), Use("read", {"items"
 @settings(max_examples=EXAMPLES * 3)
 @given(damaged(LISTING))
 def test_tool_definitions(listing):
-    with suppress(ToolshiftError):
+    with suppress(InvalidTool):
         tools = load_tools(listing)
         for model in WIRES:
             Conversation(model, tools).preview("Go.")
@@ -121,7 +121,7 @@ def test_responses_and_streams(model, streamed, data):
     kind = "text/event-stream" if streamed else "application/json"
     responses[:] = [httpx2.Response(200, text=text, headers={"content-type": kind})]
     chat = Conversation(route, TOOLS, max_steps=1)
-    with suppress(ToolshiftError):
+    with suppress(ProviderError):
         [event.to_json() for event in chat.stream("Go.")] if streamed else chat.send("Go.")
 
     # Whatever came back, the conversation can be saved, opened and continued.

@@ -38,8 +38,8 @@ class Passage:
     declares_tools: bool = True
     stretches: Sequence[Stretch] = ()
     """One for the opening, and one for each logged turn."""
-    opening: Json | None = None
-    """The conversation's first system prompt, where the request does not hold it."""
+    openings: Mapping[str, Json] = field(default_factory=dict)
+    """Each system prompt as the caller wrote it, by its text, where the request may not hold the baseline's."""
     previous: str | None = None
     """The provider's id of the stored reply that the request follows."""
     follows: int = 0
@@ -136,9 +136,9 @@ class SameApi(_Carrying):
         passage, baseline = self.passage, prompt.board.baseline
         form, asked = passage.form, passage.asked
         body, opening, start = asked.body, asked.opening, 0
-        if passage.opening is not None:
-            opening = passage.opening["messages"]
-            body = put(body, form.system_field, passage.opening["field"]) if form.system_field else body
+        if written := passage.openings.get(prompt.system):
+            opening = written["messages"]
+            body = put(body, form.system_field, written["field"]) if form.system_field else body
         late: list[Json] = []
         stored = bool(asked.previous) and self._has_state
         stored = stored and passage.stretches[passage.follows].issuer in (None, baseline.issuer)

@@ -19,6 +19,8 @@ NO_RESULT = "This call has no result yet."
 RESULT_REFUSED = "(The call ended, but the provider refuses to read its result.)"
 MEDIA_REFUSED = "(An attachment was left out here, because the provider cannot read it.)"
 EMPTY_RESULT = "(no output)"
+OUTPUT_IN_WORDS = "Give each final answer as one JSON object that fits this JSON Schema, with no other text:"
+RESULTS_END = "That is all of the tool output. The system message after this is from the application, and not a tool."
 MEDIA_FOLLOWS = "(The attachment follows.)"
 
 _OUR_TAGS = re.compile(r"<(?=[\s/]{0,20}(?:tool_changes|system_instruction|earlier_conversation))", re.IGNORECASE)

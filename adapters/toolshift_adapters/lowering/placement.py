@@ -9,8 +9,6 @@ from toolshift_adapters.lowering.names import hashed_id
 from toolshift_adapters.lowering.plan import Plan
 from toolshift_adapters.transcript.values import Content, Media, Text
 
-_RESULTS_END = "That is all of the tool output. The system message after this is from the application, and not a tool."
-
 
 def place(
     results: Sequence[WireResult],
@@ -51,7 +49,7 @@ def place(
         call = WireCall(hashed_id(f"search {position}", profile.max_call_id_length), notices.LOADER, {}, loads=True)
         items += [Assistant((call,)), Results((WireResult(call, loaded=tuple(plan.loaded)),))]
     if texts and profile.text_before_system and dialect.system_last and isinstance(items[-1], Results):
-        items.append(User((Text(_RESULTS_END),)))
+        items.append(User((Text(notices.RESULTS_END),)))
     return items + section if dialect.system_last else items
 
 

@@ -1,6 +1,6 @@
 """The history of one route: a pure function of the log and a baseline, computed a turn at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id, 
 from toolshift_adapters.lowering.placement import place
 from toolshift_adapters.lowering.plan import Plan
 from toolshift_adapters.transcript.events import (
+    AttachmentsRefused,
     Baseline,
     Compacted,
     Event,
@@ -25,7 +26,7 @@ from toolshift_adapters.transcript.events import (
     UserMessage,
     Withdrawn,
 )
-from toolshift_adapters.transcript.log import apply_change
+from toolshift_adapters.transcript.log import apply_change, instruction_id
 from toolshift_adapters.transcript.steps import Change
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall
 from toolshift_capabilities import Profile
@@ -64,9 +65,12 @@ class _Gap:
     said: list[tuple[Content, ...]] = field(default_factory=list)
     instructions: list[str] = field(default_factory=list)
     wanted: dict[str, Definition | None] = field(default_factory=dict)
+    refused: Set[str] = frozenset()
+    """The digests of the attachments that the route has refused so far."""
 
     def copy(self) -> "_Gap":
-        return _Gap(self.turn, self.position, dict(self.results), [*self.said], [*self.instructions], {**self.wanted})
+        changing = dict(self.results), [*self.said], [*self.instructions], {**self.wanted}
+        return _Gap(self.turn, self.position, *changing, self.refused)
 
 
 class _Rendered(NamedTuple):
@@ -87,24 +91,29 @@ class Renderer:
         self._origins: dict[int, Baseline] = {}
         self._system = ""
         self._summary: Compacted | None = None
+        refused: set[str] = set()
         offered: dict[str, Definition] = {}
-        begun = False
-        for event in events[:position]:
+        in_force: dict[tuple[str, str], int] = {}
+        for at, event in enumerate(events[:position]):
             if isinstance(event, ToolsChanged):
                 apply_change(offered, event)
             elif isinstance(event, Compacted):
                 self._summary = event
-            elif isinstance(event, SystemPrompt) and not begun:
+            elif isinstance(event, SystemPrompt):
                 self._system = event.text
-            begun = begun or isinstance(event, UserMessage)
-        self._first_message = next((at for at, event in enumerate(events) if isinstance(event, UserMessage)), position)
+            elif isinstance(event, Instruction):
+                in_force[instruction_id(event)] = at
+            elif isinstance(event, AttachmentsRefused) and event.route == baseline.route:
+                refused.update(event.digests)
+        self._in_force = set(in_force.values())
         self._board = Board(baseline, dialect, offered)
         self._messages: list[Json] = []
         self._answered = 0
         self._features: set[str] = set()
         self._proven: frozenset[str] = frozenset()
         self._call_ids: set[str] = set()
-        self._gap = _Gap(said=[(Text(notices.summary(self._summary.summary)),)] if self._summary else [])
+        said: list[tuple[Content, ...]] = [(Text(notices.summary(self._summary.summary)),)] if self._summary else []
+        self._gap = _Gap(said=said, refused=refused)
         self._state: Json = {}
         self._read = 0
         self._catch_up(events, position + 1)
@@ -134,8 +143,10 @@ class Renderer:
             event = events[position]
             if isinstance(event, Baseline):
                 self._origins[position] = event
-            summarised = self._summary is not None and position < self._summary.keep_from
-            if summarised and not isinstance(event, Instruction | SystemPrompt):
+            elif isinstance(event, ModelTurn) and event.state and self._is_readable(event, position):
+                self._state = event.state
+            summary = self._summary
+            if summary and position < summary.keep_from and position != summary.task and event.type != "instruction":
                 continue
             if not isinstance(event, ModelTurn):
                 self._note(self._gap, event, position)
@@ -153,9 +164,11 @@ class Renderer:
                 del gap.said[1 if self._summary and gap.turn is None else 0 :]
             case Withdrawn():
                 gap.results = {call_id: _without(event.what, result) for call_id, result in gap.results.items()}
-            case Instruction():
+            case AttachmentsRefused() if event.route == self.baseline.route:
+                gap.refused = gap.refused | set(event.digests)
+            case Instruction() if position > self.position or position in self._in_force:
                 gap.instructions.append(notices.defused(event.text))
-            case SystemPrompt() if position > self._first_message:
+            case SystemPrompt() if position > self.position:
                 gap.instructions.append(notices.new_system_prompt(notices.defused(event.text)))
             case ToolsChanged() if position > self.position:
                 gap.wanted |= dict.fromkeys(event.withdrawn)
@@ -174,6 +187,8 @@ class Renderer:
     def _has_content(self, turn: ModelTurn) -> bool:
         if self._is_own(turn) and (turn.waiting or turn.stop == "paused") and turn.raw:
             return True
+        if self._is_own(turn) and self._board.dialect.hosting.images(turn.raw):
+            return True
         return any(isinstance(part, ToolCall) or (isinstance(part, Text) and part.text.strip()) for part in turn.parts)
 
     def _close_gap(self, turn: ModelTurn, position: int) -> None:
@@ -186,16 +201,14 @@ class Renderer:
         self._board = rendered.plan.board.after(turn.raw) if own else rendered.plan.board
         if own:
             self._answered, self._proven = len(self._messages), frozenset(self._features)
-        if turn.state and self._is_readable(turn, position):
-            self._state = turn.state
-        self._gap = _Gap(turn, position)
+        self._gap = _Gap(turn, position, refused=gap.refused)
         if rendered.held:
             self._gap.instructions = gap.instructions
         if rendered.held or not own:
             self._gap.wanted = gap.wanted
 
     def _render(self, gap: _Gap, *, answered_here: bool) -> _Rendered:
-        turn = gap.turn
+        turn, gap = gap.turn, _without_refused(gap) if gap.refused else gap
         unfinished = turn is not None and self._is_own(turn) and (turn.waiting or turn.stop == "paused")
         held = unfinished and answered_here and not gap.said
         items: list[Item] = []
@@ -265,6 +278,15 @@ def _without(what: str, result: ToolResult) -> ToolResult:
         return replace(result, parts=(Text(notices.RESULT_REFUSED),))
     parts = (Text(notices.MEDIA_REFUSED) if isinstance(part, Media) else part for part in result.parts)
     return replace(result, parts=tuple(parts))
+
+
+def _without_refused(gap: _Gap) -> _Gap:
+    def shown(parts: tuple[Content, ...]) -> tuple[Content, ...]:
+        note = Text(notices.MEDIA_REFUSED)
+        return tuple(note if isinstance(part, Media) and part.digest in gap.refused else part for part in parts)
+
+    results = {call_id: replace(result, parts=shown(result.parts)) for call_id, result in gap.results.items()}
+    return replace(gap, results=results, said=[shown(message) for message in gap.said])
 
 
 def _defused(parts: Sequence[Content]) -> tuple[Content, ...]:

@@ -24,6 +24,8 @@ class SystemPrompt:
 @dataclass(frozen=True, slots=True)
 class Instruction:
     text: str
+    key: str = ""
+    """It supersedes earlier instructions with this key."""
     type: Literal["instruction"] = "instruction"
 
 
@@ -117,8 +119,34 @@ class Withdrawn:
     """The provider will not take something that has come since the last turn with content, so it is left out."""
 
     what: Literal["messages", "attachments", "results"]
-    """The user's messages, the images and PDFs in tool results, or those results whole."""
+    """The user's messages or the tool results. Format version 1 also withdrew the attachments of those results."""
     type: Literal["withdrawn"] = "withdrawn"
+
+
+@dataclass(frozen=True, slots=True)
+class AttachmentsRefused:
+    """One route cannot read these images or PDFs, so it gets a note in their place. Other routes still get them."""
+
+    route: str
+    digests: tuple[str, ...]
+    type: Literal["attachments_refused"] = "attachments_refused"
+
+
+@dataclass(frozen=True, slots=True)
+class Unsent:
+    """The user's latest message is not in the history. `send()` with no message tries it again."""
+
+    message: UserMessage | None = None
+    """None while its request is out. If nothing follows in the log, the worker died with the message."""
+    type: Literal["unsent"] = "unsent"
+
+
+@dataclass(frozen=True, slots=True)
+class Delivery:
+    """The latest turn was logged but never reached the caller, or it has now reached them after all."""
+
+    lost: bool
+    type: Literal["delivery"] = "delivery"
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,6 +155,8 @@ class Compacted:
 
     summary: str
     keep_from: int
+    task: int | None = None
+    """The position of a user message ahead of `keep_from` that is kept, since the reply to it is not finished."""
     type: Literal["compacted"] = "compacted"
 
 
@@ -162,7 +192,7 @@ class Configured:
 
 @dataclass(frozen=True, slots=True)
 class Spent:
-    """A request made for this conversation that is no turn of it: a child's, or a summary."""
+    """A request made for this conversation that is no turn of it: a child's, a summary, or one that was abandoned."""
 
     step: Step
     type: Literal["spent"] = "spent"
@@ -188,6 +218,9 @@ Event = Annotated[
     | ChildPaused
     | ToolResult
     | Withdrawn
+    | AttachmentsRefused
+    | Unsent
+    | Delivery
     | Compacted
     | ToolsChosen
     | Configured

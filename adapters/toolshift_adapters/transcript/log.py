@@ -11,13 +11,16 @@ from toolshift_adapters.transcript.events import (
     ChildPaused,
     Compacted,
     Configured,
+    Delivery,
     Event,
+    Instruction,
     ModelTurn,
     Note,
     Spent,
     SystemPrompt,
     ToolResult,
     ToolsChanged,
+    Unsent,
     UserMessage,
     Withdrawn,
 )
@@ -31,6 +34,8 @@ class CallState:
     marks: set[str] = field(default_factory=set)
     child: ChildPaused | None = None
     result: ToolResult | None = None
+    error: Exception | None = None
+    """What the handler raised. It may hold keys, so it stays in this process and is never stored."""
 
 
 class Log:
@@ -47,6 +52,10 @@ class Log:
         self.last_turns: dict[str, ModelTurn] = {}
         self.last_turn: ModelTurn | None = None
         self.unanswered: UserMessage | None = None
+        self.unsent: Unsent | None = None
+        self.undelivered = False
+        self.instructions: dict[tuple[str, str], str] = {}
+        """The text of each instruction in force, under its `instruction_id`."""
         self.compacted_at = -1
         self.notes: dict[str, Note] = {}
         """The latest note of each kind."""
@@ -75,7 +84,13 @@ class Log:
                 self._open_call(event.call_id).result = event
                 del self.open_calls[event.call_id]
             case UserMessage():
-                self.unanswered = event
+                self.unanswered, self.unsent = event, None
+            case Delivery():
+                self.undelivered = event.lost
+            case Unsent():
+                self.unsent = event
+            case Instruction():
+                self.instructions[instruction_id(event)] = event.text
             case CallMarked():
                 self._open_call(event.call_id).marks.add(event.mark)
             case ChildPaused():
@@ -109,6 +124,7 @@ class Log:
                 raise self._damaged(f"repeats the call id {call.id!r}")
             self.calls[call.id] = self.open_calls[call.id] = CallState(call)
         self.last_turn = self.last_turns[route] = turn
+        self.undelivered = False
         if turn.stop != "empty":
             self.unanswered = None
         self._count(turn.step)
@@ -126,6 +142,11 @@ class Log:
         return DamagedConversation(
             f"Cannot open the conversation: event {len(self.events)} {fault}. Restore it from an intact copy."
         )
+
+
+def instruction_id(instruction: Instruction) -> tuple[str, str]:
+    """Of instructions with one id, only the latest is in force."""
+    return instruction.key, "" if instruction.key else instruction.text
 
 
 def apply_change(offered: dict[str, Definition], change: ToolsChanged) -> None:

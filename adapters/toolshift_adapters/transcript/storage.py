@@ -11,14 +11,20 @@ from pydantic import TypeAdapter, ValidationError
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.events import Event
 
-VERSION: Final = 1
+VERSION: Final = 2
+READABLE_VERSIONS: Final = (1, 2)
+_UNKNOWN_NAME = ("union_tag_invalid", "literal_error")
+
+
+class NewerFormat(DamagedConversation):
+    """A saved conversation was written by a later version of toolshift."""
 
 
 @dataclass(frozen=True)
 class _Saved:
     # Faults are reported in this order, so another kind of file or a newer version is named as such.
     format: Literal["toolshift-conversation"]
-    version: Literal[1]
+    version: Literal[1, 2]
     id: str
     events: list[Event]
 
@@ -57,7 +63,7 @@ def load_conversation(text: str | bytes) -> tuple[str, Sequence[Event]]:
 
 
 def check_version(version: object) -> None:
-    if version != VERSION:
+    if version not in READABLE_VERSIONS:
         raise _other_version(version)
 
 
@@ -75,7 +81,7 @@ def _not_a_conversation(error: ValidationError) -> DamagedConversation:
 
 def _other_version(version: object) -> DamagedConversation:
     if isinstance(version, int) and version > VERSION:
-        return DamagedConversation(
+        return NewerFormat(
             f"Cannot open the conversation: it has format version {version}, and this toolshift reads up to "
             f"{VERSION}. Upgrade toolshift."
         )
@@ -84,7 +90,14 @@ def _other_version(version: object) -> DamagedConversation:
 
 def _misfit(error: ValidationError) -> DamagedConversation:
     first = error.errors(include_input=False)[0]
-    return _damaged(f"at {'.'.join(map(str, first['loc']))}: {first['msg']}")
+    place = ".".join(map(str, first["loc"]))
+    if first["type"] in _UNKNOWN_NAME:
+        name = f" ({tag!r:.40})" if (tag := first.get("ctx", {}).get("tag")) else ""
+        return NewerFormat(
+            f"Cannot open the conversation: at {place} it holds a name{name} that this toolshift does not know, so a "
+            "newer one has probably written it. Upgrade toolshift."
+        )
+    return _damaged(f"at {place}: {first['msg']}")
 
 
 def _damaged(fault: str) -> DamagedConversation:

@@ -1,6 +1,7 @@
 """What a conversation is made of, on any provider."""
 
 import base64
+import hashlib
 import mimetypes
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -69,6 +70,10 @@ class Media:
     @property
     def is_image(self) -> bool:
         return self.media_type.startswith("image/")
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.link.encode()).hexdigest()[:16]
 
     @property
     def link(self) -> str:

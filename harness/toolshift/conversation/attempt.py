@@ -16,9 +16,10 @@ from toolshift.routing.step_down import StepDown
 from toolshift_adapters.errors import DamagedConversation, Unsupported
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.renderer import Prompt, Renderer
-from toolshift_adapters.transcript.events import Event, ToolsChanged, UserMessage
+from toolshift_adapters.transcript.events import AttachmentsRefused, Event, ToolsChanged, UserMessage
 from toolshift_adapters.transcript.log import Log, difference
 from toolshift_adapters.transcript.steps import Change, Reason
+from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Ask, Request
 
 
@@ -43,9 +44,14 @@ class Attempt:
     def cache_kept(self) -> bool:
         return all(reason.lost in ("nothing", "part") for reason in self.reasons)
 
-    def preview(self) -> Preview:
+    def estimated_usage(self) -> Usage:
+        """Of the request's input."""
         tokens = max(verdict.prompt_tokens(self.prompt), self.expected_read)
-        cost = self.route.cost(verdict.as_usage(self.route, tokens - self.expected_read, self.expected_read))
+        return verdict.as_usage(self.route, tokens - self.expected_read, self.expected_read)
+
+    def preview(self) -> Preview:
+        usage = self.estimated_usage()
+        tokens, cost = usage.prompt, self.route.cost(usage)
         body, changes = own_copy(self.request.body), list(self.changes)
         betas = {name: value for name, value in self.request.headers.items() if name.endswith("-beta")}
         kept, read = self.cache_kept, self.expected_read
@@ -61,17 +67,23 @@ class _Rendering(NamedTuple):
 
 
 def prepare(
-    session: Session, route: Route, message: UserMessage | None, options: Options, step: StepDown | None = None
+    session: Session,
+    route: Route,
+    message: UserMessage | None,
+    options: Options,
+    step: StepDown | None = None,
+    refused: frozenset[str] = frozenset(),
 ) -> Attempt:
+    """`refused` has the digests of the attachments to leave out."""
     session.check_strategy(route)
     log, wire, ask, choice = session.log, route.wire, _ask(route, options), options["tool_choice"]
-    following = NextBaseline(session, route, ask, step)
+    following = NextBaseline(session, route, ask, step, refused)
     offer, profile = following.offer, following.baseline.profile
     if profile.tools == "no" and offer.definitions:
         raise _takes_no_tools(route)
     forcing.check(route, profile, offer.definitions, choice)
     offer.warn()
-    with _as_damage(route):
+    with _as_damage(session, route, following, ask):
         renderer, staged, prompt, changes, rebased = _render(session, route, following, message, choice)
         request = wire.request(prompt, replace(ask, tool_choice=forcing.on_the_wire(prompt, choice)))
         request = replace(request, secrets=offer.secrets(prompt.board) or {})
@@ -86,7 +98,8 @@ def _render(
 ) -> _Rendering:
     log, offer = session.log, following.offer
     change = difference(log.offered, offer.definitions)
-    staged: list[Event] = [event for event in (message, change) if event]
+    refusal = AttachmentsRefused(route.key, tuple(sorted(following.refused))) if following.refused else None
+    staged: list[Event] = [event for event in (message, change, refusal) if event]
     if renderer := current_renderer(session, route):
         prompt = renderer.render(log.events, staged)
         rebased = following.why_take(renderer, prompt, staged, choice)
@@ -105,14 +118,19 @@ def _render(
 
 
 @contextmanager
-def _as_damage(route: Route) -> Iterator[None]:
+def _as_damage(session: Session, route: Route, following: NextBaseline, ask: Ask) -> Iterator[None]:
     """Stored schemas and provider content are free-form JSON, so damage to them shows only as they are rendered."""
     try:
         yield
     except (LookupError, TypeError, AttributeError, ValueError, StopIteration) as error:
+        if not session.lineage()[-1].is_restored:
+            raise
+        # If today's tools with no history fail too, the fault is ours, and that error is the one to see.
+        blank: list[Event] = [ToolsChanged(tuple(following.offer.definitions.values())), following.event()]
+        route.wire.request(renderer_at(blank, 1, route).render(blank), ask)
         raise DamagedConversation(
-            f"Cannot build a request for {route} from this conversation ({type(error).__name__}: {error!s:.100}). "
-            "Restore it from an intact copy."
+            f"Cannot build a request for {route} from the stored history ({type(error).__name__}: {error!s:.100}). "
+            "If it was edited, restore it from an intact copy. If not, this is a fault in toolshift."
         ) from error
 
 

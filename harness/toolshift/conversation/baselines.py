@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from toolshift.conversation import forcing, verdict
+from toolshift.conversation import attachments, forcing, verdict
 from toolshift.conversation.offer import Offer
 from toolshift.conversation.reply import own_copy
 from toolshift.conversation.session import Session
@@ -18,6 +18,9 @@ from toolshift_adapters.transcript.steps import Reason
 from toolshift_adapters.wire import Ask
 
 _COMPACTED = Reason("compaction", "The history was summarised", "Compact less often.", "messages")
+_ATTACHMENT = Reason(
+    "attachment", "An earlier attachment that the route refuses is left out", "It happens once.", "messages"
+)
 _OTHER_TERMS = Reason(
     "settings",
     "The strategy, the kind of tool search, the route's overrides or a setting that limits tools changed",
@@ -39,8 +42,10 @@ class Rebasing(Route, ABC):
 
 
 class NextBaseline:
-    def __init__(self, session: Session, route: Route, ask: Ask, step: StepDown | None) -> None:
-        self._log, self._route, self._step = session.log, route, step
+    def __init__(
+        self, session: Session, route: Route, ask: Ask, step: StepDown | None, refused: frozenset[str]
+    ) -> None:
+        self._log, self._route, self._step, self.refused = session.log, route, step, refused
         plain = _baseline(session, route, ask, step)
         self.offer = Offer(session, route, plain.profile)
         self.baseline = _with_search(plain, route, self.offer.search)
@@ -60,6 +65,8 @@ class NextBaseline:
         current, route = renderer.baseline, self._route
         if self._step:
             return self.stepped_down
+        if self.refused and attachments.is_in_prefix(self._log, self.refused):
+            return _ATTACHMENT
         if self._log.compacted_at > renderer.position:
             return _COMPACTED
         if (current.strategy, current.terms) != (self.baseline.strategy, self.baseline.terms):

@@ -1,13 +1,15 @@
 """Settles a turn's calls. This is where only what is offered runs."""
 
 import inspect
+import os
 from collections import deque
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 from toolshift.conversation import children
 from toolshift.conversation.effects import Await, Effects, Save, Start, Wait
-from toolshift.conversation.jobs import Job, capped
+from toolshift.conversation.jobs import Job, capped, content_of
 from toolshift.conversation.reply import Call, needs_of, own_copy
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options
@@ -17,13 +19,16 @@ from toolshift.limits import MAX_PARALLEL_HANDLERS
 from toolshift.tools.context import Context
 from toolshift.tools.functions import BadArguments
 from toolshift.tools.tool import Tool
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.calls import is_own_call
+from toolshift_adapters.lowering.references import rewrite
+from toolshift_adapters.secrets import redacted, secrets_in
 from toolshift_adapters.transcript.events import CallMarked, ToolResult
 from toolshift_adapters.transcript.log import CallState
-from toolshift_adapters.transcript.values import Status, Text, ToolCall
+from toolshift_adapters.transcript.values import Definition, Status, Text, ToolCall
+from toolshift_capabilities import ConfigError
 
 
 class _Stopped(Exception):
@@ -147,11 +152,22 @@ def _offered(session: Session, call: ToolCall) -> Tool:
         # A hidden tool gets the same answer as one that does not exist.
         names = [name for name in session.tools.offered if name in session.log.offered]
         raise _Stopped("refused", notices.not_available(call.name, names))
-    if tool.definition != (replace(known, deferred=False) if known.deferred else known):
+    if not _takes_same_calls(tool.definition, known):
         raise _Stopped(
             "refused", f"{call.name} was redefined after this call, and did not run. Use its new definition."
         )
     return tool
+
+
+def _takes_same_calls(new: Definition, old: Definition) -> bool:
+    """Whether two definitions differ in nothing but their wording."""
+    if new.provided != old.provided:
+        return False
+    return new.parameters == old.parameters or _without_wording(new.parameters) == _without_wording(old.parameters)
+
+
+def _without_wording(schema: Json) -> object:
+    return rewrite(schema, lambda node: without(node, "description", "title", "examples", "$comment"))
 
 
 def _own_tool(session: Session, call: ToolCall, board: Board) -> Tool:
@@ -165,8 +181,20 @@ def _own_tool(session: Session, call: ToolCall, board: Board) -> Tool:
 def _finish(session: Session, options: Options, job: Job) -> None:
     assert job.outcome
     status, parts = job.outcome
+    if error := job.error:
+        session.log.calls[job.call.id].error = error
+        if options["error_details"]:
+            parts = content_of(f"{type(error).__name__}: {redacted(str(error), _known_secrets(session))}")
     if status != "ok" or not children.pause(session, job):
         session.record(ToolResult(job.call.id, capped(parts, options["max_result_chars"]), status))
+
+
+def _known_secrets(session: Session) -> Iterator[str]:
+    yield from secrets_in(dict(os.environ))
+    yield from (value for name, value in os.environ.items() if name.upper().endswith("_KEY"))
+    for route in session.router.routes():
+        with suppress(ConfigError):
+            yield from route.secrets
 
 
 def _close(session: Session, state: CallState, status: Status, text: str) -> None:

@@ -141,7 +141,7 @@ def _adopted(
     child = Session(uuid.uuid4().hex, log, tools, router, inherited)
     child.parent, child.shared = parent, shared
     child.paused = earlier.paused if earlier else {}
-    log.usage, log.cost = Usage(), Decimal(0)
+    log.usage, log.cost, log.unsent = Usage(), Decimal(0), None
     return child
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import cast
 
+from toolshift.conversation import budget
 from toolshift.conversation.effects import Effects, Save
 from toolshift.conversation.opening import new_session
 from toolshift.conversation.reply import Reply, messages_of
@@ -28,11 +29,11 @@ _EXCERPT_SIZES = (400_000, 100_000, 25_000, 6_000)
 
 
 def is_due(log: Log, threshold: int | None) -> bool:
-    if threshold is None or log.last_turn is None or log.last_turn.step.usage.total < threshold:
+    if threshold is None or log.last_turn is None or log.last_turn.step.context.total < threshold:
         return False
     # Where tools and system alone pass the threshold, compacting on every turn would gain nothing.
     turns = _turns_after(log, log.compacted_at)
-    return bool(turns) and turns[-1][1].step.usage.total >= _LEAST_GROWTH * turns[0][1].step.usage.prompt
+    return bool(turns) and turns[-1][1].step.context.total >= _LEAST_GROWTH * turns[0][1].step.context.prompt
 
 
 def compact(session: Session, options: Options) -> Effects[Reply]:
@@ -40,8 +41,15 @@ def compact(session: Session, options: Options) -> Effects[Reply]:
     session.check_restored()
     if log.open_calls:
         raise CallsPending("Cannot compact while calls are open. Settle them and call send() first.")
-    if not _turns_after(log, log.compacted_at):
-        return Reply("", "end")
+    try:
+        summary = (yield from summarise(session, options)) if _turns_after(log, log.compacted_at) else ""
+    except budget.BudgetSpent:
+        return Reply("", "budget")
+    return Reply(summary, "end", steps=[event.step for event in log.events[start:] if isinstance(event, Spent)])
+
+
+def summarise(session: Session, options: Options) -> Effects[str]:
+    log = session.log
     keep_from = _cut(log)
     # A limit that suits the conversation's replies may be too short for a summary.
     room = options["max_tokens"] if (options["max_tokens"] or 0) >= _ROOM_FOR_A_SUMMARY else None
@@ -50,18 +58,19 @@ def compact(session: Session, options: Options) -> Effects[Reply]:
         summary = yield from _summary(session, session, _REQUEST, quiet)
     except ContextOverflow:
         summary, keep_from = (yield from _summary_of_excerpts(session, quiet)), len(log)
-    session.record(Compacted(summary, keep_from))
+    session.record(Compacted(summary, keep_from, _task(log, keep_from)))
     yield Save()
-    return Reply(summary, "end", steps=[event.step for event in log.events[start:] if isinstance(event, Spent)])
+    return summary
 
 
 def _summary(session: Session, asked: Session, request: str, options: Options) -> Effects[str]:
     """Asked as one more message, so that the history is read from the cache."""
     for tool_choice in ("auto", "none"):
-        with asked.requesting():
-            settings = cast(Options, {**options, "tool_choice": tool_choice})
-            done = yield from answered(asked, UserMessage((Text(request),)), settings, quiet=True)
-        session.spend(replace(done.step, purpose="compaction"))
+        with budget.reserving(asked):
+            with asked.requesting():
+                settings = cast(Options, {**options, "tool_choice": tool_choice})
+                done = yield from answered(asked, UserMessage((Text(request),)), settings, quiet=True, mends=True)
+            session.spend(replace(done.step, purpose="compaction"))
         if done.answer.stop == "end":
             return text_of(done.answer.parts)
     raise ProviderUnavailable(
@@ -96,14 +105,28 @@ def _turns_after(log: Log, position: int) -> list[tuple[int, ModelTurn]]:
     return [(at, event) for at, event in later if isinstance(event, ModelTurn)]
 
 
+def _task(log: Log, keep_from: int) -> int | None:
+    """The position of the message that a tool loop is still working on, if the summary would stand for it."""
+    if log.unanswered or not log.last_turn or log.last_turn.stop not in ("calls", "paused"):
+        return None
+    return at if (at := _last_message(log)) < keep_from else None
+
+
+def _last_message(log: Log) -> int:
+    return next((at for at in reversed(range(len(log))) if isinstance(log.events[at], UserMessage)), 0)
+
+
 def _cut(log: Log) -> int:
     """The latest exchange is kept word for word if it is small. A tool loop under way keeps its last turn."""
     turns = _turns_after(log, log.compacted_at)
     last_at, last = turns[-1]
-    asked_at = max((at for at in range(len(log)) if isinstance(log.events[at], UserMessage)), default=0)
+    asked_at = _last_message(log)
     if asked_at > last_at:
         return asked_at
     earlier = [turn for at, turn in turns if at < asked_at]
-    if earlier and last.step.usage.total - earlier[-1].step.usage.total <= _LARGEST_KEPT_SHARE * last.step.usage.total:
+    if (
+        earlier
+        and last.step.context.total - earlier[-1].step.context.total <= _LARGEST_KEPT_SHARE * last.step.context.total
+    ):
         return asked_at
     return last_at if last.calls else len(log)

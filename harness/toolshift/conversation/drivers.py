@@ -22,12 +22,10 @@ def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
             try:
                 match effect:
                     case Send() if streamed and not effect.quiet:
-                        folder = effect.route.wire.folder()
                         with closing(effect.route.connection.stream(effect.request)) as events:
                             for event in events:
-                                for kind, text in folder.take(event):
-                                    yield StreamEvent(kind, text)
-                        run.result = folder.finish()
+                                yield from effect.take(event)
+                        run.result = effect.response()
                     case Send():
                         run.result = effect.route.connection.send(effect.request)
                     case Start():
@@ -58,12 +56,11 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
             try:
                 match effect:
                     case Send() if streamed and not effect.quiet:
-                        folder = effect.route.wire.folder()
                         async with aclosing(effect.route.connection.astream(effect.request)) as events:
                             async for event in events:
-                                for kind, text in folder.take(event):
-                                    yield StreamEvent(kind, text)
-                        run.result = folder.finish()
+                                for piece in effect.take(event):
+                                    yield piece
+                        run.result = effect.response()
                     case Send():
                         run.result = await effect.route.connection.asend(effect.request)
                     case Start(job):
@@ -85,7 +82,11 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
     finally:
         for future in jobs:
             future.cancel()
-        await _storing(run, run.finish)
+        try:
+            await _storing(run, run.finish)
+        except asyncio.CancelledError:
+            await _storing(run, run.lose_reply)
+            raise
     yield StreamEvent("done", reply=run.value)
 
 

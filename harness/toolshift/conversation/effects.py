@@ -8,19 +8,35 @@ from toolshift.conversation.attempt import Attempt
 from toolshift.conversation.jobs import Job
 from toolshift.conversation.streaming import StreamEvent
 from toolshift.routing.route import Route
+from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.wire import Request
+from toolshift_adapters.wire import Folder, Request
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Send:
     """Gives back the plain response, or throws `Failure` into the loop."""
 
     attempt: Attempt
     quiet: bool = False
     """Its text is not for the caller."""
+    begun: bool = False
+    """A driver has taken it up, so the provider may bill it."""
+    folder: Folder | None = None
+    """What has come of a stream so far."""
+    characters: int = 0
+
+    def take(self, event: Json) -> list[StreamEvent]:
+        """Adds an event of the provider's stream, and gives what the caller is to see of it."""
+        self.folder = self.folder or self.route.wire.folder()
+        events = [StreamEvent(kind, text) for kind, text in self.folder.take(event)]
+        self.characters += sum(len(event.text) for event in events)
+        return events
+
+    def response(self) -> Json:
+        return (self.folder or self.route.wire.folder()).finish()
 
     @property
     def route(self) -> Route:

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequen
 from decimal import Decimal
 from typing import Any, Self, Unpack
 
+from toolshift.arguments import expect
 from toolshift.conversation import children, compaction, loop, pending
 from toolshift.conversation.drivers import adrive, drive
 from toolshift.conversation.opening import Tools, new_session, restored_session
@@ -21,6 +22,7 @@ from toolshift.routing.routers import RouteLike, as_router
 from toolshift.tools.toolset import Selector, ToolSet
 from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.transcript.events import Instruction, ModelTurn, Note, Spent, UserMessage
+from toolshift_adapters.transcript.log import instruction_id
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.storage import dump_conversation, load_conversation
 from toolshift_adapters.transcript.values import Media, Text, Usage
@@ -100,7 +102,7 @@ class Conversation:
 
     @property
     def steps(self) -> list[Step]:
-        """Every answered request, with those of children and summaries."""
+        """Every request that was answered or abandoned, with those of children and summaries."""
         events = self._session.log.events[self._session.shared :]
         return [event.step for event in events if isinstance(event, ModelTurn | Spent)]
 
@@ -139,12 +141,15 @@ class Conversation:
             turn = Turn(session, _user_message(message), laid_over(session.options, options, SendOptions))
             return turn.preview(session.router if route is None else route)
 
-    def instruct(self, text: str) -> None:
-        """Adds system text from this point on."""
+    def instruct(self, text: str, *, key: str = "") -> None:
+        """Adds system text from this point on. It supersedes earlier text with the same `key`, if one is given."""
+        expect("an instruction's key", key, str, "a string")
         if not isinstance(text, str) or not text.strip():
             raise UsageError("Cannot add an empty instruction. Give it some text.")
+        instruction = Instruction(well_formed(text), well_formed(key))
         with self._session.writing():
-            self._session.record(Instruction(well_formed(text)))
+            if not key or self._session.log.instructions.get(instruction_id(instruction)) != instruction.text:
+                self._session.record(instruction)
 
     def switch(self, route: RouteLike) -> None:
         """Sends later requests elsewhere. Coming back finds the earlier route's prefix intact."""

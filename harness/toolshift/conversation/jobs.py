@@ -3,6 +3,7 @@
 import inspect
 import logging
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -31,6 +32,8 @@ class Job:
     timeout: float | None
     children: "list[Session]" = field(default_factory=list)
     outcome: Outcome | None = None
+    error: Exception | None = None
+    """What the handler raised, unless that was a `ToolError`."""
     deadline: float = float("inf")
     watched: Callable[["Job"], AbstractContextManager[object]] = nullcontext
 
@@ -68,8 +71,11 @@ class Job:
         except ToolError as error:
             self._finish("error", str(error) or "The tool failed.")
         except Exception as error:
-            logger.info("The handler of %s raised", self.call.name, exc_info=True)
-            self._finish("error", f"{type(error).__name__}: {error}")
+            # An exception's text can hold anything, such as a URL with a key in it.
+            kind, frames = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
+            logger.info("The handler of %s raised %s at:\n%s", self.call.name, kind, frames)
+            self.error = None if self.outcome else error
+            self._finish("error", kind)
 
 
 def content_of(value: Any) -> tuple[Content, ...]:

@@ -10,11 +10,18 @@ from toolshift.conversation.reply import Call, Ending, Reply
 from toolshift.conversation.requests import Answered, answered, model_turn
 from toolshift.conversation.session import Session
 from toolshift.conversation.settings import Options
-from toolshift.errors import CallsPending, UsageError
-from toolshift_adapters.errors import ProviderError, RequestRejected
-from toolshift_adapters.transcript.events import Instruction, ModelTurn, Spent, ToolResult, UserMessage
+from toolshift.errors import CacheWouldBreak, CallsPending, UnknownTool
+from toolshift_adapters.errors import ProviderError, RequestRejected, Unsupported
+from toolshift_adapters.transcript.events import (
+    Delivery,
+    ModelTurn,
+    Spent,
+    Unsent,
+    UserMessage,
+)
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import text_of
+from toolshift_capabilities import ConfigError
 
 # A malformed call is a matter of chance, so it is worth asking again.
 _MALFORMED_RETRIES = 2
@@ -28,28 +35,42 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
             f"Cannot send a new message: {', '.join(f'{call.name} ({call.id})' for call in waiting)} must be settled "
             "first. Call resolve(), approve() or deny() for each."
         )
-    message = message or session.unsent
-    if not message and not log.last_turn and not log.unanswered:
-        raise UsageError("Cannot continue a conversation that has not begun. Give send() a message.")
-    session.unsent = message = None if recovery.is_retry(log, message) else message
-    start, open_before = len(log), _left_open(log)
-    yield from calls.settle(session, options)
-    ending = yield from _steps(session, message, options)
+    message = recovery.to_send(log, message)
+    start, open_before, was_refused = len(log), _left_open(log), False
+    try:
+        if message and session.journal and log.last_turn:
+            # If this worker dies, the next must not take the previous reply for the answer.
+            session.record(Unsent())
+            yield Save()
+        yield from calls.settle(session, options)
+        ending = yield from _steps(session, message, options)
+    except budget.BudgetSpent:
+        ending = "budget"
+    except (CacheWouldBreak, ConfigError, UnknownTool, Unsupported):
+        was_refused = True
+        raise
+    finally:
+        if message and log.unsent != Unsent(message) and not any(event is message for event in log.events[start:]):
+            if was_refused and len(log) == start:
+                # We refused it before anything happened, so what is saved stays as it was.
+                log.unsent = Unsent(message)
+            else:
+                session.record(Unsent(message))
     return _reply(session, start, open_before, ending, options)
 
 
 def _steps(session: Session, message: UserMessage | None, options: Options) -> Effects[Ending]:
     log = session.log
-    if not message and not log.open_calls and _is_finished(log):
+    if not message and not log.open_calls and recovery.is_finished(log):
+        session.record(*([Delivery(lost=False)] if log.undelivered else []))
         return "end"
     retries = _MALFORMED_RETRIES
     for _ in range(options["max_steps"]):
         if log.open_calls:
             break
-        if budget.is_spent(session):
-            return "budget"
+        budget.check(session)
         if compaction.is_due(log, options["compact_at"]):
-            yield from compaction.compact(session, options)
+            yield from compaction.summarise(session, options)
         done = yield from _take_turn(session, message, options)
         message = None
         yield from calls.settle(session, options, done.attempt.prompt.board)
@@ -62,23 +83,23 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
             options = cast(Options, {**options, "tool_choice": "auto"})
     if message:
         session.record(message)
-        session.unsent = None
     return "pending" if log.open_calls else "max_steps"
 
 
 def _take_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
-    try:
-        done = yield from _logged_turn(session, message, options)
-    except RequestRejected as error:
-        if not recovery.withdraw_rejected(session, error):
+    with budget.reserving(session):
+        try:
+            done = yield from _logged_turn(session, message, options)
+        except RequestRejected as error:
+            recovery.withdraw_rejected(session, error)
             raise
-        done = yield from _logged_turn(session, message, options)
-    session.renderers[done.attempt.route.key] = done.attempt.renderer
-    session.pass_up(done.step)
+        session.renderers[done.attempt.route.key] = done.attempt.renderer
+        session.pass_up(done.step)
     try:
         yield Save()
     except BaseException:
         calls.interrupt(session)
+        session.record(Delivery(lost=True))
         raise
     return done
 
@@ -86,12 +107,12 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
 def _logged_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
     with session.requesting() as outcome:
         try:
-            done = yield from answered(session, message, options)
+            done = yield from answered(session, message, options, mends=True)
         except (ProviderError, GeneratorExit, KeyboardInterrupt) as error:
             outcome += recovery.after_failure(session, message, error)
             raise
         turn = model_turn(session, done)
-        outcome += [*done.attempt.staged, turn, *recovery.after_turn(session, message, turn)]
+        outcome += [*done.attempt.staged, turn, *recovery.after_turn(session.log, message, turn)]
     return done
 
 
@@ -99,16 +120,6 @@ def _left_open(log: Log) -> list[str]:
     """The calls that the last reply could not finish, though the caller may have settled them since."""
     states = (log.calls[call.id] for call in log.last_turn.calls) if log.last_turn else ()
     return [state.call.id for state in states if not state.result or state.child or state.marks - {"started"}]
-
-
-def _is_finished(log: Log) -> bool:
-    """Whether the model has had the last word."""
-    for event in reversed(log.events):
-        if isinstance(event, ModelTurn):
-            return event.stop == "end"
-        if isinstance(event, UserMessage | Instruction | ToolResult):
-            break
-    return False
 
 
 def _reply(session: Session, start: int, open_before: list[str], ending: Ending, options: Options) -> Reply:

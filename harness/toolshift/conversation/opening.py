@@ -56,7 +56,7 @@ def restored_session(
     router = router or as_router(route or "")
     session = Session(conversation_id, log, _as_set(tools).for_log()[0], router, laid_over(stored, options))
     session.keep_in(journal, len(events))
-    session.lacks_tools = tools is None
+    session.is_restored, session.lacks_tools = True, tools is None
     if session.differs_from_log(router):
         session.configure(router)
     if _system_change(log.system, system):

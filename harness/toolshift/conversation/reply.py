@@ -17,8 +17,19 @@ from toolshift_adapters.transcript.values import Media, Status, Thought, Usage, 
 Ending = Literal["end", "pending", "max_steps", "budget", "max_tokens", "refusal", "malformed", "incomplete", "empty"]
 
 
+class _Raised:
+    """The exception is no dataclass field, so nothing that copies or serialises a call can pass its text on."""
+
+    __slots__ = ("_error",)
+
+    @property
+    def error(self) -> Exception | None:
+        """The unexpected exception that the handler raised, in the process where it ran."""
+        return getattr(self, "_error", None)
+
+
 @dataclass(frozen=True, slots=True)
-class Call:
+class Call(_Raised):
     """A call to a real tool, never a wire name or the dispatcher."""
 
     id: str
@@ -37,7 +48,9 @@ class Call:
         if result is None:
             return cls(call.id, call.name, arguments, needs=needs_of(state))
         media = tuple(part for part in result.parts if isinstance(part, Media))
-        return cls(call.id, call.name, arguments, text_of(result.parts, "\n"), result.status, media)
+        made = cls(call.id, call.name, arguments, text_of(result.parts, "\n"), result.status, media)
+        object.__setattr__(made, "_error", state.error)
+        return made
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,12 +1,15 @@
 """One pass of the loop, as a driver steps through it."""
 
 import threading
+from contextlib import suppress
 
 from toolshift.conversation.effects import Effect, Effects, Outcome, Send, Start
 from toolshift.conversation.reply import Reply
 from toolshift.conversation.session import Session
 from toolshift.conversation.stepper import Stepper
 from toolshift.conversation.tracing import Trace
+from toolshift_adapters.transcript.events import Delivery
+from toolshift_capabilities import ToolshiftError
 
 
 class Run(Stepper[Effect, Reply]):
@@ -35,6 +38,8 @@ class Run(Stepper[Effect, Reply]):
         except Exception as fault:
             self._fault = fault
             raise
+        if isinstance(effect, Send):
+            effect.begun = True
         if self._trace:
             _watch(self._trace, effect)
         return effect
@@ -53,6 +58,14 @@ class Run(Stepper[Effect, Reply]):
                 self._fault = None
                 if self._begun:
                     self.session.end()
+
+    def lose_reply(self) -> None:
+        """Notes that a finished reply never reached the caller, so that the same words get it and start no other."""
+        with self._lock, suppress(ToolshiftError):
+            self.finish()
+            if self.value:
+                with self.session.writing():
+                    self.session.record(Delivery(lost=True))
 
 
 def _watch(trace: Trace, effect: Effect) -> None:

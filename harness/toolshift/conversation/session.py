@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 from weakref import WeakSet
 
 from toolshift.conversation import settings
@@ -19,11 +19,14 @@ from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.renderer import Renderer
-from toolshift_adapters.transcript.events import Choice, Configured, Event, Instruction, Spent, ToolsChosen, UserMessage
+from toolshift_adapters.transcript.events import Choice, Configured, Event, Spent, ToolsChosen
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.storage import dump_event
 from toolshift_capabilities import ConfigError, ToolshiftError
+
+if TYPE_CHECKING:
+    from toolshift.conversation.budget import Reservation
 
 logger = logging.getLogger("toolshift")
 
@@ -53,8 +56,9 @@ class Session:
         self.stored = 0
         """How many events the journal holds."""
         self.renderers: dict[str, Renderer] = {}
-        self.unsent: UserMessage | None = None
-        """A message that a failure kept out of the log. `send()` with nothing tries it again."""
+        self.in_flight: dict[Session, Reservation] = {}
+        """The requests that are out and count against this conversation's budget, by the session that sent each."""
+        self.is_restored = False
         self.parent: Session | None = None
         self.shared = 0
         """How many events a child took over from its parent."""
@@ -115,9 +119,12 @@ class Session:
             )
 
     def standing_orders(self) -> str | None:
-        """The system prompt and every instruction since, as one text."""
-        instructions = (event.text for event in self.log.events if isinstance(event, Instruction))
-        return "\n\n".join(filter(None, [self.log.system, *instructions])) or None
+        """The system prompt and the instructions in force, as one text."""
+        return "\n\n".join(filter(None, [self.log.system, *self.log.instructions.values()])) or None
+
+    def unlogged_steps(self) -> list[Step]:
+        """Requests that are paid for, and whose events wait for a turn or for the store."""
+        return [event.step for event in (*(self._deferred or ()), *self._owed) if isinstance(event, Spent)]
 
     def record(self, *events: Event) -> None:
         """Adds to the log in memory. While a request is out, the events wait until its turn is in."""

@@ -40,6 +40,7 @@ class Options(SendOptions, total=False):
     on_call: Callable[[Any], Any] | None
     deps: Any
     max_result_chars: Count
+    error_details: bool
     max_cost: Annotated[Decimal | float, Field(gt=0)] | None
     max_total_tokens: Count | None
     compact_at: Count | None
@@ -61,6 +62,7 @@ DEFAULTS = Options(
     on_call=None,
     deps=None,
     max_result_chars=100_000,
+    error_details=False,
     max_cost=None,
     max_total_tokens=None,
     compact_at=None,

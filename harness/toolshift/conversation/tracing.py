@@ -17,6 +17,7 @@ from toolshift_adapters.transcript.values import Usage, text_of
 
 CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
+_FINISH_REASONS = {"end": "stop", "calls": "tool_call", "max_tokens": "length", "refusal": "content_filter"}
 _PROVIDERS = {
     "bedrock": "aws.bedrock",
     "vertex": "gcp.vertex_ai",
@@ -57,10 +58,11 @@ class Trace:
     def answered(self, outcome: Outcome) -> None:
         span, self._request = self._request, None
         if step := outcome.step:
+            finish_reason = _FINISH_REASONS.get(outcome.stop, outcome.stop)
             span.set_attributes(
                 {
                     **_usage(step.usage),
-                    "gen_ai.response.finish_reasons": [outcome.stop],
+                    "gen_ai.response.finish_reasons": [finish_reason],
                     "toolshift.cache.kept": step.cache_kept,
                     "toolshift.cache.miss_causes": [reason.cause for reason in step.reasons],
                     "toolshift.changes": [f"{change.kind} {change.tool}" for change in step.changes],
@@ -70,7 +72,7 @@ class Trace:
             )
             if self._with_content:
                 parts = [{"type": "text", "content": outcome.text}]
-                message = {"role": "assistant", "parts": parts, "finish_reason": outcome.stop}
+                message = {"role": "assistant", "parts": parts, "finish_reason": finish_reason}
                 span.set_attribute("gen_ai.output.messages", dumps([message]))
         self._end(span, type(outcome.error).__name__ if outcome.error else None)
 
@@ -117,5 +119,5 @@ def _usage(usage: Usage) -> dict[str, int]:
         "gen_ai.usage.input_tokens": usage.prompt,
         "gen_ai.usage.output_tokens": usage.output,
         "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
     }

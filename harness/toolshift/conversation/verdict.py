@@ -17,7 +17,7 @@ from toolshift_adapters.transcript.values import Usage
 # Nothing that the caller could have kept is lost to these, so they never warn or raise.
 UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction"})
 
-_CHARACTERS_PER_TOKEN = 4
+CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1_500
 _ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/]{6000,}')
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
@@ -48,7 +48,7 @@ WEB = Reason(
 
 def estimate_tokens(value: object) -> int:
     text, attachments = _ATTACHMENT.subn(b"", to_json(value))
-    return len(text) // _CHARACTERS_PER_TOKEN + attachments * _TOKENS_PER_ATTACHMENT
+    return len(text) // CHARACTERS_PER_TOKEN + attachments * _TOKENS_PER_ATTACHMENT
 
 
 def lifetime(route: Route) -> int | None:
@@ -74,7 +74,7 @@ def reasons_for(
         if profile.drops_old_thinking and new_message and not found:
             found += _old_thinking(log, previous)
     before = previous or log.last_turn
-    cached = before.step.usage.prompt if before else 0
+    cached = before.step.context.prompt if before else 0
     priced = [_priced(reason, route, prompt, cached) for reason in found]
     # Estimating reads the whole prompt, so it is not repeated for a server that reports no usage.
     if (cached or not previous) and cached < profile.cache_min and (size := prompt_tokens(prompt)) < profile.cache_min:
@@ -87,7 +87,7 @@ def expected_read(log: Log, route: Route, prompt: Prompt, reasons: Sequence[Reas
     previous, profile = log.last_turns.get(route.key), prompt.board.profile
     if previous is None:
         return 0
-    kept = previous.step.usage.prompt - max((reason.tokens for reason in reasons), default=0) - profile.cache_tail
+    kept = previous.step.context.prompt - max((reason.tokens for reason in reasons), default=0) - profile.cache_tail
     return kept if kept >= max(profile.cache_min, 1) else 0
 
 
@@ -118,7 +118,7 @@ def as_usage(route: Route, fresh: int, read: int = 0) -> Usage:
 
 def _since(previous: ModelTurn, route: Route, factors: Json, now: float) -> Iterator[Reason]:
     idle, limit = now - previous.step.at, lifetime(route)
-    was_cached = previous.step.usage.prompt >= route.capabilities.profile.cache_min
+    was_cached = previous.step.context.prompt >= route.capabilities.profile.cache_min
     if limit is not None and idle > limit and was_cached:
         longest = route.capabilities.profile.cache_ttls[-1:]
         longer = f", or use Route(cache_ttl={longest[0]!r})" if longest and longest[0] != route.cache_ttl else ""
@@ -136,7 +136,7 @@ def _old_thinking(log: Log, previous: ModelTurn) -> Iterator[Reason]:
             break
         if isinstance(event, ModelTurn) and any(block.get("type") in _THINKING for block in event.raw):
             first = event
-    if first and (tokens := previous.step.usage.prompt - first.step.usage.prompt) > 0:
+    if first and (tokens := previous.step.context.prompt - first.step.context.prompt) > 0:
         what = "This model drops the last tool loop's thinking at a new user message"
         yield Reason("old_thinking", what, "Newer models keep it.", "part", tokens)
 

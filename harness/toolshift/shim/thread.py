@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import cast
 
@@ -102,13 +103,17 @@ class Thread:
         system = asked.system
         if asked.previous and self.known:
             system = "\n\n".join(filter(None, [system, self.before["opening_text"]]))
-        if not self.known:
-            field = passage.form.system_field
-            log.append(Note(_OPENING, {"field": asked.body.get(field) if field else None, "messages": asked.opening}))
         if system != log.system:
+            field = passage.form.system_field
+            messages = log.notes[_OPENING].data["messages"] if asked.previous and self.known else asked.opening
+            log.append(Note(_OPENING, {"field": asked.body.get(field) if field else None, "messages": messages}))
             log.append(SystemPrompt(system))
         if self.known and (asked.previous or system != self.known.systems[0] or len(self.known.systems) > 1):
-            passage.opening = log.notes[_OPENING].data
+            passage.openings = {
+                prompt.text: note.data
+                for note, prompt in pairwise(log.events)
+                if isinstance(prompt, SystemPrompt) and isinstance(note, Note) and note.kind == _OPENING
+            }
         if asked.previous:
             passage.previous = self.before.get("id") or asked.previous
             passage.unseen = self.before.get("foreign", [_UNKNOWN_REPLY])

@@ -16,7 +16,7 @@ from toolshift.store import schema
 from toolshift.store.errors import StoreUnavailable
 from toolshift.store.logs import PAGE, Logs, busy, conversation, insert_events
 from toolshift_adapters.transcript.events import Event
-from toolshift_adapters.transcript.storage import check_version, load_events
+from toolshift_adapters.transcript.storage import VERSION, check_version, load_events
 
 logger = logging.getLogger("toolshift")
 
@@ -39,7 +39,7 @@ class Leases:
             .where(this, or_(logs.is_free, conversation.holder == token))
             .returning(conversation.version, conversation.length)
         )
-        self.growing = self._renewal.values(length=bindparam("end")).where(
+        self.growing = self._renewal.values(length=bindparam("end"), version=VERSION).where(
             this, conversation.holder == token, conversation.length == bindparam("start")
         )
         self.releasing = update.values(holder=None, held_until=None).where(this, conversation.holder == token)

@@ -172,6 +172,8 @@ class Logs:
         if head is None:
             raise busy("append to", id)
         check_version(head.version)
+        if head.version < VERSION:
+            connection.execute(schema.conversations.update().values(version=VERSION).where(conversation.id == id))
         insert_events(connection, head.number, head.length - len(events), events)
         return head.number, head.length
 

@@ -95,7 +95,8 @@ def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None])
     fields: dict[str, Any] = {}
     always_passed: set[str] = set()
     base: type[BaseModel] = _Closed
-    for parameter in inspect.signature(function).parameters.values():
+    parameters = inspect.signature(function).parameters
+    for parameter in parameters.values():
         _check_kind(parameter)
         if parameter.name in skipped:
             continue
@@ -105,9 +106,11 @@ def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None])
             always_passed |= {f"field_{parameter.name}"} if isinstance(parameter.default, FieldInfo) else set()
         elif get_origin(annotation) is Unpack:
             found = [key for key in _keys_of(*get_args(annotation)) if key[0] not in bound]
+        elif bound or (annotation in (Any, object) and len(parameters) > 1):
+            # Further names could override what is bound, and untyped ones tell the model nothing.
+            found = []
         else:
-            # Further names are not offered where one of them could override what is bound.
-            found, base = [], _Closed if bound else _open_to(parameter.name, annotation)
+            found, base = [], _open_to(parameter.name, annotation)
         for name, kind, default in found:
             # An alias, since a parameter may have a name that pydantic keeps for itself.
             named = Field(alias=name, description=notes[name]) if notes.get(name) else Field(alias=name)
@@ -151,14 +154,10 @@ def _keys_of(typed_dict: Any) -> Iterator[tuple[str, Any, Any]]:
 
 
 def _resolved(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
-    if parameter.annotation is not parameter.empty:
-        holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
-        return get_type_hints(holder, namespace, {}, include_extras=True)["it"]
-    if parameter.kind is parameter.VAR_KEYWORD:
+    if parameter.annotation is parameter.empty:
         return Any
-    raise _Indescribable(
-        f"{parameter.name!r} has no annotation. Give it a type (Any allows any JSON), bind it with functools.partial"
-    )
+    holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
+    return get_type_hints(holder, namespace, {}, include_extras=True)["it"]
 
 
 def _convert(model: type[BaseModel], always_passed: set[str], arguments: Json) -> Json:

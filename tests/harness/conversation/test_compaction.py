@@ -2,7 +2,7 @@ import pytest
 
 from tests.support.rig import Rig, extends
 from tests.support.routes import WIRES
-from toolshift import ContextOverflow, ProviderUnavailable, Tool
+from toolshift import ContextOverflow, Conversation, ProviderUnavailable, Tool
 from toolshift.testing import Fail, Turn, Use
 
 OLD = "An old and very long message. " * 2_000
@@ -80,3 +80,45 @@ async def test_compacting_from_async_code_has_room_beyond_the_replies_limit(sim,
     await chat.asend(OLD)
     sim.queue("A long summary. " * 50)
     assert (await chat.acompact()).text == "A long summary. " * 50
+
+
+def test_compaction_keeps_only_the_latest_system_prompt(sim, start):
+    chat = start(system="Version 0. " * 1_000)
+    chat.send("Hello.")
+    first = sim.requests[-1].usage.prompt_tokens
+    for version in range(1, 7):
+        system, route = f"Version {version}. " * 1_000, sim.route("anthropic:claude-opus-5")
+        chat = Conversation.from_json(chat.to_json(), route=route, system=system, clock=sim.clock)
+        chat.send(f"Edit {version}.")
+    chat.compact()
+    chat.send("Go on.")
+    assert sim.requests[-1].usage.prompt_tokens < first + 200
+    assert sim.requests[-1].body["system"][0]["text"] == system
+
+
+def test_compaction_keeps_one_instruction_for_each_key_and_wording(sim, start):
+    chat = start()
+    chat.instruct("Never delete.")
+    for number in range(40):
+        chat.instruct(f"It is minute {number}.", key="clock")
+        chat.instruct("Be brief.")
+        chat.send(f"Question {number}.")
+    chat.instruct("It is minute 39.", key="clock")
+    chat.compact()
+    chat.send("Go on.")
+    assert sim.requests[-1].view.instructions == ("Never delete.", "It is minute 39.", "Be brief.")
+
+
+def test_compactions_in_a_loop_keep_the_task_word_for_word(sim, start):
+    task, steps = "Rename ACME-4471 to ACME-4472, and touch nothing else.", iter(range(8))
+    chat = start([Tool("read", "", {}, lambda: "A line of a file. " * 600)], compact_at=5_000)
+
+    def script(view):
+        if view.texts[-1].startswith("Summarise"):
+            return "Files were read."
+        assert view.texts.count(task) == 1
+        return "Done." if next(steps, None) is None else Use("read")
+
+    sim.script = script
+    reply = chat.send(task)
+    assert reply.text == "Done." and sum(step.purpose == "compaction" for step in reply.steps) > 1

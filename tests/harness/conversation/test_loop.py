@@ -66,7 +66,7 @@ def test_a_handler_that_raises_gives_the_model_an_error_and_the_loop_goes_on(sim
     sim.queue([Use("broken"), Use("polite")], "I see.")
     reply = speak(start([broken, polite]), style, "Go.")
     assert [(call.status, call.result) for call in reply.calls] == [
-        ("error", "KeyError: 'user_id'"),
+        ("error", "KeyError"),
         ("error", "No such order."),
     ]
     assert reply.text == "I see."

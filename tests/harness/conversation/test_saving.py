@@ -10,6 +10,7 @@ from toolshift import (
     Conversation,
     DamagedConversation,
     Fallback,
+    NewerFormat,
     ProviderTool,
     Route,
     Tool,
@@ -126,7 +127,7 @@ def drop(kind):
         (lambda text: text[:-40], "not complete JSON"),
         (lambda text: "", "not complete JSON"),
         (lambda text: "[]", "not written by to_json"),
-        (lambda text: edited(text, lambda saved: saved.update(version=2)), "Upgrade toolshift"),
+        (lambda text: edited(text, lambda saved: saved.update(version=99)), "Upgrade toolshift"),
         (lambda text: edited(text, lambda saved: saved["events"].append({"type": "dance"})), "dance"),
         (lambda text: edited(text, drop("baseline")), "baseline"),
         (lambda text: edited(text, drop("result")), "no result"),
@@ -186,3 +187,20 @@ def test_a_guard_that_is_forgotten_on_restoring_stops_every_send(sim, start, res
         forgetful.send("Hello.")
     assert not sim.requests
     assert restore(forgetful, [named("a")], **{guard: bool}).send("Hello.").text == "OK."
+
+
+@pytest.mark.parametrize("restored", [False, True])
+def test_a_fault_of_ours_is_not_blamed_on_the_saved_conversation(sim, start, monkeypatch, restored):
+    chat, route = start(), sim.route("anthropic:claude-opus-5")
+    chat.send("Hello.")
+    chat = Conversation.from_json(chat.to_json(), route=route) if restored else chat
+    monkeypatch.setattr(type(route.wire), "encode", lambda *_: {}["ours"])
+    with pytest.raises(KeyError, match="ours"):
+        chat.send("Go on.")
+
+
+@pytest.mark.parametrize("newer", [{"version": 99}, {"events": [{"type": "hologram"}]}])
+def test_a_log_from_a_newer_version_is_not_called_damaged(start, newer):
+    with pytest.raises(NewerFormat, match="Upgrade toolshift") as caught:
+        Conversation.from_json(json.dumps(json.loads(start().to_json()) | newer))
+    assert "intact" not in str(caught.value)

@@ -93,7 +93,7 @@ def test_an_unreadable_conversation_is_named_and_the_rest_are_reported(store, ru
     for id, event in {"newer": turn(), "odd": Note("score", {}), "fine": turn(3)}.items():
         store.logs.append(id, [event])
     with closing(sqlite3.connect("chats.db")) as database, database:
-        database.execute("UPDATE toolshift_conversations SET version = 2 WHERE id = 'newer'")
+        database.execute("UPDATE toolshift_conversations SET version = 99 WHERE id = 'newer'")
     printed = run("chats.db")
     assert "unreadable: 2, beginning with 'newer'" in printed and "Upgrade toolshift" in printed and "$3.00" in printed
 

@@ -159,7 +159,7 @@ def test_a_log_and_its_keys_are_appended_together_or_not_at_all(desk):
 
 def test_a_newer_schema_or_log_is_refused_untouched(desk):
     chat = desk.create()
-    run_sql(desk, "UPDATE toolshift_conversations SET version = 2")
+    run_sql(desk, "UPDATE toolshift_conversations SET version = 99")
     for action in (desk.open, lambda: chat.send("Hello."), lambda: desk.observer.logs.append(ID, [Note("n", {})])):
         with pytest.raises(DamagedConversation, match="Upgrade toolshift"):
             action()

@@ -31,3 +31,6 @@ def test_a_store_of_version_1_goes_on_with_its_prefix_intact(tmp_path):
     before, after = json.loads((sample.FOLDER / "version-1.json").read_text(encoding="utf-8")), sim.requests[-1].body
     assert unmarked({**after, "messages": after["messages"][: len(before["messages"])]}) == unmarked(before)
     assert summarise(store).groups[0].arms[0].figures["score:helpful"] == 1
+    with closing(sqlite3.connect(tmp_path / "old.db")) as database:
+        # A worker that reads only version 1 must now refuse it.
+        assert database.execute("SELECT version FROM toolshift_conversations").fetchall() == [(2,)]

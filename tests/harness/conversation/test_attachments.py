@@ -1,0 +1,98 @@
+"""An attachment that one route refuses is left out there, and only there."""
+
+import base64
+import json
+
+import pytest
+
+from tests.support.routes import WIRES
+from toolshift import Conversation, Media, RequestRejected, Tool, ToolshiftWarning
+from toolshift.testing import Fail, Use
+
+pytestmark = pytest.mark.filterwarnings("ignore::toolshift.ToolshiftWarning")
+
+
+def picture(name):
+    return Media.from_bytes(f"picture {name:>4}".encode(), "image/png")
+
+
+def sent(sim):
+    text = json.dumps(sim.requests[-1].body)
+    return [name for name in range(30) if base64.b64encode(f"picture {name:>4}".encode()).decode() in text]
+
+
+@pytest.mark.parametrize("model", WIRES[1:])
+def test_a_text_only_model_takes_over_a_history_with_images(sim, start, model):
+    chat = start()
+    for name in range(3):
+        chat.send(["Look.", picture(name)])
+    sim.script = lambda view: Fail(400, "This model does not support image input") if view.media else "Fine."
+    chat.switch(sim.route(model))
+    with pytest.warns(ToolshiftWarning, match="without 3 attachments"):
+        assert chat.send("Go on.").text == "Fine."
+    assert len(sim.requests) == 5
+
+    chat = Conversation.from_json(chat.to_json(), route=sim.route(model), clock=sim.clock)
+    assert chat.send("More.").text == "Fine."
+    before, after = sim.requests[4:]
+    assert after.prompt[: len(before.prompt)] == before.prompt
+
+    sim.script = None
+    chat.switch(sim.route("anthropic:claude-opus-5"))
+    chat.send("Look again.")
+    assert sent(sim) == [0, 1, 2]
+
+
+def test_compacting_on_a_text_only_model(sim, start):
+    chat = start()
+    chat.send(["Look.", picture(0)])
+    sim.script = lambda view: Fail(400, "This model does not support image input") if view.media else "A summary."
+    chat.switch(sim.route(WIRES[2]))
+    assert chat.compact().text == "A summary."
+
+
+@pytest.mark.parametrize("bad", [[0], [2], [4], [1, 3]])
+def test_only_the_attachments_at_fault_are_left_out(sim, start, bad):
+    def script(view):
+        at_fault = [name for name in sent(sim) if name in bad]
+        return Fail(400, f"messages.{at_fault[0]}.content.1: Unable to download the image") if at_fault else "Fine."
+
+    chat = start()
+    for name in range(5):
+        chat.send(["Look.", picture(name)])
+    sim.script = script
+    reply = chat.send("Go on.")
+    assert sent(sim) == [name for name in range(5) if name not in bad]
+    assert "attachment" in [reason.cause for reason in reply.steps[0].reasons]
+
+
+def test_one_bad_screenshot_among_new_ones_costs_neither_the_others_nor_the_prefix(sim, start):
+    chat = start([Tool("shots", "", {}, lambda: [picture(1), picture(2), picture(3)])])
+    sim.script = lambda view: Fail(400, "Could not process image") if 2 in sent(sim) else "Fine."
+    sim.queue(Use("shots"))
+    assert chat.send(["Look.", picture(0)]).text == "Fine."
+    assert sent(sim) == [0, 1, 3]
+    assert sim.requests[-1].prompt[: len(sim.requests[0].prompt)] == sim.requests[0].prompt
+
+
+def test_a_bad_attachment_in_the_new_message_is_an_error_and_costs_the_history_nothing(sim, start):
+    chat = start()
+    chat.send(["Look.", picture(0)])
+    sim.script = lambda view: Fail(400, "Could not process image") if 1 in sent(sim) else "Fine."
+    with pytest.raises(RequestRejected):
+        chat.send(["And this.", picture(1)])
+    assert len(sim.requests) == 2
+    chat.send("Never mind.")
+    assert sent(sim) == [0]
+
+
+def test_the_search_ends_when_no_attachment_is_at_fault(sim, start):
+    chat = start()
+    chat.send([picture(name) for name in range(30)])
+    sim.script = lambda view: Fail(400, "Could not process image")
+    with pytest.raises(RequestRejected):
+        chat.send("Go on.")
+    assert len(sim.requests) < 20
+    sim.script = None
+    chat.send("Once more.")
+    assert sent(sim) == list(range(30))
