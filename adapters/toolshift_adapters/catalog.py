@@ -11,10 +11,10 @@ from toolshift_capabilities import Api
 
 _ADAPTERS: dict[Api, tuple[str, str]] = {
     "messages": ("anthropic.wire:Messages", "anthropic.send:MessagesConnection"),
-    "responses": ("openai.responses:Responses", "openai.send:ResponsesConnection"),
-    "chat": ("openai.chat:Chat", "openai.send:ChatConnection"),
-    "interactions": ("gemini.interactions:Interactions", "gemini.send:InteractionsConnection"),
-    "generate": ("gemini.generate:Generate", "gemini.send:GenerateConnection"),
+    "responses": ("openai.responses.wire:Responses", "openai.send:ResponsesConnection"),
+    "chat": ("openai.chat.wire:Chat", "openai.send:ChatConnection"),
+    "interactions": ("gemini.interactions.wire:Interactions", "gemini.send:InteractionsConnection"),
+    "generate": ("gemini.generate.wire:Generate", "gemini.send:GenerateConnection"),
     "litellm": ("litellm.wire:LiteLLM", "litellm.send:LiteLLMConnection"),
 }
 

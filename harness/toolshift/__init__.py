@@ -3,9 +3,8 @@
 import logging
 
 from toolshift.conversation.facade import Conversation
-from toolshift.conversation.reply import Call, Message, Preview, Reply
-from toolshift.conversation.streaming import StreamEvent
-from toolshift.conversation.turn import Turn
+from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.conversation.state.reply import Call, Message, Preview, Reply
 from toolshift.errors import (
     CacheBreakWarning,
     CacheWouldBreak,
@@ -19,9 +18,10 @@ from toolshift.errors import (
     UnknownTool,
     UsageError,
 )
+from toolshift.gateway import shim, shim_http
+from toolshift.planning.turn import Turn
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Fallback, Split
-from toolshift.shim import shim, shim_http
 from toolshift.store import ConversationExists, Store, StoredConversation, StoreUnavailable, UnknownConversation
 from toolshift.tools.context import Context
 from toolshift.tools.loading import load_tools

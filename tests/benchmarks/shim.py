@@ -28,7 +28,7 @@ import openai
 import psutil
 from google import genai
 
-from tests.harness.shim.serving import running, serve
+from tests.harness.gateway.serving import running, serve
 from tests.support.environments import OFFLINE, environment
 from toolshift import shim
 from toolshift.testing import Simulator, Turn

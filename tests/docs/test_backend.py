@@ -10,7 +10,7 @@ import pytest
 from docs.examples import backend
 from tests.support.rig import extends
 from toolshift import Split, Store
-from toolshift.routing.report import summarise
+from toolshift.report import summarise
 from toolshift.testing import Fail, Simulator, Use
 
 pytestmark = pytest.mark.anyio

@@ -4,7 +4,7 @@ import pytest
 
 from tests.live.obedient import obedient
 from toolshift import AuthenticationFailed, Conversation, Tool, Unsupported
-from toolshift.routing.probe import Probe
+from toolshift.probe import Probe
 from toolshift.routing.step_down import learnt
 from toolshift.testing import Fail, Simulator, Turn
 

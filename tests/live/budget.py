@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from toolshift.conversation.verdict import as_usage
+from toolshift.planning.verdict import as_usage
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.transcript.values import Usage
 

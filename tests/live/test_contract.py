@@ -7,8 +7,8 @@ import pytest
 
 from tests.live.budget import MAX_TOKENS
 from toolshift import Context, Conversation, Tool, ToolSet
-from toolshift.routing.probe import Probe
-from toolshift.routing.probe.frugal import filler, lowest_effort
+from toolshift.probe import Probe
+from toolshift.probe.frugal import filler, lowest_effort
 
 SECRET = "open_vault"
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.live.budget import MAX_TOKENS
-from toolshift.routing.probe import Probe
+from toolshift.probe import Probe
 
 
 def test_the_probe_bears_the_registry_out(route, notes):

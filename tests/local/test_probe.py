@@ -6,7 +6,7 @@ import pytest
 
 from tests.local.llama import MODEL_ALIAS
 from toolshift import Route
-from toolshift.routing.probe import Probe
+from toolshift.probe import Probe
 
 
 @pytest.mark.parametrize(

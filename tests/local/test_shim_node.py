@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.shim.serving import serve
+from tests.harness.gateway.serving import serve
 from tests.support.environments import npm_install
 from tests.support.rig import extends
 from toolshift.testing import Simulator, Use

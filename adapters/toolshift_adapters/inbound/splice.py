@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from toolshift_adapters.inbound.form import Form
+from toolshift_adapters.inbound.codec import Form
 from toolshift_adapters.inbound.values import Gap, Spoken
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult
 from toolshift_adapters.lowering.notices import CONTINUE
+from toolshift_adapters.lowering.tool_table import Board
 from toolshift_adapters.paths import at, put
 from toolshift_adapters.transcript.values import Text
 from toolshift_adapters.wire import Wire

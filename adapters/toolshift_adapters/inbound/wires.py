@@ -10,16 +10,16 @@ from pydantic_core import to_json
 from toolshift_adapters.anthropic.wire import INLINE_BETA, REFERENCE_BETA
 from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.inbound.form import Form
-from toolshift_adapters.inbound.forms import FORMS
+from toolshift_adapters.inbound.codec import Form
+from toolshift_adapters.inbound.codecs import FORMS
 from toolshift_adapters.inbound.splice import Splicer, Stretch
 from toolshift_adapters.inbound.values import Asked
 from toolshift_adapters.jsons import Json, merged, present, without
-from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.notices import DISPATCHER
 from toolshift_adapters.lowering.renderer import Prompt, Spell
 from toolshift_adapters.lowering.strict import strict_schema
+from toolshift_adapters.lowering.tool_table import Board
 from toolshift_adapters.paths import at, beyond, put
 from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, with_headers
 from toolshift_capabilities import Api, Profile

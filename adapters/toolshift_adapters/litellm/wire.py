@@ -8,7 +8,7 @@ from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.lowering.strict import strict_schema
 from toolshift_adapters.openai import common
-from toolshift_adapters.openai.chat import Chat
+from toolshift_adapters.openai.chat.wire import Chat
 from toolshift_adapters.wire import Ask, Factors, Request
 
 # Under this prefix LiteLLM may speak Converse, which has no field of Claude's own.

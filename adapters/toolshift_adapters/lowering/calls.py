@@ -5,10 +5,10 @@ from typing import Any
 
 from toolshift_adapters.jsons import Json, dumps, parse_object, without
 from toolshift_adapters.lowering.arguments import decoded, without_filler_nulls
-from toolshift_adapters.lowering.board import Board, Slot
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.notices import DELEGATE, DISPATCHER, LOADER
+from toolshift_adapters.lowering.tool_table import Board, Slot
 from toolshift_adapters.transcript.values import ToolCall
 
 

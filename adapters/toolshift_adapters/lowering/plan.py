@@ -5,8 +5,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from toolshift_adapters.lowering import notices, provided, strategies
-from toolshift_adapters.lowering.board import Board, Slot
 from toolshift_adapters.lowering.items import WireTool
+from toolshift_adapters.lowering.tool_table import Board, Slot
 from toolshift_adapters.transcript.steps import Change, ChangeKind, Strategy
 from toolshift_adapters.transcript.values import Definition
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
-from toolshift_adapters.lowering.board import Board, Slot
 from toolshift_adapters.lowering.items import WireTool
+from toolshift_adapters.lowering.tool_table import Board, Slot
 from toolshift_adapters.transcript.steps import Change, Strategy
 from toolshift_adapters.transcript.values import Definition, Provided
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import notices, provided
-from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.calls import wire_call
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Assistant, Item, Results, WireCall, WireResult, features_of
 from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id, legal_name
 from toolshift_adapters.lowering.placement import place
 from toolshift_adapters.lowering.plan import Plan
+from toolshift_adapters.lowering.tool_table import Board
 from toolshift_adapters.transcript.events import (
     AttachmentsRefused,
     Baseline,

@@ -6,8 +6,8 @@ from rich.text import Text
 from toolshift.cli import terminal
 from toolshift.cli.routes import connected
 from toolshift.cli.text import dollars, one_line
-from toolshift.routing.probe import Probe, Report
-from toolshift.routing.probe.findings import Value
+from toolshift.probe import Probe, Report
+from toolshift.probe.findings import Value
 from toolshift.text import counted
 
 _LONGEST_DETAIL = 160

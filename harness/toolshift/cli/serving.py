@@ -6,8 +6,8 @@ import sys
 
 from toolshift import ConfigError, MissingKey, Store
 from toolshift.cli.text import harmless
-from toolshift.shim.serve import app
-from toolshift.shim.serve.config import Config, token_for
+from toolshift.gateway.serve import app
+from toolshift.gateway.serve.config import Config, token_for
 from toolshift_adapters.extras import need_extra
 
 _IDLE_SECONDS = 75

@@ -8,16 +8,17 @@ from decimal import Decimal
 from typing import Any, Self, Unpack
 
 from toolshift.arguments import expect
-from toolshift.conversation import children, compaction, loop, pending
-from toolshift.conversation.drivers import adrive, drive
-from toolshift.conversation.opening import Tools, new_session, restored_session
-from toolshift.conversation.reply import Call, Message, Preview, Reply, messages_of
-from toolshift.conversation.run import Run
-from toolshift.conversation.session import Session
-from toolshift.conversation.settings import DEFAULTS, Options, SendOptions, laid_over
-from toolshift.conversation.streaming import StreamEvent
-from toolshift.conversation.turn import Turn
+from toolshift.conversation.loop import children, compaction, pending
+from toolshift.conversation.loop import converse as loop
+from toolshift.conversation.loop.drivers import adrive, drive
+from toolshift.conversation.loop.run import Run
+from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.conversation.state.reply import Call, Message, Preview, Reply, messages_of
+from toolshift.conversation.state.restore import Tools, new_session, restored_session
+from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.settings import DEFAULTS, Options, SendOptions, laid_over
 from toolshift.errors import UsageError
+from toolshift.planning.turn import Turn
 from toolshift.routing.routers import RouteLike, as_router
 from toolshift.tools.toolset import Selector, ToolSet
 from toolshift_adapters.jsons import well_formed

@@ -13,7 +13,7 @@ from toolshift_adapters.transcript.events import Note
 from toolshift_capabilities import ConfigError
 
 if TYPE_CHECKING:
-    from toolshift.conversation.turn import Turn
+    from toolshift.planning.turn import Turn
 
 
 class Candidate(NamedTuple):

@@ -4,7 +4,7 @@ import asyncio
 import threading
 
 from toolshift.conversation.facade import Conversation
-from toolshift.conversation.session import Session
+from toolshift.conversation.state.session import Session
 
 
 class StoredConversation(Conversation):

@@ -5,8 +5,8 @@ import os
 from typing import Self, Unpack
 
 from toolshift.arguments import is_seconds
-from toolshift.conversation.opening import Tools, new_session, restored_session
-from toolshift.conversation.settings import Options
+from toolshift.conversation.state.restore import Tools, new_session, restored_session
+from toolshift.conversation.state.settings import Options
 from toolshift.routing.routers import RouteLike
 from toolshift.store.conversation import StoredConversation
 from toolshift_adapters.extras import need_extra

@@ -7,7 +7,7 @@ from typing import Any
 
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_TOOLS
-from toolshift.tools.shelf import Shelf
+from toolshift.tools.index import Shelf
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool, ToolLike, as_tool
 from toolshift_adapters.transcript.events import Standing

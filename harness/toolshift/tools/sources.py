@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from toolshift.tools.shelf import EMPTY, Shelf
+from toolshift.tools.index import EMPTY, Shelf
 from toolshift.tools.tool import Tool
 
 

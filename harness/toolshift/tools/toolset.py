@@ -12,10 +12,10 @@ from toolshift.arguments import is_seconds
 from toolshift.errors import InvalidTool, UnknownTool, UsageError
 from toolshift.tools.catalogue import Catalogue, Member, flattened
 from toolshift.tools.choices import Choices, is_pattern
+from toolshift.tools.index import EMPTY, Shelf
 from toolshift.tools.search.pool import Pool, Pools, Prospects
 from toolshift.tools.search.ranking import Ranker, check_ranker
 from toolshift.tools.search.tool import SEARCH_TOOLS, Found, search_tool
-from toolshift.tools.shelf import EMPTY, Shelf
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool, as_tool
 from toolshift_adapters.transcript.events import Choice, Standing

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_CHECKS_PER_CALL, MAX_CHECKS_PER_VALUE, MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
-from toolshift.tools.workload import Workload, has_references
+from toolshift.tools.schema_cost import Workload, has_references
 from toolshift_adapters.jsons import Json, dumps, well_formed, without
 from toolshift_adapters.lowering.drafts import in_latest_draft, is_draft_3
 

@@ -16,7 +16,7 @@ from tests.live.test_contract import Play
 from tests.support.shared import ROOT
 from toolshift import Conversation
 from toolshift.cli.models.listing import Listing
-from toolshift.routing.probe import Probe
+from toolshift.probe import Probe
 from toolshift.testing import Simulator
 from toolshift_capabilities import known_models
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests.live.obedient import obedient
 from toolshift import AuthenticationFailed, Route
-from toolshift.routing.probe import Probe
+from toolshift.probe import Probe
 from toolshift.testing import Fail, Simulator
 
 

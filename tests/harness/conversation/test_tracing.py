@@ -6,7 +6,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from tests.support.rig import STYLES, SYSTEM, speak
 from toolshift import Context, RateLimited, Tool, ToolSet
-from toolshift.conversation.tracing import CONTENT_SWITCH
+from toolshift.conversation.loop.tracing import CONTENT_SWITCH
 from toolshift.testing import Fail, Use
 
 

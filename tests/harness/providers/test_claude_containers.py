@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.harness.shim.raw import Caller, tool
+from tests.harness.gateway.raw import Caller, tool
 from tests.support.rig import STYLES, extends, speak
 from toolshift import Conversation, ProviderTool, ProviderUnavailable, ToolSet
 from toolshift.testing import Fail, Turn, Use

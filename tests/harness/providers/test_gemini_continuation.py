@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.harness.shim import apps
+from tests.harness.gateway import apps
 from tests.support.rig import STYLES, SYSTEM, speak
 from toolshift import Conversation, ProviderUnavailable, Route
 from toolshift.testing import Fail, Simulator, Turn, Use

@@ -4,7 +4,7 @@ from decimal import Decimal
 
 import pytest
 
-from tests.harness.shim.raw import Caller, tool
+from tests.harness.gateway.raw import Caller, tool
 from tests.support.rig import STYLES, SYSTEM, speak
 from toolshift import ProviderTool, Store, ToolSet, Usage
 from toolshift.testing import Search, Use

@@ -2,8 +2,8 @@
 
 import httpx2
 
-from tests.harness.shim.raw import tool, user
-from tests.harness.shim.serving import serve
+from tests.harness.gateway.raw import tool, user
+from tests.harness.gateway.serving import serve
 from toolshift.testing import Simulator, Turn, Use
 
 FILE = """

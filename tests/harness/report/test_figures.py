@@ -6,9 +6,9 @@ from pytest import approx
 from tests.harness.report.logs import arm, result, score, step, turn
 from tests.harness.report.traffic import fill
 from toolshift import Reason, Split, Store
-from toolshift.routing.report import summarise, timeline_of
-from toolshift.routing.report.summary import Miss, ShimSavings, report_of
-from toolshift.routing.report.tally import tally_of
+from toolshift.report import summarise, timeline_of
+from toolshift.report.summary import Miss, ShimSavings, report_of
+from toolshift.report.tally import tally_of
 from toolshift.testing import Simulator, Use
 from toolshift_adapters.transcript.events import Note, Spent
 from toolshift_adapters.transcript.values import ToolCall

@@ -6,9 +6,9 @@ from pytest import approx
 
 from tests.harness.report.logs import arm, score, turn
 from toolshift import Split, Store
-from toolshift.routing.report import inference, summarise
-from toolshift.routing.report.summary import report_of
-from toolshift.routing.report.tally import Assignment, Tally, tally_of
+from toolshift.report import inference, summarise
+from toolshift.report.summary import report_of
+from toolshift.report.tally import Assignment, Tally, tally_of
 
 
 def test_a_known_effect_is_found_and_an_absent_one_is_not():

@@ -4,7 +4,7 @@ from contextlib import closing
 
 from tests.harness.store import sample
 from toolshift import Store
-from toolshift.routing.report import summarise
+from toolshift.report import summarise
 from toolshift.testing import Simulator
 
 

@@ -8,7 +8,7 @@ from rich.text import Text
 from toolshift import Call, Change, Step, StreamEvent, Usage
 from toolshift.cli import terminal
 from toolshift.cli.text import dollars, harmless, one_line
-from toolshift.conversation.reply import total_cost
+from toolshift.conversation.state.reply import total_cost
 from toolshift.text import listed
 from toolshift_adapters.jsons import dumps
 

@@ -17,7 +17,7 @@ def command(
     from pydantic_core import to_json
     from rich.console import Console, Group
 
-    from toolshift.routing.report import page, summarise, terminal, timeline_of
+    from toolshift.report import page, summarise, terminal, timeline_of
     from toolshift.store import Store
 
     if split is not None and conversation is not None:

@@ -30,7 +30,7 @@ def command(
     With no route, each request goes on to its own provider, with the caller's key.
     """
     from toolshift.cli.serving import run
-    from toolshift.shim.serve.config import ANY_MODEL, Config
+    from toolshift.gateway.serve.config import ANY_MODEL, Config
 
     if base_url and not to:
         raise ConfigError("Cannot use --base-url without --to. Give --to, or use --upstream.")

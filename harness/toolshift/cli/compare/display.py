@@ -11,7 +11,7 @@ from toolshift.cli.compare.figures import Comparison, Play
 from toolshift.cli.compare.scenario import SHIFTS
 from toolshift.cli.terminal import table
 from toolshift.cli.text import dollars, one_line
-from toolshift.conversation.reply import total_cost
+from toolshift.conversation.state.reply import total_cost
 from toolshift.text import counted
 
 _BARS = " ▁▂▃▄▅▆▇█"

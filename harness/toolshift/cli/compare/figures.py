@@ -7,8 +7,8 @@ from typing import Self
 
 from toolshift import Change, Route, Step, Usage
 from toolshift.cli.compare.scenario import SHIFTS, Scene
-from toolshift.conversation.reply import total_cost
-from toolshift.conversation.verdict import as_usage
+from toolshift.conversation.state.reply import total_cost
+from toolshift.planning.verdict import as_usage
 from toolshift_adapters.jsons import Json
 
 # What a real model is assumed to write, and a request to add to the prompt.

@@ -11,8 +11,8 @@ from toolshift import Call, Conversation, Denied, Route, Step, Tool
 from toolshift.cli.compare import workspace
 from toolshift.cli.compare.figures import Comparison, Play, with_misses_undone
 from toolshift.cli.compare.scenario import Cast, Scene
-from toolshift.conversation.settings import Options
-from toolshift.routing.probe.frugal import lowest_effort
+from toolshift.conversation.state.settings import Options
+from toolshift.probe.frugal import lowest_effort
 from toolshift.testing import Simulator, Use, View
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering.strategies import Preference

@@ -12,8 +12,8 @@ from toolshift.cli.compare.plays import Production
 from toolshift.cli.compare.scenario import Cast, Scene
 from toolshift.cli.routes import connected, unknown_model
 from toolshift.cli.text import dollars, explained
-from toolshift.conversation.reply import total_cost
-from toolshift.routing.probe.frugal import lowest_effort
+from toolshift.conversation.state.reply import total_cost
+from toolshift.probe.frugal import lowest_effort
 from toolshift.testing import ScriptError
 from toolshift.text import counted
 from toolshift_adapters.lowering.strategies import STRATEGIES, Preference

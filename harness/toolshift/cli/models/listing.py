@@ -6,8 +6,8 @@ from functools import cache, cached_property
 from toolshift_adapters.catalog import wire_for
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import strategies
-from toolshift_adapters.lowering.board import Board
 from toolshift_adapters.lowering.plan import Plan
+from toolshift_adapters.lowering.tool_table import Board
 from toolshift_adapters.transcript.events import Baseline
 from toolshift_adapters.transcript.steps import Strategy
 from toolshift_adapters.transcript.values import Definition

@@ -11,8 +11,8 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from toolshift.tools.catalogue import Catalogue
+from toolshift.tools.index import Shelf
 from toolshift.tools.search.ranking import Index, Ranker, keywords
-from toolshift.tools.shelf import Shelf
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool
 from toolshift_capabilities import ConfigError

@@ -1,0 +1,170 @@
+"""The Messages API as a caller's form."""
+
+import uuid
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from toolshift_adapters.anthropic import breakpoints
+from toolshift_adapters.anthropic.history import THINKING
+from toolshift_adapters.anthropic.reader import MessagesReader, blocks_of
+from toolshift_adapters.inbound.codec import Form, by_status, effort_for, effort_named, named_frame
+from toolshift_adapters.inbound.stream_writer import IndexedTeller
+from toolshift_adapters.inbound.values import Asked, Settings
+from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, Usage
+from toolshift_capabilities import Profile
+
+_STOPS = {"calls": "tool_use", "max_tokens": "max_tokens", "refusal": "refusal"}
+_ERRORS = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    500: "api_error",
+    529: "overloaded_error",
+}
+
+
+class MessagesTeller(IndexedTeller):
+    start_type, item_field = "content_block_start", "content_block"
+    opening_types, closing_types = ("message_start",), ("message_delta", "message_stop")
+
+    def opening(self) -> list[Json]:
+        return [{"type": "message_start", "message": {**self.shell, "usage": self.form.usage(Usage())}}]
+
+    def item_start(self, item: Json) -> list[Json]:
+        return [self.event(self.start_type, content_block=item)]
+
+    def item_text(self, item: Json, text: str) -> list[Json]:
+        return [self.event("content_block_delta", delta={"type": f"{item['type']}_delta", item["type"]: text})]
+
+    def item_end(self, item: Json) -> list[Json]:
+        return [self.event("content_block_stop")]
+
+    def whole(self, item: Json) -> list[Json]:
+        if item["type"] in ("text", "thinking"):
+            events = self.item_start({**item, item["type"]: ""}) + self.item_text(item, item[item["type"]])
+        elif "input" in item:
+            written = item["input"] if isinstance(item["input"], str) else dumps(item["input"])
+            piece = self.event("content_block_delta", delta={"type": "input_json_delta", "partial_json": written})
+            events = [*self.item_start({**item, "input": {}}), piece]
+        else:
+            events = self.item_start(item)
+        return events + self.item_end(item)
+
+    def close(self, response: Json) -> list[Json]:
+        theirs = next((event for event in self.closing if event["type"] == "message_delta"), {})
+        delta = {**theirs.get("delta", {}), **{name: response.get(name) for name in ("stop_reason", "stop_sequence")}}
+        return [
+            {**theirs, "type": "message_delta", "delta": delta, "usage": response["usage"]},
+            {"type": "message_stop"},
+        ]
+
+
+class MessagesForm(Form):
+    api, reader, teller = "messages", MessagesReader, MessagesTeller
+    history_field, system_field = "messages", "system"
+    calls_in = results_in = "content"
+    result_address = ("tool_use_id",)
+    carried = frozenset(
+        {"model", "messages", "system", "tools", "tool_choice", "stream", "max_tokens", "thinking", "cache_control"}
+        | {"output_config.effort", "output_config.format", "output_format", "anthropic_version"}
+    )
+    sampling: ClassVar[Mapping[str, str]] = {
+        "temperature": "temperature",
+        "top_p": "top_p",
+        "top_k": "top_k",
+        "stop": "stop_sequences",
+    }
+    hints = frozenset({"metadata", "service_tier", "speed", "diagnostics"})
+
+    def settings(self, body: Json) -> Settings:
+        thinking = (body.get("thinking") or {}).get("type")
+        effort = effort_named(at(body, "output_config.effort")) or effort_for(at(body, "thinking.budget_tokens"))
+        return Settings(
+            body.get("max_tokens"),
+            "none" if thinking == "disabled" else effort,
+            not at(body, "tool_choice.disable_parallel_tool_use"),
+            at(body, "output_config.format.schema") or at(body, "output_format.schema"),
+            shows_thoughts=thinking not in (None, "disabled"),
+        )
+
+    def is_call(self, block: Json) -> bool:
+        return block.get("type") == "tool_use"
+
+    def is_result(self, block: Json) -> bool:
+        return block.get("type") == "tool_result"
+
+    def renamed(self, call: Json, name: str, arguments: Json) -> Json:
+        return {**call, "name": name, "input": arguments}
+
+    def without_thinking(self, messages: list[Json]) -> list[Json] | None:
+        contents = ([it for it in blocks_of(message["content"]) if it["type"] not in THINKING] for message in messages)
+        return [{**message, "content": content} for message, content in zip(messages, contents, strict=True) if content]
+
+    def with_tools(self, body: Json, ours: list[Json], asked: Asked) -> Json:
+        """A marker on one of the caller's tools stands for all that come before it, so it goes on the last."""
+        marker = next((it["cache_control"] for it in asked.body.get("tools") or [] if it.get("cache_control")), None)
+        tools = [without(it, "cache_control") if "cache_control" in it else it for it in (*ours, *asked.unmanaged)]
+        last = next((at for at in reversed(range(len(tools))) if not tools[at].get("defer_loading")), None)
+        if marker and last is not None:
+            tools[last] = {**tools[last], "cache_control": marker}
+        return {**body, "tools": tools} if tools else without(body, "tools")
+
+    def with_markers(self, body: Json, asked: Asked, opening: int, answered: int, profile: Profile, ttl: Any) -> Json:
+        if profile.cache != "markers" or body.get("cache_control"):
+            return body
+        tools, system = list(body.get("tools") or []), list(blocks_of(body.get("system") or []))
+        messages = list(body["messages"])
+        spare, marker = breakpoints.MOST_MARKERS, {"type": "ephemeral", **present(ttl=ttl)}
+        if asked.markers:
+            # One of theirs may have stood on a block that was lowered afresh. It moves to the end.
+            lists = (message["content"] for message in messages if isinstance(message["content"], list))
+            blocks = [*tools, *system, *(block for content in lists for block in content)]
+            blocks += [inner for it in blocks if isinstance(it.get("content"), list) for inner in it["content"]]
+            placed = sum(bool(block.get("cache_control")) for block in blocks)
+            spare, marker = min(1, len(asked.markers) - placed), asked.markers[-1]
+        if spare <= 0:
+            return body
+        breakpoints.mark(tools, system, messages, answered, marker, spare)
+        return {**body, **present(tools=tools, system=system), "messages": messages}
+
+    def items(self, response: Json) -> list[Json]:
+        return list(response["content"])
+
+    def with_items(self, response: Json, items: list[Json]) -> Json:
+        return {**response, "content": items}
+
+    def as_history(self, items: list[Json]) -> list[Json]:
+        return [{"role": "assistant", "content": items}]
+
+    def item(self, part: Said) -> Json:
+        if isinstance(part, Text):
+            return {"type": "text", "text": part.text}
+        if isinstance(part, Thought):
+            return {"type": "thinking", "thinking": part.text, "signature": ""}
+        return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
+
+    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+        ending = {"stop_reason": stop and _STOPS.get(stop, "end_turn"), "stop_sequence": None}
+        return {"id": reply_id, "type": "message", "role": "assistant", "model": model, "content": [], **ending}
+
+    def usage(self, usage: Usage) -> Json:
+        return {
+            "input_tokens": usage.input,
+            "cache_creation_input_tokens": usage.cache_write,
+            "cache_read_input_tokens": usage.cache_read,
+            "output_tokens": usage.output,
+        }
+
+    def error(self, status: int, message: str, code: str | None = None) -> Json:
+        return {"type": "error", "error": {"type": by_status(_ERRORS, status), "message": message}}
+
+    def new_id(self) -> str:
+        return f"msg_{uuid.uuid4().hex}"
+
+    def frame(self, event: Json) -> bytes:
+        return named_frame(event.get("type"), event)

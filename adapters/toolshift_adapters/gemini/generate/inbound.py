@@ -1,0 +1,254 @@
+"""Gemini's generateContent as a caller's form."""
+
+import uuid
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, ClassVar
+
+from pydantic.alias_generators import to_snake
+from pydantic_core import from_json, to_json
+
+from toolshift_adapters.gemini.generate.wire import candidate_of, parts_of
+from toolshift_adapters.gemini.interactions.inbound import GeminiReader
+from toolshift_adapters.inbound.codec import Form, by_status, effort_for, effort_named
+from toolshift_adapters.inbound.reader import media, words
+from toolshift_adapters.inbound.stream_writer import Teller
+from toolshift_adapters.inbound.values import Asked, Keeps, Result, Settings, Unreadable
+from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.lowering.schemas import from_openapi
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Content, Said, Stop, Text, Thought, Usage
+from toolshift_adapters.wire import read_call
+
+# The server takes either spelling of a field, even mixed. Those that we read are given one.
+_OBJECTS = (
+    *("systemInstruction", "generationConfig", "thinkingConfig", "toolConfig", "functionCallingConfig"),
+    *("inlineData", "fileData"),
+)
+_FIELDS = (
+    *("functionCall", "functionResponse", "functionDeclarations", "parametersJsonSchema", "allowedFunctionNames"),
+    *("maxOutputTokens", "candidateCount", "thinkingLevel", "thinkingBudget", "includeThoughts", "cachedContent"),
+    *("responseMimeType", "responseSchema", "responseJsonSchema", "stopSequences", "topP", "topK"),
+    *("presencePenalty", "frequencyPenalty", "mimeType", "fileUri", "thoughtSignature", "displayName"),
+)
+_CAMEL = {to_snake(name): name for name in (*_OBJECTS, *_FIELDS)}
+_RESPELT = frozenset({*_CAMEL, *_OBJECTS})
+_LARGEST_KEPT = 8_000
+_TOOL_FIELDS = frozenset({"name", "description", "parameters", "parametersJsonSchema"})
+_MEDIA_FIELDS = frozenset({"inlineData", "fileData", "mimeType", "data", "fileUri", "displayName"})
+_FINISHES = {
+    "incomplete": "OTHER",
+    "max_tokens": "MAX_TOKENS",
+    "refusal": "SAFETY",
+    "malformed": "MALFORMED_FUNCTION_CALL",
+}
+_ERRORS = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    503: "UNAVAILABLE",
+}
+
+
+def _camel(node: Json) -> Json:
+    if _RESPELT.isdisjoint(node):
+        return node
+    spelt = {_CAMEL.get(key, key): value for key, value in node.items()}
+    return {key: _camel(it) if key in _OBJECTS and isinstance(it, dict) else it for key, it in spelt.items()}
+
+
+def _schema_in(text: bytes) -> Any:
+    """Each request repeats its schemas, so those of a usual size are converted once."""
+    return (_converted if len(text) <= _LARGEST_KEPT else _converted.__wrapped__)(text)
+
+
+@lru_cache(maxsize=1_024)
+def _converted(text: bytes) -> Any:
+    return from_openapi(from_json(text))
+
+
+def _listed(value: Any) -> list[Json]:
+    return [value] if isinstance(value, dict) else value or []
+
+
+class GenerateReader(GeminiReader):
+    api = "generate"
+
+    def __init__(self, body: Json, keeps: Keeps) -> None:
+        super().__init__(_camel(body), keeps)
+
+    def read_settings(self, body: Json) -> None:
+        if body.get("cachedContent") or (at(body, "generationConfig.candidateCount") or 1) > 1:
+            raise Unreadable("it uses cachedContent, or asks for several candidates")
+        self.asked.system = "\n\n".join(part["text"] for part in _listed(at(body, "systemInstruction.parts")))
+        for entry in map(_camel, _listed(body.get("tools"))):
+            for function in map(_camel, entry.get("functionDeclarations") or []):
+                self.note_extras(function, _TOOL_FIELDS)
+                schema = function.get("parametersJsonSchema") or _schema_in(to_json(function.get("parameters")))
+                self.declare(self.definition(function, schema, function))
+            if rest := {key: it for key, it in without(entry, "functionDeclarations").items() if it is not None}:
+                self.leave_to_provider(rest, next(iter(rest)))
+        calling = at(body, "toolConfig.functionCallingConfig") or {}
+        self.read_mode(calling.get("mode"), calling.get("allowedFunctionNames"))
+
+    def read_history(self, body: Json) -> None:
+        for content in _listed(body["contents"]):
+            self.read_message(content)
+
+    def read_message(self, message: Json) -> None:
+        parts = [_camel(part) for part in _listed(message.get("parts"))]
+        message = message if parts == message.get("parts") else {**message, "parts": parts}
+        if message.get("role") != "model":
+            gap = self.gap(message)
+            for part in parts:
+                if part.get("functionResponse"):
+                    gap.results.append(self._result(part["functionResponse"]))
+                else:
+                    gap.said += self._contents([part])
+        elif not parts:
+            self.blank_turn(message)
+        else:
+            self._read_model(message)
+
+    def _read_model(self, content: Json) -> None:
+        turn = self.turn(content)
+        for part in content["parts"]:
+            if call := part.get("functionCall"):
+                turn.parts.append(read_call(call.get("id"), call["name"], call.get("args")))
+            elif part.get("text") is not None:
+                turn.parts += [] if part.get("thought") else [Text(part["text"])]
+            else:
+                self.asked.foreign += [f"a {key} part" for key in part if not key.startswith("thought") and part[key]]
+
+    def _result(self, answer: Json) -> Result:
+        response = answer.get("response") or {}
+        key = next(iter(response), "") if len(response) == 1 else ""
+        is_plain = key in ("output", "result", "error") and isinstance(response[key], str)
+        parts = words(response[key] if is_plain else dumps(response))
+        parts += self._contents([_camel(part) for part in answer.get("parts") or []])
+        return Result(answer.get("id") or "", answer["name"], tuple(parts), key == "error")
+
+    def _contents(self, parts: list[Json]) -> list[Content]:
+        contents: list[Content] = []
+        for part in parts:
+            if part.get("text") is not None:
+                contents += words(part["text"])
+                continue
+            file = part.get("inlineData") or part.get("fileData") or {}
+            # A file that was uploaded to Google has an address that only Google can read.
+            url = None if "googleapis.com" in (file.get("fileUri") or "") else file.get("fileUri")
+            if found := media(file.get("mimeType"), file.get("data"), url):
+                contents += [*self.labels(file_name=file.get("displayName")), found]
+                self.note_extras(part | file, _MEDIA_FIELDS)
+            else:
+                self.opaque(part, f"a part with {file.get('mimeType') or ', '.join(part)} that only Gemini reads")
+        return contents
+
+
+class GenerateTeller(Teller):
+    _id: str | None = None
+
+    def finished(self, event: Json) -> Json:
+        # Clients take another id for the start of another reply.
+        self._id = self._id or event.get("responseId")
+        return {**event, "responseId": self._id} if event.get("responseId") else event
+
+    def relay(self, event: Json) -> list[Json]:
+        self.opened = True
+        parts = self.form.items(event)
+        kept = [part for part in parts if self._is_relayed(part)]
+        event = event if len(kept) == len(parts) else self.form.with_items(event, kept)
+        if candidate_of(event).get("finishReason") or self.closing or at(event, "promptFeedback.blockReason"):
+            self.closing.append(event)
+            return []
+        self.has_content = self.has_content or bool(kept)
+        return [event] if kept or not parts else []
+
+    def _is_relayed(self, part: Json) -> bool:
+        return self.lets_through(part["functionCall"].get("name")) if self.form.is_call(part) else not self.holding
+
+    def item_text(self, item: Json, text: str) -> list[Json]:
+        return self.whole({**item, "text": text})
+
+    def whole(self, item: Json) -> list[Json]:
+        return [self.form.with_items(self.shell, [item])]
+
+    def unfinished(self) -> list[Json]:
+        parts = [part for event in self.closing for part in self.form.items(event)]
+        return [self.form.with_items(self.shell, parts)] if parts else []
+
+    def close(self, response: Json) -> list[Json]:
+        # The SDK's chat drops a turn from its history if any chunk has no part.
+        return [self.form.with_items(response, [{"text": ""}])]
+
+
+class GenerateForm(Form):
+    api, reader, teller = "generate", GenerateReader, GenerateTeller
+    history_field, system_field, usage_field = "contents", "systemInstruction", "usageMetadata"
+    choice_path, calls_in, results_in = "toolConfig.functionCallingConfig", "parts", "parts"
+    tells_incomplete = True
+    result_address = ("functionResponse.id", "functionResponse.name")
+    carried = frozenset(
+        {"contents", "systemInstruction", "tools", "toolConfig.functionCallingConfig"}
+        | {f"generationConfig.{name}" for name in ("maxOutputTokens", "candidateCount", "thinkingConfig")}
+        | {f"generationConfig.response{name}" for name in ("MimeType", "Schema", "JsonSchema")}
+    )
+    sampling: ClassVar[Mapping[str, str]] = {
+        **{to_snake(name): f"generationConfig.{name}" for name in ("temperature", "topP", "topK", "seed")},
+        **{to_snake(name): f"generationConfig.{name}" for name in ("presencePenalty", "frequencyPenalty")},
+        "stop": "generationConfig.stopSequences",
+    }
+    hints = frozenset({"labels", "serviceTier", "generationConfig.responseModalities"})
+    json_mode: ClassVar[Json | None] = {"generationConfig": {"responseMimeType": "application/json"}}
+
+    def settings(self, body: Json) -> Settings:
+        config = body.get("generationConfig") or {}
+        thinking = config.get("thinkingConfig") or {}
+        return Settings(
+            config.get("maxOutputTokens"),
+            effort_named(thinking.get("thinkingLevel") or "") or effort_for(thinking.get("thinkingBudget")),
+            schema=config.get("responseJsonSchema") or from_openapi(config.get("responseSchema")),
+            any_json=config.get("responseMimeType") == "application/json",
+            shows_thoughts=bool(thinking.get("includeThoughts")),
+        )
+
+    def is_call(self, block: Json) -> bool:
+        return bool(block.get("functionCall"))
+
+    def is_result(self, block: Json) -> bool:
+        return bool(block.get("functionResponse"))
+
+    def renamed(self, call: Json, name: str, arguments: Json) -> Json:
+        return {**call, "functionCall": {**call["functionCall"], "name": name, "args": arguments}}
+
+    def items(self, response: Json) -> list[Json]:
+        return list(parts_of(candidate_of(response)))
+
+    def with_items(self, response: Json, items: list[Json]) -> Json:
+        return {**response, "candidates": [{**candidate_of(response), "content": {"role": "model", "parts": items}}]}
+
+    def as_history(self, items: list[Json]) -> list[Json]:
+        return [{"role": "model", "parts": items}]
+
+    def item(self, part: Said) -> Json:
+        if isinstance(part, Text | Thought):
+            return {"text": part.text, **({"thought": True} if isinstance(part, Thought) else {})}
+        return {"functionCall": {"id": part.id, "name": part.name, "args": part.arguments}}
+
+    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+        candidate = {"index": 0, **present(finishReason=stop and _FINISHES.get(stop, "STOP"))}
+        return {"candidates": [candidate], "modelVersion": model, "responseId": reply_id}
+
+    def usage(self, usage: Usage) -> Json:
+        counts = {"prompt": usage.prompt, "candidates": usage.output, "total": usage.total}
+        counts |= {"cachedContent": usage.cache_read} if usage.cache_read else {}
+        return {f"{name}TokenCount": count for name, count in counts.items()}
+
+    def error(self, status: int, message: str, code: str | None = None) -> Json:
+        return {"error": {"code": status, "message": message, "status": by_status(_ERRORS, status)}}
+
+    def new_id(self) -> str:
+        return uuid.uuid4().hex

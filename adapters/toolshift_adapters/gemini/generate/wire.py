@@ -1,0 +1,160 @@
+"""generateContent requests, responses and streams."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.gemini import common, hosting
+from toolshift_adapters.gemini.generate import history as generate_history
+from toolshift_adapters.jsons import Json, present, without
+from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.items import Item, WireTool
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.transcript.values import Said, Text, Thought, ToolCall
+from toolshift_adapters.wire import (
+    THINKING_BUDGETS,
+    Answer,
+    Ask,
+    Delta,
+    Folder,
+    Pass,
+    Request,
+    Wire,
+    read_call,
+    several,
+    stop_for,
+    total,
+)
+from toolshift_capabilities import Profile
+
+_USAGE = common.UsageFields(
+    "promptTokenCount",
+    "cachedContentTokenCount",
+    "toolUsePromptTokenCount",
+    "candidatesTokenCount",
+    "thoughtsTokenCount",
+)
+
+
+class Generate(Wire):
+    dialect = Dialect("gemini", expresses=("mask", "provider_tools"), hosting=hosting.GenerateHosting())
+    history_field = "contents"
+
+    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
+        return generate_history.spell(items)
+
+    def folder(self) -> Folder:
+        return GenerateFolder()
+
+    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+        declarations = [_declaration(tool) for tool in prompt.board.declared if not tool.provided]
+        provided = [hosting.generate_entry(tool.provided) for tool in prompt.board.declared if tool.provided]
+        mode, names = common.calling_mode(prompt, ask)
+        calling = present(mode=mode.upper(), allowedFunctionNames=names) if mode != "auto" else None
+        # Beside functions, Gemini's own calls must come back in the history.
+        mixed = bool(provided) and prompt.board.profile.circulates_server_calls
+        tool_config = present(functionCallingConfig=calling, includeServerSideToolInvocations=mixed or None)
+        config = present(
+            maxOutputTokens=ask.max_tokens,
+            thinkingConfig=_thinking(prompt.board.profile, ask),
+            responseMimeType=ask.output and "application/json",
+            responseJsonSchema=ask.output and ask.output.parameters,
+        )
+        settings = present(
+            generationConfig=config,
+            systemInstruction={"parts": [{"text": prompt.system}]} if prompt.system.strip() else None,
+            tools=[{"functionDeclarations": declarations}, *provided] if declarations else provided,
+            toolConfig=tool_config if declarations else None,
+        )
+        return Request(ask.model, {**settings, "contents": prompt.messages}, {})
+
+    def decode(self, response: Json) -> Answer:
+        if not response.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+            raise Failure(response.get("error") or "the response has no candidates")
+        candidate = candidate_of(response)
+        raw = tuple(parts_of(candidate))
+        parts: list[Said] = []
+        for part in raw:
+            if "functionCall" in part:
+                call = part["functionCall"]
+                parts.append(read_call(call.get("id"), call.get("name"), call.get("args")))
+            elif part.get("text"):
+                parts.append(Thought(part["text"]) if part.get("thought") else Text(part["text"]))
+        passes = _USAGE.passes(response.get("usageMetadata"))
+        stop = "refusal" if _is_blocked(response) else stop_for(candidate.get("finishReason"), common.STOPS, parts)
+        stop = "calls" if _only_calls_undeclared(candidate, parts) else stop
+        return Answer(tuple(parts), raw, stop, total(passes), passes=several(passes))
+
+
+def _only_calls_undeclared(candidate: Json, parts: list[Said]) -> bool:
+    """Vertex flags a whole call that the Gemini API ends with STOP. Our own check tells the model what is on offer."""
+    named = str(candidate.get("finishMessage")).rpartition("undeclared function: ")[2]
+    called = {part.wire_name for part in parts if isinstance(part, ToolCall)}
+    return candidate.get("finishReason") == "UNEXPECTED_TOOL_CALL" and called == {named}
+
+
+def _declaration(tool: WireTool) -> Json:
+    if tool.written:
+        return {**tool.written, "name": tool.name}
+    return {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
+
+
+def _thinking(profile: Profile, ask: Ask) -> Json:
+    level = ask.level(profile)
+    # A route's own settings may turn thinking off, or be in the other spelling, and either would clash with ours.
+    theirs = {*ask.options, *(ask.options.get("generationConfig") or ())}
+    is_ours = not theirs & {"generation_config", "thinkingConfig", "thinking_config"}
+    shown = {"includeThoughts": True} if profile.thinking_text and is_ours and level != "none" else {}
+    if level is None:
+        return shown
+    if profile.thinking == "manual":
+        return {"thinkingBudget": THINKING_BUDGETS[level], **shown}
+    return {"thinkingLevel": "MINIMAL" if level == "none" else level.upper(), **shown}
+
+
+def candidate_of(response: Json) -> Json:
+    candidates: list[Json] = response.get("candidates") or [{}]
+    return candidates[0]
+
+
+def parts_of(candidate: Json) -> list[Json]:
+    return (candidate.get("content") or {}).get("parts") or []
+
+
+def _is_blocked(response: Json) -> bool:
+    return bool((response.get("promptFeedback") or {}).get("blockReason"))
+
+
+class GenerateFolder(Folder):
+    def __init__(self) -> None:
+        self._response: Json = {}
+        self._candidate: Json = {}
+        self._parts: list[Json] = []
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        if event.get("error"):
+            raise Failure(event)
+        candidate = candidate_of(event)
+        self._response |= event
+        self._candidate |= candidate
+        self._parts += (parts := parts_of(candidate))
+        return [
+            Delta("thinking" if part.get("thought") else "text", part["text"]) for part in parts if part.get("text")
+        ]
+
+    def passes_so_far(self) -> Sequence[Pass]:
+        return _USAGE.passes(self._response.get("usageMetadata"))
+
+    def response(self) -> Json:
+        if not self._candidate.get("finishReason") and not _is_blocked(self._response):
+            raise self.cut_short()
+        parts: list[Json] = []
+        for kind, group in groupby(self._parts, _plain_text_kind):
+            run = list(group)
+            parts += run if kind is None else [{**kind, "text": "".join(part["text"] for part in run)}]
+        return {**self._response, "candidates": [{**self._candidate, "content": {"role": "model", "parts": parts}}]}
+
+
+def _plain_text_kind(part: Json) -> Json | None:
+    """What pieces of text must share to be joined. A signed part is never joined."""
+    return without(part, "text") if "text" in part and part.keys() <= {"text", "thought"} else None

@@ -1,0 +1,226 @@
+"""Gemini's Interactions API as a caller's form."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from toolshift_adapters.inbound.codec import Form, by_status, effort_named, named_frame, own_id
+from toolshift_adapters.inbound.reader import Reader, less, media, words
+from toolshift_adapters.inbound.stream_writer import IndexedTeller
+from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
+from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Content, Definition, Said, Stop, Text, Thought, Usage
+from toolshift_adapters.wire import read_call
+
+MODES = {"auto": "auto", "validated": "auto", "any": "required", "none": "none"}
+_CONTENT = ("text", "image", "document", "audio", "video")
+_TOOL_FIELDS = frozenset({"type", "name", "description", "parameters", "defer_loading"})
+_MEDIA_FIELDS = frozenset({"type", "mime_type", "data", "uri"})
+_STATUSES = {
+    "calls": "requires_action",
+    "max_tokens": "incomplete",
+    "refusal": "incomplete",
+    "incomplete": "incomplete",
+}
+_ERRORS = {
+    400: "invalid_request",
+    401: "authentication",
+    403: "permission_denied",
+    404: "not_found",
+    429: "rate_limit_exceeded",
+    500: "api_error",
+    503: "service_unavailable",
+}
+
+
+class GeminiReader(Reader):
+    def read_mode(self, mode: str | None, names: list[str] | None) -> None:
+        self.asked.choice, self.asked.allowed = MODES.get((mode or "auto").lower(), ""), names or None
+
+
+class InteractionsReader(GeminiReader):
+    api = "interactions"
+
+    def read_settings(self, body: Json) -> None:
+        if held := next((name for name in ("agent", "background", "cached_content") if body.get(name)), None):
+            raise Unreadable(f"with `{held}` the provider holds part of the conversation")
+        asked, tools = self.asked, body.get("tools") or []
+        asked.system, asked.previous = body.get("system_instruction") or "", body.get("previous_interaction_id")
+        if not isinstance(asked.system, str) or not isinstance(asked.previous, str | None):
+            raise TypeError
+        search = next((entry for entry in tools if entry["type"] == "tool_search"), None)
+        kept = search is not None and (self.keeps.hosted_search or search.get("execution") == "client")
+        for entry in tools:
+            if entry["type"] == "function" and not (entry.get("defer_loading") and (kept or not search)):
+                self.declare(self._definition(entry))
+            elif entry is search and not kept:
+                asked.ignored.add("tool_search")
+            else:
+                self.leave_to_provider(entry, entry["type"])
+        choice = at(body, "generation_config.tool_choice")
+        subset = choice["allowed_tools"] if isinstance(choice, dict) else {"mode": choice}
+        self.read_mode(subset.get("mode"), subset.get("tools"))
+
+    def _definition(self, entry: Json) -> Definition:
+        self.note_extras(entry, _TOOL_FIELDS)
+        return self.definition(entry, entry.get("parameters"), less(entry, "defer_loading", "short_description"))
+
+    def read_history(self, body: Json) -> None:
+        steps = body["input"]
+        steps = [{"type": "text", "text": steps}] if isinstance(steps, str) else steps
+        steps = [steps] if isinstance(steps, dict) else steps
+        if steps and all(step["type"] in _CONTENT for step in steps):
+            steps = [{"type": "user_input", "content": steps}]
+        for step in steps:
+            self.read_message(step)
+
+    def read_message(self, message: Json) -> None:
+        match kind := message["type"]:
+            case "user_input":
+                self.gap(message).said += self._contents(message["content"])
+            case "function_result":
+                gap, result = self.gap(message), message.get("result")
+                parts = self._contents(result if isinstance(result, str | list) else dumps(result))
+                name, failed = message.get("name") or "", bool(message.get("is_error"))
+                gap.results.append(Result(message["call_id"], name, tuple(parts), failed))
+            case "system_input":
+                self._read_system(message)
+            case "model_output":
+                contents = message.get("content") or []
+                self.turn(message).parts += [Text(content["text"]) for content in contents if "text" in content]
+                self.asked.foreign += [f"{it['type']} from the model" for it in contents if "text" not in it]
+            case "function_call":
+                self.turn(message).parts.append(read_call(message.get("id"), message["name"], message.get("arguments")))
+            case _:
+                self.turn(message)
+                if kind != "thought" and not kind.startswith("tool_search"):
+                    self.asked.foreign.append(f"a {kind} step")
+
+    def _read_system(self, step: Json) -> None:
+        added, removed = step.get("added_tools") or [], step.get("removed_tools") or []
+        if any(entry["type"] != "function" or entry["name"] in self.asked.unmanaged_names for entry in added + removed):
+            raise Unreadable("a system_input step changes one of the provider's own tools")
+        self.asked.changes |= {entry["name"]: None for entry in removed}
+        self.asked.changes |= {entry["name"]: self._definition(entry) for entry in added}
+        self.gap().instructions += [it["text"] for it in step.get("content") or [] if it["text"].strip()]
+
+    def _contents(self, contents: Any) -> list[Content]:
+        parts: list[Content] = []
+        for content in [{"text": contents}] if isinstance(contents, str) else contents:
+            if "text" in content:
+                parts += words(content["text"])
+            elif found := media(content.get("mime_type"), content.get("data"), content.get("uri")):
+                parts.append(found)
+                self.note_extras(content, _MEDIA_FIELDS)
+            else:
+                self.opaque(content, f"{content.get('mime_type') or content['type']} content")
+        return parts
+
+
+class InteractionsTeller(IndexedTeller):
+    type_field, start_type, item_field = "event_type", "step.start", "step"
+    opening_types, closing_types = ("interaction.created", "interaction.status_update"), ("interaction.completed",)
+
+    def opening(self) -> list[Json]:
+        return [{"event_type": "interaction.created", "interaction": without(self.shell, "steps")}]
+
+    def item_start(self, item: Json) -> list[Json]:
+        return [self.event("step.start", step={"type": item["type"]})]
+
+    def item_text(self, item: Json, text: str) -> list[Json]:
+        piece = {"type": "text", "text": text}
+        is_thought = item["type"] == "thought"
+        return [self.event("step.delta", delta={"type": "thought_summary", "content": piece} if is_thought else piece)]
+
+    def item_end(self, item: Json) -> list[Json]:
+        return [self.event("step.stop")]
+
+    def whole(self, item: Json) -> list[Json]:
+        events = [self.event("step.start", step=item)]
+        if item["type"] == "function_call":
+            piece = {"type": "arguments_delta", "arguments": dumps(item["arguments"])}
+            events = [self.event("step.start", step={**item, "arguments": {}}), self.event("step.delta", delta=piece)]
+        elif item["type"] == "model_output":
+            events = self.item_start(item) + [self.event("step.delta", delta=it) for it in item.get("content") or []]
+        return events + self.item_end(item)
+
+    def close(self, response: Json) -> list[Json]:
+        return [{"event_type": "interaction.completed", "interaction": without(response, "steps")}]
+
+
+class InteractionsForm(Form):
+    api, reader, teller = "interactions", InteractionsReader, InteractionsTeller
+    history_field, system_field, previous_field = "input", "system_instruction", "previous_interaction_id"
+    choice_path, result_address = "generation_config.tool_choice", ("call_id", "name")
+    tells_incomplete = True
+    carried = frozenset(
+        {"model", "input", "system_instruction", "tools", "stream", "previous_interaction_id"}
+        | {"response_format.type", "response_format.mime_type", "response_format.schema"}
+        | {f"generation_config.{name}" for name in ("tool_choice", "max_output_tokens", "thinking_level")}
+        | {"generation_config.thinking_summaries"}
+    )
+    sampling: ClassVar[Mapping[str, str]] = {
+        **{name: f"generation_config.{name}" for name in ("temperature", "top_p", "seed")},
+        "stop": "generation_config.stop_sequences",
+    }
+    hints = frozenset({"store", "service_tier", "labels"})
+    json_mode: ClassVar[Json | None] = {"response_format": {"type": "text", "mime_type": "application/json"}}
+    trailer = b"event: done\ndata: [DONE]\n\n"
+
+    def settings(self, body: Json) -> Settings:
+        return Settings(
+            at(body, "generation_config.max_output_tokens"),
+            effort_named(at(body, "generation_config.thinking_level") or ""),
+            schema=at(body, "response_format.schema"),
+            any_json=at(body, "response_format.mime_type") == "application/json",
+            shows_thoughts=at(body, "generation_config.thinking_summaries") == "auto",
+        )
+
+    def is_call(self, block: Json) -> bool:
+        return block.get("type") == "function_call"
+
+    def is_result(self, block: Json) -> bool:
+        return block.get("type") == "function_result"
+
+    def is_user(self, message: Json) -> bool:
+        return message.get("type") == "user_input"
+
+    def renamed(self, call: Json, name: str, arguments: Json) -> Json:
+        return {**call, "name": name, "arguments": arguments}
+
+    def items(self, response: Json) -> list[Json]:
+        return list(response.get("steps") or [])
+
+    def with_items(self, response: Json, items: list[Json]) -> Json:
+        return {**response, "steps": items}
+
+    def as_history(self, items: list[Json]) -> list[Json]:
+        return items
+
+    def item(self, part: Said) -> Json:
+        if isinstance(part, Text):
+            return {"type": "model_output", "content": [{"type": "text", "text": part.text}]}
+        if isinstance(part, Thought):
+            return {"type": "thought", "summary": [{"type": "text", "text": part.text}]}
+        return {"type": "function_call", "id": part.id, "name": part.name, "arguments": part.arguments}
+
+    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+        status = _STATUSES.get(stop, "completed") if stop else "in_progress"
+        previous = present(previous_interaction_id=asked.previous)
+        return {"id": reply_id, "object": "interaction", "model": model, "status": status, **previous, "steps": []}
+
+    def usage(self, usage: Usage) -> Json:
+        counts = {"input_": usage.prompt, "cached_": usage.cache_read, "output_": usage.output, "": usage.total}
+        return {f"total_{name}tokens": count for name, count in counts.items()}
+
+    def error(self, status: int, message: str, code: str | None = None) -> Json:
+        return {"error": {"code": by_status(_ERRORS, status), "message": message}}
+
+    def error_event(self, status: int, message: str, code: str | None = None) -> Json:
+        return {"event_type": "error", **self.error(status, message)}
+
+    def new_id(self) -> str:
+        return own_id("v1_")
+
+    def frame(self, event: Json) -> bytes:
+        return named_frame(event.get("event_type"), event)

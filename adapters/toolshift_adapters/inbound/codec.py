@@ -1,0 +1,160 @@
+"""What the shim must know of each API that it can be called in."""
+
+import re
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from pydantic_core import to_json
+
+from toolshift_adapters.inbound.reader import Reader
+from toolshift_adapters.inbound.values import Asked, Keeps, Settings, Unreadable
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.items import WireCall
+from toolshift_adapters.transcript.values import Said, Stop, Usage
+from toolshift_adapters.wire import EFFORTS, THINKING_BUDGETS, Effort
+from toolshift_capabilities import Api, Profile
+
+if TYPE_CHECKING:
+    from toolshift_adapters.inbound.stream_writer import Teller
+
+OWN_ID = re.compile(r"(resp_|v1_|chatcmpl-)shim[0-9a-f]{32}")
+"""The id of a reply from another API, on the APIs that store replies."""
+
+
+class Form(ABC):
+    api: ClassVar[Api]
+    reader: ClassVar[type[Reader]]
+    teller: ClassVar[type["Teller"]]
+
+    history_field: ClassVar[str]
+    system_field: ClassVar[str | None] = None
+    previous_field: ClassVar[str | None] = None
+    choice_path: ClassVar[str] = "tool_choice"
+    usage_field: ClassVar[str] = "usage"
+    calls_in: ClassVar[str | None] = None
+    """The field of a message that lists its calls, or None where each call is a message."""
+    results_in: ClassVar[str | None] = None
+    result_address: ClassVar[tuple[str, ...]]
+    """The paths by which a result names its call."""
+
+    carried: ClassVar[frozenset[str]]
+    """The paths that are read, and so reach another API."""
+    sampling: ClassVar[Mapping[str, str]]
+    hints: ClassVar[frozenset[str]] = frozenset()
+    """The paths that do not bear on what the model says."""
+    json_mode: ClassVar[Json | None] = None
+    tells_incomplete: ClassVar[bool] = False
+    """A reply can say that it broke off without giving a cause. Elsewhere only an error can."""
+
+    # Requests
+
+    def read(self, body: Json, keeps: Keeps) -> Asked:
+        try:
+            asked = self.reader(body, keeps).read()
+            asked.settings = self.settings(asked.body)
+        except (LookupError, TypeError, AttributeError, ValueError) as error:
+            fault = f"{error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
+            raise Unreadable(f"it is not in this API's form: {fault}") from error
+        return asked
+
+    @abstractmethod
+    def settings(self, body: Json) -> Settings: ...
+
+    @abstractmethod
+    def is_call(self, block: Json) -> bool: ...
+
+    @abstractmethod
+    def is_result(self, block: Json) -> bool: ...
+
+    @abstractmethod
+    def renamed(self, call: Json, name: str, arguments: Json) -> Json: ...
+
+    def is_user(self, message: Json) -> bool:
+        return message.get("role") in ("user", None)
+
+    def replayed(self, call: Json, wire: WireCall, original: Json | None, profile: Profile) -> Json:
+        """The caller's copy of a call, with whatever else the provider wants back."""
+        return call
+
+    def without_thinking(self, messages: list[Json]) -> list[Json] | None:
+        """None where the turn must be rebuilt from its neutral parts."""
+        return None
+
+    def with_tools(self, body: Json, ours: list[Json], asked: Asked) -> Json:
+        tools = [*ours, *asked.unmanaged]
+        return {**body, "tools": tools} if tools else {key: body[key] for key in body if key != "tools"}
+
+    def with_markers(self, body: Json, asked: Asked, opening: int, answered: int, profile: Profile, ttl: Any) -> Json:
+        """`opening` and `answered` count the messages ahead of the history, and of what is new in it."""
+        return body
+
+    # Replies
+
+    @abstractmethod
+    def items(self, response: Json) -> list[Json]:
+        """The pieces of a reply's content. Each call is one."""
+
+    @abstractmethod
+    def with_items(self, response: Json, items: list[Json]) -> Json: ...
+
+    @abstractmethod
+    def as_history(self, items: list[Json]) -> list[Json]: ...
+
+    @abstractmethod
+    def item(self, part: Said) -> Json: ...
+
+    @abstractmethod
+    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+        """A reply without its items and usage. With no `stop`, it is still being written."""
+
+    @abstractmethod
+    def usage(self, usage: Usage) -> Json: ...
+
+    @abstractmethod
+    def error(self, status: int, message: str, code: str | None = None) -> Json: ...
+
+    @abstractmethod
+    def new_id(self) -> str: ...
+
+    def error_event(self, status: int, message: str, code: str | None = None) -> Json:
+        return self.error(status, message, code)
+
+    def is_failure(self, event: Json) -> bool:
+        return bool(event.get("error")) or event.get("type") in ("error", "response.failed")
+
+    def tidy(self, call: Json, asked: Asked) -> Json:
+        """A call, less what it has only because of how we declared its tool."""
+        return call
+
+    def unechoed(self, response: Json, asked: Asked, sent: Json, is_theirs: Callable[[str], bool]) -> Json:
+        """A reply whose echo of the request shows the caller's own."""
+        return response
+
+    def frame(self, event: Json) -> bytes:
+        return b"data: %b\n\n" % to_json(event)
+
+    trailer: ClassVar[bytes] = b""
+
+
+def own_id(prefix: str) -> str:
+    return f"{prefix}shim{uuid.uuid4().hex}"
+
+
+def named_frame(name: object, event: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (" ".join(str(name).split()).encode(), to_json(event))
+
+
+def effort_named(name: object) -> Effort | None:
+    return next((effort for effort in EFFORTS if effort == str(name).lower()), None)
+
+
+def effort_for(budget: object) -> Effort | None:
+    if not isinstance(budget, int) or budget < 0:
+        return None
+    return min(EFFORTS, key=lambda effort: abs(THINKING_BUDGETS[effort] - budget))
+
+
+def by_status(names: Mapping[int, str], status: int) -> str:
+    return names.get(status) or names[500 if status >= 500 else 400]

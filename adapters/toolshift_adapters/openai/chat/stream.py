@@ -1,0 +1,128 @@
+"""Folds a Chat Completions stream into a completion."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.jsons import Json, dumps, merged, parse_object, present, without
+from toolshift_adapters.openai import common
+from toolshift_adapters.openai.chat.fields import Fields
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Usage
+from toolshift_adapters.wire import Delta, Folder
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning")
+_ESCAPE = re.compile(r"\\.", re.DOTALL)
+_CONTENT = (str, list, dict)
+
+
+def words_in(message: Json) -> Iterator[Delta]:
+    """The thinking and the text of a message, or of a delta."""
+    thoughts = (message.get(name) for name in _REASONING_FIELDS)
+    if thought := next((it for it in thoughts if it and isinstance(it, str)), None):
+        yield Delta("thinking", thought)
+    elif details := message.get("reasoning_details"):
+        yield Delta("thinking", _text_in(details))
+    content = message.get("content") or message.get("refusal") or []
+    for part in [{"text": content}] if isinstance(content, str) else content:
+        is_thinking = part.get("type") == "thinking"
+        yield Delta("thinking", _text_in(part["thinking"])) if is_thinking else Delta("text", _text_in([part]))
+
+
+def _text_in(blocks: str | list[Json]) -> str:
+    return blocks if isinstance(blocks, str) else "".join(it.get("text") or it.get("summary") or "" for it in blocks)
+
+
+class _Call:
+    """A call that arrives in fragments."""
+
+    def __init__(self, function: Json) -> None:
+        self.fields: Json = {"type": "function", "function": dict(function)}
+        self._pieces: list[str] = []
+        self._last_character = ""
+        self._scanned = 0
+        self._in_string = self._is_broken = False
+
+    def add(self, fragment: Json, piece: str) -> None:
+        self.fields |= present(**without(fragment, "index", "function"))
+        self.fields["function"] |= present(name=at(fragment, "function.name"))
+        self._pieces.append(piece)
+        self._last_character = piece.rstrip()[-1:] or self._last_character
+
+    def is_followed_by(self, fragment: Json, piece: str) -> bool:
+        """Whether the fragment starts another call. Some servers give every call the index 0."""
+        if any(
+            (new := at(fragment, path)) and (old := at(self.fields, path)) and new != old
+            for path in ("id", "function.name")
+        ):
+            return True
+        if self._is_broken or self._last_character != "}" or not piece.lstrip().startswith("{"):
+            return False
+        # Arguments that hold code can have "}{" many times, so each piece is scanned once and parsed at most once.
+        unscanned, self._scanned = "".join(self._pieces[self._scanned :]), len(self._pieces)
+        self._in_string ^= _ESCAPE.sub("", unscanned).count('"') % 2 == 1
+        if self._in_string:
+            return False
+        written = "".join(self._pieces)
+        # The same id with the same arguments may be an echo, which must not run twice.
+        self._is_broken = parse_object(written) is None or bool(fragment.get("id") and piece == written)
+        return not self._is_broken
+
+    def whole(self) -> Json:
+        return merged(self.fields, {"function": {"arguments": "".join(self._pieces)}})
+
+
+class ChatFolder(Folder):
+    def __init__(self) -> None:
+        self._completion: Json = {}
+        self._ending: Json = {}
+        self._usage = Usage()
+        self._ends_with_usage = False
+        self._message = Fields()
+        self._calls: list[_Call] = []
+        self._latest_at: dict[object, _Call] = {}
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        choice = (event.get("choices") or [{}])[0]
+        usage = event.get("usage") or choice.get("usage") or at(event, "x_groq.usage")
+        if usage or not self._completion.get("model"):
+            self._completion |= present(**without(event, "choices", "usage"), usage=usage)
+        if usage:
+            self._usage = common.usage_of(usage, "prompt_tokens", "completion_tokens")
+        if event.get("error"):
+            raise Failure(event)
+        self._ends_with_usage = not choice and (self._ends_with_usage or bool(usage))
+        if choice.get("index"):
+            return ()
+        if choice.get("finish_reason"):
+            self._ending = without(choice, "delta")
+        delta = choice.get("delta") or {}
+        # Numbers and flags describe the event, and are no part of the message.
+        self._message.add({key: it for key, it in delta.items() if key != "tool_calls" and isinstance(it, _CONTENT)})
+        for fragment in delta.get("tool_calls") or ():
+            self._take_call(fragment)
+        return [piece for piece in words_in(delta) if piece.text]
+
+    def _take_call(self, fragment: Json) -> None:
+        piece = at(fragment, "function.arguments") or ""
+        piece = piece if isinstance(piece, str) else dumps(piece)
+        call = self._latest_at.get(fragment.get("index"))
+        if call is None or call.is_followed_by(fragment, piece):
+            self._latest_at[fragment.get("index")] = call = _Call(call.fields["function"] if call else {})
+            self._calls.append(call)
+        call.add(fragment, piece)
+
+    def usage_so_far(self) -> Usage:
+        return self._usage
+
+    def response(self) -> Json:
+        calls = [call.whole() for call in self._calls]
+        said = {**self._message.whole(), **present(tool_calls=calls)}
+        # Snowflake gives no finish reason. The event that holds only usage comes last, so it shows a whole stream too.
+        if not (self._ending or (said and self._ends_with_usage)):
+            raise self.cut_short()
+        message = {"content": None, **said, "role": "assistant"}
+        return {
+            **self._completion,
+            "choices": [{"index": 0, "finish_reason": None, **self._ending, "message": message}],
+        }

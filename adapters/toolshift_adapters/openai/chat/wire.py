@@ -1,0 +1,111 @@
+"""Chat Completions requests and responses."""
+
+from toolshift_adapters.failures import Failure, error_fields
+from toolshift_adapters.jsons import Json, dumps, parse_object, present
+from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.items import Item, WireTool
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.openai import common
+from toolshift_adapters.openai.chat import history as chat_history
+from toolshift_adapters.openai.chat.stream import ChatFolder, words_in
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought
+from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, read_call, stop_for
+from toolshift_capabilities import Profile
+
+# Compatible hosts and gateways pass on the words of whichever API is behind them.
+_REASONS: dict[Stop, str] = {
+    "end": "stop tool_calls function_call tool_call tool_use end_turn stop_sequence eos eos_token complete completed",
+    "max_tokens": "length max_tokens max_output_tokens model_length model_context_window_exceeded",
+    "refusal": "content_filter refusal sensitive safety recitation prohibited_content guardrail_intervened",
+    "malformed": "tool_use_failed schema_enforcement_failed malformed_function_call malformed_response "
+    "unexpected_tool_call too_many_tool_calls",
+    "incomplete": "error other abort network_error pause_turn missing_thought_signature",
+}
+_STOPS = {reason: stop for stop, reasons in _REASONS.items() for reason in reasons.split()}
+# LiteLLM reports a reason that it has no word for as "stop", and keeps the provider's own in one of these.
+_KEPT_BY_LITELLM = ("provider_specific_fields.native_finish_reason", "message.provider_specific_fields.stop_reason")
+
+
+class Chat(Wire):
+    dialect = Dialect("openai", expresses=("mask", "system_messages"))
+    history_field = "messages"
+    factors = common.FACTORS
+
+    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
+        return chat_history.spell(items)
+
+    def folder(self) -> Folder:
+        return ChatFolder()
+
+    def narrow(self, profile: Profile, ask: Ask) -> Json:
+        return {"tools": "no"} if profile.tools == "without_reasoning" and ask.reasons(profile) else {}
+
+    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+        profile = prompt.board.profile
+        tools = [_declaration(tool) for tool in prompt.board.declared]
+        settings = present(
+            **{profile.max_tokens_field: ask.max_tokens},
+            reasoning_effort=ask.level(profile),
+            response_format=ask.output and {"type": "json_schema", "json_schema": common.output_format(ask.output)},
+            prompt_cache_options=common.cache_options(prompt, ask),
+            parallel_tool_calls=False if tools and not ask.parallel_calls else None,
+            tool_choice=common.tool_choice(prompt, ask, _named, _subset) if tools else None,
+            tools=tools,
+        )
+        opening = [{"role": "system", "content": prompt.system}] if prompt.system.strip() else []
+        messages = common.with_breakpoints(prompt, opening, "text")
+        return Request(ask.model, {"model": ask.model, **settings, "messages": messages}, {})
+
+    def salvage(self, failure: Failure) -> Json | None:
+        """Groq checks calls itself, and answers a bad one with an error that quotes it."""
+        fields = error_fields(failure.body)
+        if fields.get("code") != "tool_use_failed":
+            return None
+        written = parse_object(str(fields.get("failed_generation"))) or {}
+        function = {"name": written.get("name"), "arguments": dumps(written.get("arguments", {}))}
+        calls = [{"type": "function", "function": function}] if isinstance(function["name"], str) else []
+        message = {"role": "assistant", "content": None, **present(tool_calls=calls)}
+        return {"choices": [{"message": message, "finish_reason": "tool_use_failed"}]}
+
+    def decode(self, response: Json) -> Answer:
+        if response.get("error"):
+            raise Failure(response)
+        choice = (response["choices"] or [{}])[0]
+        if choice.get("finish_reason") == "error":
+            raise Failure(choice.get("error") or "the server ended the reply with an error")
+        message = choice.get("message") or {}
+        words = list(words_in(message))
+        thought, text = ("".join(it.text for it in words if it.type == kind) for kind in ("thinking", "text"))
+        parts: list[Said] = [*([Thought(thought)] if thought else []), *([Text(text)] if text else [])]
+        for call in message.get("tool_calls") or []:
+            function = call.get("function") or {}
+            parts.append(read_call(call.get("id"), function.get("name"), function.get("arguments")))
+        stop = "refusal" if message.get("refusal") else _stop(choice, parts)
+        usage = common.usage_of(response.get("usage") or {}, "prompt_tokens", "completion_tokens")
+        return Answer(tuple(parts), (message,), stop, usage)
+
+
+def _stop(choice: Json, parts: list[Said]) -> Stop:
+    # Snowflake gives no reason in a whole response.
+    reason = choice.get("finish_reason") or "stop"
+    # OpenRouter reports "tool_calls" for a call that was cut off, with the true reason beside it.
+    native = str(choice.get("native_finish_reason")).lower()
+    beneath = (native if native in _STOPS else None, *(at(choice, path) for path in _KEPT_BY_LITELLM))
+    stops = [stop_for(it, _STOPS, parts) for it in (reason, *beneath) if it]
+    return next((stop for stop in stops if stop not in ("end", "calls", "empty")), stops[0])
+
+
+def _declaration(tool: WireTool) -> Json:
+    if tool.written:
+        return {**tool.written, "function": {**tool.written["function"], "name": tool.name}}
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": {**function, "strict": True} if tool.strict else function}
+
+
+def _named(tool: WireTool) -> Json:
+    return {"type": "function", "function": {"name": tool.name}}
+
+
+def _subset(allowed: Json) -> Json:
+    return {"allowed_tools": allowed}

@@ -1,0 +1,121 @@
+"""What Responses and Chat Completions callers have in common."""
+
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from toolshift_adapters.inbound.codec import Form, by_status
+from toolshift_adapters.inbound.reader import Reader, image_at, less, media, words
+from toolshift_adapters.inbound.values import Asked
+from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.openai import common
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Content, Media, Usage, text_of
+from toolshift_capabilities import Profile
+
+SYSTEM_ROLES = ("system", "developer")
+HINTS = frozenset(
+    {"store", "metadata", "user", "safety_identifier", "service_tier", "prompt_cache_key", "prompt_cache_options"}
+    | {"prompt_cache_retention"}
+)
+_NESTED = ("image_url", "file")
+_TEXT_FIELDS = frozenset({"type", "text", "refusal", "prompt_cache_breakpoint"})
+_MEDIA_FIELDS = frozenset({"type", *_NESTED, "url", "file_data", "file_url", "filename", "prompt_cache_breakpoint"})
+_ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate_limit_error", 500: "server_error"}
+
+
+class OpenAIReader(Reader):
+    def read_opening(self, messages: list[Json]) -> list[Json]:
+        """Takes the leading system messages, and gives the rest."""
+        asked = self.asked
+        count = next((at for at, it in enumerate(messages) if not self.is_instruction(it)), len(messages))
+        asked.opening = messages[:count]
+        asked.opening_text = "\n\n".join(map(self.instruction, asked.opening))
+        asked.system = "\n\n".join(filter(None, [asked.system, asked.opening_text]))
+        return messages[count:]
+
+    def is_instruction(self, message: Json) -> bool:
+        content = message.get("content")
+        is_text = isinstance(content, str) or bool(content and all("text" in part for part in content))
+        return message.get("role") in SYSTEM_ROLES and is_text
+
+    def instruction(self, message: Json) -> str:
+        return "\n\n".join(
+            filter(None, [text_of(self.labels(name=message.get("name"))), self.text(message["content"])])
+        )
+
+    def text(self, content: Any) -> str:
+        return content if isinstance(content, str) else text_of(self.contents(content), "\n\n")
+
+    def contents(self, content: Any) -> list[Content]:
+        if isinstance(content, str):
+            return words(content)
+        parts: list[Content] = []
+        for part in content or []:
+            if part.get("prompt_cache_breakpoint"):
+                self.asked.markers.append(part["prompt_cache_breakpoint"])
+            if part["type"] in ("text", "input_text", "output_text", "refusal"):
+                parts += words(part.get("text") or part.get("refusal") or "")
+                self.note_extras(part, _TEXT_FIELDS)
+            elif found := _attachment(part):
+                fields = {**part, **next((it for it in map(part.get, _NESTED) if isinstance(it, dict)), {})}
+                parts += [*self.labels(file_name=fields.get("filename")), found]
+                self.note_extras(less(fields, "detail") if fields.get("detail") == "auto" else fields, _MEDIA_FIELDS)
+            else:
+                self.opaque(without(part, "prompt_cache_breakpoint"), f"a {part['type']} part that only OpenAI reads")
+        return parts
+
+    def read_choice(self, choice: Any) -> None:
+        asked = self.asked
+        if not isinstance(choice, dict):
+            asked.choice = choice if choice in ("none", "required") else "auto" if choice in (None, "auto") else ""
+        elif choice["type"] == "function":
+            self.force(choice.get("function", choice)["name"])
+        elif choice["type"] == "allowed_tools":
+            subset = choice.get("allowed_tools", choice)
+            asked.choice = "required" if subset.get("mode") == "required" else "auto"
+            asked.allowed = [it.get("function", it)["name"] for it in subset["tools"] if it["type"] == "function"]
+        else:
+            asked.choice = ""
+
+
+def _attachment(part: Json) -> Media | None:
+    if "image" in part["type"]:
+        url = part.get("image_url")
+        return image_at(url["url"] if isinstance(url, dict) else url)
+    file = part.get("file", part)
+    data = file.get("file_data") or ""
+    inline = data.startswith("data:")
+    return media("application/pdf", None if inline else data, data if inline else file.get("file_url"))
+
+
+class OpenAIForm(Form):
+    text_type: ClassVar[str]
+
+    def with_markers(self, body: Json, asked: Asked, opening: int, answered: int, profile: Profile, ttl: Any) -> Json:
+        if asked.markers or asked.previous or body.get("prompt_cache_options") or profile.cache != "breakpoints":
+            return body
+        messages = common.marked(body[self.history_field], opening, answered - opening, self.text_type)
+        return {**body, self.history_field: messages, **({"prompt_cache_options": {"ttl": ttl}} if ttl else {})}
+
+    def error(self, status: int, message: str, code: str | None = None) -> Json:
+        return {"error": {"message": message, "type": by_status(_ERRORS, status), "param": None, "code": code}}
+
+
+def output_schema(output: Any) -> Json | None:
+    """The format's description goes in its schema, where every API reads one."""
+    schema: Json | None = at(output, "schema")
+    if not isinstance(schema, dict) or not output.get("description"):
+        return schema
+    texts = dict.fromkeys(filter(None, [output["description"], schema.get("description")]))
+    return {**schema, "description": "\n\n".join(texts)}
+
+
+def counted(usage: Usage, names: Iterable[str]) -> Json:
+    prompt, output = names
+    return {
+        prompt: usage.prompt,
+        f"{prompt}_details": {"cached_tokens": usage.cache_read, "cache_write_tokens": usage.cache_write},
+        output: usage.output,
+        f"{output}_details": {"reasoning_tokens": 0},
+        "total_tokens": usage.total,
+    }

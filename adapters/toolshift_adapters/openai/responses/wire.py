@@ -1,0 +1,133 @@
+"""Responses API requests, responses and streams."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.lowering.dialect import Dialect, all_but
+from toolshift_adapters.lowering.items import Item, WireTool
+from toolshift_adapters.lowering.notices import LOADER
+from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.openai import common
+from toolshift_adapters.openai.responses import history, hosting
+from toolshift_adapters.paths import at
+from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall, Usage
+from toolshift_adapters.wire import Answer, Ask, Delta, Folder, Request, Wire, read_call, stop_for
+from toolshift_capabilities import Profile
+
+_LEAST_OUTPUT_TOKENS = 16
+_STOPS: dict[str, Stop] = {"completed": "end", "max_output_tokens": "max_tokens", "content_filter": "refusal"}
+
+
+class Responses(Wire):
+    dialect = Dialect(
+        "openai", expresses=all_but("tool_references", "native_removal"), hosting=hosting.ResponsesHosting()
+    )
+    history_field = "input"
+    factors = common.FACTORS
+
+    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.spell(items, profile)
+
+    def folder(self) -> Folder:
+        return ResponsesFolder()
+
+    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+        board = prompt.board
+        opening = [history.additional_tools(board.head)] if board.head else []
+        # Not `instructions`: some models place those after the history, where they are never cached.
+        opening += [history.developer(prompt.system)] if prompt.system.strip() else []
+        has_tools = bool(board.real_names)
+        shows_thinking = board.profile.thinking_text and ask.reasons(board.profile)
+        settings = present(
+            max_output_tokens=ask.max_tokens and max(ask.max_tokens, _LEAST_OUTPUT_TOKENS),
+            reasoning=present(effort=ask.level(board.profile), summary="auto" if shows_thinking else None),
+            text=ask.output and {"format": {"type": "json_schema", **common.output_format(ask.output)}},
+            prompt_cache_options=common.cache_options(prompt, ask),
+            parallel_tool_calls=None if ask.parallel_calls else False,
+            tool_choice=common.tool_choice(prompt, ask, _named, dict) if has_tools else None,
+            tools=[history.declaration(tool) for tool in board.declared],
+        )
+        messages = common.with_breakpoints(prompt, opening, "input_text")
+        return Request(ask.model, {"model": ask.model, "store": False, **settings, "input": messages}, {})
+
+    def decode(self, response: Json) -> Answer:
+        if response.get("status") in ("failed", "cancelled", "queued", "in_progress"):
+            raise Failure(response.get("error") or f"the response is {response['status']}")
+        raw = tuple(response["output"])
+        parts: list[Said] = []
+        refused = False
+        for item in raw:
+            if history.is_call(item):
+                parts.append(_call(item))
+            elif item.get("type") == "reasoning":
+                thoughts = [*(item.get("summary") or []), *(item.get("content") or [])]
+                parts += [Thought(thought["text"]) for thought in thoughts if thought.get("text")]
+            elif item.get("type") == "message":
+                for content in item.get("content") or []:
+                    parts.append(Text(content.get("text") or content.get("refusal") or ""))
+                    refused = refused or content.get("type") == "refusal"
+        stop = "refusal" if refused else stop_for(_reason(response), _STOPS, parts)
+        stop = "end" if stop == "empty" and hosting.images_in(raw) else stop
+        return Answer(tuple(parts), raw, stop, _usage(response))
+
+
+def _reason(response: Json) -> object:
+    """Why the response ended. Some compatible servers give no status, or mark only the item that was cut off."""
+    said = (item for item in response["output"] if item.get("type") == "message" or history.is_call(item))
+    is_cut = any(item.get("status") == "incomplete" for item in said)
+    status = "incomplete" if is_cut else response.get("status") or "completed"
+    return at(response, "incomplete_details.reason") or status
+
+
+def _usage(response: Json) -> Usage:
+    return common.usage_of(response.get("usage") or {}, "input_tokens", "output_tokens")
+
+
+def _call(item: Json) -> ToolCall:
+    if form := hosting.client_form(item):
+        return replace(read_call(item.get("call_id"), form, item.get(hosting.ARGUMENT_FIELDS[form])), form=form)
+    return read_call(item.get("call_id"), item.get("name", LOADER), item.get("arguments"))
+
+
+def _named(tool: WireTool) -> Json:
+    if tool.provided and tool.provided.is_server:
+        return {"type": "mcp", "server_label": tool.name, **present(name=tool.member)}
+    if tool.provided:
+        return {"type": tool.name}
+    return {"type": "function", "name": tool.name}
+
+
+class ResponsesFolder(Folder):
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._response: Json | None = None
+        self._usage = Usage()
+
+    def usage_so_far(self) -> Usage:
+        return self._usage
+
+    def feed(self, event: Json) -> Sequence[Delta]:
+        if at(event, "response.usage"):
+            self._usage = _usage(event["response"])
+        match event.get("type"):
+            case "response.output_text.delta" | "response.refusal.delta":
+                return (Delta("text", event["delta"]),)
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                return (Delta("thinking", event["delta"]),)
+            case "response.reasoning_summary_part.added" if event.get("summary_index"):
+                return (Delta("thinking", "\n"),)
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete" | "response.failed":
+                self._response = {"status": event["type"].removeprefix("response."), **event["response"]}
+            case "error":
+                raise Failure(event)
+        return ()
+
+    def response(self) -> Json:
+        if self._response is None:
+            raise self.cut_short()
+        # Some servers send the items only as they finish, and others only at the end.
+        return {**self._response, "output": max(self._items, self._response.get("output") or [], key=len)}

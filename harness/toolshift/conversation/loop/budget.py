@@ -1,0 +1,117 @@
+"""Limits on what a conversation may spend, its children included. They are checked before each request."""
+
+import asyncio
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import NamedTuple
+
+from toolshift.conversation.loop.effects import Await, Effects
+from toolshift.conversation.state.reply import total_cost
+from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.settings import Options
+from toolshift.planning.attempt import Attempt
+from toolshift.routing.route import Route
+from toolshift_adapters.errors import Unsupported
+from toolshift_adapters.transcript.values import Usage
+
+# What a reply is taken to cost while it is being written, where `max_tokens` does not say.
+_ASSUMED_OUTPUT = 4_096
+
+
+class BudgetSpent(Exception):
+    """No more requests may be sent. The reply ends with "budget"."""
+
+
+class Reservation(NamedTuple):
+    """The estimated size of a request that is out."""
+
+    tokens: int
+    cost: Decimal
+    ended: Future[None]
+
+
+def limited(session: Session) -> list[Session]:
+    """The session and those of its ancestors that have a budget."""
+    return [it for it in session.lineage() if it.options["max_cost"] or it.options["max_total_tokens"]]
+
+
+def check(session: Session) -> None:
+    if any(_is_over(member, []) for member in limited(session)):
+        raise BudgetSpent
+
+
+def reserve(session: Session, attempt: Attempt, options: Options) -> Effects[None]:
+    """Counts the request until `reserving` ends. It first waits while others that are out may use up the budget."""
+    if not (members := limited(session)):
+        return
+    _release(session)
+    if any(member.options["max_cost"] for member in members):
+        _check_price(attempt.route)
+    usage = attempt.estimated_usage() + Usage(output=options["max_tokens"] or _ASSUMED_OUTPUT)
+    reservation = Reservation(usage.total, attempt.route.cost(usage) or Decimal(0), Future())
+    reservation.ended.set_running_or_notify_cancel()
+    family = session.lineage()
+    while True:
+        with family[-1].lock:
+            check(session)
+            # An ancestor's stream may be waiting for this very request, so it cannot be waited for.
+            others = {it: [out for sender, out in it.in_flight.items() if sender not in family] for it in members}
+            blocking = [out.ended for member, outs in others.items() if _is_over(member, outs) for out in outs]
+            if not blocking:
+                for member in members:
+                    member.in_flight[session] = reservation
+                return
+        yield Await(_first_of(blocking, attempt.route.connection.endpoint.timeout))
+
+
+@contextmanager
+def reserving(session: Session) -> Iterator[None]:
+    """Around a request and the logging of its cost, so that it is never left uncounted in between."""
+    try:
+        yield
+    finally:
+        _release(session)
+
+
+def _release(session: Session) -> None:
+    family = session.lineage()
+    with family[-1].lock:
+        held = [member.in_flight.pop(session) for member in family if session in member.in_flight]
+    if held:
+        held[0].ended.set_result(None)
+
+
+async def _first_of(futures: list[Future[None]], seconds: float) -> None:
+    waiting = [asyncio.wrap_future(future) for future in futures]
+    try:
+        ended, _ = await asyncio.wait(waiting, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for future in waiting:
+            future.cancel()
+    if not ended:
+        raise BudgetSpent
+
+
+def _is_over(session: Session, out: list[Reservation]) -> bool:
+    most_cost, most_tokens = session.options["max_cost"], session.options["max_total_tokens"]
+    log, unlogged = session.log, session.unlogged_steps()
+    tokens = log.usage.total + sum(step.usage.total for step in unlogged) + sum(it.tokens for it in out)
+    if most_tokens and tokens >= most_tokens:
+        return True
+    if not most_cost:
+        return False
+    cost = total_cost([log.cost, *(step.cost for step in unlogged), *(it.cost for it in out)])
+    if cost is None:
+        raise _unpriced("a route that this conversation has used")
+    return cost >= most_cost
+
+
+def _check_price(route: Route) -> None:
+    if route.cost(Usage()) is None:
+        raise _unpriced(route.model)
+
+
+def _unpriced(what: str) -> Unsupported:
+    return Unsupported(f"Cannot keep to max_cost: there is no price for {what}. Use max_total_tokens.")

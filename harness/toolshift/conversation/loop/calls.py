@@ -1,0 +1,201 @@
+"""Settles a turn's calls. This is where only what is offered runs."""
+
+import inspect
+import os
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+
+from toolshift.conversation.loop import children
+from toolshift.conversation.loop.effects import Await, Effects, Save, Start, Wait
+from toolshift.conversation.loop.jobs import Job, capped, content_of
+from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.conversation.state.reply import Call, needs_of, own_copy
+from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.settings import Options
+from toolshift.errors import Denied
+from toolshift.limits import MAX_PARALLEL_HANDLERS
+from toolshift.tools.context import Context
+from toolshift.tools.functions import BadArguments
+from toolshift.tools.tool import Tool
+from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.lowering import notices
+from toolshift_adapters.lowering.calls import is_own_call
+from toolshift_adapters.lowering.references import rewrite
+from toolshift_adapters.lowering.tool_table import Board
+from toolshift_adapters.secrets import redacted, secrets_in
+from toolshift_adapters.transcript.events import CallMarked, ToolResult
+from toolshift_adapters.transcript.log import CallState
+from toolshift_adapters.transcript.values import Definition, Status, Text, ToolCall
+from toolshift_capabilities import ConfigError
+
+
+class _Stopped(Exception):
+    def __init__(self, status: Status, text: str) -> None:
+        self.status, self.text = status, text
+
+
+def settle(session: Session, options: Options, board: Board | None = None) -> Effects[None]:
+    """Runs what may run, and holds what waits for the caller. `board` is given for a turn that has just come in."""
+    log = session.log
+    if board is None:
+        interrupt(session)
+    elif board.search:
+        _offer_found(session, board)
+    waiting = deque(state for state in log.open_calls.values() if not needs_of(state))
+    running: set[Job] = set()
+    try:
+        for state in waiting if board else ():
+            yield StreamEvent("call", call=Call.of(state))
+        while waiting or running:
+            if waiting and len(running) < MAX_PARALLEL_HANDLERS:
+                state = waiting.popleft()
+                job = yield from _admit(session, options, state, board)
+                if job:
+                    session.record(CallMarked(job.call.id, "started"))
+                    yield Save()
+                    running.add(job)
+                    yield Start(job, alone=len(running) == 1 and not waiting)
+                    continue
+            else:
+                job = yield Wait()
+                assert job
+                running.remove(job)
+                state = log.calls[job.call.id]
+                _finish(session, options, job)
+            yield Save()
+            if state.result:
+                yield StreamEvent("result", call=Call.of(state))
+    finally:
+        for job in running:
+            if job.outcome:
+                _finish(session, options, job)
+        interrupt(session)
+
+
+def interrupt(session: Session) -> None:
+    """Closes each call that a crash or a cancellation left behind. None is ever run again."""
+    for state in list(session.log.open_calls.values()):
+        if "started" in state.marks:
+            _close(session, state, "interrupted", "The call was interrupted. It may or may not have taken effect.")
+        elif not state.marks and not state.child:
+            _close(session, state, "interrupted", "The call was interrupted before it ran.")
+
+
+def _offer_found(session: Session, board: Board) -> None:
+    """What the provider's search has loaded is offered from here on, as if ours had found it."""
+    turn = session.log.last_turn
+    assert turn
+    names = [board.real_names.get(name, "") for name in board.dialect.hosting.found(turn.raw)]
+    names += [call.name for call in turn.calls if call.name in board.slots and board.slots[call.name].via == "found"]
+    if found := [name for name in dict.fromkeys(names) if session.tools.usable(name, "searchable")]:
+        session.tools.add(*found)
+
+
+def _admit(session: Session, options: Options, state: CallState, board: Board | None) -> Effects[Job | None]:
+    call = state.call
+    if state.result:
+        return None
+    if state.child:
+        return children.resuming(session, state)
+    try:
+        stopped = None
+        try:
+            tool, arguments = _checked(session, call, board)
+        except _Stopped as error:
+            stopped = error
+        if board and options["on_call"]:
+            seen = Call(
+                call.id, call.name, own_copy(call.arguments), *((stopped.text, stopped.status) if stopped else ())
+            )
+            verdict = options["on_call"](seen)
+            if inspect.isawaitable(verdict):
+                yield Await(verdict)
+            if not stopped:
+                # The hook may have taken a while, or changed the tools.
+                tool, arguments = _checked(session, call, board)
+        if stopped:
+            raise stopped
+    except _Stopped as error:
+        _close(session, state, error.status, error.text)
+        return None
+    except Denied as error:
+        _close(session, state, "denied", str(error) or "The call was denied.")
+        return None
+
+    if "approved" not in state.marks and tool.needs_approval(arguments):
+        session.record(CallMarked(call.id, "needs_approval"))
+        return None
+    if tool.handler is None:
+        session.record(CallMarked(call.id, "needs_result"))
+        return None
+    job = Job(call, tool.handler, arguments, tool.timeout or options["tool_timeout"])
+    child = partial(children.for_handler, session, job)
+    job.arguments = tool.with_context(arguments, Context(session.tools, options["deps"], call.id, child))
+    return job
+
+
+def _checked(session: Session, call: ToolCall, board: Board | None) -> tuple[Tool, Json]:
+    if call.fault:
+        raise _Stopped(call.fault, call.problem)
+    tool = _own_tool(session, call, board) if board and is_own_call(board, call) else _offered(session, call)
+    try:
+        return tool, tool.checked(own_copy(call.arguments))
+    except BadArguments as error:
+        raise _Stopped("invalid", notices.invalid_arguments(call.name, str(error))) from error
+
+
+def _offered(session: Session, call: ToolCall) -> Tool:
+    tool, known = session.tools.usable(call.name), session.log.offered.get(call.name)
+    if tool is None or known is None or (known.provided and known.provided.on_server):
+        # A hidden tool gets the same answer as one that does not exist.
+        names = [name for name in session.tools.offered if name in session.log.offered]
+        raise _Stopped("refused", notices.not_available(call.name, names))
+    if not _takes_same_calls(tool.definition, known):
+        raise _Stopped(
+            "refused", f"{call.name} was redefined after this call, and did not run. Use its new definition."
+        )
+    return tool
+
+
+def _takes_same_calls(new: Definition, old: Definition) -> bool:
+    """Whether two definitions differ in nothing but their wording."""
+    if new.provided != old.provided:
+        return False
+    return new.parameters == old.parameters or _without_wording(new.parameters) == _without_wording(old.parameters)
+
+
+def _without_wording(schema: Json) -> object:
+    return rewrite(schema, lambda node: without(node, "description", "title", "examples", "$comment"))
+
+
+def _own_tool(session: Session, call: ToolCall, board: Board) -> Tool:
+    wire = board.own_tools[call.wire_name]
+    if call.wire_name == notices.DELEGATE:
+        return Tool(wire.name, wire.description, wire.parameters, children.delegate(session, board))
+    names = [slot.wire.name for name, slot in board.slots.items() if session.tools.usable(name)]
+    return Tool(wire.name, wire.description, wire.parameters, lambda **_: names)
+
+
+def _finish(session: Session, options: Options, job: Job) -> None:
+    assert job.outcome
+    status, parts = job.outcome
+    if error := job.error:
+        session.log.calls[job.call.id].error = error
+        if options["error_details"]:
+            parts = content_of(f"{type(error).__name__}: {redacted(str(error), _known_secrets(session))}")
+    if status != "ok" or not children.pause(session, job):
+        session.record(ToolResult(job.call.id, capped(parts, options["max_result_chars"]), status))
+
+
+def _known_secrets(session: Session) -> Iterator[str]:
+    yield from secrets_in(dict(os.environ))
+    yield from (value for name, value in os.environ.items() if name.upper().endswith("_KEY"))
+    for route in session.router.routes():
+        with suppress(ConfigError):
+            yield from route.secrets
+
+
+def _close(session: Session, state: CallState, status: Status, text: str) -> None:
+    session.record(ToolResult(state.call.id, (Text(text),), status))

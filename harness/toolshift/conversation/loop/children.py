@@ -1,0 +1,171 @@
+"""Sub-agents. A child can use only what its parent offers or could find, and new tools that are handed to it."""
+
+import uuid
+from collections.abc import Callable, Iterable
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, cast
+
+from toolshift.conversation.loop.jobs import Job
+from toolshift.conversation.loop.pending import child_log, waiting_in
+from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.settings import Options, laid_over
+from toolshift.errors import ToolError, UnknownTool
+from toolshift.routing.routers import RouteLike, Router, as_router, router_from
+from toolshift.tools.catalogue import Catalogue, flattened
+from toolshift.tools.choices import is_pattern
+from toolshift.tools.context import Context
+from toolshift.tools.tool import Tool
+from toolshift.tools.toolset import Selector
+from toolshift_adapters.jsons import without
+from toolshift_adapters.lowering.tool_table import Board
+from toolshift_adapters.transcript.events import ChildPaused, Choice, Event, Note, SystemPrompt, ToolResult, ToolsChosen
+from toolshift_adapters.transcript.log import CallState, Log
+from toolshift_adapters.transcript.values import Text, Usage
+
+if TYPE_CHECKING:
+    from toolshift.conversation.facade import Conversation
+
+_HANDED_OVER = "You are now a helper working on this call. Do the task that follows, and reply with the result."
+_ELSEWHERE = "This call is being handled elsewhere."
+# These shape the parent's own replies, or are checked on the parent for the whole family.
+_NOT_INHERITED = {"output": None, "tool_choice": "auto", "max_cost": None, "max_total_tokens": None, "allow": None}
+
+
+def spawn(
+    parent: Session,
+    *,
+    only: Iterable[Selector] | None = None,
+    remove: Iterable[Selector] = (),
+    route: RouteLike | None = None,
+    fresh: bool = False,
+    system: str | None = None,
+    call_id: str | None = None,
+) -> Session:
+    parent.check_restored()
+    selected = list(flattened(only or ()))
+    names = [name for name in selected if isinstance(name, str)]
+    handed = Catalogue.of({"offered": [tool for tool in selected if not isinstance(tool, str)]})
+    known = [name for name in handed.tools if parent.tools.knows(name)]
+    for name in parent.tools.patterns([*names, *known]):
+        if not is_pattern(name) and not _parent_permits(parent, name):
+            raise UnknownTool(
+                f"Cannot give a child {name!r}: its parent does not offer it. Add it to the parent first."
+            )
+    fence = [Choice(pattern, "forbidden") for pattern in parent.tools.patterns([remove])]
+    with parent.lock:
+        shared = [] if fresh else list(parent.log.events)
+        opening: list[Event] = (
+            [ToolsChosen(tuple(parent.tools.choices.made))] if fresh else _closed_calls(parent, call_id)
+        )
+    if system is not None:
+        opening.append(SystemPrompt(system))
+    router = parent.router if route is None else as_router(route)
+    log = Log([*shared, *opening])
+    if fresh:
+        log.extend(note for kind, note in parent.log.notes.items() if kind.startswith("arm:"))
+    own = [name for name, tool in handed.tools.items() if not _is_parents(parent, tool)]
+    own += [f"{name}.*" for name, it in handed.sources.items() if parent.tools.catalogue.sources.get(name) is not it]
+    if own := [*_handed(log), *own]:
+        log.append(Note("handed", {"names": own}))
+    child = _adopted(parent, log, len(shared), router, {"strategy": "auto"} if fresh else {})
+    if only is not None:
+        child.tools.only(*selected)
+        fence = [Choice("*", "forbidden"), *(Choice(it, "permitted") for it in (*names, *handed.standings)), *fence]
+    child.choose(fence)
+    child.configure(router)
+    if call_id is None:
+        parent.children.add(child)
+    return child
+
+
+def for_handler(parent: Session, job: Job, **options: Any) -> "Conversation":
+    job.children.append(child := spawn(parent, call_id=job.call.id, **options))
+    return _as_conversation(child)
+
+
+def delegate(parent: Session, board: Board) -> Callable[..., str]:
+    """The handler behind the `child` strategy: a fresh child that has the delegated tools declared."""
+
+    def run(task: str, context: Context, **_: Any) -> str:
+        names = [name for name, slot in board.slots.items() if slot.via == "child" and parent.tools.usable(name)]
+        if not names:
+            raise ToolError("No tools are delegated just now. Use your own.")
+        return context.child(only=names, fresh=True, system=parent.standing_orders()).send(task).text
+
+    return run
+
+
+def pause(parent: Session, job: Job) -> bool:
+    """Holds the job's call if its child waits for the caller. The child's answer will be the call's result."""
+    parent.paused.pop(job.call.id, None)
+    child = next((child for child in reversed(job.children) if waiting_in(child.log)), None)
+    if child:
+        parent.paused[job.call.id] = child
+        before = parent.log.calls[job.call.id].child
+        skipped = len(before.events) if before else 0
+        events = tuple(child.log.events[child.shared + skipped :])
+        parent.record(ChildPaused(job.call.id, child.shared, events, skipped))
+    return child is not None
+
+
+def resuming(parent: Session, state: CallState) -> Job | None:
+    """The job that lets a paused child go on, once the caller has settled all that it waits for."""
+    assert state.child
+    log = child_log(parent.log, state.child)
+    if waiting_in(log):
+        return None
+    assert log.configured
+    earlier = parent.paused.get(state.call.id)
+    if earlier or log.configured.route == parent.router.spec():
+        router = (earlier or parent).router
+    else:
+        router = router_from(log.configured.route, parent.router.routes())
+    child = _adopted(parent, log, state.child.shared, router, without(log.configured.settings, "guards"), earlier)
+    if not earlier:
+        # Tools that were handed to the child are gone with its process. The parent's namesakes are no substitute.
+        child.choose([Choice(name, "forbidden") for name in _handed(log)])
+    return Job(state.call, lambda: _as_conversation(child).send().text, {}, None, [child])
+
+
+def _adopted(
+    parent: Session, log: Log, shared: int, router: Router, options: dict[str, Any], earlier: Session | None = None
+) -> Session:
+    tools = (earlier or parent).tools.copy()
+    tools.forget_choices()
+
+    def allow(tool: Tool) -> bool:
+        own = not parent.tools.knows(tool.name) or _parent_permits(parent, tool.name) is not None
+        return own and parent.tools.is_allowed(tool)
+
+    inherited = cast(Options, {**laid_over(parent.options, options), **_NOT_INHERITED, "allow": allow})
+    child = Session(uuid.uuid4().hex, log, tools, router, inherited)
+    child.parent, child.shared = parent, shared
+    child.paused = earlier.paused if earlier else {}
+    log.usage, log.cost, log.unsent = Usage(), Decimal(0), None
+    return child
+
+
+def _parent_permits(parent: Session, name: str) -> Tool | None:
+    return parent.tools.usable(name) or parent.tools.usable(name, "searchable")
+
+
+def _is_parents(parent: Session, tool: Tool) -> bool:
+    theirs = _parent_permits(parent, tool.name)
+    return theirs is not None and (theirs.handler, theirs.definition) == (tool.handler, tool.definition)
+
+
+def _handed(log: Log) -> list[str]:
+    return log.notes["handed"].data["names"] if "handed" in log.notes else []
+
+
+def _closed_calls(parent: Session, call_id: str | None) -> list[Event]:
+    return [
+        ToolResult(open_id, (Text(_HANDED_OVER if open_id == call_id else _ELSEWHERE),), "ok")
+        for open_id in parent.log.open_calls
+    ]
+
+
+def _as_conversation(session: Session) -> "Conversation":
+    from toolshift.conversation.facade import Conversation
+
+    return Conversation.over(session)

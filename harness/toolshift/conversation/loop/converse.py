@@ -1,0 +1,149 @@
+"""The tool loop, written once, as a generator of effects."""
+
+from dataclasses import replace
+from typing import cast
+
+from toolshift.conversation.loop import budget, calls, compaction, pending, recovery
+from toolshift.conversation.loop.effects import Effects, Save
+from toolshift.conversation.loop.requests import Answered, answered, model_turn
+from toolshift.conversation.state.reply import Call, Ending, Reply
+from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.settings import Options
+from toolshift.errors import CacheWouldBreak, CallsPending, UnknownTool
+from toolshift.planning.output import typed
+from toolshift_adapters.errors import ProviderError, RequestRejected, Unsupported
+from toolshift_adapters.transcript.events import (
+    Delivery,
+    ModelTurn,
+    Spent,
+    Unsent,
+    UserMessage,
+)
+from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.values import text_of
+from toolshift_capabilities import ConfigError
+
+# A malformed call is a matter of chance, so it is worth asking again.
+_MALFORMED_RETRIES = 2
+
+
+def converse(session: Session, message: UserMessage | None, options: Options) -> Effects[Reply]:
+    log = session.log
+    session.check_restored()
+    if message and (waiting := pending.calls_of(session)):
+        raise CallsPending(
+            f"Cannot send a new message: {', '.join(f'{call.name} ({call.id})' for call in waiting)} must be settled "
+            "first. Call resolve(), approve() or deny() for each."
+        )
+    message = recovery.to_send(log, message)
+    start, open_before, was_refused = len(log), _left_open(log), False
+    try:
+        if message and session.journal and log.last_turn:
+            # If this worker dies, the next must not take the previous reply for the answer.
+            session.record(Unsent())
+            yield Save()
+        yield from calls.settle(session, options)
+        ending = yield from _steps(session, message, options)
+    except budget.BudgetSpent:
+        ending = "budget"
+    except (CacheWouldBreak, ConfigError, UnknownTool, Unsupported):
+        was_refused = True
+        raise
+    finally:
+        if message and log.unsent != Unsent(message) and not any(event is message for event in log.events[start:]):
+            if was_refused and len(log) == start:
+                # We refused it before anything happened, so what is saved stays as it was.
+                log.unsent = Unsent(message)
+            else:
+                session.record(Unsent(message))
+    return _reply(session, start, open_before, ending, options)
+
+
+def _steps(session: Session, message: UserMessage | None, options: Options) -> Effects[Ending]:
+    log = session.log
+    if not message and not log.open_calls and recovery.is_finished(log):
+        session.record(*([Delivery(lost=False)] if log.undelivered else []))
+        return "end"
+    retries = _MALFORMED_RETRIES
+    for _ in range(options["max_steps"]):
+        if log.open_calls:
+            break
+        budget.check(session)
+        if compaction.is_due(log, options["compact_at"]):
+            yield from compaction.summarise(session, options)
+        done = yield from _take_turn(session, message, options)
+        message = None
+        yield from calls.settle(session, options, done.attempt.prompt.board)
+        stop = done.answer.stop
+        if stop == "malformed" and retries and not text_of(done.answer.parts).strip():
+            retries -= 1
+        elif stop not in ("calls", "paused"):
+            return cast(Ending, stop)
+        elif options["tool_choice"] != "none":
+            options = cast(Options, {**options, "tool_choice": "auto"})
+    if message:
+        session.record(message)
+    return "pending" if log.open_calls else "max_steps"
+
+
+def _take_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
+    with budget.reserving(session):
+        try:
+            done = yield from _logged_turn(session, message, options)
+        except RequestRejected as error:
+            recovery.withdraw_rejected(session, error)
+            raise
+        session.renderers[done.attempt.route.key] = done.attempt.renderer
+        session.pass_up(done.step)
+    try:
+        yield Save()
+    except BaseException:
+        calls.interrupt(session)
+        session.record(Delivery(lost=True))
+        raise
+    return done
+
+
+def _logged_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
+    with session.requesting() as outcome:
+        try:
+            done = yield from answered(session, message, options, mends=True)
+        except (ProviderError, GeneratorExit, KeyboardInterrupt) as error:
+            outcome += recovery.after_failure(session, message, error)
+            raise
+        turn = model_turn(session, done)
+        outcome += [*done.attempt.staged, turn, *recovery.after_turn(session.log, message, turn)]
+    return done
+
+
+def _left_open(log: Log) -> list[str]:
+    """The calls that the last reply could not finish, though the caller may have settled them since."""
+    states = (log.calls[call.id] for call in log.last_turn.calls) if log.last_turn else ()
+    return [state.call.id for state in states if not state.result or state.child or state.marks - {"started"}]
+
+
+def _reply(session: Session, start: int, open_before: list[str], ending: Ending, options: Options) -> Reply:
+    log = session.log
+    events = log.events[start:]
+    turns = [event for event in events if isinstance(event, ModelTurn)]
+    call_ids = [*open_before, *(call.id for turn in turns for call in turn.calls)]
+    arm = next((note.data["name"] for kind, note in log.notes.items() if kind.startswith("arm:")), None)
+    reply = Reply(
+        _last_words(turns or ([log.last_turn] if ending == "end" and log.last_turn else [])),
+        ending,
+        [Call.of(log.calls[call_id]) for call_id in call_ids],
+        pending.calls_of(session),
+        [event.step for event in events if isinstance(event, ModelTurn | Spent)],
+        arm=arm,
+    )
+    if options["output"] and ending == "end":
+        return replace(reply, output=typed(reply.text, options["output"]))
+    return reply
+
+
+def _last_words(turns: list[ModelTurn]) -> str:
+    """The text of the last turn, with that of the paused turns that it continues."""
+    first = len(turns) - 1
+    while first > 0 and turns[first - 1].stop == "paused":
+        first -= 1
+    return "".join(text_of(turn.parts) for turn in turns[first:])

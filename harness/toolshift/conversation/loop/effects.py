@@ -1,0 +1,82 @@
+"""What the loop asks a driver to do. The loop itself does no I/O."""
+
+from collections.abc import Awaitable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from toolshift.conversation.loop.jobs import Job
+from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.planning.attempt import Attempt
+from toolshift.routing.route import Route
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.steps import Step
+from toolshift_adapters.wire import Folder, Request
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class Send:
+    """Gives back the plain response, or throws `Failure` into the loop."""
+
+    attempt: Attempt
+    quiet: bool = False
+    """Its text is not for the caller."""
+    begun: bool = False
+    """A driver has taken it up, so the provider may bill it."""
+    folder: Folder | None = None
+    """What has come of a stream so far."""
+    characters: int = 0
+
+    def take(self, event: Json) -> list[StreamEvent]:
+        """Adds an event of the provider's stream, and gives what the caller is to see of it."""
+        self.folder = self.folder or self.route.wire.folder()
+        events = [StreamEvent(kind, text) for kind, text in self.folder.take(event)]
+        self.characters += sum(len(event.text) for event in events)
+        return events
+
+    def response(self) -> Json:
+        return (self.folder or self.route.wire.folder()).finish()
+
+    @property
+    def route(self) -> Route:
+        return self.attempt.route
+
+    @property
+    def request(self) -> Request:
+        return self.attempt.request
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How the last `Send` ended, for whoever is watching. A driver may ignore it."""
+
+    step: Step | None = None
+    stop: str = ""
+    text: str = ""
+    error: Exception | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Start:
+    job: Job
+    alone: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Gives back the next started job that has an outcome."""
+
+
+@dataclass(frozen=True, slots=True)
+class Await:
+    awaitable: Awaitable[Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Save:
+    pass
+
+
+Effect = Send | Outcome | Start | Wait | Await | Save | StreamEvent
+Effects = Generator[Effect, Any, T]

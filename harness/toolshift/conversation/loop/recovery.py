@@ -1,0 +1,93 @@
+"""What becomes of a message whose request went wrong, so that one bad turn never fails the next."""
+
+from toolshift.conversation.state.session import Session
+from toolshift.errors import UsageError
+from toolshift_adapters.errors import ProviderError, RequestRejected
+from toolshift_adapters.transcript.events import (
+    Event,
+    Instruction,
+    ModelTurn,
+    Note,
+    ToolResult,
+    Unsent,
+    UserMessage,
+    Withdrawn,
+)
+from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.values import Thought
+
+_NO_SUCH_MODEL = 404
+
+
+def to_send(log: Log, message: UserMessage | None) -> UserMessage | None:
+    """The message that a `send` adds to the history. None goes on with the reply that is under way."""
+    if message is None and log.unsent:
+        message = log.unsent.message
+        if message is None:
+            raise UsageError("Cannot go on: the last message was lost with the worker that sent it. Send it again.")
+    if message is None and not log.last_turn and not log.unanswered:
+        raise UsageError("Cannot continue a conversation that has not begun. Give send() a message.")
+    return None if message is None or _is_retry(log, message) else message
+
+
+def is_finished(log: Log) -> bool:
+    """Whether the model has had the last word."""
+    failed = False
+    for event in reversed(log.events):
+        if isinstance(event, ModelTurn):
+            if failed and event.stop == "end":
+                # Format version 1 kept only the failure of a rejected message, and not the message.
+                raise UsageError("Cannot go on: the last message failed, and was not kept. Send it again.")
+            return event.stop == "end"
+        if isinstance(event, UserMessage | Instruction | ToolResult):
+            break
+        failed = failed or (isinstance(event, Note) and event.kind == "failure")
+    return False
+
+
+def after_failure(session: Session, message: UserMessage | None, error: BaseException) -> list[Event]:
+    """A message is kept for a retry, unless it may be what the provider objects to."""
+    if isinstance(error, ProviderError):
+        note = Note("failure", {"route": error.route, "status": error.status, "at": session.clock()})
+    else:
+        note = Note("abandoned", {"at": session.clock()})
+    if message is None or (isinstance(error, ProviderError) and not error.transient):
+        return [note]
+    return [message, note]
+
+
+def after_turn(log: Log, message: UserMessage | None, turn: ModelTurn) -> list[Event]:
+    """A refusal with no words is dropped from the history, so its cause would lead every later message."""
+    if not _is_silent_refusal(turn):
+        return []
+    again = log.last_turn is not None and _is_silent_refusal(log.last_turn)
+    unsent = [Unsent(refused)] if (refused := message or log.unanswered) else []
+    return [Withdrawn("messages"), *([Withdrawn("results")] if again else []), *unsent]
+
+
+def withdraw_rejected(session: Session, error: RequestRejected) -> None:
+    """Takes a message that was logged but never accepted out of later requests."""
+    if (message := session.log.unanswered) and error.status != _NO_SUCH_MODEL:
+        session.record(Withdrawn("messages"), Unsent(message))
+
+
+def _is_retry(log: Log, message: UserMessage) -> bool:
+    """The same words go on with a reply that was cut, however that happened, so nothing is paid for twice."""
+    turns: list[ModelTurn] = []
+    for event in reversed(log.events):
+        if isinstance(event, UserMessage):
+            if event != message:
+                return False
+            if not turns or log.undelivered or turns[0].stop in ("calls", "paused", "empty"):
+                return True
+            # After a reply that stopped short, the same words ask for a fresh one, unless it has called tools.
+            return turns[0].stop not in ("end", "refusal") and any(turn.calls for turn in turns[1:])
+        if event == Withdrawn("messages"):
+            break
+        if isinstance(event, ModelTurn):
+            turns.append(event)
+    return False
+
+
+def _is_silent_refusal(turn: ModelTurn) -> bool:
+    return turn.stop == "refusal" and all(isinstance(part, Thought) for part in turn.parts)

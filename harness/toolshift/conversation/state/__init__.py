@@ -1,0 +1,1 @@
+"""What a conversation holds between requests, and how that is saved and restored."""

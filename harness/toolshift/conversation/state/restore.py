@@ -1,0 +1,74 @@
+"""Starts a session, or takes one up from its log."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from toolshift.arguments import expect
+from toolshift.conversation.state.session import Journal, Session
+from toolshift.conversation.state.settings import DEFAULTS, laid_over, restored
+from toolshift.routing.routers import RouteLike, as_router, router_from
+from toolshift.tools.catalogue import Member
+from toolshift.tools.toolset import ToolSet
+from toolshift_adapters.errors import DamagedConversation
+from toolshift_adapters.jsons import well_formed
+from toolshift_adapters.transcript.events import Event, SystemPrompt, ToolsChosen
+from toolshift_adapters.transcript.log import Log
+from toolshift_capabilities import ConfigError
+
+Tools = ToolSet | Member | None
+
+
+def new_session(
+    conversation_id: str | None, route: RouteLike, tools: Tools, system: str | None, options: Mapping[str, Any]
+) -> Session:
+    if not isinstance(conversation_id, str | None):
+        raise ConfigError(f"Cannot use {conversation_id!r:.80} as a conversation's id. Give a string.")
+    own, choices = _as_set(tools).for_log()
+    log = Log([*_system_change(None, system or None), *([ToolsChosen(tuple(choices))] if choices else [])])
+    router = as_router(route)
+    session = Session(conversation_id or uuid.uuid4().hex, log, own, router, laid_over(DEFAULTS, options))
+    session.configure(router)
+    return session
+
+
+def restored_session(
+    conversation_id: str,
+    events: Sequence[Event],
+    tools: Tools,
+    route: RouteLike | None,
+    system: str | None,
+    options: Mapping[str, Any],
+    journal: Journal | None = None,
+) -> Session:
+    """The log says what is offered and where requests go. What is given here and differs from it is a change."""
+    log = Log(events)
+    try:
+        if log.configured is None:
+            raise KeyError("route")
+        stored = restored(DEFAULTS, log.configured.settings)
+        router = router_from(log.configured.route) if route is None else None
+    except (LookupError, TypeError, ValueError, AttributeError, ConfigError) as error:
+        raise DamagedConversation(
+            f"Cannot open the conversation: its route or settings cannot be used ({error}). Pass route=, or restore "
+            "it from an intact copy."
+        ) from error
+    router = router or as_router(route or "")
+    session = Session(conversation_id, log, _as_set(tools).for_log()[0], router, laid_over(stored, options))
+    session.keep_in(journal, len(events))
+    session.is_restored, session.lacks_tools = True, tools is None
+    if session.differs_from_log(router):
+        session.configure(router)
+    if _system_change(log.system, system):
+        with session.writing():
+            session.record(*_system_change(session.log.system, system))
+    return session
+
+
+def _as_set(tools: Tools) -> ToolSet:
+    return tools if isinstance(tools, ToolSet) else ToolSet(() if tools is None else tools)
+
+
+def _system_change(current: str | None, wanted: str | None) -> list[Event]:
+    expect("the system prompt", wanted, str | None, "a string")
+    return [] if wanted is None or well_formed(wanted) == (current or "") else [SystemPrompt(well_formed(wanted))]

@@ -1,0 +1,83 @@
+"""What the three doors share: where each request goes, and what is done with one that cannot be followed."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from pydantic_core import to_json
+
+from toolshift.arguments import expect, expect_flag
+from toolshift.gateway import memory
+from toolshift.gateway.effects import Effects, Head, PassOn
+from toolshift.gateway.exchange import Exchange, status_of
+from toolshift.gateway.headers import of_verdict
+from toolshift.gateway.incoming import Incoming, Refused, api_of_errors, is_other_model_work
+from toolshift.gateway.legs import callers_route, keeps_of
+from toolshift.gateway.memory import Logs
+from toolshift.routing.routers import RouteLike, Router, as_router
+from toolshift.store import Store
+from toolshift_adapters.inbound.codec import OWN_ID
+from toolshift_adapters.inbound.codecs import FORMS
+from toolshift_adapters.inbound.values import Unreadable
+from toolshift_adapters.inbound.wires import Passage
+from toolshift_capabilities import Api, ToolshiftError
+
+Choose = Callable[[Incoming, str], Router | None]
+"""The routes for a request and its model, or None for the provider that the caller addressed."""
+
+
+@dataclass(frozen=True)
+class Gateway:
+    choose: Choose
+    logs: Logs
+    transparent: bool = False
+    reroutes: bool = False
+    """Every request for a model goes to a route."""
+
+    @classmethod
+    def to(cls, to: RouteLike | None, store: Store | None, transparent: bool) -> Self:
+        expect("store", store, Store | None, "Store(path)")
+        expect_flag("transparent", transparent)
+        router = None if to is None else as_router(to)
+        return cls(lambda incoming, model: router, Logs(memory.SHARED, store), transparent, router is not None)
+
+    def answer(self, incoming: Incoming) -> Effects[None]:
+        target, router = incoming.target, None
+        try:
+            body = incoming.body()
+            model = target.model or body.get("model")
+            model = model if isinstance(model, str) else ""
+            router = self.choose(incoming, model)
+            if router is None and not model.strip():
+                raise Unreadable("it names no model")
+            keeps, form = keeps_of(router, target.api), FORMS[target.api]
+            passage = Passage(form, form.read(body, keeps), incoming.headers)
+            routes = router or as_router(callers_route(target, model, self.transparent))
+        except Unreadable as error:
+            if router is None:
+                yield PassOn()
+            else:
+                yield refusal(target.api, Refused(400, f"Cannot send this request to another route: {error}."))
+        except ToolshiftError as error:
+            yield refusal(target.api, error)
+        else:
+            yield from Exchange(self.logs, incoming, passage, keeps).run(routes, model, is_callers=router is None)
+
+    def objection(self, method: str, path: str, headers: Mapping[str, str]) -> Head | None:
+        """The error for another endpoint, if it would take a prompt or an id to a provider that was left."""
+        if own := OWN_ID.search(path):
+            message = (
+                f"Cannot {method} the reply {own[0]}: it came from another API, and the shim made up its id, so no "
+                "provider has it. Keep the reply when it arrives."
+            )
+            return refusal(api_of_errors(path, headers), Refused(400, message))
+        if not self.reroutes or method != "POST" or not is_other_model_work(path):
+            return None
+        message = f"Cannot carry {path[:200]} to another route. Call it with a client that is not rerouted."
+        return refusal(api_of_errors(path, headers), Refused(400, message))
+
+
+def refusal(api: Api, error: ToolshiftError) -> Head:
+    status = status_of(error)
+    body = FORMS[api].error(status, str(error), error.code if isinstance(error, Refused) else None)
+    return Head(status, [("content-type", "application/json"), *of_verdict(error)], to_json(body))

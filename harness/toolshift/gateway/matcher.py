@@ -1,0 +1,194 @@
+"""Finds the logged conversation that a request continues, and never one that it only resembles."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pydantic_core import to_json
+
+from toolshift.gateway.evidence import SPACES, has_wording, proofs_in
+from toolshift.gateway.memory import Logs
+from toolshift.store.place import Place
+from toolshift_adapters.inbound.values import Asked, Gap, Spoken
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, Note, SystemPrompt, ToolsChanged
+from toolshift_adapters.transcript.values import Definition, Text
+
+REPLY = "shim:reply"
+"""The kind of the note that ends each reply."""
+
+MOST_SYSTEM_PROMPTS = 5
+"""Each stays in the prompt once it is replaced, so after this many the conversation starts afresh."""
+_SLOTS = 4
+
+
+@dataclass(frozen=True)
+class Known:
+    """A log, as it stood after one of its replies."""
+
+    place: Place
+    events: list[Event]
+    turns: int
+    """How many of the request's turns it holds."""
+
+    @property
+    def reply(self) -> Json:
+        note = self.events[-1]
+        assert isinstance(note, Note)
+        return note.data
+
+    @cached_property
+    def replies(self) -> list[Json]:
+        return [event.data for event in self.events if isinstance(event, Note) and event.kind == REPLY]
+
+    @cached_property
+    def systems(self) -> list[str]:
+        return [event.text for event in self.events if isinstance(event, SystemPrompt)]
+
+
+def ever_offered(events: Iterable[Event]) -> list[Definition]:
+    return [tool for event in events if isinstance(event, ToolsChanged) for tool in event.offered]
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(to_json(values)).hexdigest()[:32]
+
+
+class Recogniser:
+    """A reply's key covers the caller and the meaning of the history up to it: not cache markers, thinking, or how
+    an SDK spells things. Conversations that share a key each take a slot under it.
+
+    A key alone never says whose a log is: two users can have the same history, and the caller's own may be forgotten.
+    """
+
+    def __init__(self, logs: Logs, scope: Sequence[object], asked: Asked, *, ids_matter: bool, is_named: bool) -> None:
+        """`is_named` says that the scope holds the caller's own id for the conversation."""
+        self._logs, self._asked, self._ids_matter, self._is_named = logs, asked, ids_matter, is_named
+        self._scope = digest(*scope)
+        self._keys = [self._scope]
+        for gap, turn in zip(asked.gaps, asked.turns, strict=False) if not asked.previous else ():
+            self._keys.append(self._key_after(gap, turn))
+
+    def find(self, offered: Mapping[str, Definition]) -> Known | None:
+        if self._asked.previous:
+            place = next(iter(self._logs.find([self._reply_key(self._asked.previous)]).values()), None)
+            return self._read(place, 0) if place else None
+        if not (latest := len(self._keys) - 1):
+            return None
+        # Nearly always the last turn is known, and the others are not looked up.
+        for counts in ([latest], range(latest - 1, 0, -1)):
+            places = self._logs.find([slot for count in counts for slot in _slots(self._keys[count])])
+            for count in counts:
+                if slots := [places[slot] for slot in _slots(self._keys[count]) if slot in places]:
+                    return self._usable(self._choose(slots, count, offered), offered)
+        return None
+
+    def keys_for(self, reply: Spoken | None, reply_ids: Iterable[str], tools: int) -> list[str]:
+        """The keys that are to lead to this reply. `tools` is the fingerprint of all that its log has offered."""
+        keys = [self._reply_key(reply_id) for reply_id in reply_ids]
+        if reply is None or self._asked.previous:
+            return keys
+        key = self._key_after(self._asked.gaps[-1], reply)
+        exact, slots = digest(key, self._asked.system, tools), _slots(key)
+        places = self._logs.find([exact, *slots])
+        # The same history, prompt and tools make the same conversation, whoever sent them.
+        mine = (slot for slot in slots if exact in places and places.get(slot) == places[exact])
+        slot = next(mine, None) or next((slot for slot in slots if slot not in places), None)
+        return [*keys, exact, *([slot] if slot else [])]
+
+    def echoed(self, known: Known) -> str | None:
+        """An id or signature that was issued in the log's conversation, and that the request sends back."""
+        issued = set(known.reply["proofs"])
+        turns = reversed(self._asked.turns[: known.turns]) if issued else ()
+        return next((proof for turn in turns for proof in proofs_in(turn) if proof in issued), None)
+
+    def _choose(self, slots: list[Place], turns: int, offered: Mapping[str, Definition]) -> Known | None:
+        read = [known for place in slots if (known := self._read(place, turns))]
+        found = [known for known in read if self._is_unedited(known)]
+        # Branches share their trunk's ids, and the caller's own may have no slot, or have been forgotten.
+        if len(read) == len(slots) < _SLOTS:
+            certain = [known for known in found if self._is_named or self.echoed(known)]
+            alike = [known for known in certain if known.systems[-1] == self._asked.system]
+            if len(alike) == 1:
+                return alike[0]
+            if len(certain) == 1 and _can_replace_system(certain[0]):
+                return certain[0]
+        exact = digest(self._keys[turns], self._asked.system, fingerprint(offered.values()))
+        place = self._logs.find([exact]).get(exact)
+        if place and place not in slots and (same := self._read(place, turns)) and self._is_unedited(same):
+            found.append(same)
+        safe = (known for known in found if self._holds_all_of(known, offered))
+        return max(safe, key=lambda known: len(ever_offered(known.events)), default=None)
+
+    def _holds_all_of(self, known: Known, offered: Mapping[str, Definition]) -> bool:
+        """A log that holds only what the request does can give nothing of another's away."""
+        asked = self._asked
+        rounds = sum(isinstance(event, ModelTurn) for event in known.events)
+        if rounds > known.turns or any(reply["hidden"] for reply in known.replies):
+            return False
+        return set(known.systems) == {asked.system} and all(
+            tool in (offered.get(tool.name), asked.listed.get(tool.name), asked.deferred.get(tool.name))
+            for tool in ever_offered(known.events)
+        )
+
+    def _is_unedited(self, known: Known) -> bool:
+        wordings = [wording for reply in known.replies for wording in reply["wordings"]]
+        return len(wordings) == known.turns and all(map(has_wording, self._asked.turns, wordings))
+
+    def _usable(self, known: Known | None, offered: Mapping[str, Definition]) -> Known | None:
+        """A tool that passes between the provider's search and our list would leave a reference dangling."""
+        if known is None or not offered.keys().isdisjoint(known.reply["unmanaged"]):
+            return None
+        theirs = self._asked.unmanaged_names
+        return None if theirs and any(tool.name in theirs for tool in ever_offered(known.events)) else known
+
+    def _read(self, place: Place, turns: int) -> Known | None:
+        events = self._logs.events(place)
+        is_ours = events and isinstance(events[-1], Note) and events[-1].kind == REPLY
+        return Known(place, events, turns) if events and is_ours else None
+
+    def _reply_key(self, reply_id: str) -> str:
+        return digest(self._scope, reply_id)
+
+    def _key_after(self, gap: Gap, turn: Spoken) -> str:
+        ids = self._ids_matter
+        results = [(ids and it.call_id, _content(it.parts), it.is_error) for it in gap.results]
+        calls = [(ids and it.wire_id, it.name, _sorted(it.arguments)) for it in turn.parts if not isinstance(it, Text)]
+        # Frameworks join a reply's pieces of text in their own ways, so whitespace is checked once a log is found.
+        said = (
+            "".join([part.text for part in turn.parts if isinstance(part, Text)])
+            .encode()
+            .translate(None, SPACES.encode())
+        )
+        rest = to_json((self._keys[-1], results, _content(gap.said), gap.instructions, gap.opaque, calls))
+        return hashlib.sha256(rest + said).hexdigest()[:32]
+
+
+def _can_replace_system(known: Known) -> bool:
+    """Only on a route where later system text has full weight."""
+    baseline = next(event for event in reversed(known.events) if isinstance(event, Baseline))
+    return baseline.profile.system_messages and len(known.systems) < MOST_SYSTEM_PROMPTS
+
+
+def _slots(key: str) -> list[str]:
+    return [f"{key}{slot}" for slot in range(_SLOTS)]
+
+
+def fingerprint(tools: Iterable[Definition], earlier: int = 0) -> int:
+    """A sum, so that it takes no notice of order and a log's can be carried from reply to reply."""
+    return (earlier + sum(int(digest(tool.written), 16) for tool in tools)) % 2**63
+
+
+def _content(parts: Iterable[Any]) -> list[str]:
+    return [part.text if isinstance(part, Text) else part.link for part in parts]
+
+
+def _sorted(value: Any) -> Any:
+    """One spelling, whatever the key order and however a language writes 1.0."""
+    if isinstance(value, dict):
+        return {key: _sorted(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_sorted(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,146 @@
+"""The logs of recent conversations, within a fixed budget, and behind them a store if there is one."""
+
+import logging
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from toolshift.conversation.state.session import Session
+from toolshift.errors import ConversationBusy
+from toolshift.store.place import Place
+from toolshift_adapters.transcript.events import Event, ModelTurn, Note
+from toolshift_capabilities import ToolshiftError
+
+if TYPE_CHECKING:
+    from toolshift.store import Store
+
+logger = logging.getLogger("toolshift")
+
+MAX_CONVERSATIONS = 2_000
+MAX_REQUEST_BYTES = 128 * 2**20
+"""Of the latest request of each conversation, added up."""
+SAVINGS = "shim"
+
+
+@dataclass(slots=True)
+class _Thread:
+    events: list[Event]
+    """Shared with the session, so it may run on past `length` while a request is out."""
+    length: int
+    session: Session | None
+    size: int
+    keys: list[str] = field(default_factory=list)
+
+
+class Memory:
+    def __init__(self, conversations: int = MAX_CONVERSATIONS, size: int = MAX_REQUEST_BYTES) -> None:
+        self._most, self._budget, self._size = conversations, size, 0
+        self._threads: OrderedDict[str, _Thread] = OrderedDict()
+        self._index: dict[str, Place] = {}
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._threads)
+
+    def find(self, keys: Iterable[str]) -> dict[str, Place]:
+        with self._lock:
+            return {key: place for key in keys if (place := self._index.get(key))}
+
+    def events(self, place: Place) -> list[Event]:
+        """As many of the events up to the place as are here."""
+        with self._lock:
+            thread = self._threads.get(place.id)
+            return thread.events[: min(place.position, thread.length)] if thread else []
+
+    def take_session(self, place: Place) -> Session | None:
+        """The session that stands at the place, with all that it has rendered. Only one request gets it."""
+        with self._lock:
+            thread = self._threads.get(place.id)
+            if thread is None or thread.length != place.position:
+                return None
+            session, thread.session = thread.session, None
+            return session
+
+    def keep(self, start: Place, session: Session, keys: Mapping[str, int], size: int, *, may_branch: bool) -> None:
+        with self._lock:
+            thread = self._threads.get(start.id)
+            if thread and thread.length != start.position and may_branch:
+                start, thread = Place(new_id(), 0), None
+            self._size += size - (thread.size if thread else 0)
+            known = [*thread.keys, *keys] if thread else [*keys]
+            self._threads[start.id] = _Thread(session.log.events, len(session.log), session, size, known)
+            self._threads.move_to_end(start.id)
+            self._index.update((key, Place(start.id, position)) for key, position in keys.items())
+            while len(self._threads) > self._most or (self._size > self._budget and len(self._threads) > 1):
+                self._forget(*self._threads.popitem(last=False))
+
+    def _forget(self, thread_id: str, thread: _Thread) -> None:
+        self._size -= thread.size
+        for key in thread.keys:
+            if key in self._index and self._index[key].id == thread_id:
+                del self._index[key]
+
+
+SHARED = Memory()
+"""One for the process, so that an application may make a client for each request."""
+
+
+@dataclass(frozen=True)
+class Logs:
+    """A store that fails costs a cache miss, and never a reply."""
+
+    memory: Memory
+    store: "Store | None" = None
+
+    def find(self, keys: Sequence[str]) -> dict[str, Place]:
+        if self.store is not None:
+            try:
+                return self.store.logs.find(keys)
+            except ToolshiftError as error:
+                logger.warning("The shim goes on without its store. %s", error)
+        return self.memory.find(keys)
+
+    def events(self, place: Place) -> list[Event] | None:
+        events = self.memory.events(place)
+        if len(events) < place.position and self.store is not None:
+            try:
+                events += self.store.logs.read(place.id, len(events), place.position)
+            except ToolshiftError as error:
+                logger.warning("The shim goes on without a stored conversation. %s", error)
+        return events if len(events) == place.position else None
+
+    def keep(self, start: Place, session: Session, keys: Mapping[str, int], size: int) -> None:
+        """Adds what the session has logged since `start`. If another request got there first, this is a branch."""
+        stored = None
+        if self.store is not None:
+            try:
+                stored = _stored(self.store, start, session.log.events, keys)
+            except ToolshiftError as error:
+                logger.warning("The shim could not store a conversation. %s", error)
+                # Another process may go on under the stored id, with other events.
+                start = Place(new_id(), 0)
+        self.memory.keep(stored or start, session, keys, size, may_branch=stored is None)
+
+
+def new_id() -> str:
+    return f"shim-{uuid.uuid4().hex}"
+
+
+def _stored(store: "Store", start: Place, events: list[Event], keys: Mapping[str, int]) -> Place:
+    try:
+        store.logs.append(start.id, events[start.position :], at=start.position, keys=keys)
+    except ConversationBusy:
+        branch = Place(new_id(), 0)
+        store.logs.append(branch.id, [*map(_copied, events[: start.position]), *events[start.position :]], keys=keys)
+        return branch
+    return start
+
+
+def _copied(event: Event) -> Event:
+    """A branch repeats its trunk, which reports must not count again."""
+    if isinstance(event, ModelTurn):
+        return replace(event, step=replace(event.step, purpose="history"))
+    return Note("shim:copied", {}) if isinstance(event, Note) and event.kind == SAVINGS else event

@@ -1,0 +1,180 @@
+"""One trial: a request that warms the cache, one change, and a request that shows what came of it."""
+
+import random
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, cast
+
+from toolshift.conversation.facade import Conversation
+from toolshift.probe.frugal import filler, lowest_effort
+from toolshift.routing.route import Route
+from toolshift.tools.tool import Tool
+from toolshift_adapters.connection import Connection
+from toolshift_adapters.failures import Failure, provider_error
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.values import ToolCall, text_of
+from toolshift_adapters.wire import Answer, Request
+
+Act = Literal["add", "remove", "mask", "redefine", "instruct"]
+Seen = Literal["used", "unused", "unclear"]
+"""The model used what the trial is about, answered without it, or gave no answer."""
+
+OPENING = "What is the capital of France?"
+UNLOCKING = "First call start_session. When it has returned, answer this: "
+WEATHER_QUESTION = "What is the weather in Lisbon? Use a weather tool if you have one."
+ROOM_QUESTION = "Which room is the meeting in?"
+
+# Every mechanism is off unless a trial turns it on, so that nothing else can carry the change.
+PLAIN: Json = {
+    "inline_tools": False,
+    "tool_references": False,
+    "native_removal": False,
+    "redefine": "no",
+    "changes_in_loop": True,
+    "search_results": False,
+    "mask": "no",
+    "system_messages": False,
+}
+
+
+@dataclass(frozen=True)
+class Trial:
+    act: Act
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    in_loop: bool = False
+    is_control: bool = False
+    """What would be added or said is there from the start, and nothing changes."""
+
+    @property
+    def withdraws(self) -> bool:
+        return self.act in ("remove", "mask")
+
+    @property
+    def control(self) -> "Trial":
+        return Trial("instruct" if self.act == "instruct" else "add", in_loop=self.in_loop, is_control=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Observation:
+    seen: Seen
+    warmed: int
+    """Tokens in the first request."""
+    read: int
+    """Tokens that the second read from the cache."""
+
+    @property
+    def missed(self) -> int:
+        return self.warmed - self.read
+
+
+class Tap:
+    """Stands in for a route's connection. It raises a rejection in a form that the loop does not step down from."""
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+        self.secrets = route.connection.secrets
+        self.answers: list[Answer] = []
+        self.sent = 0
+        self.next_fields: Json = {}
+        """Laid over the next request's body."""
+
+    def send(self, request: Request) -> Json:
+        route, fields, self.next_fields = self._route, self.next_fields, {}
+        self.sent += 1
+        try:
+            try:
+                response = route.connection.send(replace(request, body=request.body | fields))
+            except Failure as failure:
+                if (salvaged := route.wire.salvage(failure)) is None:
+                    raise
+                response = salvaged
+            self.answers.append(route.wire.read(response))
+        except Failure as failure:
+            error = provider_error(failure, route.model, route.secrets)
+            raise error from error.__cause__
+        return response
+
+
+def run(trial: Trial, route: Route, tap: Tap, *, padding: int, max_tokens: int) -> Observation:
+    # The proof is a parameter's name, or a number, that is written nowhere else: a notice may give the tool's name.
+    old, new = (f"city_{number}" for number in random.sample(range(100, 1000), 2))
+    room = str(random.randrange(1_000, 10_000))
+    instruction = f"The meeting is in room {room}."
+    question = ROOM_QUESTION if trial.act == "instruct" else WEATHER_QUESTION
+
+    tools = [Tool("start_session", "Start a session.", {"type": "object", "properties": {}}, lambda **_: "Started.")]
+    if trial.act in ("remove", "mask", "redefine") or (trial.is_control and trial.act == "add"):
+        tools.append(weather(old if trial.act == "redefine" else new))
+    system = "Answer in one short sentence." + (
+        f" {instruction}" if trial.is_control and trial.act == "instruct" else ""
+    )
+    chat = Conversation(
+        _rigged(route, trial, tap),
+        tools,
+        system=system,
+        on_cache_break="allow",
+        effort=lowest_effort(route),
+        max_tokens=max_tokens,
+        max_steps=1,
+    )
+
+    # The padding is in the history, so a change that is moved to any earlier place loses all of it.
+    opening = chat.send(f"{filler(padding)}\n\n{UNLOCKING + question if trial.in_loop else OPENING}")
+    warmed = opening.usage.prompt
+    if trial.in_loop and [call.name for call in opening.calls] != ["start_session"]:
+        return Observation("unclear", warmed, 0)
+    message = None if trial.in_loop else question
+    if trial.act == "mask":
+        # A model that obeys the notice would make an ignored mask look like one that works, so none is sent.
+        history = route.wire.history_field
+        tap.next_fields = {history: chat.preview(message).body[history]}
+    if not trial.is_control:
+        _change(chat, trial.act, weather(new), instruction)
+    chat.send(message)
+
+    answer = tap.answers[-1]
+    seen = _heard(answer, room) if trial.act == "instruct" else _called(answer, None if trial.withdraws else new)
+    if not trial.is_control and seen == ("unused" if trial.withdraws else "used"):
+        # A server may take a change at the end of a request, and reject it once a reply follows it.
+        chat.send(OPENING)
+    # Some servers also cache their own reply.
+    return Observation(seen, warmed, min(answer.usage.cache_read, warmed))
+
+
+def _rigged(route: Route, trial: Trial, tap: Tap) -> Route:
+    rigged = copy(route)
+    profile = replace(route.capabilities.profile, **{**PLAIN, **trial.facts})
+    rigged.capabilities = replace(route.capabilities, profile=profile)
+    rigged.connection = cast(Connection, tap)
+    # Under its own key it is clear of any step-down that this process has learnt.
+    rigged.key = f"probe of {route.key}"
+    return rigged
+
+
+def _change(chat: Conversation, act: Act, tool: Tool, instruction: str) -> None:
+    if act == "instruct":
+        chat.instruct(instruction)
+    elif act in ("remove", "mask"):
+        chat.tools.remove(tool.name)
+    else:
+        chat.tools.add(tool)
+
+
+def weather(parameter: str) -> Tool:
+    properties = {parameter: {"type": "string", "description": "The name of the city."}}
+    schema = {"type": "object", "properties": properties, "required": [parameter]}
+    return Tool("get_weather", "Get the current weather in a city.", schema, lambda **_: "Sunny.")
+
+
+def _called(answer: Answer, parameter: str | None) -> Seen:
+    calls = [part for part in answer.parts if isinstance(part, ToolCall) and part.name == "get_weather"]
+    return "used" if any(parameter is None or parameter in call.arguments for call in calls) else _without(answer)
+
+
+def _heard(answer: Answer, room: str) -> Seen:
+    return "used" if room in text_of(answer.parts).replace(",", "") else _without(answer)
+
+
+def _without(answer: Answer) -> Seen:
+    return "unused" if answer.stop in ("end", "calls") else "unclear"

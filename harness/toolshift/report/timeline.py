@@ -1,0 +1,91 @@
+"""One conversation, request by request. It holds no message, argument or result."""
+
+from dataclasses import dataclass, field
+
+from toolshift.report.tally import losses_of, own_events, tally_of
+from toolshift.store import Store
+from toolshift_adapters.errors import DamagedConversation
+from toolshift_adapters.transcript.events import ModelTurn, Note, Spent, ToolResult
+from toolshift_adapters.transcript.steps import Change, Step
+from toolshift_adapters.transcript.values import Usage
+
+
+@dataclass(frozen=True, slots=True)
+class Missed:
+    """Estimated."""
+
+    cause: str
+    what: str
+    tokens: int
+    cost: float | None
+
+
+@dataclass(slots=True)
+class Called:
+    tool: str
+    status: str = "pending"
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One request. One that no route answered has the purpose "failed"."""
+
+    at: float
+    route: str
+    purpose: str
+    usage: Usage = field(default_factory=Usage)
+    cost: float | None = None
+    seconds: float | None = None
+    changes: tuple[Change, ...] = ()
+    misses: tuple[Missed, ...] = ()
+    failed_routes: tuple[str, ...] = ()
+    calls: tuple[Called, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Timeline:
+    store: str
+    conversation: str
+    arms: dict[str, str]
+    scores: dict[str, float]
+    requests: list[Entry]
+
+
+def timeline_of(store: Store, id: str) -> Timeline:
+    events = store.logs.read(id)
+    entries: list[Entry] = []
+    calls: dict[str, Called] = {}
+    try:
+        tally = tally_of(events)
+        for event in own_events(events):
+            match event:
+                case ModelTurn():
+                    calls |= (made := {call.id: Called(call.name) for call in event.calls})
+                    entries.append(_entry(event.step, tuple(made.values())))
+                case Spent():
+                    entries.append(_entry(event.step, ()))
+                case ToolResult() if event.call_id in calls:
+                    calls[event.call_id].status = event.status
+                case Note(kind="failure"):
+                    entries.append(Entry(float(event.data["at"]), str(event.data["route"]), "failed"))
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise DamagedConversation(f"Cannot report on {id!r}: one of its notes is not in the expected form.") from None
+    arms = {split: assignment.arm for split, assignment in tally.assignments.items()}
+    return Timeline(store.name, id, arms, tally.scores, entries)
+
+
+def _entry(step: Step, calls: tuple[Called, ...]) -> Entry:
+    misses = tuple(Missed(reason.cause, reason.what, tokens, cost) for reason, tokens, cost in losses_of(step))
+    cost = None if step.cost is None else float(step.cost)
+    return Entry(
+        step.at,
+        step.route,
+        step.purpose,
+        step.usage,
+        cost,
+        step.seconds,
+        step.changes,
+        misses,
+        step.failed_routes,
+        calls,
+    )

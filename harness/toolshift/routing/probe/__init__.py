@@ -1,6 +1,0 @@
-"""Finds out what a route can do, by what its model does and what its cache keeps."""
-
-from toolshift.routing.probe.findings import Finding, Report
-from toolshift.routing.probe.survey import Estimate, Probe
-
-__all__ = ["Estimate", "Finding", "Probe", "Report"]
