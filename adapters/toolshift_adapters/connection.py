@@ -12,7 +12,7 @@ from toolshift_adapters import bridge
 from toolshift_adapters.endpoint import NO_KEY, Endpoint
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.sdk_errors import as_failure
-from toolshift_adapters.secrets import filled_in, secrets_in, without_echoes
+from toolshift_adapters.secrets import filled_in, redact, secrets_in
 from toolshift_adapters.wire import Request
 from toolshift_capabilities import ConfigError, ToolshiftError
 
@@ -117,4 +117,4 @@ def _filled(request: Request) -> Request:
 
 
 def _safe(response: Json, request: Request) -> Json:
-    return without_echoes(response, request.secrets) if request.secrets else response
+    return redact(response, request.secrets) if request.secrets else response

@@ -16,7 +16,7 @@ from toolshift_adapters.errors import (
     RateLimited,
     RequestRejected,
 )
-from toolshift_adapters.secrets import without_echoes
+from toolshift_adapters.secrets import redact
 
 _LONGEST_DETAIL = 2_000
 _MOST_CAUSES = 32
@@ -54,7 +54,7 @@ def error_fields(body: Any) -> dict[str, Any]:
 
 def provider_error(failure: Failure, route: str, secrets: tuple[str, ...] = ()) -> ProviderError:
     """The typed error, with its cause set, and without the keys in `secrets`."""
-    body = without_echoes(failure.body, {"keys": list(secrets)}, is_error=True)
+    body = redact(failure.body, {"keys": list(secrets)}, is_error=True)
     causes = list(islice(_causes(body), _MOST_CAUSES))
     codes = [str(it[name]).lower().replace("-", "_") for it in reversed(causes) for name in _CODE_FIELDS if name in it]
     status = failure.status if failure.status not in (None, 200) else _status_in(codes)

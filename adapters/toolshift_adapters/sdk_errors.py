@@ -9,7 +9,7 @@ from typing import Any
 
 from toolshift_adapters.errors import MissingKey
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.secrets import without_echoes
+from toolshift_adapters.secrets import redact
 from toolshift_capabilities import ToolshiftError
 
 # The SDKs share no base class, and let their HTTP libraries' errors through in mid-stream.
@@ -42,13 +42,13 @@ def as_failure(secrets: Mapping[str, Any], keys: tuple[str, ...] = ()) -> Iterat
         origin = error.__cause__ if is_wrapper and error.__cause__ else error
         hidden = {**secrets, "keys": list(keys)}
         if _NO_CREDENTIALS.match(_summary(origin)):
-            said = without_echoes(str(origin), hidden, is_error=True).rstrip(".")
+            said = redact(str(origin), hidden, is_error=True).rstrip(".")
             raise MissingKey(f"Cannot send without credentials: {said}. Sign in, or pass api_key= to Route.") from None
         if not is_remote(origin):
             raise _without_keys(origin, hidden) from _safe_cause(origin, hidden)
         status = getattr(error, "status_code", None) or getattr(error, "code", None)
         body = getattr(error, "body", None) or getattr(error, "details", None) or _described(error)
-        safe = without_echoes(body, secrets, is_error=True) if secrets else body
+        safe = redact(body, secrets, is_error=True) if secrets else body
         # The SDK's exception would print whatever the provider quoted.
         raise Failure(safe, status if isinstance(status, int) else None) from (error if safe == body else None)
 
@@ -61,13 +61,13 @@ def is_remote(error: BaseException) -> bool:
 
 def _without_keys(error: BaseException, secrets: Mapping[str, Any]) -> BaseException:
     summary = _summary(error)
-    safe = without_echoes(summary, secrets, is_error=True)
+    safe = redact(summary, secrets, is_error=True)
     return error if safe == summary else RuntimeError(safe).with_traceback(error.__traceback__)
 
 
 def _safe_cause(error: BaseException, secrets: Mapping[str, Any]) -> BaseException | None:
     printed = "".join(traceback.format_exception(error.__cause__)) if error.__cause__ else ""
-    return error.__cause__ if without_echoes(printed, secrets, is_error=True) == printed else None
+    return error.__cause__ if redact(printed, secrets, is_error=True) == printed else None
 
 
 def _summary(error: BaseException) -> str:

@@ -17,11 +17,11 @@ _SHORTEST_SECRET = 6
 _CREDENTIALS = re.compile(r"(?<=://)[^\s/@]{1,500}(?=@)|(?<=\w\?)[^\s'\"]{1,4000}|(?<=Bearer )[^\s'\"]+")
 
 
-def stand_in(tool: str, field: str) -> str:
+def placeholder(tool: str, field: str) -> str:
     return f"[withheld: {tool} {field}]"
 
 
-def has_stand_ins(entry: Json) -> bool:
+def has_placeholders(entry: Json) -> bool:
     return '"[withheld: ' in dumps(entry)
 
 
@@ -34,7 +34,7 @@ def withheld(tool: str, value: Any, secrets: Json, path: str = "") -> Any:
     public = {}
     for key, item in value.items():
         if _SECRET_FIELD.search(key):
-            public[key] = stand_in(tool, path + key)
+            public[key] = placeholder(tool, path + key)
             secrets[public[key]] = item
         else:
             public[key] = withheld(tool, item, secrets, f"{path}{key}.")
@@ -68,13 +68,13 @@ def filled_in(body: Json, secrets: Mapping[str, Any]) -> Json:
     return filled
 
 
-def without_echoes(value: Any, secrets: Mapping[str, Any], *, is_error: bool = False) -> Any:
+def redact(value: Any, secrets: Mapping[str, Any], *, is_error: bool = False) -> Any:
     """A response or an event, with every secret taken out of the errors in it."""
     if isinstance(value, dict):
         is_error = is_error or value.get("type") == "error" or value.get("is_error") is True
-        return {key: without_echoes(it, secrets, is_error=is_error or key == "error") for key, it in value.items()}
+        return {key: redact(it, secrets, is_error=is_error or key == "error") for key, it in value.items()}
     if isinstance(value, list):
-        return [without_echoes(item, secrets, is_error=is_error) for item in value]
+        return [redact(item, secrets, is_error=is_error) for item in value]
     if is_error and isinstance(value, str):
         for text in _quotable(secrets):
             value = value.replace(text, "[withheld]")

@@ -10,9 +10,9 @@ from toolshift_adapters.jsons import Json, dumps, merged, parse_object, present,
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.notices import OUTPUT_IN_WORDS
-from toolshift_adapters.lowering.renderer import Prompt, Spell
+from toolshift_adapters.lowering.renderer import MessageEncoder, Prompt
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Said, Stop, Text, ToolCall, Usage
+from toolshift_adapters.transcript.values import ModelPart, Stop, Text, ToolCall, Usage
 from toolshift_capabilities import Profile
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -29,7 +29,7 @@ _MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 
 @dataclass(frozen=True, slots=True)
-class Ask:
+class RequestSettings:
     """Everything about a request but its prompt."""
 
     model: str
@@ -80,10 +80,10 @@ class Pass(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class DecodedResponse:
     """A decoded response. Its calls still bear their wire names."""
 
-    parts: tuple[Said, ...]
+    parts: tuple[ModelPart, ...]
     raw: tuple[Json, ...]
     stop: Stop
     usage: Usage
@@ -99,12 +99,12 @@ class Delta(NamedTuple):
     text: str
 
 
-class Folder(ABC):
+class StreamAccumulator(ABC):
     """Folds a stream into the response that a plain request would have got."""
 
     _half = ""
 
-    def take(self, event: Json) -> Sequence[Delta]:
+    def add(self, event: Json) -> Sequence[Delta]:
         try:
             return [it if it.text.isascii() else self._whole(it) for it in self.feed(event)]
         except _MISSHAPEN as error:
@@ -150,23 +150,23 @@ class Wire(ABC):
     factors: ClassVar[Factors] = {"output": ("everything", ())}
 
     @abstractmethod
-    def spell(self, items: list[Item], profile: Profile) -> list[Json]: ...
+    def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]: ...
 
     @abstractmethod
-    def encode(self, prompt: Prompt, ask: Ask) -> Request: ...
+    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request: ...
 
     @abstractmethod
-    def decode(self, response: Json) -> Answer: ...
+    def decode(self, response: Json) -> DecodedResponse: ...
 
     @abstractmethod
-    def folder(self) -> Folder: ...
+    def accumulator(self) -> StreamAccumulator: ...
 
     @property
-    def speller(self) -> Spell:
-        """`spell`, as a function for a renderer to keep."""
-        return self.spell
+    def message_encoder(self) -> MessageEncoder:
+        """`encode_messages`, as a function for a renderer to keep."""
+        return self.encode_messages
 
-    def narrow(self, profile: Profile, ask: Ask) -> Json:
+    def narrow(self, profile: Profile, ask: RequestSettings) -> Json:
         """The capability facts that these settings change."""
         return {}
 
@@ -178,9 +178,9 @@ class Wire(ABC):
         """The body, with as much of `prompt.state` as this request can use."""
         return body
 
-    def request(self, prompt: Prompt, ask: Ask) -> Request:
+    def request(self, prompt: Prompt, ask: RequestSettings) -> Request:
         """The encoded request with the route's own options laid over it."""
-        in_words = ask.output.parameters if ask.output and not prompt.board.takes_output(ask.output) else None
+        in_words = ask.output.parameters if ask.output and not prompt.table.takes_output(ask.output) else None
         if in_words:
             system = f"{prompt.system}\n\n{OUTPUT_IN_WORDS}\n{dumps(in_words)}".lstrip()
             prompt, ask = replace(prompt, system=system), replace(ask, output=None)
@@ -191,7 +191,7 @@ class Wire(ABC):
         headers = with_headers(plain.headers, ask.options.get("extra_headers", {}))
         return Request(plain.model, body, headers, output_in_words=in_words)
 
-    def read(self, response: Json) -> Answer:
+    def read(self, response: Json) -> DecodedResponse:
         try:
             return _checked(self.decode(response))
         except _MISSHAPEN as error:
@@ -224,13 +224,13 @@ def read_call(wire_id: object, name: object, arguments: object) -> ToolCall:
     return ToolCall(call_id, wire_name or "unnamed", {}, call_id, wire_name, "invalid", problem, malformed=True)
 
 
-def stop_for(reason: object, known: Mapping[str, Stop], parts: Sequence[Said]) -> Stop:
+def stop_for(reason: object, known: Mapping[str, Stop], parts: Sequence[ModelPart]) -> Stop:
     """The stop for a provider's finish reason. Only one that `known` maps to "end" is a success."""
     stop = known.get(str(reason).lower(), "incomplete")
     return finished(parts) if stop == "end" else stop
 
 
-def finished(parts: Sequence[Said]) -> Stop:
+def finished(parts: Sequence[ModelPart]) -> Stop:
     """The stop of a turn that the model ended by itself."""
     if any(isinstance(part, ToolCall) for part in parts):
         return "calls"
@@ -242,7 +242,7 @@ def total(passes: Sequence[Pass]) -> Usage:
 
 
 def several(passes: Sequence[Pass]) -> tuple[Pass, ...]:
-    """`Answer.passes`, which leaves out a lone run of the model that was asked."""
+    """`DecodedResponse.passes`, which leaves out a lone run of the model that was asked."""
     return tuple(passes) if len(passes) > 1 or passes[0].model else ()
 
 
@@ -251,7 +251,7 @@ def count(fields: object, name: str) -> int:
     return int(fields.get(name) or 0) if isinstance(fields, dict) else 0
 
 
-def _checked(answer: Answer) -> Answer:
+def _checked(answer: DecodedResponse) -> DecodedResponse:
     """What a decoder passes through goes into the log, which must open again."""
     if not all(isinstance(block, dict) for block in answer.raw):
         raise TypeError("a block is not an object")

@@ -106,9 +106,9 @@ def test_braces_inside_arguments_never_start_another_call():
     ],
 )
 def test_usage_is_known_before_a_stream_has_ended_well(api, event):
-    folder = wire_for(api).folder()
-    folder.take(event)
-    assert folder.usage_so_far() == Usage(input=9, output=2)
+    accumulator = wire_for(api).accumulator()
+    accumulator.add(event)
+    assert accumulator.usage_so_far() == Usage(input=9, output=2)
 
 
 @pytest.mark.parametrize(

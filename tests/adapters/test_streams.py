@@ -10,10 +10,10 @@ from toolshift_adapters.catalog import wire_for
 
 def fold(api, events):
     wire = wire_for(api)
-    folder = wire.folder()
+    accumulator = wire.accumulator()
     for event in events:
-        folder.take(event)
-    return wire.read(folder.finish())
+        accumulator.add(event)
+    return wire.read(accumulator.finish())
 
 
 def fragment(arguments, name=None, call_id=None, index=0):

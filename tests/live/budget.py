@@ -66,9 +66,9 @@ class Metered:
 
     def stream(self, request):
         self.bodies.append(request.body)
-        folder = self.route.wire.folder()
+        accumulator = self.route.wire.accumulator()
         with self.budget.paying(self.route, request) as settle:
             for event in self.connection.stream(request):
-                folder.take(json.loads(json.dumps(event)))
+                accumulator.add(json.loads(json.dumps(event)))
                 yield event
-            settle(folder.finish())
+            settle(accumulator.finish())

@@ -23,7 +23,7 @@ def state_of(response: Json) -> Json:
 def with_container(body: Json, prompt: Prompt) -> Json:
     """A container that the body already names stands."""
     ours, theirs = prompt.state.get("container"), body.get("container")
-    if not ours or not prompt.board.profile.takes_container or not _can_run_code(body, prompt):
+    if not ours or not prompt.table.profile.takes_container or not _can_run_code(body, prompt):
         return body
     if isinstance(theirs, dict):
         return {**body, "container": {**theirs, "id": theirs.get("id") or ours}}
@@ -32,7 +32,7 @@ def with_container(body: Json, prompt: Prompt) -> Json:
 
 def _can_run_code(body: Json, prompt: Prompt) -> bool:
     """Claude refuses a container in a request that has no use for one."""
-    slots = prompt.board.slots.values()
+    slots = prompt.table.slots.values()
     withdrawn = {slot.wire.name for slot in slots if slot.withdrawn}
     entries = [*(body.get("tools") or ()), *(slot.wire.provided.entry for slot in slots if slot.wire.provided)]
     return any(_runs_code(entry) for entry in entries if entry.get("name") not in withdrawn)

@@ -8,7 +8,7 @@ from toolshift_adapters.transcript.values import Content, Media, Text, text_of
 THINKING = ("thinking", "redacted_thinking")
 
 
-def spell(items: list[Item]) -> list[Json]:
+def encode_messages(items: list[Item]) -> list[Json]:
     messages: list[Json] = []
     for item in items:
         match item:

@@ -7,12 +7,12 @@ from typing import Any, ClassVar
 from toolshift_adapters.anthropic import breakpoints
 from toolshift_adapters.anthropic.history import THINKING
 from toolshift_adapters.anthropic.reader import MessagesReader, blocks_of
-from toolshift_adapters.inbound.codec import Form, by_status, effort_for, effort_named, named_frame
-from toolshift_adapters.inbound.stream_writer import IndexedTeller
-from toolshift_adapters.inbound.values import Asked, Settings
+from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named, named_frame
+from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
+from toolshift_adapters.inbound.values import ClientRequest, Settings
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, Usage
 from toolshift_capabilities import Profile
 
 _STOPS = {"calls": "tool_use", "max_tokens": "max_tokens", "refusal": "refusal"}
@@ -28,12 +28,12 @@ _ERRORS = {
 }
 
 
-class MessagesTeller(IndexedTeller):
+class MessagesStreamWriter(IndexedStreamWriter):
     start_type, item_field = "content_block_start", "content_block"
     opening_types, closing_types = ("message_start",), ("message_delta", "message_stop")
 
     def opening(self) -> list[Json]:
-        return [{"type": "message_start", "message": {**self.shell, "usage": self.form.usage(Usage())}}]
+        return [{"type": "message_start", "message": {**self.shell, "usage": self.codec.usage(Usage())}}]
 
     def item_start(self, item: Json) -> list[Json]:
         return [self.event(self.start_type, content_block=item)]
@@ -64,8 +64,8 @@ class MessagesTeller(IndexedTeller):
         ]
 
 
-class MessagesForm(Form):
-    api, reader, teller = "messages", MessagesReader, MessagesTeller
+class MessagesCodec(InboundCodec):
+    api, reader, stream_writer = "messages", MessagesReader, MessagesStreamWriter
     history_field, system_field = "messages", "system"
     calls_in = results_in = "content"
     result_address = ("tool_use_id",)
@@ -105,28 +105,30 @@ class MessagesForm(Form):
         contents = ([it for it in blocks_of(message["content"]) if it["type"] not in THINKING] for message in messages)
         return [{**message, "content": content} for message, content in zip(messages, contents, strict=True) if content]
 
-    def with_tools(self, body: Json, ours: list[Json], asked: Asked) -> Json:
+    def with_tools(self, body: Json, ours: list[Json], inbound: ClientRequest) -> Json:
         """A marker on one of the caller's tools stands for all that come before it, so it goes on the last."""
-        marker = next((it["cache_control"] for it in asked.body.get("tools") or [] if it.get("cache_control")), None)
-        tools = [without(it, "cache_control") if "cache_control" in it else it for it in (*ours, *asked.unmanaged)]
+        marker = next((it["cache_control"] for it in inbound.body.get("tools") or [] if it.get("cache_control")), None)
+        tools = [without(it, "cache_control") if "cache_control" in it else it for it in (*ours, *inbound.unmanaged)]
         last = next((at for at in reversed(range(len(tools))) if not tools[at].get("defer_loading")), None)
         if marker and last is not None:
             tools[last] = {**tools[last], "cache_control": marker}
         return {**body, "tools": tools} if tools else without(body, "tools")
 
-    def with_markers(self, body: Json, asked: Asked, opening: int, answered: int, profile: Profile, ttl: Any) -> Json:
+    def with_markers(
+        self, body: Json, inbound: ClientRequest, opening: int, answered: int, profile: Profile, ttl: Any
+    ) -> Json:
         if profile.cache != "markers" or body.get("cache_control"):
             return body
         tools, system = list(body.get("tools") or []), list(blocks_of(body.get("system") or []))
         messages = list(body["messages"])
         spare, marker = breakpoints.MOST_MARKERS, {"type": "ephemeral", **present(ttl=ttl)}
-        if asked.markers:
+        if inbound.markers:
             # One of theirs may have stood on a block that was lowered afresh. It moves to the end.
             lists = (message["content"] for message in messages if isinstance(message["content"], list))
             blocks = [*tools, *system, *(block for content in lists for block in content)]
             blocks += [inner for it in blocks if isinstance(it.get("content"), list) for inner in it["content"]]
             placed = sum(bool(block.get("cache_control")) for block in blocks)
-            spare, marker = min(1, len(asked.markers) - placed), asked.markers[-1]
+            spare, marker = min(1, len(inbound.markers) - placed), inbound.markers[-1]
         if spare <= 0:
             return body
         breakpoints.mark(tools, system, messages, answered, marker, spare)
@@ -141,14 +143,14 @@ class MessagesForm(Form):
     def as_history(self, items: list[Json]) -> list[Json]:
         return [{"role": "assistant", "content": items}]
 
-    def item(self, part: Said) -> Json:
+    def item(self, part: ModelPart) -> Json:
         if isinstance(part, Text):
             return {"type": "text", "text": part.text}
         if isinstance(part, Thought):
             return {"type": "thinking", "thinking": part.text, "signature": ""}
         return {"type": "tool_use", "id": part.id, "name": part.name, "input": part.arguments}
 
-    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+    def reply(self, reply_id: str, model: str, stop: Stop | None, inbound: ClientRequest) -> Json:
         ending = {"stop_reason": stop and _STOPS.get(stop, "end_turn"), "stop_sequence": None}
         return {"id": reply_id, "type": "message", "role": "assistant", "model": model, "content": [], **ending}
 

@@ -35,28 +35,28 @@ class MessagesReader(Reader):
         if body.get("thread") or body.get("compaction"):
             raise Unreadable("the provider holds or rewrites its history")
         self._read_tools(body)
-        self.asked.system = "\n\n".join(self._marked(block)["text"] for block in blocks_of(body.get("system")))
+        self.inbound.system = "\n\n".join(self._marked(block)["text"] for block in blocks_of(body.get("system")))
         self._marked(body)
         match (choice := body.get("tool_choice") or {}).get("type", "auto"):
             case "tool":
                 self.force(choice["name"])
             case kind:
-                self.asked.choice = {"auto": "auto", "any": "required", "none": "none"}.get(kind, "")
+                self.inbound.choice = {"auto": "auto", "any": "required", "none": "none"}.get(kind, "")
 
     def _read_tools(self, body: Json) -> None:
         tools = body.get("tools") or []
         typed = [entry for entry in tools if "type" in entry]
         searches = any(map(_is_search, typed))
-        hosted = searches and self.keeps.hosted_search
-        if hosted and not self.keeps.system_messages:
+        hosted = searches and self.passthrough.hosted_search
+        if hosted and not self.passthrough.system_messages:
             systems = (message for message in body["messages"] if message["role"] == "system")
             hosted = not any(block["type"] in _CHANGES for it in systems for block in blocks_of(it["content"]))
         for entry in tools:
             self._marked(entry)
             if hosted and (_is_search(entry) or entry.get("defer_loading")):
-                self.asked.unmanaged.append(entry)
+                self.inbound.unmanaged.append(entry)
             elif searches and _is_search(entry):
-                self.asked.ignored.add(entry["type"])
+                self.inbound.ignored.add(entry["type"])
             elif _is_function(entry):
                 # Where the provider's search cannot go along, all that it could have found is offered.
                 self.declare(self._definition(entry), deferred=bool(entry.get("defer_loading")) and not searches)
@@ -69,7 +69,7 @@ class MessagesReader(Reader):
 
     def _marked(self, block: Json) -> Json:
         if block.get("cache_control"):
-            self.asked.markers.append(block["cache_control"])
+            self.inbound.markers.append(block["cache_control"])
         return block
 
     def read_history(self, body: Json) -> None:
@@ -110,7 +110,7 @@ class MessagesReader(Reader):
             elif block.get("tool_changes"):
                 raise Unreadable("a compaction block holds its tool changes")
             elif kind not in THINKING and not str(block.get("name")).startswith("tool_search_tool"):
-                self.asked.foreign.append(f"a {kind} block")
+                self.inbound.foreign.append(f"a {kind} block")
 
     def _read_user(self, message: Json, blocks: list[Json]) -> None:
         gap, kept = self.gap(), []
@@ -138,8 +138,8 @@ class MessagesReader(Reader):
 
     def _load(self, references: list[Json]) -> None:
         for name in (reference["tool_name"] for reference in references):
-            if name in self.asked.deferred:
-                self.asked.changes.setdefault(name, self.asked.deferred[name])
+            if name in self.inbound.deferred:
+                self.inbound.changes.setdefault(name, self.inbound.deferred[name])
 
     def _contents(self, blocks: list[Json]) -> list[Content]:
         parts: list[Content] = []
@@ -159,7 +159,7 @@ class MessagesReader(Reader):
 
     def _read_system(self, message: Json, blocks: list[Json]) -> None:
         rest = [block for block in blocks if not self._take_change(self._marked(block))]
-        self.asked.has_unmanaged_changes |= any(block["type"] in _CHANGES for block in rest)
+        self.inbound.has_unmanaged_changes |= any(block["type"] in _CHANGES for block in rest)
         has_settings = any(without(message, "role", "content").values())
         if has_settings or any(block["type"] != "text" for block in rest):
             kept = {**message, "content": rest}
@@ -176,16 +176,16 @@ class MessagesReader(Reader):
     def _take_change(self, block: Json) -> bool:
         if block["type"] not in _CHANGES:
             return False
-        asked, tool = self.asked, block["tool"]
+        inbound, tool = self.inbound, block["tool"]
         if tool["type"] == "tool_definition" and _is_function(entry := self._marked(tool["definition"])):
-            if entry["name"] in asked.unmanaged_names:
+            if entry["name"] in inbound.unmanaged_names:
                 return False
-            asked.deferred[entry["name"]] = definition = self._definition(entry)
+            inbound.deferred[entry["name"]] = definition = self._definition(entry)
             if not entry.get("defer_loading"):
-                asked.changes[entry["name"]] = definition
+                inbound.changes[entry["name"]] = definition
         elif tool["type"] == "tool_reference" and self.knows(name := tool["name"]):
-            added = asked.deferred.get(name) or asked.listed[name]
-            asked.changes[name] = added if block["type"] == "tool_addition" else None
+            added = inbound.deferred.get(name) or inbound.listed[name]
+            inbound.changes[name] = added if block["type"] == "tool_addition" else None
         else:
             return False
         return True

@@ -5,7 +5,7 @@ from typing import Any
 
 import anthropic
 
-from toolshift_adapters.anthropic.stream import MessagesFolder
+from toolshift_adapters.anthropic.stream import MessagesAccumulator
 from toolshift_adapters.extras import need_extra
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.paths import at
@@ -46,20 +46,20 @@ class MessagesConnection(PostingConnection):
     def post(self, client: Any, request: Request) -> Json:
         if count(request.body, "max_tokens") <= _MOST_TOKENS_UNSTREAMED:
             return super().post(client, request)
-        folder = MessagesFolder()
+        accumulator = MessagesAccumulator()
         with closing(self.events(client, request)) as events:
             for event in events:
-                folder.take(event)
-        return _as_unstreamed(folder.finish())
+                accumulator.add(event)
+        return _as_unstreamed(accumulator.finish())
 
     async def apost(self, client: Any, request: Request) -> Json:
         if count(request.body, "max_tokens") <= _MOST_TOKENS_UNSTREAMED:
             return await super().apost(client, request)
-        folder = MessagesFolder()
+        accumulator = MessagesAccumulator()
         async with aclosing(self.aevents(client, request)) as events:
             async for event in events:
-                folder.take(event)
-        return _as_unstreamed(folder.finish())
+                accumulator.add(event)
+        return _as_unstreamed(accumulator.finish())
 
     def takes_bytes(self) -> bool:
         return super().takes_bytes() and self.endpoint.host.name == "anthropic"

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from toolshift_adapters.anthropic.usage import passes_in
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, parse_object, without
-from toolshift_adapters.wire import Delta, Folder, Pass
+from toolshift_adapters.wire import Delta, Pass, StreamAccumulator
 
 
-class MessagesFolder(Folder):
+class MessagesAccumulator(StreamAccumulator):
     def __init__(self) -> None:
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}

@@ -3,7 +3,7 @@
 from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.jsons import Json, merged
 from toolshift_adapters.paths import at
-from toolshift_adapters.wire import THINKING_BUDGETS, Ask
+from toolshift_adapters.wire import THINKING_BUDGETS, RequestSettings
 from toolshift_capabilities import Profile
 
 DEFAULT_MAX_TOKENS = 16_000
@@ -12,7 +12,7 @@ LEAST_THINKING_BUDGET = 1_024
 _MAX_TOKENS_AT = {"xhigh": 64_000, "max": 64_000}
 
 
-def settings(profile: Profile, ask: Ask) -> Json:
+def settings(profile: Profile, ask: RequestSettings) -> Json:
     """The request's `max_tokens`, `thinking` and effort."""
     fields = thinking(profile, ask)
     sent = merged(fields, ask.options)
@@ -22,7 +22,7 @@ def settings(profile: Profile, ask: Ask) -> Json:
     return {"max_tokens": min(limit, profile.max_output or limit), **fields}
 
 
-def thinking(profile: Profile, ask: Ask) -> Json:
+def thinking(profile: Profile, ask: RequestSettings) -> Json:
     level = ask.level(profile)
     # A route's own `thinking` may be of a type that refuses this field.
     shown = {"display": "summarized"} if profile.thinking_text and "thinking" not in ask.options else {}

@@ -4,15 +4,26 @@ from dataclasses import replace
 from typing import ClassVar
 
 from toolshift_adapters.anthropic import breakpoints, containers, history, hosting, thinking
-from toolshift_adapters.anthropic.stream import MessagesFolder
+from toolshift_adapters.anthropic.stream import MessagesAccumulator
 from toolshift_adapters.anthropic.usage import passes_in
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.dialect import Dialect, StrictLoad, all_but
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall
-from toolshift_adapters.wire import Answer, Ask, Factors, Folder, Request, Wire, read_call, several, stop_for, total
+from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, ToolCall
+from toolshift_adapters.wire import (
+    DecodedResponse,
+    Factors,
+    Request,
+    RequestSettings,
+    StreamAccumulator,
+    Wire,
+    read_call,
+    several,
+    stop_for,
+    total,
+)
 from toolshift_capabilities import Profile
 
 INLINE_BETA = "inline-tools-2026-09-15"
@@ -52,20 +63,20 @@ class Messages(Wire):
         "betas": ("everything", ()),
     }
 
-    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
-        return history.spell(items)
+    def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.encode_messages(items)
 
-    def folder(self) -> Folder:
-        return MessagesFolder()
+    def accumulator(self) -> StreamAccumulator:
+        return MessagesAccumulator()
 
-    def narrow(self, profile: Profile, ask: Ask) -> Json:
+    def narrow(self, profile: Profile, ask: RequestSettings) -> Json:
         asked = ask.options.get("thinking") or thinking.thinking(profile, ask).get("thinking", {})
         # With a thinking budget, a model turn that we write without thinking is unproven, and no call can be forced.
         return {"search_results": False, "forced_choice": False} if asked.get("type") == "enabled" else {}
 
-    def encode(self, prompt: Prompt, ask: Ask) -> Request:
-        board, profile = prompt.board, prompt.board.profile
-        tools = [history.declaration(tool) for tool in board.declared]
+    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
+        table, profile = prompt.table, prompt.table.profile
+        tools = [history.declaration(tool) for tool in table.declared]
         system = [{"type": "text", "text": prompt.system}] if prompt.system.strip() else []
         messages = list(prompt.messages)
         if profile.cache == "markers":
@@ -80,7 +91,7 @@ class Messages(Wire):
         if ask.output:
             output_format = {"type": "json_schema", "schema": ask.output.parameters}
             settings["output_config"] = {**settings.get("output_config", {}), "format": output_format}
-        provided = (slot.wire.provided for slot in board.slots.values())
+        provided = (slot.wire.provided for slot in table.slots.values())
         servers = [hosting.address(tool) for tool in provided if tool and tool.is_server]
         body = {
             **present(anthropic_version=profile.api_version),
@@ -90,9 +101,9 @@ class Messages(Wire):
             **present(tool_choice=_tool_choice(ask) if tools else None, tools=tools, system=system),
             "messages": messages,
         }
-        native = board.preferred != "resend" and "native" in strategies.available(profile)
+        native = table.preferred != "resend" and "native" in strategies.available(profile)
         changes = [INLINE_BETA if profile.inline_tools else REFERENCE_BETA] if native else []
-        return Request(ask.model, body, present(**{"anthropic-beta": ",".join([*changes, *board.betas])}))
+        return Request(ask.model, body, present(**{"anthropic-beta": ",".join([*changes, *table.betas])}))
 
     def with_state(self, body: Json, prompt: Prompt) -> Json:
         return containers.with_container(body, prompt)
@@ -104,9 +115,9 @@ class Messages(Wire):
         content = dict.fromkeys({"images", "citations"} & prompt.features, True)
         return super().cache_factors(request, prompt) | content | present(tool_choice=forced or None, betas=betas)
 
-    def decode(self, response: Json) -> Answer:
+    def decode(self, response: Json) -> DecodedResponse:
         raw = tuple(response["content"])
-        parts: list[Said] = []
+        parts: list[ModelPart] = []
         for block in raw:
             match block.get("type"):
                 case "text":
@@ -116,7 +127,7 @@ class Messages(Wire):
                 case "tool_use":
                     parts.append(_call(block))
         passes = passes_in(response.get("usage") or {})
-        return Answer(
+        return DecodedResponse(
             tuple(parts),
             raw,
             stop_for(response.get("stop_reason"), _STOPS, parts),
@@ -136,7 +147,7 @@ def _call(block: Json) -> ToolCall:
     return replace(call, arguments={**call.arguments, "action": block["name"]}, form="toolset")
 
 
-def _tool_choice(ask: Ask) -> Json | None:
+def _tool_choice(ask: RequestSettings) -> Json | None:
     if ask.tool_choice == "none":
         return {"type": "none"}
     choice: Json

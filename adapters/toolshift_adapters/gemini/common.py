@@ -6,7 +6,7 @@ from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Stop, Usage
-from toolshift_adapters.wire import Ask, Pass, count
+from toolshift_adapters.wire import Pass, RequestSettings, count
 
 PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 """Google's stand-in for the signature of a call that Gemini did not make."""
@@ -50,11 +50,11 @@ class UsageFields(NamedTuple):
         return passes
 
 
-def calling_mode(prompt: Prompt, ask: Ask) -> tuple[str, list[str]]:
+def calling_mode(prompt: Prompt, ask: RequestSettings) -> tuple[str, list[str]]:
     """The function-calling mode, and the names that it is limited to."""
     if isinstance(ask.tool_choice, WireTool):
         return "any", [ask.tool_choice.name]
-    mask = prompt.board.mask()
+    mask = prompt.table.mask()
     if ask.tool_choice == "none" or mask == ():
         return "none", []
     names = [tool.name for tool in mask or ()]

@@ -9,24 +9,24 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic_core import to_json
 
 from toolshift_adapters.inbound.reader import Reader
-from toolshift_adapters.inbound.values import Asked, Keeps, Settings, Unreadable
+from toolshift_adapters.inbound.values import ClientRequest, Passthrough, Settings, Unreadable
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.items import WireCall
-from toolshift_adapters.transcript.values import Said, Stop, Usage
+from toolshift_adapters.transcript.values import ModelPart, Stop, Usage
 from toolshift_adapters.wire import EFFORTS, THINKING_BUDGETS, Effort
 from toolshift_capabilities import Api, Profile
 
 if TYPE_CHECKING:
-    from toolshift_adapters.inbound.stream_writer import Teller
+    from toolshift_adapters.inbound.stream_writer import StreamWriter
 
 OWN_ID = re.compile(r"(resp_|v1_|chatcmpl-)shim[0-9a-f]{32}")
 """The id of a reply from another API, on the APIs that store replies."""
 
 
-class Form(ABC):
+class InboundCodec(ABC):
     api: ClassVar[Api]
     reader: ClassVar[type[Reader]]
-    teller: ClassVar[type["Teller"]]
+    stream_writer: ClassVar[type["StreamWriter"]]
 
     history_field: ClassVar[str]
     system_field: ClassVar[str | None] = None
@@ -50,14 +50,14 @@ class Form(ABC):
 
     # Requests
 
-    def read(self, body: Json, keeps: Keeps) -> Asked:
+    def read(self, body: Json, passthrough: Passthrough) -> ClientRequest:
         try:
-            asked = self.reader(body, keeps).read()
-            asked.settings = self.settings(asked.body)
+            inbound = self.reader(body, passthrough).read()
+            inbound.settings = self.settings(inbound.body)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
             raise Unreadable(f"it is not in this API's form: {fault}") from error
-        return asked
+        return inbound
 
     @abstractmethod
     def settings(self, body: Json) -> Settings: ...
@@ -82,11 +82,13 @@ class Form(ABC):
         """None where the turn must be rebuilt from its neutral parts."""
         return None
 
-    def with_tools(self, body: Json, ours: list[Json], asked: Asked) -> Json:
-        tools = [*ours, *asked.unmanaged]
+    def with_tools(self, body: Json, ours: list[Json], inbound: ClientRequest) -> Json:
+        tools = [*ours, *inbound.unmanaged]
         return {**body, "tools": tools} if tools else {key: body[key] for key in body if key != "tools"}
 
-    def with_markers(self, body: Json, asked: Asked, opening: int, answered: int, profile: Profile, ttl: Any) -> Json:
+    def with_markers(
+        self, body: Json, inbound: ClientRequest, opening: int, answered: int, profile: Profile, ttl: Any
+    ) -> Json:
         """`opening` and `answered` count the messages ahead of the history, and of what is new in it."""
         return body
 
@@ -103,10 +105,10 @@ class Form(ABC):
     def as_history(self, items: list[Json]) -> list[Json]: ...
 
     @abstractmethod
-    def item(self, part: Said) -> Json: ...
+    def item(self, part: ModelPart) -> Json: ...
 
     @abstractmethod
-    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+    def reply(self, reply_id: str, model: str, stop: Stop | None, inbound: ClientRequest) -> Json:
         """A reply without its items and usage. With no `stop`, it is still being written."""
 
     @abstractmethod
@@ -124,11 +126,11 @@ class Form(ABC):
     def is_failure(self, event: Json) -> bool:
         return bool(event.get("error")) or event.get("type") in ("error", "response.failed")
 
-    def tidy(self, call: Json, asked: Asked) -> Json:
+    def tidy(self, call: Json, inbound: ClientRequest) -> Json:
         """A call, less what it has only because of how we declared its tool."""
         return call
 
-    def unechoed(self, response: Json, asked: Asked, sent: Json, is_theirs: Callable[[str], bool]) -> Json:
+    def unechoed(self, response: Json, inbound: ClientRequest, sent: Json, is_theirs: Callable[[str], bool]) -> Json:
         """A reply whose echo of the request shows the caller's own."""
         return response
 

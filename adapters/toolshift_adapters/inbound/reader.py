@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from toolshift_adapters.inbound.values import Asked, Gap, Keeps, Spoken, Unreadable
+from toolshift_adapters.inbound.values import ClientRequest, ClientTurn, Gap, Passthrough, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.transcript.values import MEDIA_TYPES, Content, Definition, Media, Text
 from toolshift_capabilities import Api
@@ -16,30 +16,30 @@ NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 class Reader(ABC):
     api: ClassVar[Api]
 
-    def __init__(self, body: Json, keeps: Keeps) -> None:
-        self.asked, self.keeps = Asked(body), keeps
+    def __init__(self, body: Json, passthrough: Passthrough) -> None:
+        self.inbound, self.passthrough = ClientRequest(body), passthrough
         self._in_turn = False
 
-    def read(self) -> Asked:
-        asked = self.asked
-        self.read_settings(asked.body)
-        self.read_history(asked.body)
-        texts = [asked.choice, *(asked.allowed or ())]
-        texts += (part.text for turn in asked.turns for part in turn.parts if isinstance(part, Text))
-        texts += (text for gap in asked.gaps for result in gap.results for text in (result.call_id, result.name))
+    def read(self) -> ClientRequest:
+        inbound = self.inbound
+        self.read_settings(inbound.body)
+        self.read_history(inbound.body)
+        texts = [inbound.choice, *(inbound.allowed or ())]
+        texts += (part.text for turn in inbound.turns for part in turn.parts if isinstance(part, Text))
+        texts += (text for gap in inbound.gaps for result in gap.results for text in (result.call_id, result.name))
         if not all(isinstance(text, str) for text in texts):
             raise TypeError
         if self._in_turn:
-            asked.gaps.pop()
-            asked.tail = asked.turns.pop()
-            asked.foreign.append("a last message from the model, for it to continue")
-        return asked
+            inbound.gaps.pop()
+            inbound.tail = inbound.turns.pop()
+            inbound.foreign.append("a last message from the model, for it to continue")
+        return inbound
 
-    def read_turn(self, messages: Iterable[Json]) -> Spoken | None:
+    def read_turn(self, messages: Iterable[Json]) -> ClientTurn | None:
         """A reply, as it will be read when the caller sends it back."""
         for message in messages:
             self.read_message(message)
-        return self.asked.turns[-1] if self.asked.turns else None
+        return self.inbound.turns[-1] if self.inbound.turns else None
 
     @abstractmethod
     def read_settings(self, body: Json) -> None:
@@ -53,64 +53,64 @@ class Reader(ABC):
 
     def gap(self, *raw: Json) -> Gap:
         self._in_turn = False
-        self.asked.gaps[-1].raw += raw
-        return self.asked.gaps[-1]
+        self.inbound.gaps[-1].raw += raw
+        return self.inbound.gaps[-1]
 
-    def turn(self, raw: Json) -> Spoken:
+    def turn(self, raw: Json) -> ClientTurn:
         if not self._in_turn:
             self._in_turn = True
-            self.asked.turns.append(Spoken())
-            self.asked.gaps.append(Gap())
-        self.asked.turns[-1].raw.append(raw)
-        return self.asked.turns[-1]
+            self.inbound.turns.append(ClientTurn())
+            self.inbound.gaps.append(Gap())
+        self.inbound.turns[-1].raw.append(raw)
+        return self.inbound.turns[-1]
 
     def blank_turn(self, raw: Json) -> None:
-        (self.asked.turns[-1] if self._in_turn else self.asked.gaps[-1]).raw.append(raw)
+        (self.inbound.turns[-1] if self._in_turn else self.inbound.gaps[-1]).raw.append(raw)
 
     def instruct(self, message: Json, text: str) -> None:
-        if self.keeps.system_messages:
+        if self.passthrough.system_messages:
             self.gap(message).opaque.append({"system": text})
         elif text.strip():
             self.gap().instructions.append(text)
 
     def opaque(self, block: Json, what: str) -> None:
-        self.asked.gaps[-1].opaque.append({key: value for key, value in block.items() if key != "cache_control"})
-        self.asked.foreign.append(what)
+        self.inbound.gaps[-1].opaque.append({key: value for key, value in block.items() if key != "cache_control"})
+        self.inbound.foreign.append(what)
 
     def note_extras(self, block: Json, known: frozenset[str]) -> None:
         if not known.issuperset(block):
-            self.asked.ignored.update(key for key in block.keys() - known if block[key])
+            self.inbound.ignored.update(key for key in block.keys() - known if block[key])
 
     def labels(self, **fields: object) -> list[Content]:
         """What the model is told of a message or a file, as text for the APIs that have no field for it."""
-        if self.keeps.api:
+        if self.passthrough.api:
             return []
         return [Text(f"[{name.replace('_', ' ').capitalize()}: {dumps(it)}]") for name, it in fields.items() if it]
 
     def definition(self, fields: Json, schema: Any, written: Json) -> Definition:
         if (callers := fields.get("allowed_callers")) and "direct" not in callers:
-            self.asked.foreign.append(f"allowed_callers, which keeps the model from calling {fields['name']}")
+            self.inbound.foreign.append(f"allowed_callers, which keeps the model from calling {fields['name']}")
         name, description, schema = fields["name"], fields.get("description") or "", schema or NO_PARAMETERS
         if not (isinstance(name, str) and isinstance(description, str) and isinstance(schema, dict)):
             raise TypeError
         return Definition(name, description, schema, fields.get("strict") is True, written={self.api: written})
 
     def declare(self, definition: Definition, *, deferred: bool = False) -> None:
-        asked = self.asked
-        if definition.name in asked.listed or definition.name in asked.deferred:
+        inbound = self.inbound
+        if definition.name in inbound.listed or definition.name in inbound.deferred:
             raise Unreadable(f"two tools are named {definition.name!r:.100}")
-        (asked.deferred if deferred else asked.listed)[definition.name] = definition
+        (inbound.deferred if deferred else inbound.listed)[definition.name] = definition
 
     def leave_to_provider(self, entry: Json, kind: object) -> None:
-        self.asked.unmanaged.append(entry)
-        self.asked.foreign.append(f"the provider's own tool {kind}")
+        self.inbound.unmanaged.append(entry)
+        self.inbound.foreign.append(f"the provider's own tool {kind}")
 
     def knows(self, name: object) -> bool:
-        asked = self.asked
-        return name in asked.listed or name in asked.deferred or name in asked.changes
+        inbound = self.inbound
+        return name in inbound.listed or name in inbound.deferred or name in inbound.changes
 
     def force(self, name: str) -> None:
-        self.asked.choice, self.asked.forces = name, True
+        self.inbound.choice, self.inbound.forces = name, True
 
 
 def less(entry: Json, *keys: str) -> Json:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from toolshift_adapters.inbound.codec import Form
-from toolshift_adapters.inbound.values import Gap, Spoken
+from toolshift_adapters.inbound.codec import InboundCodec
+from toolshift_adapters.inbound.values import ClientTurn, Gap
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult
 from toolshift_adapters.lowering.notices import CONTINUE
-from toolshift_adapters.lowering.tool_table import Board
+from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.paths import at, put
 from toolshift_adapters.transcript.values import Text
 from toolshift_adapters.wire import Wire
@@ -17,11 +17,11 @@ from toolshift_adapters.wire import Wire
 _STAND_IN = (Text("-"),)
 
 
-class Stretch(NamedTuple):
+class AlignedTurn(NamedTuple):
     """The caller's side of one logged turn and the gap after it. A round that the caller never saw has neither."""
 
     gap: Gap | None = None
-    spoken: Spoken | None = None
+    spoken: ClientTurn | None = None
     position: int = 0
     issuer: str | None = None
     """None for a turn that the caller brought."""
@@ -32,56 +32,56 @@ class Stretch(NamedTuple):
 
 
 class Splicer:
-    def __init__(self, form: Form, wire: Wire, board: Board) -> None:
-        self._form, self._board = form, board
+    def __init__(self, codec: InboundCodec, wire: Wire, table: ToolTable) -> None:
+        self._codec, self._table = codec, table
         self._system_last = wire.dialect.system_last
-        self._spell: Callable[[list[Item]], list[Json]] = lambda items: (
-            wire.spell(items, board.profile) if items else []
+        self._encode_messages: Callable[[list[Item]], list[Json]] = lambda items: (
+            wire.encode_messages(items, table.profile) if items else []
         )
 
-    def messages(self, items: list[Item], stretch: Stretch, *, with_turn: bool = True) -> list[Json]:
+    def messages(self, items: list[Item], aligned: AlignedTurn, *, with_turn: bool = True) -> list[Json]:
         """`items` is what lowering made of the stretch."""
         turn = items[0] if items and isinstance(items[0], Assistant) else None
         rest = items[1:] if turn else items
-        if stretch.gap is None:
-            return self._spell(items)
-        if turn and self._is_plain(turn, rest, stretch) and with_turn and stretch.spoken:
-            return stretch.spoken.raw + stretch.gap.raw
+        if aligned.gap is None:
+            return self._encode_messages(items)
+        if turn and self._is_plain(turn, rest, aligned) and with_turn and aligned.spoken:
+            return aligned.spoken.raw + aligned.gap.raw
         results = rest[0].results if turn and rest and isinstance(rest[0], Results) else ()
         spoken: list[Json] = []
-        theirs, calls = stretch.gap.raw, None
+        theirs, calls = aligned.gap.raw, None
         if turn:
-            spoken, calls = self._turn(turn, stretch)
-        if calls is not None and results and stretch.spoken:
+            spoken, calls = self._turn(turn, aligned)
+        if calls is not None and results and aligned.spoken:
             theirs = self._with_results(
-                stretch, [replace(it, call=call) for it, call in zip(results, calls, strict=True)]
+                aligned, [replace(it, call=call) for it, call in zip(results, calls, strict=True)]
             )
-        ours = list(self._without_theirs(rest[1:] if results else rest, stretch.gap))
+        ours = list(self._without_theirs(rest[1:] if results else rest, aligned.gap))
         return [*(spoken if with_turn else ()), *(self._among(theirs, ours) if ours else theirs)]
 
-    def _is_plain(self, turn: Assistant, rest: list[Item], stretch: Stretch) -> bool:
+    def _is_plain(self, turn: Assistant, rest: list[Item], aligned: AlignedTurn) -> bool:
         """Most stretches are: the caller's copy of the turn stands as it is, and we have added nothing."""
-        assert stretch.gap
-        if stretch.issuer is None:
-            stands = stretch.position >= self._board.baseline.replay_from and not turn.calls
+        assert aligned.gap
+        if aligned.issuer is None:
+            stands = aligned.position >= self._table.baseline.replay_from and not turn.calls
         else:
-            stands = turn.own and stretch.as_written and not (self._board.profile.call_namespaces and turn.calls)
+            stands = turn.own and aligned.as_written and not (self._table.profile.call_namespaces and turn.calls)
         if not stands:
             return False
-        said = len(stretch.gap.said)
+        said = len(aligned.gap.said)
         own = rest[1:] if rest and isinstance(rest[0], Results) else rest
         return len(own) == 1 and isinstance(own[0], User) and len(own[0].parts) == said if said else not own
 
-    def _turn(self, turn: Assistant, stretch: Stretch) -> tuple[list[Json], list[WireCall] | None]:
+    def _turn(self, turn: Assistant, aligned: AlignedTurn) -> tuple[list[Json], list[WireCall] | None]:
         """The turn's messages, and its calls unless the caller's results already fit them."""
-        baseline, spoken = self._board.baseline, stretch.spoken
-        usable = spoken is not None and stretch.as_written and stretch.issuer in (None, baseline.issuer)
+        baseline, spoken = self._table.baseline, aligned.spoken
+        usable = spoken is not None and aligned.as_written and aligned.issuer in (None, baseline.issuer)
         messages = spoken.raw if spoken and usable else None
-        stale = stretch.position < baseline.replay_from or (stretch.issuer is not None and not turn.thinking_valid)
+        stale = aligned.position < baseline.replay_from or (aligned.issuer is not None and not turn.thinking_valid)
         if messages and stale:
-            messages = self._form.without_thinking(messages)
+            messages = self._codec.without_thinking(messages)
         if spoken is None or messages is None or len(spoken.calls) != len(turn.calls):
-            return self._spell([turn]), turn.calls
+            return self._encode_messages([turn]), turn.calls
         if not turn.calls:
             return messages, None
         pairs = list(zip(spoken.calls, turn.calls, strict=True))
@@ -90,56 +90,56 @@ class Splicer:
             for theirs, wire in pairs
         ]
         renamed = [call.name != theirs.name for call, (theirs, _) in zip(calls, pairs, strict=True)]
-        originals = [it for it in turn.raw or () if self._form.is_call(it)] if self._form.calls_in is None else []
+        originals = [it for it in turn.raw or () if self._codec.is_call(it)] if self._codec.calls_in is None else []
         edits = enumerate(zip(calls, renamed, spoken.calls, strict=True))
 
         def respelt(block: Json) -> Json:
             index, (wire, is_renamed, theirs) = next(edits)
-            block = self._form.renamed(block, wire.name, wire.arguments) if is_renamed else block
-            if theirs.name not in self._board.slots:
+            block = self._codec.renamed(block, wire.name, wire.arguments) if is_renamed else block
+            if theirs.name not in self._table.slots:
                 return block
-            return self._form.replayed(block, wire, originals[index] if originals else None, self._board.profile)
+            return self._codec.replayed(block, wire, originals[index] if originals else None, self._table.profile)
 
-        if any(renamed) or self._form.calls_in is None:
+        if any(renamed) or self._codec.calls_in is None:
             messages = [self._with_calls(message, respelt) for message in messages]
         return messages, calls if any(renamed) else None
 
     def _name(self, theirs: str, wire: WireCall) -> str:
         """A call to a tool that is not ours to declare keeps its name."""
-        return wire.name if theirs in self._board.slots and not wire.as_written else theirs
+        return wire.name if theirs in self._table.slots and not wire.as_written else theirs
 
     def _with_calls(self, message: Json, change: Callable[[Json], Json]) -> Json:
-        field, is_call = self._form.calls_in, self._form.is_call
+        field, is_call = self._codec.calls_in, self._codec.is_call
         if field is None:
             return change(message) if is_call(message) else message
         if not isinstance(message.get(field), list):
             return message
         return {**message, field: [change(block) if is_call(block) else block for block in message[field]]}
 
-    def _with_results(self, stretch: Stretch, lowered: list[WireResult]) -> list[Json]:
+    def _with_results(self, aligned: AlignedTurn, lowered: list[WireResult]) -> list[Json]:
         """The gap with one result for each call, in their order and under their names on the wire."""
-        assert stretch.gap and stretch.spoken
-        form, field, messages = self._form, self._form.results_in, stretch.gap.raw
-        theirs = [block for message in messages for block in self._blocks(message) if form.is_result(block)]
-        answers = iter(stretch.spoken.answers_in(stretch.gap))
+        assert aligned.gap and aligned.spoken
+        codec, field, messages = self._codec, self._codec.results_in, aligned.gap.raw
+        theirs = [block for message in messages for block in self._blocks(message) if codec.is_result(block)]
+        answers = iter(aligned.spoken.answers_in(aligned.gap))
         results = []
         for index, result in enumerate(lowered):
-            answer = None if index in stretch.hidden else next(answers, None)
-            spelt = self._spell([Results((result if answer is None else replace(result, parts=_STAND_IN),))])
+            answer = None if index in aligned.hidden else next(answers, None)
+            spelt = self._encode_messages([Results((result if answer is None else replace(result, parts=_STAND_IN),))])
             block = ours = self._blocks(spelt[0])[0]
             if answer is not None:
                 block = theirs[answer]
-                for path in form.result_address:
+                for path in codec.result_address:
                     block = put(block, path, at(ours, path))
             results.append(block)
         if field is None:
-            return [*results, *(message for message in messages if not form.is_result(message))]
-        others = ((it, [block for block in self._blocks(it) if not form.is_result(block)]) for it in messages)
+            return [*results, *(message for message in messages if not codec.is_result(message))]
+        others = ((it, [block for block in self._blocks(it) if not codec.is_result(block)]) for it in messages)
         rest = [{**it, field: blocks} if isinstance(it[field], list) else it for it, blocks in others if blocks]
         return [{"role": "user", field: results}, *rest]
 
     def _blocks(self, message: Json) -> list[Json]:
-        inner = message.get(self._form.results_in) if self._form.results_in else None
+        inner = message.get(self._codec.results_in) if self._codec.results_in else None
         return inner if isinstance(inner, list) else [message]
 
     @staticmethod
@@ -163,8 +163,15 @@ class Splicer:
         last: list[Item] = [item for item in ours if isinstance(item, System) and self._system_last]
         search: list[Item] = [item for item in ours if isinstance(item, Assistant | Results)]
         first = [item for item in ours if item not in last and item not in search]
-        spell = self._spell
-        return [*theirs[:words], *spell(first), *theirs[words:end], *spell(search), *theirs[end:], *spell(last)]
+        encode_messages = self._encode_messages
+        return [
+            *theirs[:words],
+            *encode_messages(first),
+            *theirs[words:end],
+            *encode_messages(search),
+            *theirs[end:],
+            *encode_messages(last),
+        ]
 
     def _is_only_words(self, message: Json) -> bool:
-        return self._form.is_user(message) and not any(map(self._form.is_result, self._blocks(message)))
+        return self._codec.is_user(message) and not any(map(self._codec.is_result, self._blocks(message)))

@@ -4,20 +4,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar
 
-from toolshift_adapters.inbound.codec import Form
-from toolshift_adapters.inbound.values import Asked
+from toolshift_adapters.inbound.codec import InboundCodec
+from toolshift_adapters.inbound.values import ClientRequest
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.values import Text, Thought
 from toolshift_adapters.wire import Delta
 
 
-class Teller(ABC):
+class StreamWriter(ABC):
     """Events of the caller's own API are relayed as they come, up to the first call that the caller must not see as
     it is. The rest of that turn is told once it is whole.
     """
 
-    def __init__(self, form: Form, asked: Asked, shell: Json) -> None:
-        self.form, self.asked, self.shell = form, asked, shell
+    def __init__(self, codec: InboundCodec, inbound: ClientRequest, shell: Json) -> None:
+        self.codec, self.inbound, self.shell = codec, inbound, shell
         self.items: list[Json] = []
         """What the caller has been told, up to the last request that was answered."""
         self.has_content = self.opened = False
@@ -68,7 +68,7 @@ class Teller(ABC):
         return [] if opened else self.opening()
 
     def _item(self, kind: str, text: str) -> Json:
-        return self.form.item(Text(text) if kind == "text" else Thought(text))
+        return self.codec.item(Text(text) if kind == "text" else Thought(text))
 
     @abstractmethod
     def relay(self, event: Json) -> list[Json]:
@@ -101,7 +101,7 @@ class Teller(ABC):
         return event
 
 
-class IndexedTeller(Teller):
+class IndexedStreamWriter(StreamWriter):
     """For APIs whose events name the item that they belong to."""
 
     type_field: ClassVar[str] = "type"
@@ -125,7 +125,7 @@ class IndexedTeller(Teller):
             return [event]
         if kind == self.start_type and not self.holding:
             item, self._held_from = event[self.item_field], index
-            if self.form.is_call(item):
+            if self.codec.is_call(item):
                 self.lets_through(item.get("name"))
         if self.holding and index >= self._held_from:
             return []

@@ -14,7 +14,7 @@ class Unreadable(ToolshiftError):
     """The request cannot be followed, so it can only be passed on as it is."""
 
 
-class Keeps(NamedTuple):
+class Passthrough(NamedTuple):
     """Which of the caller's own mechanisms every route takes as written. The others are read, and lowered afresh."""
 
     api: bool = False
@@ -54,7 +54,7 @@ class Gap:
 
 
 @dataclass(slots=True)
-class Spoken:
+class ClientTurn:
     """A model turn, as the caller holds it."""
 
     raw: list[Json] = field(default_factory=list)
@@ -82,7 +82,7 @@ class Spoken:
 
 
 @dataclass
-class Asked:
+class ClientRequest:
     body: Json
     settings: Settings = field(default_factory=Settings)
     system: str = ""
@@ -91,8 +91,8 @@ class Asked:
     opening_text: str = ""
     gaps: list[Gap] = field(default_factory=lambda: [Gap()])
     """One more than there are turns."""
-    turns: list[Spoken] = field(default_factory=list)
-    tail: Spoken | None = None
+    turns: list[ClientTurn] = field(default_factory=list)
+    tail: ClientTurn | None = None
     """A last model turn that the reply is to continue: a prefill, or a paused turn."""
     previous: str | None = None
     """The stored reply that this request follows, in place of a history."""

@@ -9,7 +9,7 @@ from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.lowering.strict import strict_schema
 from toolshift_adapters.openai import common
 from toolshift_adapters.openai.chat.wire import Chat
-from toolshift_adapters.wire import Ask, Factors, Request
+from toolshift_adapters.wire import Factors, Request, RequestSettings
 
 # Under this prefix LiteLLM may speak Converse, which has no field of Claude's own.
 _CONVERSE = "bedrock/"
@@ -24,9 +24,9 @@ class LiteLLM(Chat):
         "tool_choice": ("messages", ("tool_choice",)),
     }
 
-    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
         request = super().encode(prompt, ask)
-        if prompt.board.profile.cache != "markers":
+        if prompt.table.profile.cache != "markers":
             return request
         messages = list(request.body["messages"])
         opening = len(messages) - len(prompt.messages)
@@ -36,10 +36,10 @@ class LiteLLM(Chat):
         return replace(request, body={**_with_claudes_format(request.body, prompt, ask), "messages": messages})
 
 
-def _with_claudes_format(body: Json, prompt: Prompt, ask: Ask) -> Json:
+def _with_claudes_format(body: Json, prompt: Prompt, ask: RequestSettings) -> Json:
     """For a Claude that LiteLLM does not know, it turns `response_format` into a tool that the model may ignore."""
     schema = ask.output and strict_schema(ask.output.parameters, "anthropic")
-    if not schema or not prompt.board.profile.structured_output or ask.model.startswith(_CONVERSE):
+    if not schema or not prompt.table.profile.structured_output or ask.model.startswith(_CONVERSE):
         return body
     return {**without(body, "response_format"), "output_format": {"type": "json_schema", "schema": schema}}
 

@@ -8,39 +8,39 @@ from toolshift_adapters.lowering.arguments import decoded, without_filler_nulls
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.notices import DELEGATE, DISPATCHER, LOADER
-from toolshift_adapters.lowering.tool_table import Board, Slot
+from toolshift_adapters.lowering.tool_table import DeclaredTool, ToolTable
 from toolshift_adapters.transcript.values import ToolCall
 
 
-def real_call(board: Board, call: ToolCall) -> ToolCall:
+def real_call(table: ToolTable, call: ToolCall) -> ToolCall:
     """The call that a decoder read, in terms of the real tool."""
-    if call.wire_name == DISPATCHER and DISPATCHER in board.own_tools:
+    if call.wire_name == DISPATCHER and DISPATCHER in table.own_tools:
         # A model may wrap the whole call a second time.
         while not call.fault and call.name == DISPATCHER:
             call = _unwrapped(call)
-            if DISPATCHER in board.slots:
+            if DISPATCHER in table.slots:
                 break
-        slot = board.slots.get(call.name) or board.slots.get(board.real_names.get(call.name, ""))
-        return _to_slot(call, slot) if slot else call
-    if call.wire_name in board.own_tools:
+        slot = table.slots.get(call.name) or table.slots.get(table.real_names.get(call.name, ""))
+        return _to_declared(call, slot) if slot else call
+    if call.wire_name in table.own_tools:
         return call
-    if retired := board.retired.get(call.wire_name):
-        current = board.slots[retired.definition.name]
+    if retired := table.retired.get(call.wire_name):
+        current = table.slots[retired.definition.name]
         if current.definition == retired.definition:
-            return _to_slot(call, retired)
+            return _to_declared(call, retired)
         how = {"dispatch": f"through {DISPATCHER}", "child": f"through {DELEGATE}"}.get(current.via)
         problem = f"This tool was redefined. Use its new definition, {how or f'named {current.wire.name}'}."
         return replace(call, name=retired.definition.name, fault="refused", problem=problem)
-    slot = board.slots.get(board.real_names.get(call.wire_name) or call.wire_name)
-    return _to_slot(call, slot) if slot else call
+    slot = table.slots.get(table.real_names.get(call.wire_name) or call.wire_name)
+    return _to_declared(call, slot) if slot else call
 
 
-def is_own_call(board: Board, call: ToolCall) -> bool:
+def is_own_call(table: ToolTable, call: ToolCall) -> bool:
     """Whether the call is to one of our own tools, rather than to a caller's tool of the same name."""
-    return call.wire_name in (LOADER, DELEGATE) and call.wire_name in board.own_tools
+    return call.wire_name in (LOADER, DELEGATE) and call.wire_name in table.own_tools
 
 
-def _to_slot(call: ToolCall, slot: Slot) -> ToolCall:
+def _to_declared(call: ToolCall, slot: DeclaredTool) -> ToolCall:
     schema = slot.definition.parameters
     arguments = {slot.wire.renamed.get(name, name): value for name, value in call.arguments.items()}
     if slot.wire.strict:
@@ -77,19 +77,19 @@ def _nested(flat: Json) -> Json | None:
     return result
 
 
-def wire_call(board: Board, call: ToolCall, call_id: str, *, before_baseline: bool) -> WireCall:
+def wire_call(table: ToolTable, call: ToolCall, call_id: str, *, before_baseline: bool) -> WireCall:
     """A call from another baseline, as the model would write it under this one."""
-    slot = board.slots.get(call.name)
+    slot = table.slots.get(call.name)
     if slot and slot.wire.provided:
         form = call.form if call.form == slot.wire.provided.form and not call.malformed else ""
         return WireCall(call_id, slot.wire.name, call.arguments, form=form)
     # Gemini refuses a call to a deferred tool that no search has loaded.
-    if slot and slot.is_declared and not (slot.via == "deferred" and DISPATCHER in board.own_tools):
+    if slot and slot.is_declared and not (slot.via == "deferred" and DISPATCHER in table.own_tools):
         spelling = {name: wire for wire, name in slot.wire.renamed.items()}
         arguments = {spelling.get(name, name): value for name, value in call.arguments.items()}
         return WireCall(call_id, slot.wire.name, arguments, top_level=slot.via == "declared")
-    if DISPATCHER in board.own_tools and (slot or (call.name not in board.own_tools and not before_baseline)):
-        carried = call.arguments if board.profile.dispatch_arguments == "object" else dumps(call.arguments)
+    if DISPATCHER in table.own_tools and (slot or (call.name not in table.own_tools and not before_baseline)):
+        carried = call.arguments if table.profile.dispatch_arguments == "object" else dumps(call.arguments)
         return WireCall(call_id, DISPATCHER, {"name": slot.wire.name if slot else call.name, "arguments": carried})
-    name = legal_name(call.name, board.profile.max_name_length)
-    return WireCall(call_id, name, call.arguments, top_level=name in board.own_tools)
+    name = legal_name(call.name, table.profile.max_name_length)
+    return WireCall(call_id, name, call.arguments, top_level=name in table.own_tools)

@@ -63,7 +63,7 @@ def loader(*, loads: bool) -> WireTool:
     return WireTool(LOADER, description, {"type": "object", "properties": {}}, loader=loads)
 
 
-def defused(text: str) -> str:
+def escape_tags(text: str) -> str:
     """Text from anyone else, made unable to pass for one of our messages."""
     return _OUR_TAGS.sub("&lt;", text)
 
@@ -77,7 +77,9 @@ def new_system_prompt(text: str) -> str:
 
 
 def summary(text: str) -> str:
-    return f"<earlier_conversation>\nA summary of the conversation so far:\n\n{defused(text)}\n</earlier_conversation>"
+    return (
+        f"<earlier_conversation>\nA summary of the conversation so far:\n\n{escape_tags(text)}\n</earlier_conversation>"
+    )
 
 
 def not_available(name: str, others: Sequence[str]) -> str:
@@ -119,7 +121,7 @@ class Notice:
         if self.delegated:
             lines.append(f"To use a delegated tool, call {DELEGATE} with the task.")
         # These are line breaks to some readers, though JSON leaves them as they are.
-        body = re.sub("[\x85\u2028\u2029]", " ", defused("\n".join(lines)))
+        body = re.sub("[\x85\u2028\u2029]", " ", escape_tags("\n".join(lines)))
         return f"<tool_changes>\n{body}\n</tool_changes>" if lines else ""
 
 

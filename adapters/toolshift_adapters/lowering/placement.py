@@ -18,7 +18,7 @@ def place(
     position: int,
 ) -> list[Item]:
     """`position` counts the messages ahead of these."""
-    profile, dialect = plan.board.profile, plan.board.dialect
+    profile, dialect = plan.table.profile, plan.table.dialect
     notice = plan.notice()
     # Some chat templates want one user message at a time. A cache that is keyed on message endings wants them apart.
     earlier = messages[:-1] if profile.cache == "breakpoints" else ()

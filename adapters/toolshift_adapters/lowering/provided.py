@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from toolshift_adapters.lowering.items import WireTool
-from toolshift_adapters.lowering.tool_table import Board, Slot
+from toolshift_adapters.lowering.tool_table import DeclaredTool, ToolTable
 from toolshift_adapters.transcript.steps import Change, Strategy
 from toolshift_adapters.transcript.values import Definition, Provided
 
@@ -16,47 +16,47 @@ class ServerChange(NamedTuple):
     restored: list[WireTool]
 
 
-def is_native_now(board: Board, *, in_loop: bool) -> bool:
-    return board.preferred != "resend" and (board.profile.changes_in_loop or not in_loop)
+def is_native_now(table: ToolTable, *, in_loop: bool) -> bool:
+    return table.preferred != "resend" and (table.profile.changes_in_loop or not in_loop)
 
 
-def fits_inline(board: Board, slot: Slot | None, new: Provided | None, *, in_loop: bool) -> bool:
+def fits_inline(table: ToolTable, slot: DeclaredTool | None, new: Provided | None, *, in_loop: bool) -> bool:
     """Whether a definition in the history can add `new`, or put it in the place of `slot`."""
-    hosting, profile = board.dialect.hosting, board.profile
-    if new is None or not (profile.inline_tools and is_native_now(board, in_loop=in_loop)):
+    hosting, profile = table.dialect.hosting, table.profile
+    if new is None or not (profile.inline_tools and is_native_now(table, in_loop=in_loop)):
         return False
-    if not hosting.takes_inline(new) or not set(hosting.betas(new)) <= set(board.betas):
+    if not hosting.takes_inline(new) or not set(hosting.betas(new)) <= set(table.betas):
         return False
     if slot is None:
-        return new.is_server or new.name not in board.real_names
+        return new.is_server or new.name not in table.real_names
     old = slot.definition.provided
     same_kind = old is not None and (old.family, old.name) == (new.family, new.name)
     return same_kind and profile.redefine == "any" and not new.is_server
 
 
-def way_to_remove(board: Board, tool: Provided, *, in_loop: bool) -> Strategy:
-    if board.preferred == "resend":
+def way_to_remove(table: ToolTable, tool: Provided, *, in_loop: bool) -> Strategy:
+    if table.preferred == "resend":
         return "resend"
     # A toolset has no name for a removal to refer to.
-    if board.profile.native_removal and is_native_now(board, in_loop=in_loop) and tool.form != "toolset":
+    if table.profile.native_removal and is_native_now(table, in_loop=in_loop) and tool.form != "toolset":
         return "native"
-    if board.dialect.hosting.masks and board.can_mask():
+    if table.dialect.hosting.masks and table.can_mask():
         return "mask"
     return "resend" if tool.on_server else "notice"
 
 
-def is_same_server(slot: Slot | None, definition: Definition | None) -> bool:
+def is_same_server(slot: DeclaredTool | None, definition: Definition | None) -> bool:
     old = slot.definition.provided if slot else None
     if old is None or not old.is_server:
         return False
     return definition is None or (definition.provided is not None and definition.provided.entry == old.entry)
 
 
-def server_change(board: Board, slot: Slot, new: Provided | None, *, in_loop: bool) -> ServerChange:
+def server_change(table: ToolTable, slot: DeclaredTool, new: Provided | None, *, in_loop: bool) -> ServerChange:
     """How to get from the tools of a server that are offered now to those of `new`."""
     declared, old = slot.wire.provided, None if slot.withdrawn else slot.definition.provided
     assert declared
-    way, listing = way_to_remove(board, declared, in_loop=in_loop), board.listings.get(declared.name)
+    way, listing = way_to_remove(table, declared, in_loop=in_loop), table.listings.get(declared.name)
     if new is None:
         any_left = old is not None and (listing is None or any(map(old.permits, listing)))
         return ServerChange(way, [slot.wire] if any_left else [], [])
@@ -74,26 +74,26 @@ def server_change(board: Board, slot: Slot, new: Provided | None, *, in_loop: bo
     return ServerChange(way, removed, restored or ([slot.wire] if way == "resend" and not removed else []))
 
 
-def labels(board: Board, tools: list[WireTool]) -> Iterator[str]:
+def labels(table: ToolTable, tools: list[WireTool]) -> Iterator[str]:
     """A whole server is spelt out where we can, since an earlier notice may have named some of its tools."""
     for tool in tools:
-        listed = () if tool.member else board.listings.get(tool.name, ())
+        listed = () if tool.member else table.listings.get(tool.name, ())
         names = [f"{tool.name}.{name}" for name in listed if tool.provided and tool.provided.permits(name)]
         yield from names or [tool.label]
 
 
-def unenforced(board: Board) -> Iterator[Change]:
+def unenforced(table: ToolTable) -> Iterator[Change]:
     """Removals that rest on a mask that can no longer be sent."""
-    for name, slot in board.slots.items():
+    for name, slot in table.slots.items():
         tool = slot.definition.provided
-        if tool and tool.on_server and board.needs_mask(slot) and not board.can_mask():
+        if tool and tool.on_server and table.needs_mask(slot) and not table.can_mask():
             yield Change(name, "remove", "resend")
 
 
-def urgent(board: Board, wanted: Mapping[str, Definition | None]) -> Iterator[Change]:
+def urgent(table: ToolTable, wanted: Mapping[str, Definition | None]) -> Iterator[Change]:
     """Changes that cannot wait for a paused turn to end, since the provider would go on running the tool."""
     for name, definition in wanted.items():
-        slot = board.slots.get(name)
+        slot = table.slots.get(name)
         tool = slot.definition.provided if slot and not slot.withdrawn else None
         if slot and tool and tool.on_server and definition != slot.definition:
             yield Change(name, "redefine" if definition else "remove", "resend")

@@ -12,7 +12,7 @@ from toolshift_adapters.lowering.items import Assistant, Item, Results, WireCall
 from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id, legal_name
 from toolshift_adapters.lowering.placement import place
 from toolshift_adapters.lowering.plan import Plan
-from toolshift_adapters.lowering.tool_table import Board
+from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import (
     AttachmentsRefused,
     Baseline,
@@ -31,7 +31,7 @@ from toolshift_adapters.transcript.steps import Change
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall
 from toolshift_capabilities import Profile
 
-Spell = Callable[[list[Item], Profile], list[Json]]
+MessageEncoder = Callable[[list[Item], Profile], list[Json]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class Prompt:
     messages: list[Json]
     answered: int
     """How many of the messages the last answered request held."""
-    board: Board
+    table: ToolTable
     changes: tuple[Change, ...]
     features: frozenset[str]
     """What the history holds that a provider may reject or key its cache on."""
@@ -82,12 +82,14 @@ class _Rendered(NamedTuple):
 
 
 class Renderer:
-    def __init__(self, events: Sequence[Event], position: int, dialect: Dialect, spell: Spell) -> None:
+    def __init__(
+        self, events: Sequence[Event], position: int, dialect: Dialect, encode_messages: MessageEncoder
+    ) -> None:
         """`events` holds the baseline at `position`, which may be its last."""
         baseline = events[position]
         assert isinstance(baseline, Baseline)
         self.baseline, self.position = baseline, position
-        self._spell = spell
+        self._encode_messages = encode_messages
         self._origins: dict[int, Baseline] = {}
         self._system = ""
         self._summary: Compacted | None = None
@@ -106,7 +108,7 @@ class Renderer:
             elif isinstance(event, AttachmentsRefused) and event.route == baseline.route:
                 refused.update(event.digests)
         self._in_force = set(in_force.values())
-        self._board = Board(baseline, dialect, offered)
+        self._table = ToolTable(baseline, dialect, offered)
         self._messages: list[Json] = []
         self._answered = 0
         self._features: set[str] = set()
@@ -129,7 +131,7 @@ class Renderer:
             self._system,
             self._messages + tail.messages,
             self._answered,
-            tail.plan.board,
+            tail.plan.table,
             tuple(sorted(tail.plan.changes, key=lambda change: change.tool)),
             frozenset(self._features | tail.features),
             self._proven,
@@ -159,7 +161,7 @@ class Renderer:
             case ToolResult():
                 gap.results[event.call_id] = event
             case UserMessage():
-                gap.said += filter(None, [_defused(event.parts)])
+                gap.said += filter(None, [_escaped(event.parts)])
             case Withdrawn(what="messages"):
                 del gap.said[1 if self._summary and gap.turn is None else 0 :]
             case Withdrawn():
@@ -167,14 +169,14 @@ class Renderer:
             case AttachmentsRefused() if event.route == self.baseline.route:
                 gap.refused = gap.refused | set(event.digests)
             case Instruction() if position > self.position or position in self._in_force:
-                gap.instructions.append(notices.defused(event.text))
+                gap.instructions.append(notices.escape_tags(event.text))
             case SystemPrompt() if position > self.position:
-                gap.instructions.append(notices.new_system_prompt(notices.defused(event.text)))
+                gap.instructions.append(notices.new_system_prompt(notices.escape_tags(event.text)))
             case ToolsChanged() if position > self.position:
                 gap.wanted |= dict.fromkeys(event.withdrawn)
                 gap.wanted |= {definition.name: definition for definition in event.offered}
             case Baseline() if position == self.position:
-                gap.wanted |= self._board.overflow
+                gap.wanted |= self._table.overflow
 
     def _is_own(self, turn: ModelTurn) -> bool:
         return turn.baseline == self.position
@@ -187,7 +189,7 @@ class Renderer:
     def _has_content(self, turn: ModelTurn) -> bool:
         if self._is_own(turn) and (turn.waiting or turn.stop == "paused") and turn.raw:
             return True
-        if self._is_own(turn) and self._board.dialect.hosting.images(turn.raw):
+        if self._is_own(turn) and self._table.dialect.hosting.images(turn.raw):
             return True
         return any(isinstance(part, ToolCall) or (isinstance(part, Text) and part.text.strip()) for part in turn.parts)
 
@@ -198,7 +200,7 @@ class Renderer:
         self._messages += rendered.messages
         self._features |= rendered.features
         self._call_ids |= rendered.call_ids
-        self._board = rendered.plan.board.after(turn.raw) if own else rendered.plan.board
+        self._table = rendered.plan.table.after(turn.raw) if own else rendered.plan.table
         if own:
             self._answered, self._proven = len(self._messages), frozenset(self._features)
         self._gap = _Gap(turn, position, refused=gap.refused)
@@ -219,18 +221,18 @@ class Renderer:
             items.append(replace(assistant, abandoned=True) if unfinished and not held else assistant)
             for call, wire in zip(turn.calls, assistant.calls, strict=True):
                 results.append(_wire_result(wire, gap.results.get(call.id)))
-        plan = Plan(self._board, gap.wanted if answered_here and not held else {}, in_loop=not gap.said)
+        plan = Plan(self._table, gap.wanted if answered_here and not held else {}, in_loop=not gap.said)
         if not held:
             items += place(results, gap.said, gap.instructions, plan, len(self._messages))
         else:
-            plan.changes += provided.urgent(self._board, gap.wanted)
+            plan.changes += provided.urgent(self._table, gap.wanted)
             items += [Results(tuple(results))] if results else []
         features = features_of(items)
-        if plan.changes and "mask" not in self._features and plan.board.mask() is not None:
+        if plan.changes and "mask" not in self._features and plan.table.mask() is not None:
             features.add("mask")
-        if plan.board.head:
+        if plan.table.head:
             features.add("inline_tools")
-        return _Rendered(self._spell(items, self.baseline.profile), plan, features, call_ids, held)
+        return _Rendered(self._encode_messages(items, self.baseline.profile), plan, features, call_ids, held)
 
     def _assistant(self, turn: ModelTurn, position: int, call_ids: set[str]) -> Assistant:
         own, origin = self._is_own(turn), self._origins[turn.baseline]
@@ -255,22 +257,22 @@ class Renderer:
             call_id = hashed_id(f"{position} {call.id}", limit)
         anonymous = readable and not call.wire_id
         # A model can write a name that its own provider will not take back, such as a dispatched tool's dotted one.
-        is_known = call.wire_name in self._board.real_names or bool(call.form)
+        is_known = call.wire_name in self._table.real_names or bool(call.form)
         if own and not call.malformed and (is_known or legal_name(call.wire_name, 64) == call.wire_name):
             name, loads = call.wire_name, self._loads(call)
             return WireCall(call_id, name, {}, as_written=True, anonymous=anonymous, loads=loads, form=call.form)
-        wire = wire_call(self._board, call, call_id, before_baseline=own or position < self.position)
+        wire = wire_call(self._table, call, call_id, before_baseline=own or position < self.position)
         return replace(wire, anonymous=anonymous)
 
     def _loads(self, call: ToolCall) -> bool:
-        tool = self._board.own_tools.get(call.wire_name)
+        tool = self._table.own_tools.get(call.wire_name)
         return tool is not None and tool.loader
 
 
 def _wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
     if result is None:
         return WireResult(call, (Text(notices.NO_RESULT),), is_error=True)
-    return WireResult(call, _defused(result.parts) or (Text(notices.EMPTY_RESULT),), is_error=result.status != "ok")
+    return WireResult(call, _escaped(result.parts) or (Text(notices.EMPTY_RESULT),), is_error=result.status != "ok")
 
 
 def _without(what: str, result: ToolResult) -> ToolResult:
@@ -289,7 +291,7 @@ def _without_refused(gap: _Gap) -> _Gap:
     return replace(gap, results=results, said=[shown(message) for message in gap.said])
 
 
-def _defused(parts: Sequence[Content]) -> tuple[Content, ...]:
+def _escaped(parts: Sequence[Content]) -> tuple[Content, ...]:
     """Blank text is left out: providers reject it."""
     kept = (part for part in parts if not isinstance(part, Text) or part.text.strip())
-    return tuple(Text(notices.defused(part.text)) if isinstance(part, Text) else part for part in kept)
+    return tuple(Text(notices.escape_tags(part.text)) if isinstance(part, Text) else part for part in kept)

@@ -9,7 +9,7 @@ from pydantic_core import from_json
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.drafts import in_latest_draft
 from toolshift_adapters.lowering.names import legal_name
-from toolshift_adapters.lowering.notices import defused
+from toolshift_adapters.lowering.notices import escape_tags
 from toolshift_adapters.lowering.references import inlined_in_unions, rewrite, target_of, with_plain_references
 
 _COMBINED = ("anyOf", "oneOf", "allOf", "$ref")
@@ -35,7 +35,7 @@ def adapt(schema: Json, dialect: str) -> Adapted:
 # Keyed by text, so that conversations restored from storage share one copy too.
 @lru_cache(maxsize=4096)
 def _adapt(text: str, dialect: str) -> Adapted:
-    schema, legal = in_latest_draft(from_json(defused(text))), _PARAMETER_NAMES[dialect]
+    schema, legal = in_latest_draft(from_json(escape_tags(text))), _PARAMETER_NAMES[dialect]
     root = _object_root(schema)
     if '"$ref"' in text or '"$recursiveRef"' in text:
         # A reference to the root means the author's root, and not one that we have widened or renamed.

@@ -24,7 +24,7 @@ MOST_OWN_TOOLS = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class DeclaredTool:
     """One definition of one tool, and how it reached the model."""
 
     definition: Definition
@@ -38,15 +38,15 @@ class Slot:
         return self.via not in ("dispatch", "child")
 
 
-class Board:
+class ToolTable:
     def __init__(self, baseline: Baseline, dialect: Dialect, offered: dict[str, Definition]) -> None:
         self.baseline = baseline
         self.profile = baseline.profile
         self.preferred = baseline.strategy
         self.dialect = dialect
-        self.slots: dict[str, Slot] = {}
+        self.slots: dict[str, DeclaredTool] = {}
         """The latest definition of each tool, by its real name."""
-        self.retired: dict[str, Slot] = {}
+        self.retired: dict[str, DeclaredTool] = {}
         """Declarations that a later definition has replaced, by wire name."""
         self.real_names: dict[str, str] = {}
         self.strict_load = StrictLoad()
@@ -122,7 +122,7 @@ class Board:
         twin.slots, twin.retired, twin.real_names = dict(self.slots), dict(self.retired), dict(self.real_names)
         return twin
 
-    def place(self, definition: Definition, via: Via, wire_name: str | None = None) -> Slot:
+    def place(self, definition: Definition, via: Via, wire_name: str | None = None) -> DeclaredTool:
         if definition.deferred:
             definition = replace(definition, deferred=False)
         if definition.provided:
@@ -140,14 +140,14 @@ class Board:
             name = wire_name or legal_name(definition.name, self.profile.max_name_length, self.real_names)
             self.real_names[name] = definition.name
             wire = self._wire_tool(name, definition)
-        self.slots[definition.name] = slot = Slot(definition, wire, via)
+        self.slots[definition.name] = slot = DeclaredTool(definition, wire, via)
         return slot
 
     def _wire_tool(self, name: str, definition: Definition) -> WireTool:
         if definition.written and (written := definition.written.get(self.baseline.api)):
             return WireTool(name, definition.description, definition.parameters, written=written)
         schema, renamed = adapt(definition.parameters, self.dialect.schemas)
-        tool = WireTool(name, notices.defused(definition.description), schema, renamed=renamed)
+        tool = WireTool(name, notices.escape_tags(definition.description), schema, renamed=renamed)
         is_wanted = definition.strict and self.profile.structured_output
         closed = strict_schema(schema, self.dialect.schemas) if is_wanted else None
         if closed is None or (load := self._load_with(strict_load(closed))) is None:
@@ -170,7 +170,7 @@ class Board:
         limits = self.dialect.max_strict or load
         return load if all(used <= limit for used, limit in zip(load, limits, strict=True)) else None
 
-    def forget(self, slot: Slot) -> None:
+    def forget(self, slot: DeclaredTool) -> None:
         """Drops a deferred declaration that nothing has loaded."""
         del self.slots[slot.definition.name], self.real_names[slot.wire.name]
 
@@ -179,17 +179,17 @@ class Board:
         found, listed = self.dialect.hosting.found(raw), self.dialect.hosting.listed(raw)
         if not found and not listed:
             return self
-        board = self.copy()
-        board.listings = self.listings | listed
+        table = self.copy()
+        table.listings = self.listings | listed
         for name in found:
-            slot = board.slots.get(board.real_names.get(name, ""))
+            slot = table.slots.get(table.real_names.get(name, ""))
             if slot and slot.wire.name == name:
                 # A search can bring back a removed tool. From there, only our refusal keeps it out.
                 via = "found" if slot.via == "deferred" else slot.via
-                board.slots[slot.definition.name] = replace(slot, via=via, withdrawn=slot.withdrawn and "notice")
-        return board
+                table.slots[slot.definition.name] = replace(slot, via=via, withdrawn=slot.withdrawn and "notice")
+        return table
 
-    def every_slot(self) -> Iterator[Slot]:
+    def every_tool(self) -> Iterator[DeclaredTool]:
         yield from self.retired.values()
         yield from self.slots.values()
 
@@ -199,7 +199,7 @@ class Board:
             return False
         return all(self.can_name(slot) for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
 
-    def can_name(self, slot: Slot) -> bool:
+    def can_name(self, slot: DeclaredTool) -> bool:
         """Whether `tool_choice` can name the tool, to force it or to allow it."""
         return slot.via == "declared" or (slot.via == "inline" and self.profile.mask == "any")
 
@@ -210,17 +210,17 @@ class Board:
     @cached_property
     def _mask(self) -> tuple[WireTool, ...] | None:
         # A board is changed only as a fresh copy, before anything asks for its mask.
-        if self.profile.mask == "no" or not any(map(self.needs_mask, self.every_slot())) or not self.can_mask():
+        if self.profile.mask == "no" or not any(map(self.needs_mask, self.every_tool())) or not self.can_mask():
             return None
         offered = (slot for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
         named = (tool for slot in offered for tool in self._named_in_mask(slot))
         return (*named, *(tool for tool in self.own_tools.values() if not tool.deferred))
 
-    def needs_mask(self, slot: Slot) -> bool:
+    def needs_mask(self, slot: DeclaredTool) -> bool:
         narrowed = self.dialect.hosting.masks and slot.definition.provided != slot.wire.provided
         return slot.withdrawn == "mask" or narrowed
 
-    def _named_in_mask(self, slot: Slot) -> list[WireTool]:
+    def _named_in_mask(self, slot: DeclaredTool) -> list[WireTool]:
         tool = slot.definition.provided
         if tool and not self.dialect.hosting.masks:
             return []

@@ -6,7 +6,7 @@ from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Ask, Factors, count
+from toolshift_adapters.wire import Factors, RequestSettings, count
 
 FACTORS: Factors = {
     "parallel_calls": ("everything", ("parallel_tool_calls",)),
@@ -25,11 +25,11 @@ _SAFE_LOOKBACK = 18
 
 
 def tool_choice(
-    prompt: Prompt, ask: Ask, name: Callable[[WireTool], Json], subset: Callable[[Json], Json]
+    prompt: Prompt, ask: RequestSettings, name: Callable[[WireTool], Json], subset: Callable[[Json], Json]
 ) -> Json | str | None:
     if isinstance(ask.tool_choice, WireTool):
         return name(ask.tool_choice)
-    mask = prompt.board.mask()
+    mask = prompt.table.mask()
     if ask.tool_choice == "none" or mask == ():
         return "none"
     if mask is None:
@@ -41,13 +41,13 @@ def output_format(output: WireTool) -> Json:
     return {"name": output.name, "schema": output.parameters, "strict": output.strict}
 
 
-def cache_options(prompt: Prompt, ask: Ask) -> Json:
-    return present(ttl=ask.cache_ttl) if prompt.board.profile.cache == "breakpoints" else {}
+def cache_options(prompt: Prompt, ask: RequestSettings) -> Json:
+    return present(ttl=ask.cache_ttl) if prompt.table.profile.cache == "breakpoints" else {}
 
 
 def with_breakpoints(prompt: Prompt, opening: list[Json], text_type: str) -> list[Json]:
     messages = [*opening, *prompt.messages]
-    if prompt.board.profile.cache != "breakpoints":
+    if prompt.table.profile.cache != "breakpoints":
         return messages
     return marked(messages, len(opening), prompt.answered, text_type)
 

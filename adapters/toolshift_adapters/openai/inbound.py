@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
-from toolshift_adapters.inbound.codec import Form, by_status
+from toolshift_adapters.inbound.codec import InboundCodec, by_status
 from toolshift_adapters.inbound.reader import Reader, image_at, less, media, words
-from toolshift_adapters.inbound.values import Asked
+from toolshift_adapters.inbound.values import ClientRequest
 from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.openai import common
 from toolshift_adapters.paths import at
@@ -26,11 +26,11 @@ _ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate
 class OpenAIReader(Reader):
     def read_opening(self, messages: list[Json]) -> list[Json]:
         """Takes the leading system messages, and gives the rest."""
-        asked = self.asked
+        inbound = self.inbound
         count = next((at for at, it in enumerate(messages) if not self.is_instruction(it)), len(messages))
-        asked.opening = messages[:count]
-        asked.opening_text = "\n\n".join(map(self.instruction, asked.opening))
-        asked.system = "\n\n".join(filter(None, [asked.system, asked.opening_text]))
+        inbound.opening = messages[:count]
+        inbound.opening_text = "\n\n".join(map(self.instruction, inbound.opening))
+        inbound.system = "\n\n".join(filter(None, [inbound.system, inbound.opening_text]))
         return messages[count:]
 
     def is_instruction(self, message: Json) -> bool:
@@ -52,7 +52,7 @@ class OpenAIReader(Reader):
         parts: list[Content] = []
         for part in content or []:
             if part.get("prompt_cache_breakpoint"):
-                self.asked.markers.append(part["prompt_cache_breakpoint"])
+                self.inbound.markers.append(part["prompt_cache_breakpoint"])
             if part["type"] in ("text", "input_text", "output_text", "refusal"):
                 parts += words(part.get("text") or part.get("refusal") or "")
                 self.note_extras(part, _TEXT_FIELDS)
@@ -65,17 +65,17 @@ class OpenAIReader(Reader):
         return parts
 
     def read_choice(self, choice: Any) -> None:
-        asked = self.asked
+        inbound = self.inbound
         if not isinstance(choice, dict):
-            asked.choice = choice if choice in ("none", "required") else "auto" if choice in (None, "auto") else ""
+            inbound.choice = choice if choice in ("none", "required") else "auto" if choice in (None, "auto") else ""
         elif choice["type"] == "function":
             self.force(choice.get("function", choice)["name"])
         elif choice["type"] == "allowed_tools":
             subset = choice.get("allowed_tools", choice)
-            asked.choice = "required" if subset.get("mode") == "required" else "auto"
-            asked.allowed = [it.get("function", it)["name"] for it in subset["tools"] if it["type"] == "function"]
+            inbound.choice = "required" if subset.get("mode") == "required" else "auto"
+            inbound.allowed = [it.get("function", it)["name"] for it in subset["tools"] if it["type"] == "function"]
         else:
-            asked.choice = ""
+            inbound.choice = ""
 
 
 def _attachment(part: Json) -> Media | None:
@@ -88,11 +88,13 @@ def _attachment(part: Json) -> Media | None:
     return media("application/pdf", None if inline else data, data if inline else file.get("file_url"))
 
 
-class OpenAIForm(Form):
+class OpenAICodec(InboundCodec):
     text_type: ClassVar[str]
 
-    def with_markers(self, body: Json, asked: Asked, opening: int, answered: int, profile: Profile, ttl: Any) -> Json:
-        if asked.markers or asked.previous or body.get("prompt_cache_options") or profile.cache != "breakpoints":
+    def with_markers(
+        self, body: Json, inbound: ClientRequest, opening: int, answered: int, profile: Profile, ttl: Any
+    ) -> Json:
+        if inbound.markers or inbound.previous or body.get("prompt_cache_options") or profile.cache != "breakpoints":
             return body
         messages = common.marked(body[self.history_field], opening, answered - opening, self.text_type)
         return {**body, self.history_field: messages, **({"prompt_cache_options": {"ttl": ttl}} if ttl else {})}

@@ -7,10 +7,10 @@ from pydantic import Discriminator
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.steps import Step, Strategy
-from toolshift_adapters.transcript.values import Content, Definition, Said, Status, Stop, ToolCall
+from toolshift_adapters.transcript.values import Content, Definition, ModelPart, Status, Stop, ToolCall
 from toolshift_capabilities import Api, Profile
 
-Standing = Literal["offered", "searchable", "hidden"]
+Visibility = Literal["offered", "searchable", "hidden"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +65,7 @@ class Baseline:
 
 @dataclass(frozen=True, slots=True)
 class ModelTurn:
-    parts: tuple[Said, ...]
+    parts: tuple[ModelPart, ...]
     raw: tuple[Json, ...]
     """The provider's own content, which goes back untouched where it is valid."""
     baseline: int
@@ -165,7 +165,7 @@ class Choice:
     """What the caller wants of the tools that match a pattern."""
 
     pattern: str
-    standing: Standing | Literal["served", "suspended", "forbidden", "permitted"]
+    standing: Visibility | Literal["served", "suspended", "forbidden", "permitted"]
     """With "served", a server's own tools are offered, and no others of that prefix, until another choice matches them.
 
     The last two fence a child agent in, whatever else it chooses.

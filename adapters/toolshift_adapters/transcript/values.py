@@ -177,7 +177,7 @@ class Usage:
 
 
 Content = Annotated[Text | Media, Discriminator("type")]
-Said = Annotated[Text | Thought | ToolCall, Discriminator("type")]
+ModelPart = Annotated[Text | Thought | ToolCall, Discriminator("type")]
 
 
 def text_of(parts: Iterable[object], separator: str = "") -> str:

@@ -28,7 +28,7 @@ from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.storage import dump_conversation, load_conversation
 from toolshift_adapters.transcript.values import Media, Text, Usage
 
-Said = str | Media | Sequence[str | Media]
+UserInput = str | Media | Sequence[str | Media]
 
 _SET_BY = {"system": "Call instruct()", "route": "Call switch()", "model": "Call switch()"}
 
@@ -115,18 +115,18 @@ class Conversation:
     def cost(self) -> Decimal | None:
         return self._session.log.cost
 
-    def send(self, message: Said | None = None, **options: Unpack[SendOptions]) -> Reply:
+    def send(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> Reply:
         """Runs the tool loop. With no message it goes on: after approvals, a failure or a limit."""
         return _reply_of(self._run(message, options))
 
-    async def asend(self, message: Said | None = None, **options: Unpack[SendOptions]) -> Reply:
+    async def asend(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> Reply:
         return await _areply_of(self._run(message, options))
 
-    def stream(self, message: Said | None = None, **options: Unpack[SendOptions]) -> Generator[StreamEvent]:
+    def stream(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> Generator[StreamEvent]:
         """Like `send`, as events. Leaving the loop early cancels the reply."""
         return drive(self._run(message, options), streamed=True)
 
-    def astream(self, message: Said | None = None, **options: Unpack[SendOptions]) -> AsyncGenerator[StreamEvent]:
+    def astream(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> AsyncGenerator[StreamEvent]:
         run = self._run(message, options)
         events = adrive(run, streamed=True)
         # Python closes a dropped async generator only later, and the caller may send again at once.
@@ -134,7 +134,7 @@ class Conversation:
         return events
 
     def preview(
-        self, message: Said | None = None, *, route: RouteLike | None = None, **options: Unpack[SendOptions]
+        self, message: UserInput | None = None, *, route: RouteLike | None = None, **options: Unpack[SendOptions]
     ) -> Preview:
         """What would be sent, how, and at what cost; on `route`, to price a switch. No I/O, and nothing changes."""
         session = self._session
@@ -195,7 +195,7 @@ class Conversation:
         with self._session.writing():
             self._session.record(Note("score", {"name": well_formed(str(name)), "value": float(value)}))
 
-    def _run(self, message: Said | None, options: Mapping[str, Any]) -> Run:
+    def _run(self, message: UserInput | None, options: Mapping[str, Any]) -> Run:
         session = self._session
         settings = laid_over(session.options, options, SendOptions)
         return Run(session, loop.converse(session, _user_message(message), settings))
@@ -220,7 +220,7 @@ def _id_of(call: Call | str) -> str:
     return call if isinstance(call, str) else call.id
 
 
-def _user_message(message: Said | None) -> UserMessage | None:
+def _user_message(message: UserInput | None) -> UserMessage | None:
     if message is None:
         return None
     given: Sequence[Any] = message if isinstance(message, list | tuple) else [message]

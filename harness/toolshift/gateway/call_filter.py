@@ -1,37 +1,37 @@
 """Which of the model's calls reach the application. The shim answers the others itself."""
 
 from toolshift.errors import InvalidTool
-from toolshift.gateway.history_sync import Thread
+from toolshift.gateway.history_sync import HistorySync
 from toolshift.tools.validation import checked_schema, problems_with
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.calls import is_own_call
-from toolshift_adapters.lowering.tool_table import Board
+from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import ToolResult
 from toolshift_adapters.transcript.values import Status, Text, ToolCall
 
 
-class Gate:
-    def __init__(self, thread: Thread, board: Board) -> None:
-        self._thread, self._board, self._asked = thread, board, thread.passage.asked
-        allowed = self._asked.allowed
-        self._usable = thread.offered.keys() if allowed is None else thread.offered.keys() & allowed
+class CallFilter:
+    def __init__(self, history: HistorySync, table: ToolTable) -> None:
+        self._history, self._table, self._inbound = history, table, history.context.inbound
+        allowed = self._inbound.allowed
+        self._usable = history.offered.keys() if allowed is None else history.offered.keys() & allowed
 
     def passes(self, wire_name: str) -> bool:
         """Whether a call of the caller's own API is none of our doing, and so goes to it as the model wrote it."""
-        board, thread = self._board, self._thread
-        if wire_name in board.own_tools or wire_name in board.retired:
+        table, history = self._table, self._history
+        if wire_name in table.own_tools or wire_name in table.retired:
             return False
-        name = board.real_names.get(wire_name, wire_name)
-        if slot := board.slots.get(name):
+        name = table.real_names.get(wire_name, wire_name)
+        if slot := table.slots.get(name):
             return name == wire_name and slot.is_declared and name in self._usable
         # A stored conversation that we have no record of may still hold tools that were dropped since.
-        return name not in thread.withdrawn and (not thread.is_adrift or bool(self._asked.unmanaged))
+        return name not in history.withdrawn and (not history.history_is_partial or bool(self._inbound.unmanaged))
 
     def answer(self, call: ToolCall) -> ToolResult | None:
         """Our own result, unless the application is to have the call."""
-        names = sorted(self._board.slots[name].wire.name for name in self._usable if name in self._board.slots)
-        if is_own_call(self._board, call):
+        names = sorted(self._table.slots[name].wire.name for name in self._usable if name in self._table.slots)
+        if is_own_call(self._table, call):
             return _result(call, "ok", dumps(names))
         if call.fault:
             return _result(call, call.fault, call.problem)
@@ -43,7 +43,7 @@ class Gate:
 
     def _problems(self, call: ToolCall) -> list[str]:
         """We check what the provider could not: a dispatched tool, or a strict one that it took as a plain one."""
-        slot, tool = self._board.slots.get(call.name), self._thread.offered[call.name]
+        slot, tool = self._table.slots.get(call.name), self._history.offered[call.name]
         if slot and slot.is_declared and (slot.wire.written or slot.wire.strict or not tool.strict):
             return []
         try:

@@ -12,14 +12,14 @@ from toolshift.gateway.effects import Effects, Head, PassOn
 from toolshift.gateway.exchange import Exchange, status_of
 from toolshift.gateway.headers import of_verdict
 from toolshift.gateway.incoming import Incoming, Refused, api_of_errors, is_other_model_work
-from toolshift.gateway.legs import callers_route, keeps_of
-from toolshift.gateway.memory import Logs
+from toolshift.gateway.legs import callers_route, passthrough_of
+from toolshift.gateway.memory import LogCache
 from toolshift.routing.routers import RouteLike, Router, as_router
 from toolshift.store import Store
 from toolshift_adapters.inbound.codec import OWN_ID
-from toolshift_adapters.inbound.codecs import FORMS
+from toolshift_adapters.inbound.codecs import CODECS
 from toolshift_adapters.inbound.values import Unreadable
-from toolshift_adapters.inbound.wires import Passage
+from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_capabilities import Api, ToolshiftError
 
 Choose = Callable[[Incoming, str], Router | None]
@@ -29,7 +29,7 @@ Choose = Callable[[Incoming, str], Router | None]
 @dataclass(frozen=True)
 class Gateway:
     choose: Choose
-    logs: Logs
+    logs: LogCache
     transparent: bool = False
     reroutes: bool = False
     """Every request for a model goes to a route."""
@@ -39,7 +39,7 @@ class Gateway:
         expect("store", store, Store | None, "Store(path)")
         expect_flag("transparent", transparent)
         router = None if to is None else as_router(to)
-        return cls(lambda incoming, model: router, Logs(memory.SHARED, store), transparent, router is not None)
+        return cls(lambda incoming, model: router, LogCache(memory.SHARED, store), transparent, router is not None)
 
     def answer(self, incoming: Incoming) -> Effects[None]:
         target, router = incoming.target, None
@@ -50,8 +50,8 @@ class Gateway:
             router = self.choose(incoming, model)
             if router is None and not model.strip():
                 raise Unreadable("it names no model")
-            keeps, form = keeps_of(router, target.api), FORMS[target.api]
-            passage = Passage(form, form.read(body, keeps), incoming.headers)
+            passthrough, codec = passthrough_of(router, target.api), CODECS[target.api]
+            context = RequestContext(codec, codec.read(body, passthrough), incoming.headers)
             routes = router or as_router(callers_route(target, model, self.transparent))
         except Unreadable as error:
             if router is None:
@@ -61,7 +61,7 @@ class Gateway:
         except ToolshiftError as error:
             yield refusal(target.api, error)
         else:
-            yield from Exchange(self.logs, incoming, passage, keeps).run(routes, model, is_callers=router is None)
+            yield from Exchange(self.logs, incoming, context, passthrough).run(routes, model, is_callers=router is None)
 
     def objection(self, method: str, path: str, headers: Mapping[str, str]) -> Head | None:
         """The error for another endpoint, if it would take a prompt or an id to a provider that was left."""
@@ -79,5 +79,5 @@ class Gateway:
 
 def refusal(api: Api, error: ToolshiftError) -> Head:
     status = status_of(error)
-    body = FORMS[api].error(status, str(error), error.code if isinstance(error, Refused) else None)
+    body = CODECS[api].error(status, str(error), error.code if isinstance(error, Refused) else None)
     return Head(status, [("content-type", "application/json"), *of_verdict(error)], to_json(body))

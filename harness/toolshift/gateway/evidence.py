@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from toolshift_adapters.inbound.values import Spoken
+from toolshift_adapters.inbound.values import ClientTurn
 from toolshift_adapters.transcript.values import Text
 
 SPACES = " \t\r\n"
@@ -16,7 +16,7 @@ _SHORTEST, _FEWEST_CHARACTERS = 8, 5
 _GAP = re.compile(f"[{SPACES}]*")
 
 
-def proofs_in(turn: Spoken) -> Iterator[str]:
+def proofs_in(turn: ClientTurn) -> Iterator[str]:
     """Digests of the turn's ids and signatures, where no other conversation can have been given the same."""
     yield from (_short(call.wire_id) for call in turn.calls if _is_random(call.wire_id.replace(call.name, "")))
     for message in turn.raw:
@@ -38,13 +38,13 @@ def _is_random(value: str) -> bool:
     return len(rest) >= _SHORTEST and len(set(rest)) >= _FEWEST_CHARACTERS and not _WORD_AND_COUNTER.fullmatch(rest)
 
 
-def wording_of(turn: Spoken) -> list[Any]:
+def wording_of(turn: ClientTurn) -> list[Any]:
     """A digest of the turn's pieces of text, and then their lengths."""
     pieces = [part.text.strip(SPACES) for part in turn.parts if isinstance(part, Text)]
     return [_short("".join(pieces)), *map(len, pieces)]
 
 
-def has_wording(turn: Spoken, wording: list[Any]) -> bool:
+def has_wording(turn: ClientTurn, wording: list[Any]) -> bool:
     """Whether the text is those pieces, with any whitespace between and around them."""
     text, end, pieces = "".join([part.text for part in turn.parts if isinstance(part, Text)]), 0, []
     for length in wording[1:]:

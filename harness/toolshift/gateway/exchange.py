@@ -5,27 +5,27 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar, cast
 
-from toolshift.conversation.loop.effects import Outcome, Send
-from toolshift.conversation.loop.requests import Answered, answered, model_turn
+from toolshift.conversation.loop.effects import RequestEnded, Send
+from toolshift.conversation.loop.requests import CompletedRequest, answered, model_turn
 from toolshift.conversation.state.settings import DEFAULTS, Options
 from toolshift.errors import InvalidTool
 from toolshift.gateway import headers
-from toolshift.gateway.call_filter import Gate
+from toolshift.gateway.call_filter import CallFilter
 from toolshift.gateway.effects import Effects, Work
-from toolshift.gateway.history_sync import Thread, with_words
+from toolshift.gateway.history_sync import HistorySync, with_words
 from toolshift.gateway.incoming import Incoming, Refused
 from toolshift.gateway.legs import Legs
 from toolshift.gateway.matcher import digest
-from toolshift.gateway.memory import Logs
-from toolshift.gateway.response_writer import Outlet
+from toolshift.gateway.memory import LogCache
+from toolshift.gateway.response_writer import ResponseWriter
 from toolshift.gateway.savings import savings
 from toolshift.routing.routers import Router
 from toolshift.stepper import Stepper
 from toolshift.tools.validation import checked_schema
 from toolshift_adapters.errors import ContextOverflow, MissingKey, ProviderError
 from toolshift_adapters.failures import Failure, error_fields
-from toolshift_adapters.inbound.values import Keeps, Spoken
-from toolshift_adapters.inbound.wires import Passage
+from toolshift_adapters.inbound.values import ClientTurn, Passthrough
+from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Reason, Step
@@ -47,66 +47,72 @@ _HISTORY = Reason(
 
 
 class Exchange:
-    def __init__(self, logs: Logs, incoming: Incoming, passage: Passage, keeps: Keeps) -> None:
-        self._logs, self._incoming, self._passage, self._keeps = logs, incoming, passage, keeps
+    def __init__(self, logs: LogCache, incoming: Incoming, context: RequestContext, passthrough: Passthrough) -> None:
+        self._logs, self._incoming, self._context, self._passthrough = logs, incoming, context, passthrough
         self._steps: list[Step] = []
         self._first_passes: Sequence[Pass] = ()
         self._retry_after: list[tuple[str, str]] = []
 
     def run(self, router: Router, model: str, *, is_callers: bool) -> Effects[None]:
-        incoming, passage = self._incoming, self._passage
-        scope = (incoming.caller, incoming.conversation, passage.form.api, self._logs.store is not None)
-        legs = Legs(router, passage, is_callers=is_callers)
+        incoming, context = self._incoming, self._context
+        scope = (incoming.caller, incoming.conversation, context.codec.api, self._logs.store is not None)
+        legs = Legs(router, context, is_callers=is_callers)
         self._upkeep = legs.upkeep
-        self._thread = thread = yield from self._blocking(
-            lambda: Thread(self._logs, scope, passage, self._keeps, legs, is_named=bool(incoming.conversation))
+        self._history = history = yield from self._blocking(
+            lambda: HistorySync(
+                self._logs, scope, context, self._passthrough, legs, is_named=bool(incoming.conversation)
+            )
         )
-        thread.session.id = incoming.conversation or thread.session.id
-        streams = incoming.target.streams or passage.asked.body.get("stream") is True
-        self._outlet = outlet = Outlet(thread, model, streams=streams)
+        history.session.id = incoming.conversation or history.session.id
+        streams = incoming.target.streams or context.inbound.body.get("stream") is True
+        self._writer = writer = ResponseWriter(history, model, streams=streams)
         try:
             yield from self._converse()
         except ProviderError as error:
             code = error_fields(error.body).get("code")
             message = f"{error.route} said: {error.detail}" if error.status else f"{error.route} failed: {error.detail}"
             status = error.status if error.status and 400 <= error.status < 600 else 502
-            yield from outlet.fail(
+            yield from writer.fail(
                 error.body, status, message, code if isinstance(code, str) else None, self._retry_after
             )
         except ToolshiftError as error:
-            yield from outlet.fail(None, status_of(error), str(error), None, headers.of_verdict(error))
+            yield from writer.fail(None, status_of(error), str(error), None, headers.of_verdict(error))
         except Exception as error:
-            if not outlet.started:
+            if not writer.started:
                 # The caller's SDK knows best what to make of its own connection's failure.
                 raise
             if is_remote(error):
-                yield from outlet.fail(None, 502, f"The reply broke off ({type(error).__name__}). Send it again.", None)
+                yield from writer.fail(None, 502, f"The reply broke off ({type(error).__name__}). Send it again.", None)
                 return
             logger.exception("A reply failed after it had begun.")
-            yield from outlet.fail(None, 500, "toolshift could not finish this reply. Its log says why.", None)
+            yield from writer.fail(None, 500, "toolshift could not finish this reply. Its log says why.", None)
 
     def _converse(self) -> Effects[None]:
-        thread, outlet, log = self._thread, self._outlet, self._thread.session.log
-        if not self._keeps.api:
+        history, writer, log = self._history, self._writer, self._history.session.log
+        if not self._passthrough.api:
             self._check_schemas()
-        message = thread.message
+        message = history.message
         for _ in range(MOST_ROUNDS):
             done = yield from self._fitted(message)
-            message, turn, gate = None, self._turn(done), Gate(thread, done.attempt.prompt.board)
-            same_api = done.attempt.route.host.api == self._passage.form.api
-            untold = turn.stop == "malformed" or (turn.stop == "incomplete" and not self._passage.form.tells_incomplete)
+            message, turn, call_filter = None, self._turn(done), CallFilter(history, done.attempt.prompt.table)
+            same_api = done.attempt.route.host.api == self._context.codec.api
+            untold = turn.stop == "malformed" or (
+                turn.stop == "incomplete" and not self._context.codec.tells_incomplete
+            )
             if untold and not same_api:
                 raise Refused(
                     502, f"The reply of {turn.step.route} is {turn.stop}. Send the request again.", transient=True
                 )
-            answers = [None if same_api and gate.passes(it.wire_name) else gate.answer(it) for it in turn.calls]
+            answers = [
+                None if same_api and call_filter.passes(it.wire_name) else call_filter.answer(it) for it in turn.calls
+            ]
             hidden = [index for index, answer in enumerate(answers) if answer]
             log.extend([*done.attempt.staged, self._as_logged(turn), *filter(None, answers)])
-            thread.session.renderers[done.attempt.route.key] = done.attempt.renderer
-            yield from outlet.take(turn, hidden, gate)
+            history.session.renderers[done.attempt.route.key] = done.attempt.renderer
+            yield from writer.take(turn, hidden, call_filter)
             if turn.stop != "calls" or len(hidden) < len(answers):
                 yield from self._keep(done, hidden)
-                yield from outlet.finish(turn)
+                yield from writer.finish(turn)
                 return
         names = ", ".join(sorted({call.name[:80] for call in turn.calls}))
         raise Refused(
@@ -117,83 +123,87 @@ class Exchange:
 
     def _check_schemas(self) -> None:
         """They are about to be adapted for another API, which only a valid one can be."""
-        for name, tool in self._thread.offered.items():
-            if self._thread.session.log.offered.get(name) != tool:
+        for name, tool in self._history.offered.items():
+            if self._history.session.log.offered.get(name) != tool:
                 checked_schema(name, tool.parameters)
-        if schema := self._passage.asked.settings.schema:
+        if schema := self._context.inbound.settings.schema:
             try:
                 checked_schema("output", schema | {"type": "object"} if isinstance(schema, dict) else schema)
             except InvalidTool:
                 raise Refused(400, "Cannot use the output schema: it is not valid JSON Schema. Correct it.") from None
 
-    def _fitted(self, message: UserMessage | None) -> Effects[Answered]:
+    def _fitted(self, message: UserMessage | None) -> Effects[CompletedRequest]:
         """A request that is too long goes once more without the dead definitions, which the caller cannot remove."""
         upkeep = self._upkeep
         upkeep.can_shrink = upkeep.overflowed = False
         try:
             return (yield from self._answered(message))
         except ContextOverflow:
-            if not upkeep.can_shrink or self._outlet.told_some:
+            if not upkeep.can_shrink or self._writer.told_some:
                 raise
         upkeep.overflowed = True
         return (yield from self._answered(message))
 
-    def _answered(self, message: UserMessage | None) -> Effects[Answered]:
+    def _answered(self, message: UserMessage | None) -> Effects[CompletedRequest]:
         """Runs the harness's own requests, with their fallbacks and step-downs, and sends what they prepare."""
-        thread, outlet = self._thread, self._outlet
-        thread.line_up()
-        steps = Stepper(answered(thread.session, message, self._options()))
+        history, writer = self._history, self._writer
+        history.align()
+        steps = Stepper(answered(history.session, message, self._options()))
         for effect in steps:
             if isinstance(effect, Send):
                 try:
-                    steps.result = yield from outlet.fetch(effect.attempt, Gate(thread, effect.attempt.prompt.board))
+                    steps.result = yield from writer.fetch(
+                        effect.attempt, CallFilter(history, effect.attempt.prompt.table)
+                    )
                 except Failure as failure:
                     steps.error, self._retry_after = failure, headers.retry_after(failure)
-            elif isinstance(effect, Outcome) and effect.error and outlet.told_some:
+            elif isinstance(effect, RequestEnded) and effect.error and writer.told_some:
                 # What the caller has been told cannot be taken back, so no other route may start over.
                 raise effect.error
         assert steps.value
         return steps.value
 
     def _options(self) -> Options:
-        asked, offered = self._passage.asked, self._thread.offered
-        choice = asked.choice or "auto"
+        inbound, offered = self._context.inbound, self._history.offered
+        choice = inbound.choice or "auto"
         # On its own API, a choice that is not among our tools goes as the caller wrote it.
-        if self._keeps.api and (choice not in offered if asked.forces else choice == "required" and not offered):
+        if self._passthrough.api and (
+            choice not in offered if inbound.forces else choice == "required" and not offered
+        ):
             choice = "auto"
         return cast(Options, {**DEFAULTS, "tool_choice": choice, "on_cache_break": "allow"})
 
-    def _turn(self, done: Answered) -> ModelTurn:
-        step, thread = done.step, self._thread
-        if thread.brought and not self._steps:
+    def _turn(self, done: CompletedRequest) -> ModelTurn:
+        step, history = done.step, self._history
+        if history.brought and not self._steps:
             reasons = (_HISTORY, *(reason for reason in step.reasons if reason.cause != "model_switch"))
-            step = replace(step, reasons=reasons, cache_kept=False, changes=step.changes if thread.known else ())
+            step = replace(step, reasons=reasons, cache_kept=False, changes=step.changes if history.known else ())
         self._first_passes = self._first_passes or done.answer.passes or [Pass(step.usage)]
         self._steps.append(step)
-        return model_turn(thread.session, replace(done, step=step))
+        return model_turn(history.session, replace(done, step=step))
 
     def _as_logged(self, turn: ModelTurn) -> ModelTurn:
         """A reply that continues the caller's last message is one turn with it."""
-        if tail := self._passage.asked.tail:
+        if tail := self._context.inbound.tail:
             turn = replace(turn, raw=(*tail.blocks, *turn.raw)) if not tail.calls else turn
         return replace(turn, parts=with_words(turn.parts))
 
-    def _keep(self, done: Answered, hidden: Sequence[int]) -> Effects[None]:
-        thread, outlet, form, asked = self._thread, self._outlet, self._passage.form, self._passage.asked
-        sent_back = [*(asked.tail.raw if asked.tail else ()), *form.as_history(outlet.items)]
-        reply: Spoken | None = form.reader({}, Keeps()).read_turn(sent_back)
+    def _keep(self, done: CompletedRequest, hidden: Sequence[int]) -> Effects[None]:
+        history, writer, codec, inbound = self._history, self._writer, self._context.codec, self._context.inbound
+        sent_back = [*(inbound.tail.raw if inbound.tail else ()), *codec.as_history(writer.items)]
+        reply: ClientTurn | None = codec.reader({}, Passthrough()).read_turn(sent_back)
         head = None
         if self._logs.store is not None:
-            head = digest(asked.system, asked.body.get("tools"))
-            would_cache = bool(asked.markers) or done.attempt.prompt.board.profile.cache != "markers"
-            would_miss = thread.before.get("head", head) != head
-            thread.session.log.append(
+            head = digest(inbound.system, inbound.body.get("tools"))
+            would_cache = bool(inbound.markers) or done.attempt.prompt.table.profile.cache != "markers"
+            would_miss = history.before.get("head", head) != head
+            history.session.log.append(
                 savings(
                     done.attempt.route, self._steps, self._first_passes, would_miss=would_miss, would_cache=would_cache
                 )
             )
-        facts = {"as_written": not outlet.amended, "hidden": list(hidden), "head": head}
-        yield from self._blocking(lambda: thread.keep(reply, outlet.ids, facts, len(self._incoming.content)))
+        facts = {"as_written": not writer.amended, "hidden": list(hidden), "head": head}
+        yield from self._blocking(lambda: history.keep(reply, writer.ids, facts, len(self._incoming.content)))
 
     def _blocking(self, work: Callable[[], T]) -> Effects[T]:
         return work() if self._logs.store is None else cast(T, (yield Work(work)))

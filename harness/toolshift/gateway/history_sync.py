@@ -11,15 +11,15 @@ from typing import cast
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import DEFAULTS
 from toolshift.gateway.evidence import proofs_in, wording_of
-from toolshift.gateway.matcher import REPLY, Known, Recogniser, digest, ever_offered, fingerprint
-from toolshift.gateway.memory import Logs, new_id
+from toolshift.gateway.matcher import REPLY, ConversationMatcher, Known, digest, ever_offered, fingerprint
+from toolshift.gateway.memory import LogCache, new_id
 from toolshift.routing.routers import Router
 from toolshift.store.place import Place
 from toolshift.tools.tool import Tool
 from toolshift.tools.toolset import ToolSet
-from toolshift_adapters.inbound.splice import Stretch
-from toolshift_adapters.inbound.values import Keeps, Spoken
-from toolshift_adapters.inbound.wires import Passage
+from toolshift_adapters.inbound.splice import AlignedTurn
+from toolshift_adapters.inbound.values import ClientTurn, Passthrough
+from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.notices import NO_RESULT
 from toolshift_adapters.transcript.events import (
@@ -33,7 +33,7 @@ from toolshift_adapters.transcript.events import (
 )
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.transcript.values import Definition, Said, Text, ToolCall, Usage, text_of
+from toolshift_adapters.transcript.values import Definition, ModelPart, Text, ToolCall, Usage, text_of
 from toolshift_capabilities import Profile
 
 CALLER = "caller"
@@ -53,39 +53,48 @@ class _Offered(ToolSet):
         return {name: cast(Tool, SimpleNamespace(definition=it)) for name, it in self.definitions.items()}
 
 
-class Thread:
+class HistorySync:
     def __init__(
-        self, logs: Logs, scope: Sequence[object], passage: Passage, keeps: Keeps, router: Router, *, is_named: bool
+        self,
+        logs: LogCache,
+        scope: Sequence[object],
+        context: RequestContext,
+        passthrough: Passthrough,
+        router: Router,
+        *,
+        is_named: bool,
     ) -> None:
         """Looks the conversation up, which may wait for the store."""
-        self._logs, self.passage, self._keeps = logs, passage, keeps
-        asked = self._asked = passage.asked
+        self._logs, self.context, self._passthrough = logs, context, passthrough
+        inbound = self._inbound = context.inbound
         # Gemini's calls may have no id, and then frameworks make one up.
-        ids_matter = passage.form.api != "generate"
-        self._recogniser = Recogniser(logs, [*scope, *keeps], asked, ids_matter=ids_matter, is_named=is_named)
-        self._changes = asked.changes
+        ids_matter = context.codec.api != "generate"
+        self._matcher = ConversationMatcher(
+            logs, [*scope, *passthrough], inbound, ids_matter=ids_matter, is_named=is_named
+        )
+        self._changes = inbound.changes
         self.offered = self._offered()
-        self.known = known = self._recogniser.find(self.offered)
+        self.known = known = self._matcher.find(self.offered)
         self.before: Json = known.reply if known else {}
         """The note on the reply that this request follows."""
         self._start = known.place if known else Place(new_id(), 0)
         self.session = self._session(known, router)
-        if asked.previous and known:
+        if inbound.previous and known:
             earlier = {name: self.session.log.offered.get(name) for name in self.before["changes"]}
-            self._changes = earlier | asked.changes
+            self._changes = earlier | inbound.changes
             self.offered = self._offered()
         cast(_Offered, self.session.tools).definitions = self.offered
-        self.is_adrift: bool = bool(asked.previous) and self.before.get("adrift", True)
+        self.history_is_partial: bool = bool(inbound.previous) and self.before.get("adrift", True)
         """The provider holds a start of the conversation that the log does not."""
-        self.brought = len(asked.turns) - (known.turns if known else 0)
+        self.brought = len(inbound.turns) - (known.turns if known else 0)
         self.message = self._catch_up()
         self.withdrawn = {tool.name for tool in ever_offered(self.session.log.events)} | self._changes.keys()
 
     def _offered(self) -> dict[str, Definition]:
-        asked = self._asked
-        offered = {name: it for name, it in (asked.listed | self._changes).items() if it is not None}
-        if asked.allowed is not None and not self._keeps.api:
-            return {name: offered[name] for name in asked.allowed if name in offered}
+        inbound = self._inbound
+        offered = {name: it for name, it in (inbound.listed | self._changes).items() if it is not None}
+        if inbound.allowed is not None and not self._passthrough.api:
+            return {name: offered[name] for name in inbound.allowed if name in offered}
         return offered
 
     def _session(self, known: Known | None, router: Router) -> Session:
@@ -99,46 +108,46 @@ class Thread:
 
     def _catch_up(self) -> UserMessage | None:
         """Logs all that the caller has added, but for its last words, which go with the request."""
-        asked, log, passage = self._asked, self.session.log, self.passage
-        system = asked.system
-        if asked.previous and self.known:
+        inbound, log, context = self._inbound, self.session.log, self.context
+        system = inbound.system
+        if inbound.previous and self.known:
             system = "\n\n".join(filter(None, [system, self.before["opening_text"]]))
         if system != log.system:
-            field = passage.form.system_field
-            messages = log.notes[_OPENING].data["messages"] if asked.previous and self.known else asked.opening
-            log.append(Note(_OPENING, {"field": asked.body.get(field) if field else None, "messages": messages}))
+            field = context.codec.system_field
+            messages = log.notes[_OPENING].data["messages"] if inbound.previous and self.known else inbound.opening
+            log.append(Note(_OPENING, {"field": inbound.body.get(field) if field else None, "messages": messages}))
             log.append(SystemPrompt(system))
-        if self.known and (asked.previous or system != self.known.systems[0] or len(self.known.systems) > 1):
-            passage.openings = {
+        if self.known and (inbound.previous or system != self.known.systems[0] or len(self.known.systems) > 1):
+            context.openings = {
                 prompt.text: note.data
                 for note, prompt in pairwise(log.events)
                 if isinstance(prompt, SystemPrompt) and isinstance(note, Note) and note.kind == _OPENING
             }
-        if asked.previous:
-            passage.previous = self.before.get("id") or asked.previous
-            passage.unseen = self.before.get("foreign", [_UNKNOWN_REPLY])
+        if inbound.previous:
+            context.previous = self.before.get("id") or inbound.previous
+            context.unseen = self.before.get("foreign", [_UNKNOWN_REPLY])
         last = log.baseline_at(log.last_turn.baseline) if log.last_turn else None
-        passage.declares_tools = self._declares_tools(last)
+        context.declares_tools = self._declares_tools(last)
 
-        first = len(asked.turns) - self.brought
-        for index in range(first, len(asked.turns)):
+        first = len(inbound.turns) - self.brought
+        for index in range(first, len(inbound.turns)):
             if message := self._log_gap(index):
                 log.append(message)
-            self._log_turn(asked.turns[index])
-        return self._log_gap(len(asked.turns))
+            self._log_turn(inbound.turns[index])
+        return self._log_gap(len(inbound.turns))
 
     def _declares_tools(self, last: Baseline | None) -> bool:
         """A conversation that has never had function tools is sent none of ours."""
-        asked = self._asked
-        if self.offered or asked.deferred or asked.changes:
+        inbound = self._inbound
+        if self.offered or inbound.deferred or inbound.changes:
             return True
-        if asked.settings.schema or asked.settings.any_json:
+        if inbound.settings.schema or inbound.settings.any_json:
             # Some models take no tools together with a format, and on the others a new format is a miss anyway.
             return False
-        return last.profile.tools != "no" if last else asked.body.get("tools") == []
+        return last.profile.tools != "no" if last else inbound.body.get("tools") == []
 
     def _log_gap(self, index: int) -> UserMessage | None:
-        log, gap = self.session.log, self._asked.gaps[index]
+        log, gap = self.session.log, self._inbound.gaps[index]
         calls = [state.call for state in log.open_calls.values()]
         answers = self._spoken_before(index, calls).answers_in(gap)
         for call, answer in zip(calls, answers, strict=True):
@@ -147,23 +156,23 @@ class Thread:
             else:
                 result = gap.results[answer]
                 log.append(ToolResult(call.id, result.parts, "error" if result.is_error else "ok"))
-        if len(gap.results) > len(answers) - answers.count(None) and not self.is_adrift:
-            self._asked.foreign.append("a tool result without its call")
+        if len(gap.results) > len(answers) - answers.count(None) and not self.history_is_partial:
+            self._inbound.foreign.append("a tool result without its call")
         log.extend(map(Instruction, gap.instructions))
         return UserMessage(tuple(gap.said)) if gap.said else None
 
-    def _spoken_before(self, index: int, calls: Sequence[ToolCall]) -> Spoken:
+    def _spoken_before(self, index: int, calls: Sequence[ToolCall]) -> ClientTurn:
         """The turn that the gap answers, with its calls under the ids that the caller knows."""
         if index:
-            return self._asked.turns[index - 1]
+            return self._inbound.turns[index - 1]
         ids = self.before.get("calls", [])
-        return Spoken(parts=[replace(call, wire_id=shown) for call, shown in zip(calls, ids, strict=True)])
+        return ClientTurn(parts=[replace(call, wire_id=shown) for call, shown in zip(calls, ids, strict=True)])
 
-    def _log_turn(self, turn: Spoken) -> None:
+    def _log_turn(self, turn: ClientTurn) -> None:
         log = self.session.log
         if CALLER not in log.baselines:
-            log.append(Baseline(CALLER, CALLER, self.passage.form.api, Profile()))
-        parts: list[Said] = [
+            log.append(Baseline(CALLER, CALLER, self.context.codec.api, Profile()))
+        parts: list[ModelPart] = [
             replace(part, id=f"call_{digest(len(log), index, part.wire_id)[:24]}")
             if isinstance(part, ToolCall)
             else part
@@ -171,12 +180,12 @@ class Thread:
         ]
         log.append(ModelTurn(with_words(parts), (), log.baselines[CALLER], "end", replace(_BROUGHT, at=time.time())))
 
-    def line_up(self) -> None:
+    def align(self) -> None:
         """Pairs each logged turn with the caller's copy of it, from the end."""
-        log, asked, passage = self.session.log, self._asked, self.passage
-        stretches: list[Stretch] = []
-        index, note = len(asked.turns), None
-        passage.follows = 0
+        log, inbound, context = self.session.log, self._inbound, self.context
+        aligned_turns: list[AlignedTurn] = []
+        index, note = len(inbound.turns), None
+        context.follows = 0
         for position in reversed(range(len(log))):
             event = log.events[position]
             if isinstance(event, Note) and event.kind == REPLY:
@@ -184,51 +193,53 @@ class Thread:
             elif isinstance(event, ModelTurn):
                 origin = log.baseline_at(event.baseline)
                 if index < 0 or (note is None and origin.route != CALLER):
-                    stretches.append(Stretch())
+                    aligned_turns.append(AlignedTurn())
                     continue
-                spoken = asked.turns[index - 1] if index else self._stored_turn(event)
+                spoken = inbound.turns[index - 1] if index else self._stored_turn(event)
                 told = (origin.issuer, note["as_written"] and index > 0, note["hidden"]) if note else ()
-                stretches.append(Stretch(asked.gaps[index], spoken, position, *told))
-                passage.follows = len(stretches) if not index else 0
+                aligned_turns.append(AlignedTurn(inbound.gaps[index], spoken, position, *told))
+                context.follows = len(aligned_turns) if not index else 0
                 index, note = index - 1, None
-        stretches.append(Stretch(asked.gaps[0] if index == 0 else None))
-        passage.stretches, passage.logged = stretches[::-1], len(log)
-        passage.follows = passage.follows and len(stretches) - passage.follows
+        aligned_turns.append(AlignedTurn(inbound.gaps[0] if index == 0 else None))
+        context.aligned_turns, context.logged = aligned_turns[::-1], len(log)
+        context.follows = context.follows and len(aligned_turns) - context.follows
 
-    def _stored_turn(self, turn: ModelTurn) -> Spoken:
+    def _stored_turn(self, turn: ModelTurn) -> ClientTurn:
         shown = [call for index, call in enumerate(turn.calls) if index not in self.before["hidden"]]
         return self._spoken_before(0, shown)
 
-    def keep(self, reply: Spoken | None, ids: Sequence[str], facts: Json, size: int) -> None:
+    def keep(self, reply: ClientTurn | None, ids: Sequence[str], facts: Json, size: int) -> None:
         """Ends the log with a note on the reply, and makes it findable. It may wait for the store."""
-        asked, log, before = self._asked, self.session.log, self.before
-        size += before.get("size", 0) if asked.previous else 0
+        inbound, log, before = self._inbound, self.session.log, self.before
+        size += before.get("size", 0) if inbound.previous else 0
         facts = {
             **facts,
             "size": size,
             "tools": fingerprint(ever_offered(log.events[self._start.position :]), before.get("tools", 0)),
             "proofs": self._proofs(reply),
-            "wordings": [wording_of(turn) for turn in (*asked.turns[len(asked.turns) - self.brought :], reply) if turn],
-            "unmanaged": sorted({*before.get("unmanaged", ()), *asked.unmanaged_names}),
+            "wordings": [
+                wording_of(turn) for turn in (*inbound.turns[len(inbound.turns) - self.brought :], reply) if turn
+            ],
+            "unmanaged": sorted({*before.get("unmanaged", ()), *inbound.unmanaged_names}),
         }
         if ids:
             facts |= {
                 "id": ids[-1],
                 "calls": [call.wire_id for call in reply.calls] if reply else [],
                 "changes": list(self._changes),
-                "opening_text": before.get("opening_text", "") if asked.previous else asked.opening_text,
-                "foreign": list(dict.fromkeys([*self.passage.unseen, *asked.foreign]))[:5],
-                "adrift": self.is_adrift,
+                "opening_text": before.get("opening_text", "") if inbound.previous else inbound.opening_text,
+                "foreign": list(dict.fromkeys([*self.context.unseen, *inbound.foreign]))[:5],
+                "adrift": self.history_is_partial,
             }
         log.append(Note(REPLY, facts))
-        keys = dict.fromkeys(self._recogniser.keys_for(reply, ids, facts["tools"]), len(log))
+        keys = dict.fromkeys(self._matcher.keys_for(reply, ids, facts["tools"]), len(log))
         self.session.router = _NOWHERE
         self._logs.keep(self._start, self.session, keys, size)
 
-    def _proofs(self, reply: Spoken | None) -> list[str]:
+    def _proofs(self, reply: ClientTurn | None) -> list[str]:
         """Of earlier ones, only one that this caller has shown: the log may have been another's until now."""
-        shown = self._recogniser.echoed(self.known) if self.known else None
-        written = set(proofs_in(self._asked.tail)) if self._asked.tail else set()
+        shown = self._matcher.echoed(self.known) if self.known else None
+        written = set(proofs_in(self._inbound.tail)) if self._inbound.tail else set()
         issued = [proof for proof in proofs_in(reply) if proof not in written] if reply else []
         return [*issued, *([shown] if shown else [])]
 
@@ -237,7 +248,7 @@ _NOWHERE = cast(Router, None)
 """A kept session holds on to no request, and so to no key."""
 
 
-def with_words(parts: Iterable[Said]) -> tuple[Said, ...]:
+def with_words(parts: Iterable[ModelPart]) -> tuple[ModelPart, ...]:
     """Lowering leaves out a turn with neither text nor calls, but the caller's history has it."""
     kept = tuple(parts)
     return kept if text_of(kept).strip() or any(isinstance(part, ToolCall) for part in kept) else (*kept, _NO_WORDS)

@@ -8,8 +8,8 @@ from toolshift.planning.baselines import Rebasing
 from toolshift.planning.turn import Turn, apart
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Candidate, Router
-from toolshift_adapters.inbound.values import Keeps
-from toolshift_adapters.inbound.wires import OtherApi, Passage, SameApi
+from toolshift_adapters.inbound.values import Passthrough
+from toolshift_adapters.inbound.wires import PassthroughWire, RequestContext, TranslatingWire
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.events import Event
 from toolshift_adapters.transcript.steps import Reason
@@ -18,15 +18,17 @@ from toolshift_capabilities import Api
 
 
 class Leg(Rebasing):
-    def __init__(self, route: Route, passage: Passage, upkeep: Upkeep, *, is_callers: bool) -> None:
+    def __init__(self, route: Route, context: RequestContext, upkeep: Upkeep, *, is_callers: bool) -> None:
         """`is_callers` marks the provider that the caller addressed, which only the caller's own client reaches."""
         vars(self).update(vars(route), key=route.key, issuer=route.issuer)
         self.route, self.is_callers, self._upkeep = route, is_callers, upkeep
-        self.is_same_api = route.host.api == passage.form.api
+        self.is_same_api = route.host.api == context.codec.api
         self._wire: Wire = (
-            SameApi(route.wire, passage, is_callers=is_callers, has_state=is_callers or route.capabilities.known)
+            PassthroughWire(
+                route.wire, context, is_callers=is_callers, has_state=is_callers or route.capabilities.known
+            )
             if self.is_same_api
-            else OtherApi(route.wire, passage, route.host.api)
+            else TranslatingWire(route.wire, context, route.host.api)
         )
 
     @property
@@ -42,9 +44,9 @@ class Leg(Rebasing):
 
 
 class Legs(Router):
-    def __init__(self, router: Router, passage: Passage, *, is_callers: bool) -> None:
-        self._router, self._passage, self._is_callers = router, passage, is_callers
-        self.upkeep = Upkeep(passage)
+    def __init__(self, router: Router, context: RequestContext, *, is_callers: bool) -> None:
+        self._router, self._context, self._is_callers = router, context, is_callers
+        self.upkeep = Upkeep(context)
 
     def candidates(self, turn: Turn) -> list[Candidate]:
         # A routing function may preview any route, which must not touch what the legs have rendered.
@@ -52,7 +54,7 @@ class Legs(Router):
         return [it._replace(route=self._leg(it.route)) for it in found]
 
     def _leg(self, route: Route) -> Leg:
-        return Leg(route, self._passage, self.upkeep, is_callers=self._is_callers)
+        return Leg(route, self._context, self.upkeep, is_callers=self._is_callers)
 
     def routes(self) -> list[Route]:
         return self._router.routes()
@@ -66,13 +68,13 @@ def callers_route(target: Target, model: str, transparent: bool) -> Route:
     return Route(f"{target.provider}:{model}", base_url=target.base_url, transparent=transparent)
 
 
-def keeps_of(router: Router | None, api: Api) -> Keeps:
+def passthrough_of(router: Router | None, api: Api) -> Passthrough:
     """No router is the caller's own provider, which is sent whatever the caller wrote."""
     routes = router.routes() if router else []
     if router and (not routes or any(route.host.api != api for route in routes)):
-        return Keeps()
+        return Passthrough()
     profiles = [route.capabilities.profile for route in routes]
-    return Keeps(
+    return Passthrough(
         api=True,
         # Gemini takes one system step before a user's message, so the caller's must be merged with ours.
         system_messages=api != "interactions" and all(profile.system_messages for profile in profiles),

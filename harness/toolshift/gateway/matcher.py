@@ -9,9 +9,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from toolshift.gateway.evidence import SPACES, has_wording, proofs_in
-from toolshift.gateway.memory import Logs
+from toolshift.gateway.memory import LogCache
 from toolshift.store.place import Place
-from toolshift_adapters.inbound.values import Asked, Gap, Spoken
+from toolshift_adapters.inbound.values import ClientRequest, ClientTurn, Gap
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, Note, SystemPrompt, ToolsChanged
 from toolshift_adapters.transcript.values import Definition, Text
@@ -56,24 +56,26 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(to_json(values)).hexdigest()[:32]
 
 
-class Recogniser:
+class ConversationMatcher:
     """A reply's key covers the caller and the meaning of the history up to it: not cache markers, thinking, or how
     an SDK spells things. Conversations that share a key each take a slot under it.
 
     A key alone never says whose a log is: two users can have the same history, and the caller's own may be forgotten.
     """
 
-    def __init__(self, logs: Logs, scope: Sequence[object], asked: Asked, *, ids_matter: bool, is_named: bool) -> None:
+    def __init__(
+        self, logs: LogCache, scope: Sequence[object], inbound: ClientRequest, *, ids_matter: bool, is_named: bool
+    ) -> None:
         """`is_named` says that the scope holds the caller's own id for the conversation."""
-        self._logs, self._asked, self._ids_matter, self._is_named = logs, asked, ids_matter, is_named
+        self._logs, self._inbound, self._ids_matter, self._is_named = logs, inbound, ids_matter, is_named
         self._scope = digest(*scope)
         self._keys = [self._scope]
-        for gap, turn in zip(asked.gaps, asked.turns, strict=False) if not asked.previous else ():
+        for gap, turn in zip(inbound.gaps, inbound.turns, strict=False) if not inbound.previous else ():
             self._keys.append(self._key_after(gap, turn))
 
     def find(self, offered: Mapping[str, Definition]) -> Known | None:
-        if self._asked.previous:
-            place = next(iter(self._logs.find([self._reply_key(self._asked.previous)]).values()), None)
+        if self._inbound.previous:
+            place = next(iter(self._logs.find([self._reply_key(self._inbound.previous)]).values()), None)
             return self._read(place, 0) if place else None
         if not (latest := len(self._keys) - 1):
             return None
@@ -85,13 +87,13 @@ class Recogniser:
                     return self._usable(self._choose(slots, count, offered), offered)
         return None
 
-    def keys_for(self, reply: Spoken | None, reply_ids: Iterable[str], tools: int) -> list[str]:
+    def keys_for(self, reply: ClientTurn | None, reply_ids: Iterable[str], tools: int) -> list[str]:
         """The keys that are to lead to this reply. `tools` is the fingerprint of all that its log has offered."""
         keys = [self._reply_key(reply_id) for reply_id in reply_ids]
-        if reply is None or self._asked.previous:
+        if reply is None or self._inbound.previous:
             return keys
-        key = self._key_after(self._asked.gaps[-1], reply)
-        exact, slots = digest(key, self._asked.system, tools), _slots(key)
+        key = self._key_after(self._inbound.gaps[-1], reply)
+        exact, slots = digest(key, self._inbound.system, tools), _slots(key)
         places = self._logs.find([exact, *slots])
         # The same history, prompt and tools make the same conversation, whoever sent them.
         mine = (slot for slot in slots if exact in places and places.get(slot) == places[exact])
@@ -101,7 +103,7 @@ class Recogniser:
     def echoed(self, known: Known) -> str | None:
         """An id or signature that was issued in the log's conversation, and that the request sends back."""
         issued = set(known.reply["proofs"])
-        turns = reversed(self._asked.turns[: known.turns]) if issued else ()
+        turns = reversed(self._inbound.turns[: known.turns]) if issued else ()
         return next((proof for turn in turns for proof in proofs_in(turn) if proof in issued), None)
 
     def _choose(self, slots: list[Place], turns: int, offered: Mapping[str, Definition]) -> Known | None:
@@ -110,12 +112,12 @@ class Recogniser:
         # Branches share their trunk's ids, and the caller's own may have no slot, or have been forgotten.
         if len(read) == len(slots) < _SLOTS:
             certain = [known for known in found if self._is_named or self.echoed(known)]
-            alike = [known for known in certain if known.systems[-1] == self._asked.system]
+            alike = [known for known in certain if known.systems[-1] == self._inbound.system]
             if len(alike) == 1:
                 return alike[0]
             if len(certain) == 1 and _can_replace_system(certain[0]):
                 return certain[0]
-        exact = digest(self._keys[turns], self._asked.system, fingerprint(offered.values()))
+        exact = digest(self._keys[turns], self._inbound.system, fingerprint(offered.values()))
         place = self._logs.find([exact]).get(exact)
         if place and place not in slots and (same := self._read(place, turns)) and self._is_unedited(same):
             found.append(same)
@@ -124,24 +126,24 @@ class Recogniser:
 
     def _holds_all_of(self, known: Known, offered: Mapping[str, Definition]) -> bool:
         """A log that holds only what the request does can give nothing of another's away."""
-        asked = self._asked
+        inbound = self._inbound
         rounds = sum(isinstance(event, ModelTurn) for event in known.events)
         if rounds > known.turns or any(reply["hidden"] for reply in known.replies):
             return False
-        return set(known.systems) == {asked.system} and all(
-            tool in (offered.get(tool.name), asked.listed.get(tool.name), asked.deferred.get(tool.name))
+        return set(known.systems) == {inbound.system} and all(
+            tool in (offered.get(tool.name), inbound.listed.get(tool.name), inbound.deferred.get(tool.name))
             for tool in ever_offered(known.events)
         )
 
     def _is_unedited(self, known: Known) -> bool:
         wordings = [wording for reply in known.replies for wording in reply["wordings"]]
-        return len(wordings) == known.turns and all(map(has_wording, self._asked.turns, wordings))
+        return len(wordings) == known.turns and all(map(has_wording, self._inbound.turns, wordings))
 
     def _usable(self, known: Known | None, offered: Mapping[str, Definition]) -> Known | None:
         """A tool that passes between the provider's search and our list would leave a reference dangling."""
         if known is None or not offered.keys().isdisjoint(known.reply["unmanaged"]):
             return None
-        theirs = self._asked.unmanaged_names
+        theirs = self._inbound.unmanaged_names
         return None if theirs and any(tool.name in theirs for tool in ever_offered(known.events)) else known
 
     def _read(self, place: Place, turns: int) -> Known | None:
@@ -152,7 +154,7 @@ class Recogniser:
     def _reply_key(self, reply_id: str) -> str:
         return digest(self._scope, reply_id)
 
-    def _key_after(self, gap: Gap, turn: Spoken) -> str:
+    def _key_after(self, gap: Gap, turn: ClientTurn) -> str:
         ids = self._ids_matter
         results = [(ids and it.call_id, _content(it.parts), it.is_error) for it in gap.results]
         calls = [(ids and it.wire_id, it.name, _sorted(it.arguments)) for it in turn.parts if not isinstance(it, Text)]

@@ -26,7 +26,7 @@ SAVINGS = "shim"
 
 
 @dataclass(slots=True)
-class _Thread:
+class _Entry:
     events: list[Event]
     """Shared with the session, so it may run on past `length` while a request is out."""
     length: int
@@ -38,12 +38,12 @@ class _Thread:
 class Memory:
     def __init__(self, conversations: int = MAX_CONVERSATIONS, size: int = MAX_REQUEST_BYTES) -> None:
         self._most, self._budget, self._size = conversations, size, 0
-        self._threads: OrderedDict[str, _Thread] = OrderedDict()
+        self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._index: dict[str, Place] = {}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
-        return len(self._threads)
+        return len(self._entries)
 
     def find(self, keys: Iterable[str]) -> dict[str, Place]:
         with self._lock:
@@ -52,35 +52,35 @@ class Memory:
     def events(self, place: Place) -> list[Event]:
         """As many of the events up to the place as are here."""
         with self._lock:
-            thread = self._threads.get(place.id)
-            return thread.events[: min(place.position, thread.length)] if thread else []
+            entry = self._entries.get(place.id)
+            return entry.events[: min(place.position, entry.length)] if entry else []
 
     def take_session(self, place: Place) -> Session | None:
         """The session that stands at the place, with all that it has rendered. Only one request gets it."""
         with self._lock:
-            thread = self._threads.get(place.id)
-            if thread is None or thread.length != place.position:
+            entry = self._entries.get(place.id)
+            if entry is None or entry.length != place.position:
                 return None
-            session, thread.session = thread.session, None
+            session, entry.session = entry.session, None
             return session
 
     def keep(self, start: Place, session: Session, keys: Mapping[str, int], size: int, *, may_branch: bool) -> None:
         with self._lock:
-            thread = self._threads.get(start.id)
-            if thread and thread.length != start.position and may_branch:
-                start, thread = Place(new_id(), 0), None
-            self._size += size - (thread.size if thread else 0)
-            known = [*thread.keys, *keys] if thread else [*keys]
-            self._threads[start.id] = _Thread(session.log.events, len(session.log), session, size, known)
-            self._threads.move_to_end(start.id)
+            entry = self._entries.get(start.id)
+            if entry and entry.length != start.position and may_branch:
+                start, entry = Place(new_id(), 0), None
+            self._size += size - (entry.size if entry else 0)
+            known = [*entry.keys, *keys] if entry else [*keys]
+            self._entries[start.id] = _Entry(session.log.events, len(session.log), session, size, known)
+            self._entries.move_to_end(start.id)
             self._index.update((key, Place(start.id, position)) for key, position in keys.items())
-            while len(self._threads) > self._most or (self._size > self._budget and len(self._threads) > 1):
-                self._forget(*self._threads.popitem(last=False))
+            while len(self._entries) > self._most or (self._size > self._budget and len(self._entries) > 1):
+                self._forget(*self._entries.popitem(last=False))
 
-    def _forget(self, thread_id: str, thread: _Thread) -> None:
-        self._size -= thread.size
-        for key in thread.keys:
-            if key in self._index and self._index[key].id == thread_id:
+    def _forget(self, log_id: str, entry: _Entry) -> None:
+        self._size -= entry.size
+        for key in entry.keys:
+            if key in self._index and self._index[key].id == log_id:
                 del self._index[key]
 
 
@@ -89,7 +89,7 @@ SHARED = Memory()
 
 
 @dataclass(frozen=True)
-class Logs:
+class LogCache:
     """A store that fails costs a cache miss, and never a reply."""
 
     memory: Memory

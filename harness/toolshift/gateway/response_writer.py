@@ -8,15 +8,15 @@ import httpx2
 from pydantic_core import from_json, to_json
 
 from toolshift.gateway import headers
-from toolshift.gateway.call_filter import Gate
+from toolshift.gateway.call_filter import CallFilter
 from toolshift.gateway.drivers import is_stream
 from toolshift.gateway.effects import Effects, Forward, Head, Next, Post
-from toolshift.gateway.history_sync import Thread
+from toolshift.gateway.history_sync import HistorySync
 from toolshift.gateway.incoming import CONVERSATION_HEADER
 from toolshift.gateway.legs import Leg
 from toolshift.planning.attempt import Attempt
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.inbound.stream_writer import Teller
+from toolshift_adapters.inbound.stream_writer import StreamWriter
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ModelTurn
@@ -25,14 +25,16 @@ from toolshift_adapters.transcript.values import Text, Thought, ToolCall, Usage
 _JSON, _EVENTS = ("content-type", "application/json"), ("content-type", "text/event-stream; charset=utf-8")
 
 
-class Outlet:
-    def __init__(self, thread: Thread, model: str, *, streams: bool) -> None:
-        self._thread, self._passage, self._model = thread, thread.passage, model
-        self._form, self._asked = thread.passage.form, thread.passage.asked
-        self._id = self._form.new_id()
-        self._shows_thoughts = self._asked.settings.shows_thoughts
-        shell = self._form.reply(self._id, model, None, self._asked) if streams else None
-        self._teller: Teller | None = self._form.teller(self._form, self._asked, shell) if shell else None
+class ResponseWriter:
+    def __init__(self, history: HistorySync, model: str, *, streams: bool) -> None:
+        self._history, self._context, self._model = history, history.context, model
+        self._codec, self._inbound = history.context.codec, history.context.inbound
+        self._id = self._codec.new_id()
+        self._shows_thoughts = self._inbound.settings.shows_thoughts
+        shell = self._codec.reply(self._id, model, None, self._inbound) if streams else None
+        self._stream_writer: StreamWriter | None = (
+            self._codec.stream_writer(self._codec, self._inbound, shell) if shell else None
+        )
         self._waiting: list[Json] = []
         """Events that are held until there is content, so that an early failure can still be retried."""
         self._attempts: list[Attempt] = []
@@ -46,18 +48,18 @@ class Outlet:
         self.ids: list[str] = []
         """Each id that the caller may take for the reply's. The provider's own comes last."""
 
-    def fetch(self, attempt: Attempt, gate: Gate) -> Effects[Json]:
+    def fetch(self, attempt: Attempt, call_filter: CallFilter) -> Effects[Json]:
         """The response to one request, told as it comes if the caller asked for a stream."""
-        leg, request, teller = _leg(attempt), attempt.request, self._teller
+        leg, request, stream_writer = _leg(attempt), attempt.request, self._stream_writer
         if self._counts and leg.is_same_api:
             # The caller has not seen the last round, so it cannot have sent back that round's state.
             request = replace(request, body=leg.route.wire.with_state(request.body, attempt.prompt))
         self._attempts[len(self._counts) :] = [attempt]
         self._waiting, self._upstream, self._said, self.told_some = [], None, False, False
-        if teller:
-            teller.begin(gate.passes)
+        if stream_writer:
+            stream_writer.begin(call_filter.passes)
         if leg.is_callers:
-            betas = dict.fromkeys(name for name in self._passage.headers if name.endswith("-beta"))
+            betas = dict.fromkeys(name for name in self._context.headers if name.endswith("-beta"))
             self._upstream = upstream = yield Forward(
                 request.body, {CONVERSATION_HEADER: None, **betas, **request.headers}
             )
@@ -65,27 +67,27 @@ class Outlet:
                 self._answer = self._body_of(upstream)
                 return self._answer
         else:
-            response: Json = yield Post(leg.route, request, teller is not None)
-            if not teller:
+            response: Json = yield Post(leg.route, request, stream_writer is not None)
+            if not stream_writer:
                 self._answer = response
                 return response
-        if not teller:
+        if not stream_writer:
             raise Failure("the provider sent a stream, which was not asked for")
-        folder = leg.wire.folder()
+        accumulator = leg.wire.accumulator()
         while (event := (yield from _next_event())) is not None:
             try:
-                deltas = folder.take(event)
+                deltas = accumulator.add(event)
             except Failure as failure:
-                teller.closing += [event] if failure.body is event else []
+                stream_writer.closing += [event] if failure.body is event else []
                 raise
             if leg.is_same_api:
-                yield from self._send(teller.relay(self._unechoed_event(event)))
+                yield from self._send(stream_writer.relay(self._unechoed_event(event)))
                 continue
             for delta in deltas:
                 if delta.text and (delta.type == "text" or self._shows_thoughts):
                     self._said = True
-                    yield from self._send(teller.say(delta))
-        self._answer = folder.finish()
+                    yield from self._send(stream_writer.say(delta))
+        self._answer = accumulator.finish()
         return self._answer
 
     def _body_of(self, upstream: httpx2.Response) -> Json:
@@ -93,56 +95,58 @@ class Outlet:
             body = from_json(upstream.content)
         except ValueError:
             body = upstream.text
-        if upstream.is_success and isinstance(body, dict) and not self._teller:
+        if upstream.is_success and isinstance(body, dict) and not self._stream_writer:
             return body
         self._rejections.append((Failure(body, upstream.status_code), upstream))
         raise self._rejections[-1][0]
 
-    def take(self, turn: ModelTurn, hidden: Sequence[int], gate: Gate) -> Effects[None]:
+    def take(self, turn: ModelTurn, hidden: Sequence[int], call_filter: CallFilter) -> Effects[None]:
         """Takes in the turn that was just fetched, less the calls that the caller is not to see."""
-        form, teller, same_api = self._form, self._teller, _leg(self._attempts[-1]).is_same_api
-        as_written = same_api and all(gate.passes(call.wire_name) for call in turn.calls)
+        codec, stream_writer, same_api = self._codec, self._stream_writer, _leg(self._attempts[-1]).is_same_api
+        as_written = same_api and all(call_filter.passes(call.wire_name) for call in turn.calls)
         self.amended = bool(self._counts) or not as_written
-        self._counts.append(self._answer.get(form.usage_field) if same_api else None)
+        self._counts.append(self._answer.get(codec.usage_field) if same_api else None)
         self._usage += turn.step.usage
         if same_api:
-            told, rest = self._shown(turn, hidden, gate.passes)
+            told, rest = self._shown(turn, hidden, call_filter.passes)
         else:
             told, rest = [], self._translated(turn, hidden)
-        if form.previous_field and self._asked.body.get("store") is not False:
+        if codec.previous_field and self._inbound.body.get("store") is not False:
             self.ids += (
                 [reply_id] if isinstance(reply_id := self._answer.get("id") if same_api else self._id, str) else []
             )
-        if not teller:
+        if not stream_writer:
             self.items = told + rest
             return
-        events = teller.end_saying()
-        teller.items += told
-        if self.amended or teller.holding:
-            events += teller.unfinished()
-            teller.has_content |= bool(events)
+        events = stream_writer.end_saying()
+        stream_writer.items += told
+        if self.amended or stream_writer.holding:
+            events += stream_writer.unfinished()
+            stream_writer.has_content |= bool(events)
         for item in rest:
-            events += teller.tell(item)
-        self.items = teller.items
+            events += stream_writer.tell(item)
+        self.items = stream_writer.items
         yield from self._send(events)
 
     def _shown(
         self, turn: ModelTurn, hidden: Sequence[int], passes: Callable[[str], bool]
     ) -> tuple[list[Json], list[Json]]:
         """The items that a stream has already relayed, and the others."""
-        form, calls = self._form, enumerate(turn.calls)
-        relayed = self._teller.passed_calls if self._teller and self._teller.holding else len(turn.calls)
+        codec, calls = self._codec, enumerate(turn.calls)
+        relayed = (
+            self._stream_writer.passed_calls if self._stream_writer and self._stream_writer.holding else len(turn.calls)
+        )
         told: list[Json] = []
         rest: list[Json] = []
         items = told
-        for item in form.items(self._answer):
-            if form.is_call(item):
+        for item in codec.items(self._answer):
+            if codec.is_call(item):
                 index, call = next(calls)
                 items = rest if index >= relayed else items
                 if index in hidden:
                     continue
                 as_is = passes(call.wire_name)
-                item = form.tidy(item, self._asked) if as_is else form.renamed(item, call.name, call.arguments)
+                item = codec.tidy(item, self._inbound) if as_is else codec.renamed(item, call.name, call.arguments)
             items.append(item)
         return told, rest
 
@@ -150,42 +154,42 @@ class Outlet:
         kinds = (Text, Thought) if self._shows_thoughts else (Text,)
         words = [part for part in turn.parts if isinstance(part, kinds) and part.text.strip() and not self._said]
         calls: list[ToolCall] = [call for index, call in enumerate(turn.calls) if index not in hidden]
-        return [self._form.item(part) for part in (*words, *calls)]
+        return [self._codec.item(part) for part in (*words, *calls)]
 
     def finish(self, turn: ModelTurn) -> Effects[None]:
-        form, teller = self._form, self._teller
-        if not teller:
+        codec, stream_writer = self._codec, self._stream_writer
+        if not stream_writer:
             yield Head(
                 self._upstream.status_code if self._upstream else 200, self._headers(_JSON), to_json(self._reply(turn))
             )
             return
-        is_whole = not self.amended and not teller.holding
-        events = teller.closing if is_whole else teller.open() + teller.close(self._reply(turn))
-        teller.has_content = True
-        yield from self._send(events, form.trailer)
+        is_whole = not self.amended and not stream_writer.holding
+        events = stream_writer.closing if is_whole else stream_writer.open() + stream_writer.close(self._reply(turn))
+        stream_writer.has_content = True
+        yield from self._send(events, codec.trailer)
 
     def _reply(self, turn: ModelTurn) -> Json:
-        form, reply = self._form, self._answer
+        codec, reply = self._codec, self._answer
         if not _leg(self._attempts[-1]).is_same_api:
-            stop = "end" if turn.stop == "calls" and not any(map(form.is_call, self.items)) else turn.stop
-            reply = form.reply(self._id, self._model, stop, self._asked)
+            stop = "end" if turn.stop == "calls" and not any(map(codec.is_call, self.items)) else turn.stop
+            reply = codec.reply(self._id, self._model, stop, self._inbound)
         elif not self.amended:
             return self._unechoed(reply)
-        usage = _added(self._counts) if all(self._counts) else form.usage(self._usage)
-        return self._unechoed({**form.with_items(reply, self.items), form.usage_field: usage})
+        usage = _added(self._counts) if all(self._counts) else codec.usage(self._usage)
+        return self._unechoed({**codec.with_items(reply, self.items), codec.usage_field: usage})
 
     def _unechoed(self, reply: Json) -> Json:
         attempt = self._attempts[-1]
         if not _leg(attempt).is_same_api or "output" not in reply:
             return reply
-        form, asked, board = self._form, self._asked, attempt.prompt.board
+        codec, inbound, table = self._codec, self._inbound, attempt.prompt.table
 
         def is_theirs(name: str) -> bool:
-            real = board.real_names.get(name)
-            return name not in board.slots if real is None else real == name and real in self._thread.offered
+            real = table.real_names.get(name)
+            return name not in table.slots if real is None else real == name and real in self._history.offered
 
-        reply = form.with_items(reply, [form.tidy(item, asked) for item in form.items(reply)])
-        return form.unechoed(reply, asked, attempt.request.body, is_theirs)
+        reply = codec.with_items(reply, [codec.tidy(item, inbound) for item in codec.items(reply)])
+        return codec.unechoed(reply, inbound, attempt.request.body, is_theirs)
 
     def _unechoed_event(self, event: Json) -> Json:
         return {**event, "response": self._unechoed(event["response"])} if event.get("response") else event
@@ -194,7 +198,7 @@ class Outlet:
         self, body: Any, status: int, message: str, code: str | None, advice: Sequence[tuple[str, str]] = ()
     ) -> Effects[None]:
         """The caller's own provider is quoted as it answered. Any other error is put in the caller's form."""
-        form, teller = self._form, self._teller
+        codec, stream_writer = self._codec, self._stream_writer
         rejection = next((response for failure, response in self._rejections if failure.body is body), None)
         is_callers = bool(self._attempts) and _leg(self._attempts[-1]).is_callers and body is not None
         plain = rejection or (
@@ -202,29 +206,29 @@ class Outlet:
         )
         if plain and not self.started:
             yield Head(plain.status_code, headers.relayed(plain), plain.content)
-        elif teller and is_callers and teller.closing and form.is_failure(teller.closing[-1]):
-            teller.has_content = True
-            yield from self._send(teller.closing[-1:])
-        elif teller and self.started:
-            yield from self._send([form.error_event(status, message, code)])
+        elif stream_writer and is_callers and stream_writer.closing and codec.is_failure(stream_writer.closing[-1]):
+            stream_writer.has_content = True
+            yield from self._send(stream_writer.closing[-1:])
+        elif stream_writer and self.started:
+            yield from self._send([codec.error_event(status, message, code)])
         else:
-            yield Head(status, [_JSON, *advice], to_json(form.error(status, message, code)))
+            yield Head(status, [_JSON, *advice], to_json(codec.error(status, message, code)))
 
     def _send(self, events: list[Json], trailer: bytes = b"") -> Effects[None]:
-        assert self._teller
+        assert self._stream_writer
         self._waiting += events
-        if not self._teller.has_content or not (self._waiting or trailer):
+        if not self._stream_writer.has_content or not (self._waiting or trailer):
             return
         if not self.started:
             self.started = True
             yield Head(200, self._headers(_EVENTS))
         events, self._waiting, self.told_some = self._waiting, [], True
-        yield b"".join([*(self._form.frame(self._teller.finished(event)) for event in events), trailer])
+        yield b"".join([*(self._codec.frame(self._stream_writer.finished(event)) for event in events), trailer])
 
     def _headers(self, content_type: tuple[str, str]) -> list[tuple[str, str]]:
-        thread = self._thread
+        history = self._history
         ours = headers.account(
-            self._attempts, is_new=thread.known is None, brought=thread.brought, ignored=self._passage.ignored
+            self._attempts, is_new=history.known is None, brought=history.brought, ignored=self._context.ignored
         )
         return [*(headers.relayed(self._upstream) if self._upstream else [content_type]), *ours]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from toolshift.planning import verdict
 from toolshift.routing.route import Route
-from toolshift_adapters.inbound.wires import Passage
+from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_adapters.transcript.events import Event, ModelTurn, ToolsChanged
 from toolshift_adapters.transcript.log import apply_change
 from toolshift_adapters.transcript.steps import Reason
@@ -30,20 +30,20 @@ class _Dead(NamedTuple):
 
 @dataclass(slots=True)
 class Upkeep:
-    passage: Passage
+    context: RequestContext
     overflowed: bool = False
     can_shrink: bool = False
     """Whether a new baseline would make the request that was last prepared smaller."""
 
     def why_rebase(self, route: Route, events: list[Event], position: int) -> Reason | None:
-        asked = self.passage.asked
+        inbound = self.context.inbound
         # A stored chain that the log does not hold in full cannot be sent anew.
-        if (asked.previous and self.passage.unseen) or not (dead := _dead(events, position)).now:
+        if (inbound.previous and self.context.unseen) or not (dead := _dead(events, position)).now:
             return None
         if self.overflowed:
             return _TOO_LONG
         worth = dead.carried / _reads_per_miss(route)
-        if worth > dead.live and worth > verdict.estimate_tokens(asked.body):
+        if worth > dead.live and worth > verdict.estimate_tokens(inbound.body):
             return _COSTLY
         self.can_shrink = True
         return None

@@ -8,8 +8,7 @@ from typing import NamedTuple
 from toolshift.conversation.state.reply import Preview, own_copy
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
-from toolshift.planning import tool_choice as forcing
-from toolshift.planning import verdict
+from toolshift.planning import tool_choice, verdict
 from toolshift.planning.baselines import NextBaseline, current_renderer, renderer_at
 from toolshift.planning.output import output_schema
 from toolshift.routing.route import Route
@@ -21,7 +20,7 @@ from toolshift_adapters.transcript.events import AttachmentsRefused, Event, Tool
 from toolshift_adapters.transcript.log import Log, difference
 from toolshift_adapters.transcript.steps import Change, Reason
 from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Ask, Request
+from toolshift_adapters.wire import Request, RequestSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,17 +76,17 @@ def prepare(
 ) -> Attempt:
     """`refused` has the digests of the attachments to leave out."""
     session.check_strategy(route)
-    log, wire, ask, choice = session.log, route.wire, _ask(route, options), options["tool_choice"]
-    following = NextBaseline(session, route, ask, step, refused)
+    log, wire, settings, choice = session.log, route.wire, _settings(route, options), options["tool_choice"]
+    following = NextBaseline(session, route, settings, step, refused)
     offer, profile = following.offer, following.baseline.profile
     if profile.tools == "no" and offer.definitions:
         raise _takes_no_tools(route)
-    forcing.check(route, profile, offer.definitions, choice)
+    tool_choice.check(route, profile, offer.definitions, choice)
     offer.warn()
-    with _as_damage(session, route, following, ask):
+    with _as_damage(session, route, following, settings):
         renderer, staged, prompt, changes, rebased = _render(session, route, following, message, choice)
-        request = wire.request(prompt, replace(ask, tool_choice=forcing.on_the_wire(prompt, choice)))
-        request = replace(request, secrets=offer.secrets(prompt.board) or {})
+        request = wire.request(prompt, replace(settings, tool_choice=tool_choice.on_the_wire(prompt, choice)))
+        request = replace(request, secrets=offer.secrets(prompt.table) or {})
         factors, now = wire.cache_factors(request, prompt), session.clock()
         reasons = verdict.reasons_for(log, route, prompt, factors, rebased, now=now, new_message=bool(message))
         expected = verdict.expected_read(log, route, prompt, reasons)
@@ -119,7 +118,7 @@ def _render(
 
 
 @contextmanager
-def _as_damage(session: Session, route: Route, following: NextBaseline, ask: Ask) -> Iterator[None]:
+def _as_damage(session: Session, route: Route, following: NextBaseline, settings: RequestSettings) -> Iterator[None]:
     """Stored schemas and provider content are free-form JSON, so damage to them shows only as they are rendered."""
     try:
         yield
@@ -128,16 +127,16 @@ def _as_damage(session: Session, route: Route, following: NextBaseline, ask: Ask
             raise
         # If today's tools with no history fail too, the fault is ours, and that error is the one to see.
         blank: list[Event] = [ToolsChanged(tuple(following.offer.definitions.values())), following.event()]
-        route.wire.request(renderer_at(blank, 1, route).render(blank), ask)
+        route.wire.request(renderer_at(blank, 1, route).render(blank), settings)
         raise DamagedConversation(
             f"Cannot build a request for {route} from the stored history ({type(error).__name__}: {error!s:.100}). "
             "If it was edited, restore it from an intact copy. If not, this is a fault in toolshift."
         ) from error
 
 
-def _ask(route: Route, options: Options) -> Ask:
+def _settings(route: Route, options: Options) -> RequestSettings:
     output = options["output"]
-    return Ask(
+    return RequestSettings(
         route.name,
         options["max_tokens"],
         options["effort"],

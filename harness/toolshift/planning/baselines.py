@@ -7,8 +7,7 @@ from dataclasses import replace
 from toolshift.conversation.state.offer import Offer
 from toolshift.conversation.state.reply import own_copy
 from toolshift.conversation.state.session import Session
-from toolshift.planning import attachments, verdict
-from toolshift.planning import tool_choice as forcing
+from toolshift.planning import attachments, tool_choice, verdict
 from toolshift.routing.route import Route
 from toolshift.routing.step_down import StepDown, learnt
 from toolshift.text import listed
@@ -16,7 +15,7 @@ from toolshift_adapters.jsons import present
 from toolshift_adapters.lowering.renderer import Prompt, Renderer
 from toolshift_adapters.transcript.events import Baseline, Event
 from toolshift_adapters.transcript.steps import Reason
-from toolshift_adapters.wire import Ask
+from toolshift_adapters.wire import RequestSettings
 
 _COMPACTED = Reason("compaction", "The history was summarised", "Compact less often.", "messages")
 _ATTACHMENT = Reason(
@@ -44,10 +43,10 @@ class Rebasing(Route, ABC):
 
 class NextBaseline:
     def __init__(
-        self, session: Session, route: Route, ask: Ask, step: StepDown | None, refused: frozenset[str]
+        self, session: Session, route: Route, settings: RequestSettings, step: StepDown | None, refused: frozenset[str]
     ) -> None:
         self._log, self._route, self._step, self.refused = session.log, route, step, refused
-        plain = _baseline(session, route, ask, step)
+        plain = _baseline(session, route, settings, step)
         self.offer = Offer(session, route, plain.profile)
         self.baseline = _with_search(plain, route, self.offer.search)
 
@@ -74,10 +73,10 @@ class NextBaseline:
             return _OTHER_TERMS
         if prompt.needs_resend:
             return self._why_resend(prompt)
-        if forcing.is_out_of_reach(prompt, choice):
+        if tool_choice.is_out_of_reach(prompt, choice):
             what = f"The tool list is sent again, since this route can force only a tool that is in it, unlike {choice}"
             return Reason("tools", what, "Ask for the tool in words, or offer it from the first message.")
-        if self.offer.secrets(prompt.board) is None:
+        if self.offer.secrets(prompt.table) is None:
             return _SECRETS_GONE
         if isinstance(route, Rebasing):
             return route.why_rebase([*self._log.events, *staged], renderer.position)
@@ -93,7 +92,7 @@ class NextBaseline:
         return Reason("tools", what, "Settle these tools before the first message.")
 
     def _is_web(self, prompt: Prompt, name: str) -> bool:
-        slot = prompt.board.slots.get(name)
+        slot = prompt.table.slots.get(name)
         definition = self.offer.definitions.get(name) or (slot.definition if slot else None)
         return bool(definition and definition.provided and definition.provided.family in verdict.WEB_TOOLS)
 
@@ -110,12 +109,12 @@ def current_renderer(session: Session, route: Route) -> Renderer | None:
 
 
 def renderer_at(events: Sequence[Event], position: int, route: Route) -> Renderer:
-    return Renderer(events, position, route.wire.dialect, route.wire.speller)
+    return Renderer(events, position, route.wire.dialect, route.wire.message_encoder)
 
 
-def _baseline(session: Session, route: Route, ask: Ask, step: StepDown | None) -> Baseline:
+def _baseline(session: Session, route: Route, settings: RequestSettings, step: StepDown | None) -> Baseline:
     log, profile = session.log, route.capabilities.profile
-    narrowed = route.wire.narrow(profile, ask)
+    narrowed = route.wire.narrow(profile, settings)
     facts = narrowed | learnt(route) | (step.facts if step else {})
     terms = present(overrides=own_copy(route.overrides), narrowed=narrowed)
     earlier = (log.baseline_at(position) for position in log.baselines.values())

@@ -60,7 +60,7 @@ def lifetime(route: Route) -> int | None:
 def reasons_for(
     log: Log, route: Route, prompt: Prompt, factors: Json, rebased: Reason | None, *, now: float, new_message: bool
 ) -> list[Reason]:
-    previous, profile = log.last_turns.get(route.key), prompt.board.profile
+    previous, profile = log.last_turns.get(route.key), prompt.table.profile
     found: list[Reason] = []
     if previous is None:
         if log.last_turn is not None and (rebased is None or rebased.cause != "compaction"):
@@ -84,7 +84,7 @@ def reasons_for(
 
 
 def expected_read(log: Log, route: Route, prompt: Prompt, reasons: Sequence[Reason]) -> int:
-    previous, profile = log.last_turns.get(route.key), prompt.board.profile
+    previous, profile = log.last_turns.get(route.key), prompt.table.profile
     if previous is None:
         return 0
     kept = previous.step.context.prompt - max((reason.tokens for reason in reasons), default=0) - profile.cache_tail
@@ -94,7 +94,7 @@ def expected_read(log: Log, route: Route, prompt: Prompt, reasons: Sequence[Reas
 def shortfall(log: Log, route: Route, prompt: Prompt, expected: int, usage: Usage) -> list[Reason]:
     """A reason, if the provider reused far less than it should have."""
     # A server that has never reported a hit may just not count them.
-    counts_hits = prompt.board.profile.cache != "unknown" or log.usage.cache_read > 0
+    counts_hits = prompt.table.profile.cache != "unknown" or log.usage.cache_read > 0
     if not counts_hits or not usage.prompt or usage.cache_read >= min(expected, usage.prompt) / 2:
         return []
     what = f"{route} read {usage.cache_read:,} tokens from its cache, where about {expected:,} were expected"
@@ -142,7 +142,7 @@ def _old_thinking(log: Log, previous: ModelTurn) -> Iterator[Reason]:
 
 
 def _tool_tokens(prompt: Prompt) -> int:
-    shown = (tool for tool in (*prompt.board.declared, *prompt.board.head) if not tool.deferred)
+    shown = (tool for tool in (*prompt.table.declared, *prompt.table.head) if not tool.deferred)
     return estimate_tokens([{"name": it.name, "description": it.description, "schema": it.parameters} for it in shown])
 
 
@@ -150,7 +150,7 @@ def _priced(reason: Reason, route: Route, prompt: Prompt, cached: int) -> Reason
     tokens = reason.tokens or cached
     if reason.lost in ("system and messages", "messages"):
         tokens -= _tool_tokens(prompt) + (estimate_tokens(prompt.system) if reason.lost == "messages" else 0)
-    if not reason.tokens and cached < prompt.board.profile.cache_min:
+    if not reason.tokens and cached < prompt.table.profile.cache_min:
         tokens = 0
     tokens = max(tokens, 0)
     written, read = route.cost(as_usage(route, tokens)), route.cost(Usage(cache_read=tokens))

@@ -14,7 +14,7 @@ from toolshift_adapters.connection import Connection
 from toolshift_adapters.failures import Failure, provider_error
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.values import ToolCall, text_of
-from toolshift_adapters.wire import Answer, Request
+from toolshift_adapters.wire import DecodedResponse, Request
 
 Act = Literal["add", "remove", "mask", "redefine", "instruct"]
 Seen = Literal["used", "unused", "unclear"]
@@ -74,7 +74,7 @@ class Tap:
     def __init__(self, route: Route) -> None:
         self._route = route
         self.secrets = route.connection.secrets
-        self.answers: list[Answer] = []
+        self.answers: list[DecodedResponse] = []
         self.sent = 0
         self.next_fields: Json = {}
         """Laid over the next request's body."""
@@ -167,14 +167,14 @@ def weather(parameter: str) -> Tool:
     return Tool("get_weather", "Get the current weather in a city.", schema, lambda **_: "Sunny.")
 
 
-def _called(answer: Answer, parameter: str | None) -> Seen:
+def _called(answer: DecodedResponse, parameter: str | None) -> Seen:
     calls = [part for part in answer.parts if isinstance(part, ToolCall) and part.name == "get_weather"]
     return "used" if any(parameter is None or parameter in call.arguments for call in calls) else _without(answer)
 
 
-def _heard(answer: Answer, room: str) -> Seen:
+def _heard(answer: DecodedResponse, room: str) -> Seen:
     return "used" if room in text_of(answer.parts).replace(",", "") else _without(answer)
 
 
-def _without(answer: Answer) -> Seen:
+def _without(answer: DecodedResponse) -> Seen:
     return "unused" if answer.stop in ("end", "calls") else "unclear"

@@ -94,13 +94,13 @@ def step_down(
         return None
     if _STALE_STATE.search(error.detail):
         return None if so_far.forget else replace(so_far, error=error, forget=True)
-    board = prompt.board
+    table = prompt.table
     # The tools themselves are given up only if none of them is the caller's.
-    spared = {"tools": bool(board.slots), "mask": board.mask() is None, "hosted_search": not board.search}
+    spared = {"tools": bool(table.slots), "mask": table.mask() is None, "hosted_search": not table.search}
     idle = {fact for fact, is_spared in spared.items() if is_spared}
     for sign, off in _SIGNS:
         in_use = not idle & off.keys()
-        if in_use and re.search(sign, error.detail, re.IGNORECASE) and (facts := _changing(board.profile, off)):
+        if in_use and re.search(sign, error.detail, re.IGNORECASE) and (facts := _changing(table.profile, off)):
             return replace(so_far, error=error, facts=so_far.facts | facts)
     if blames_attachment(error):
         return None
@@ -108,7 +108,7 @@ def step_down(
         return replace(so_far, error=error, forget=True, guessed=True)
     first_uses = prompt.features - prompt.proven - _experience_of(route).worked
     untried = {name: value for used in first_uses for name, value in _WITHOUT.get(used, {}).items()}
-    facts = _changing(board.profile, dict(sorted(untried.items())))
+    facts = _changing(table.profile, dict(sorted(untried.items())))
     return replace(so_far, error=error, facts=so_far.facts | facts, guessed=True) if facts else None
 
 

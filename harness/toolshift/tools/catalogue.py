@@ -7,10 +7,10 @@ from typing import Any
 
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_TOOLS
-from toolshift.tools.index import Shelf
+from toolshift.tools.index import ToolIndex
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool, ToolLike, as_tool
-from toolshift_adapters.transcript.events import Standing
+from toolshift_adapters.transcript.events import Visibility
 
 Member = ToolLike | ToolSource | Iterable["Member"]
 
@@ -19,26 +19,26 @@ Member = ToolLike | ToolSource | Iterable["Member"]
 class Catalogue:
     tools: Mapping[str, Tool] = field(default_factory=dict)
     sources: Mapping[str, ToolSource] = field(default_factory=dict)
-    standings: Mapping[str, Standing] = field(default_factory=dict)
+    standings: Mapping[str, Visibility] = field(default_factory=dict)
     """How each tool, and each source as `name.*`, was given."""
 
     @cached_property
-    def shelf(self) -> Shelf:
-        return Shelf(self.tools)
+    def index(self) -> ToolIndex:
+        return ToolIndex(self.tools)
 
     @cached_property
-    def given(self) -> Mapping[Standing, list[str]]:
+    def given(self) -> Mapping[Visibility, list[str]]:
         """The keys of `standings`, by standing."""
-        given: dict[Standing, list[str]] = {"offered": [], "hidden": [], "searchable": []}
+        given: dict[Visibility, list[str]] = {"offered": [], "hidden": [], "searchable": []}
         for key, standing in self.standings.items():
             given[standing].append(key)
         return given
 
     @classmethod
-    def of(cls, groups: Mapping[Standing, Member]) -> "Catalogue":
+    def of(cls, groups: Mapping[Visibility, Member]) -> "Catalogue":
         tools: dict[str, Tool] = {}
         sources: dict[str, ToolSource] = {}
-        standings: dict[str, Standing] = {}
+        standings: dict[str, Visibility] = {}
         for standing, group in groups.items():
             for member in flattened(group):
                 if isinstance(member, ToolSource):

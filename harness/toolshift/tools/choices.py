@@ -6,7 +6,7 @@ from fnmatch import translate
 from functools import lru_cache
 from typing import Generic, Self, TypeVar
 
-from toolshift_adapters.transcript.events import Choice, Standing
+from toolshift_adapters.transcript.events import Choice, Visibility
 
 T = TypeVar("T")
 
@@ -54,10 +54,10 @@ class _Rules(Generic[T]):
 class Choices:
     def __init__(self, made: Iterable[Choice] = ()) -> None:
         self.made: list[Choice] = []
-        self._standings: _Rules[Standing] = _Rules()
+        self._standings: _Rules[Visibility] = _Rules()
         self._suspensions: list[tuple[str, float]] = []
         """Patterns with their ends, in order. An end of 0 lifts those before it."""
-        self._fence: _Rules[bool] = _Rules()
+        self._child_scope: _Rules[bool] = _Rules()
         self.served: set[str] = set()
         """The servers, as `name.*`, whose tools are offered unless a choice says otherwise."""
         self.widenings = 0
@@ -81,12 +81,12 @@ class Choices:
                 case "suspended":
                     self._suspend(choice.pattern, float("inf") if choice.until is None else choice.until)
                 case "forbidden" | "permitted":
-                    self._fence.set(choice.pattern, choice.standing == "permitted")
+                    self._child_scope.set(choice.pattern, choice.standing == "permitted")
                 case standing:
                     self._standings.set(choice.pattern, standing)
 
-    def standing(self, name: str, default: Standing) -> Standing:
-        return self._standings.get(name, default) if self._fence.get(name, True) else "hidden"
+    def standing(self, name: str, default: Visibility) -> Visibility:
+        return self._standings.get(name, default) if self._child_scope.get(name, True) else "hidden"
 
     def offering(self) -> list[str]:
         """The names and patterns through which a choice may offer a tool."""
@@ -99,7 +99,7 @@ class Choices:
 
     def withholds_by_name(self, name: str, now: float) -> bool:
         """For a tool of our own, which the patterns that are meant for the caller's tools leave alone."""
-        removed = self._standings.by_name(name) == "hidden" or self._fence.by_name(name) is False
+        removed = self._standings.by_name(name) == "hidden" or self._child_scope.by_name(name) is False
         return removed or any(pattern == name and now < until for pattern, until in self._suspensions)
 
     def is_suspended(self, name: str, now: float) -> bool:

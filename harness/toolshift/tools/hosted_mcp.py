@@ -9,7 +9,7 @@ from toolshift.tools.provider import ProviderDefined
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.secrets import stand_in
+from toolshift_adapters.secrets import placeholder
 from toolshift_adapters.transcript.values import Provided
 
 
@@ -55,7 +55,7 @@ class HostedServer(ToolSource):
         values: Json = {"url": url, **({"headers": given} if given else {})}
         if token := _bearer_token(given):
             values["token"] = token
-        entry = {"origin": _origin(name, url), **{field: stand_in(name, field) for field in values}}
+        entry = {"origin": _origin(name, url), **{field: placeholder(name, field) for field in values}}
         secrets = {entry[field]: value for field, value in values.items()}
         self._tools = _AnyTool(HostedTool(f"{name}.*", Provided("", "mcp", name, entry), secrets))
 

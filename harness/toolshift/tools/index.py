@@ -7,7 +7,7 @@ from toolshift.tools.choices import is_pattern, matches
 from toolshift.tools.tool import Tool
 
 
-class Shelf:
+class ToolIndex:
     def __init__(self, tools: Mapping[str, Tool]) -> None:
         self.tools = tools
         self.matching = lru_cache(maxsize=256)(partial(_matching, tools))
@@ -32,4 +32,4 @@ def _matching(tools: Mapping[str, Tool], pattern: str) -> tuple[str, ...]:
     return tuple(name for name in tools if matches(pattern, name))
 
 
-EMPTY = Shelf({})
+EMPTY = ToolIndex({})

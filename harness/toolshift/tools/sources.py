@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
-from toolshift.tools.index import EMPTY, Shelf
+from toolshift.tools.index import EMPTY, ToolIndex
 from toolshift.tools.tool import Tool
 
 
@@ -22,12 +22,12 @@ class ToolSource(ABC):
     def available(self) -> bool:
         """While it is False, all of the tools are withdrawn."""
 
-    def shelf(self) -> Shelf:
+    def index(self) -> ToolIndex:
         """The same object for as long as `tools()` is."""
-        tools, shelf = self.tools(), self._shelf
-        if shelf.tools is not tools:
-            shelf = self._shelf = Shelf(tools)
-        return shelf
+        tools, index = self.tools(), self._shelf
+        if index.tools is not tools:
+            index = self._shelf = ToolIndex(tools)
+        return index
 
     def check_started(self) -> None:  # noqa: B027
         """Raises if the caller has forgotten to start it, so that no request goes out without its tools."""

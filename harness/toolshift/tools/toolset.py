@@ -12,13 +12,13 @@ from toolshift.arguments import is_seconds
 from toolshift.errors import InvalidTool, UnknownTool, UsageError
 from toolshift.tools.catalogue import Catalogue, Member, flattened
 from toolshift.tools.choices import Choices, is_pattern
-from toolshift.tools.index import EMPTY, Shelf
-from toolshift.tools.search.pool import Pool, Pools, Prospects
+from toolshift.tools.index import EMPTY, ToolIndex
+from toolshift.tools.search.pool import Pool, Pools, SearchableCache
 from toolshift.tools.search.ranking import Ranker, check_ranker
 from toolshift.tools.search.tool import SEARCH_TOOLS, Found, search_tool
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool, as_tool
-from toolshift_adapters.transcript.events import Choice, Standing
+from toolshift_adapters.transcript.events import Choice, Visibility
 from toolshift_capabilities import ConfigError, nearest
 
 Selector = str | Member | Iterable[str]
@@ -27,7 +27,7 @@ Selector = str | Member | Iterable[str]
 
 class _Entry(NamedTuple):
     tool: Tool
-    standing: Standing
+    standing: Visibility
     source: ToolSource | None
 
 
@@ -61,10 +61,10 @@ class ToolSet:
         self._late: dict[str, Tool] = {}
         self._sources = dict(self.catalogue.sources)
         self._offers_by_default = True
-        self._late_shelf: Shelf | None = EMPTY
+        self._late_index: ToolIndex | None = EMPTY
         self._wanted: tuple[list[object], list[_Entry]] = ([], [])
         self._pools = Pools(self.catalogue)
-        self._prospects: Prospects | None = None
+        self._searchable_cache: SearchableCache | None = None
 
     def __repr__(self) -> str:
         return f"ToolSet(offered={list(self._on_offer())})"
@@ -101,8 +101,8 @@ class ToolSet:
         with self.lock:
             twin = copy(self)
             twin.choices, twin.lock, twin.recorder = self.choices.copy(), threading.RLock(), None
-            twin._late_shelf = self._shelf_of_late()
-            twin._late, twin._sources, twin._prospects = dict(self._late), dict(self._sources), None
+            twin._late_index = self._index_of_late()
+            twin._late, twin._sources, twin._searchable_cache = dict(self._late), dict(self._sources), None
             return twin
 
     def for_log(self) -> tuple[Self, list[Choice]]:
@@ -114,7 +114,7 @@ class ToolSet:
         return twin, [*given, *self.choices.made]
 
     def forget_choices(self) -> None:
-        self.choices, self._wanted, self._prospects = Choices(), ([], []), None
+        self.choices, self._wanted, self._searchable_cache = Choices(), ([], []), None
 
     def on_offer(self) -> dict[str, Tool]:
         with self.lock:
@@ -147,7 +147,7 @@ class ToolSet:
             self._commit([Choice(name, "offered") for name in added])
         return Found(added, offered)
 
-    def usable(self, name: str, standing: Standing = "offered") -> Tool | None:
+    def usable(self, name: str, standing: Visibility = "offered") -> Tool | None:
         """The tool, if at this moment it has that standing and nothing keeps it back."""
         with self.lock:
             entry = self._entry(name)
@@ -171,7 +171,7 @@ class ToolSet:
                 found.append(self._known(selector if isinstance(selector, str) else as_tool(selector).name))
         return found
 
-    def _choose(self, selectors: Iterable[Selector], standing: Standing, first: Sequence[Choice] = ()) -> None:
+    def _choose(self, selectors: Iterable[Selector], standing: Visibility, first: Sequence[Choice] = ()) -> None:
         given = list(flattened(selectors))
         new = Catalogue.of({standing: [selector for selector in given if not isinstance(selector, str)]})
         named = [self._known(name) for name in given if isinstance(name, str) and name not in new.tools]
@@ -181,7 +181,7 @@ class ToolSet:
             self._commit([*first, *(Choice(pattern, standing) for pattern in (*named, *new.standings))])
             self._late |= new.tools
             self._sources |= new.sources
-            self._late_shelf = None if new.tools else self._late_shelf
+            self._late_index = None if new.tools else self._late_index
             self._wanted = ([], [])
 
     def _check_searchable(self, catalogue: Catalogue) -> None:
@@ -200,65 +200,68 @@ class ToolSet:
         with self.lock:
             if pattern == "*" or (not is_pattern(pattern) and self.knows(pattern)):
                 return pattern
-            shelves = self._shelves()
+            indexes = self._indexes()
             sources = [source for name, source in self._sources.items() if pattern.startswith(f"{name}.")]
         # A server may list a match later, or be down just now.
         if any(is_pattern(pattern) or not source.available for source in sources):
             return pattern
-        if any(shelf.select([pattern]) for shelf in shelves) or (pattern == SEARCH_TOOLS and self._pool().groups):
+        if any(index.select([pattern]) for index in indexes) or (pattern == SEARCH_TOOLS and self._pool().groups):
             return pattern
         hint = f" For all of that server's tools, write '{pattern}.*'." if pattern in self._sources else ""
-        names = chain.from_iterable(shelf.tools for shelf in shelves)
+        names = chain.from_iterable(index.tools for index in indexes)
         raise UnknownTool(
             f"No tool matches {pattern!r}.{hint or nearest(pattern, names)} To add a new tool, pass the tool itself."
         )
 
     def _on_offer(self) -> dict[str, Tool]:
         with self.lock:
-            shelves = self._shelves()
-            stamp = [len(self.choices.made), *shelves]
+            indexes = self._indexes()
+            stamp = [len(self.choices.made), *indexes]
             if stamp != self._wanted[0]:
-                self._wanted = (stamp, [entry for entry in self._candidates(shelves) if entry.standing == "offered"])
+                self._wanted = (stamp, [entry for entry in self._candidates(indexes) if entry.standing == "offered"])
             wanted = self._wanted[1]
         tools = {entry.tool.name: entry.tool for entry in wanted if self._is_usable(entry)}
         if not self.knows(SEARCH_TOOLS) and self._can_search():
             tools[SEARCH_TOOLS] = search_tool()
         return tools
 
-    def _candidates(self, shelves: Iterable[Shelf]) -> Iterator[_Entry]:
+    def _candidates(self, indexes: Iterable[ToolIndex]) -> Iterator[_Entry]:
         """The tools that anything has offered. The rest of the catalogue is not read."""
         patterns = [*self._offered_as_given(), *self.choices.offering()]
-        names = dict.fromkeys(name for shelf in shelves for name in shelf.select(patterns))
+        names = dict.fromkeys(name for index in indexes for name in index.select(patterns))
         return (entry for name in names if (entry := self._entry(name)))
 
     def _offered_as_given(self) -> list[str]:
         return self.catalogue.given["offered"] if self._offers_by_default else []
 
-    def _shelves(self) -> list[Shelf]:
-        return [self.catalogue.shelf, self._shelf_of_late(), *(source.shelf() for source in self._sources.values())]
+    def _indexes(self) -> list[ToolIndex]:
+        return [self.catalogue.index, self._index_of_late(), *(source.index() for source in self._sources.values())]
 
-    def _shelf_of_late(self) -> Shelf:
-        self._late_shelf = self._late_shelf or Shelf(dict(self._late))
-        return self._late_shelf
+    def _index_of_late(self) -> ToolIndex:
+        self._late_index = self._late_index or ToolIndex(dict(self._late))
+        return self._late_index
 
     def _pool(self) -> Pool:
         with self.lock:
-            chosen, last = self.choices.ever_searchable(), self._prospects.pool if self._prospects else None
-            return self._pools.get(chosen, self._shelf_of_late() if chosen else EMPTY, self._sources.values(), last)
+            chosen, last = (
+                self.choices.ever_searchable(),
+                self._searchable_cache.pool if self._searchable_cache else None,
+            )
+            return self._pools.get(chosen, self._index_of_late() if chosen else EMPTY, self._sources.values(), last)
 
     def _can_search(self) -> bool:
         """`allow` is asked about what can be found, and not about the search itself."""
         with self.lock:
             if self.choices.withholds_by_name(SEARCH_TOOLS, self.clock()):
                 return False
-            pool, prospects = self._pool(), self._prospects
-            if prospects is None or (prospects.pool, prospects.widenings) != (pool, self.choices.widenings):
-                prospects = self._prospects = Prospects(pool, self.choices.widenings)
-        return prospects.any(
+            pool, cached = self._pool(), self._searchable_cache
+            if cached is None or (cached.pool, cached.widenings) != (pool, self.choices.widenings):
+                cached = self._searchable_cache = SearchableCache(pool, self.choices.widenings)
+        return cached.any(
             lambda name: self._has_standing(name, "searchable"), lambda name: bool(self.usable(name, "searchable"))
         )
 
-    def _has_standing(self, name: str, *standings: Standing) -> bool:
+    def _has_standing(self, name: str, *standings: Visibility) -> bool:
         with self.lock:
             entry = self._entry(name)
         return entry is not None and entry.standing in standings
@@ -275,7 +278,7 @@ class ToolSet:
             key = f"{source.name}.*"
         return _Entry(tool, self._standing(name, key), source)
 
-    def _standing(self, name: str, key: str) -> Standing:
+    def _standing(self, name: str, key: str) -> Visibility:
         default = self.catalogue.standings.get(key, "hidden")
         if key in self.choices.served:
             default = "offered"

@@ -97,12 +97,12 @@ def test_a_stream_that_fails_in_a_later_request_has_reported_the_earlier_ones(si
         list(chat.stream("Write."))
 
     route = sim.route(model)
-    folder = route.wire.folder()
+    accumulator = route.wire.accumulator()
     sim.queue(STORY, Fail(503))
     with pytest.raises(Failure):
         for event in route.connection.stream(Request(route.name, sim.requests[0].body, {})):
-            folder.take(event)
-    assert folder.usage_so_far() == billed(sim.requests[2])
+            accumulator.add(event)
+    assert accumulator.usage_so_far() == billed(sim.requests[2])
 
 
 @pytest.mark.parametrize("style", ["plain", "async stream"])

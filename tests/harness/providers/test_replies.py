@@ -85,29 +85,29 @@ def test_geminis_tool_passes_are_billed_but_are_not_the_context(sim, start):
 @pytest.mark.parametrize("model", [CLAUDE, GENERATE])
 def test_a_stream_that_is_left_has_reported_its_prompt(sim, start, model):
     route = sim.route(model)
-    folder = route.wire.folder()
-    assert folder.usage_so_far() == Usage()
+    accumulator = route.wire.accumulator()
+    assert accumulator.usage_so_far() == Usage()
     events = route.connection.stream(Request(route.name, start(model=model, system=SYSTEM).preview("Hi.").body, {}))
-    folder.take(next(events))
+    accumulator.add(next(events))
     events.close()
-    assert folder.usage_so_far().prompt == sim.requests[0].usage.prompt_tokens > 0
+    assert accumulator.usage_so_far().prompt == sim.requests[0].usage.prompt_tokens > 0
 
 
 def test_counts_that_are_not_numbers_report_nothing():
-    folder = wire_for("generate").folder()
-    folder.take({"usageMetadata": {"promptTokenCount": "many"}})
-    assert folder.usage_so_far() == Usage()
+    accumulator = wire_for("generate").accumulator()
+    accumulator.add({"usageMetadata": {"promptTokenCount": "many"}})
+    assert accumulator.usage_so_far() == Usage()
 
 
 @pytest.mark.parametrize("field", ["metadata", "usage"])
 def test_an_interaction_reports_its_usage_as_it_goes(field):
     usage = {"total_input_tokens": 90, "total_cached_tokens": 40, "total_thought_tokens": 7}
-    folder = wire_for("interactions").folder()
-    folder.take(
+    accumulator = wire_for("interactions").accumulator()
+    accumulator.add(
         {"event_type": "step.stop", "index": 0, field: {"total_usage": usage} if field == "metadata" else usage}
     )
-    folder.take({"event_type": "step.start", "index": 1, "step": {"type": "model_output"}})
-    assert folder.usage_so_far() == Usage(50, 40, output=7)
+    accumulator.add({"event_type": "step.start", "index": 1, "step": {"type": "model_output"}})
+    assert accumulator.usage_so_far() == Usage(50, 40, output=7)
 
 
 @pytest.mark.parametrize("effort", [None, "high"])

@@ -23,7 +23,7 @@ def at_once(*actions):
         return list(pool.map(lambda action: (barrier.wait(), action())[1], actions))
 
 
-class Gate:
+class CallFilter:
     """Stops a store's write numbered `number` until it is opened."""
 
     def __init__(self, store, number=0):
@@ -220,7 +220,7 @@ def test_a_childs_answer_and_cost_outlast_a_busy_parent(desk):
 async def test_cancelling_during_any_write_frees_the_conversation(desk, write, again):
     store = desk.store()
     chat, scope = desk.create(store), anyio.CancelScope()
-    gate = Gate(store, write)
+    call_filter = CallFilter(store, write)
     desk.sim.queue(Use("look", {}))
 
     async def send():
@@ -228,12 +228,12 @@ async def test_cancelling_during_any_write_frees_the_conversation(desk, write, a
             await chat.asend("Look.")
 
     task = asyncio.create_task(send())
-    await gate.arrival()
+    await call_filter.arrival()
     # The lock is free while the database is slow.
     assert chat.tools.offered == ["look", "pay"] and chat.to_json()
     scope.cancel() if again else task.cancel()
     await asyncio.sleep(0.005)
-    gate.opened.set()
+    call_filter.opened.set()
     await asyncio.gather(task, return_exceptions=True)
     assert (await chat.asend("Go on.")).stop == "end"
     assert desk.is_free() and desk.open().to_json() == chat.to_json()
@@ -259,11 +259,11 @@ async def test_a_dropped_stream_or_a_cancelled_request_frees_the_conversation(de
 async def test_cancelling_a_hold_that_is_being_taken_frees_the_conversation(desk):
     store = desk.store()
     chat = desk.create(store)
-    gate = Gate(store)
+    call_filter = CallFilter(store)
     task = asyncio.create_task(chat.hold().__aenter__())
-    await gate.arrival()
+    await call_filter.arrival()
     task.cancel()
-    gate.opened.set()
+    call_filter.opened.set()
     with pytest.raises(asyncio.CancelledError):
         await task
     assert desk.is_free()

@@ -9,7 +9,7 @@ from toolshift.testing import Use
 SCHEMA = {"type": "object", "properties": {"q": {"type": "string"}}, "required": ["q"]}
 BASE = {"name": "find", "description": "Find café."}
 OLD_GEMINI = {"type": "OBJECT", "properties": {"q": {"type": "STRING"}}, "required": ["q"]}
-FORMS = {
+CODECS = {
     "mcp": {"tools": [{**BASE, "inputSchema": SCHEMA, "outputSchema": {}}]},
     "json-rpc": {"jsonrpc": "2.0", "id": 1, "result": {"tools": [{**BASE, "inputSchema": SCHEMA}]}},
     "anthropic": [{**BASE, "input_schema": SCHEMA}],
@@ -21,16 +21,16 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", CODECS)
 def test_every_form_gives_the_same_tool(form):
-    [found] = load_tools(FORMS[form])
+    [found] = load_tools(CODECS[form])
     assert (found.name, found.description, found.parameters) == ("find", "Find café.", SCHEMA)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_reads_the_same_however_windows_saved_it(tmp_path, encoding):
     path = tmp_path / "tools.json"
-    path.write_text(json.dumps(FORMS["mcp"], indent=2, ensure_ascii=False), encoding=encoding, newline="\r\n")
+    path.write_text(json.dumps(CODECS["mcp"], indent=2, ensure_ascii=False), encoding=encoding, newline="\r\n")
     assert load_tools(path)[0].description == "Find café."
 
 
@@ -41,7 +41,7 @@ def test_comments_and_trailing_commas_are_passed_over_but_not_inside_text(tmp_pa
 
 
 def test_the_handler_sees_the_sources_own_name(sim, start):
-    tools = load_tools(FORMS["mcp"], prefix="web", handler=lambda name, arguments: [name, arguments])
+    tools = load_tools(CODECS["mcp"], prefix="web", handler=lambda name, arguments: [name, arguments])
     sim.queue(Use("web.find", {"q": "x"}))
     [call] = start(tools).send("Look.").calls
     assert (call.name, json.loads(call.result)) == ("web.find", ["find", {"q": "x"}])

@@ -59,8 +59,8 @@ def llama_tensors(folder: Path, config: dict) -> Iterator[tuple[str, np.ndarray]
     for name, tensor in load_file(folder / "model.safetensors").items():
         layer, _, part = name.partition(".shared_mlp.")
         if part == "input_linear.weight":
-            gate, up = np.vsplit(tensor, 2)
-            yield f"{layer}.mlp.gate_proj.weight", gate
+            call_filter, up = np.vsplit(tensor, 2)
+            yield f"{layer}.mlp.gate_proj.weight", call_filter
             yield f"{layer}.mlp.up_proj.weight", up
         elif part == "output_linear.weight":
             yield f"{layer}.mlp.down_proj.weight", tensor

@@ -7,7 +7,7 @@ from toolshift_adapters.lowering.placement import with_media_apart
 from toolshift_adapters.transcript.values import Content, Text, text_of
 
 
-def spell(items: list[Item]) -> list[Json]:
+def encode_messages(items: list[Item]) -> list[Json]:
     contents: list[Json] = []
     for item in with_media_apart(items):
         match item:

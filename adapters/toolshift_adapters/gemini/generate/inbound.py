@@ -10,14 +10,14 @@ from pydantic_core import from_json, to_json
 
 from toolshift_adapters.gemini.generate.wire import candidate_of, parts_of
 from toolshift_adapters.gemini.interactions.inbound import GeminiReader
-from toolshift_adapters.inbound.codec import Form, by_status, effort_for, effort_named
+from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named
 from toolshift_adapters.inbound.reader import media, words
-from toolshift_adapters.inbound.stream_writer import Teller
-from toolshift_adapters.inbound.values import Asked, Keeps, Result, Settings, Unreadable
+from toolshift_adapters.inbound.stream_writer import StreamWriter
+from toolshift_adapters.inbound.values import ClientRequest, Passthrough, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.lowering.schemas import from_openapi
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Content, Said, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import Content, ModelPart, Stop, Text, Thought, Usage
 from toolshift_adapters.wire import read_call
 
 # The server takes either spelling of a field, even mixed. Those that we read are given one.
@@ -77,13 +77,13 @@ def _listed(value: Any) -> list[Json]:
 class GenerateReader(GeminiReader):
     api = "generate"
 
-    def __init__(self, body: Json, keeps: Keeps) -> None:
-        super().__init__(_camel(body), keeps)
+    def __init__(self, body: Json, passthrough: Passthrough) -> None:
+        super().__init__(_camel(body), passthrough)
 
     def read_settings(self, body: Json) -> None:
         if body.get("cachedContent") or (at(body, "generationConfig.candidateCount") or 1) > 1:
             raise Unreadable("it uses cachedContent, or asks for several candidates")
-        self.asked.system = "\n\n".join(part["text"] for part in _listed(at(body, "systemInstruction.parts")))
+        self.inbound.system = "\n\n".join(part["text"] for part in _listed(at(body, "systemInstruction.parts")))
         for entry in map(_camel, _listed(body.get("tools"))):
             for function in map(_camel, entry.get("functionDeclarations") or []):
                 self.note_extras(function, _TOOL_FIELDS)
@@ -121,7 +121,7 @@ class GenerateReader(GeminiReader):
             elif part.get("text") is not None:
                 turn.parts += [] if part.get("thought") else [Text(part["text"])]
             else:
-                self.asked.foreign += [f"a {key} part" for key in part if not key.startswith("thought") and part[key]]
+                self.inbound.foreign += [f"a {key} part" for key in part if not key.startswith("thought") and part[key]]
 
     def _result(self, answer: Json) -> Result:
         response = answer.get("response") or {}
@@ -148,7 +148,7 @@ class GenerateReader(GeminiReader):
         return contents
 
 
-class GenerateTeller(Teller):
+class GenerateStreamWriter(StreamWriter):
     _id: str | None = None
 
     def finished(self, event: Json) -> Json:
@@ -158,9 +158,9 @@ class GenerateTeller(Teller):
 
     def relay(self, event: Json) -> list[Json]:
         self.opened = True
-        parts = self.form.items(event)
+        parts = self.codec.items(event)
         kept = [part for part in parts if self._is_relayed(part)]
-        event = event if len(kept) == len(parts) else self.form.with_items(event, kept)
+        event = event if len(kept) == len(parts) else self.codec.with_items(event, kept)
         if candidate_of(event).get("finishReason") or self.closing or at(event, "promptFeedback.blockReason"):
             self.closing.append(event)
             return []
@@ -168,25 +168,25 @@ class GenerateTeller(Teller):
         return [event] if kept or not parts else []
 
     def _is_relayed(self, part: Json) -> bool:
-        return self.lets_through(part["functionCall"].get("name")) if self.form.is_call(part) else not self.holding
+        return self.lets_through(part["functionCall"].get("name")) if self.codec.is_call(part) else not self.holding
 
     def item_text(self, item: Json, text: str) -> list[Json]:
         return self.whole({**item, "text": text})
 
     def whole(self, item: Json) -> list[Json]:
-        return [self.form.with_items(self.shell, [item])]
+        return [self.codec.with_items(self.shell, [item])]
 
     def unfinished(self) -> list[Json]:
-        parts = [part for event in self.closing for part in self.form.items(event)]
-        return [self.form.with_items(self.shell, parts)] if parts else []
+        parts = [part for event in self.closing for part in self.codec.items(event)]
+        return [self.codec.with_items(self.shell, parts)] if parts else []
 
     def close(self, response: Json) -> list[Json]:
         # The SDK's chat drops a turn from its history if any chunk has no part.
-        return [self.form.with_items(response, [{"text": ""}])]
+        return [self.codec.with_items(response, [{"text": ""}])]
 
 
-class GenerateForm(Form):
-    api, reader, teller = "generate", GenerateReader, GenerateTeller
+class GenerateCodec(InboundCodec):
+    api, reader, stream_writer = "generate", GenerateReader, GenerateStreamWriter
     history_field, system_field, usage_field = "contents", "systemInstruction", "usageMetadata"
     choice_path, calls_in, results_in = "toolConfig.functionCallingConfig", "parts", "parts"
     tells_incomplete = True
@@ -233,12 +233,12 @@ class GenerateForm(Form):
     def as_history(self, items: list[Json]) -> list[Json]:
         return [{"role": "model", "parts": items}]
 
-    def item(self, part: Said) -> Json:
+    def item(self, part: ModelPart) -> Json:
         if isinstance(part, Text | Thought):
             return {"text": part.text, **({"thought": True} if isinstance(part, Thought) else {})}
         return {"functionCall": {"id": part.id, "name": part.name, "args": part.arguments}}
 
-    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+    def reply(self, reply_id: str, model: str, stop: Stop | None, inbound: ClientRequest) -> Json:
         candidate = {"index": 0, **present(finishReason=stop and _FINISHES.get(stop, "STOP"))}
         return {"candidates": [candidate], "modelVersion": model, "responseId": reply_id}
 

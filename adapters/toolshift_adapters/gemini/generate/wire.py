@@ -5,20 +5,20 @@ from itertools import groupby
 
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.gemini import common, hosting
-from toolshift_adapters.gemini.generate import history as generate_history
+from toolshift_adapters.gemini.generate import history
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.values import Said, Text, Thought, ToolCall
+from toolshift_adapters.transcript.values import ModelPart, Text, Thought, ToolCall
 from toolshift_adapters.wire import (
     THINKING_BUDGETS,
-    Answer,
-    Ask,
+    DecodedResponse,
     Delta,
-    Folder,
     Pass,
     Request,
+    RequestSettings,
+    StreamAccumulator,
     Wire,
     read_call,
     several,
@@ -40,23 +40,23 @@ class Generate(Wire):
     dialect = Dialect("gemini", expresses=("mask", "provider_tools"), hosting=hosting.GenerateHosting())
     history_field = "contents"
 
-    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
-        return generate_history.spell(items)
+    def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.encode_messages(items)
 
-    def folder(self) -> Folder:
-        return GenerateFolder()
+    def accumulator(self) -> StreamAccumulator:
+        return GenerateAccumulator()
 
-    def encode(self, prompt: Prompt, ask: Ask) -> Request:
-        declarations = [_declaration(tool) for tool in prompt.board.declared if not tool.provided]
-        provided = [hosting.generate_entry(tool.provided) for tool in prompt.board.declared if tool.provided]
+    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
+        declarations = [_declaration(tool) for tool in prompt.table.declared if not tool.provided]
+        provided = [hosting.generate_entry(tool.provided) for tool in prompt.table.declared if tool.provided]
         mode, names = common.calling_mode(prompt, ask)
         calling = present(mode=mode.upper(), allowedFunctionNames=names) if mode != "auto" else None
         # Beside functions, Gemini's own calls must come back in the history.
-        mixed = bool(provided) and prompt.board.profile.circulates_server_calls
+        mixed = bool(provided) and prompt.table.profile.circulates_server_calls
         tool_config = present(functionCallingConfig=calling, includeServerSideToolInvocations=mixed or None)
         config = present(
             maxOutputTokens=ask.max_tokens,
-            thinkingConfig=_thinking(prompt.board.profile, ask),
+            thinkingConfig=_thinking(prompt.table.profile, ask),
             responseMimeType=ask.output and "application/json",
             responseJsonSchema=ask.output and ask.output.parameters,
         )
@@ -68,12 +68,12 @@ class Generate(Wire):
         )
         return Request(ask.model, {**settings, "contents": prompt.messages}, {})
 
-    def decode(self, response: Json) -> Answer:
+    def decode(self, response: Json) -> DecodedResponse:
         if not response.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
             raise Failure(response.get("error") or "the response has no candidates")
         candidate = candidate_of(response)
         raw = tuple(parts_of(candidate))
-        parts: list[Said] = []
+        parts: list[ModelPart] = []
         for part in raw:
             if "functionCall" in part:
                 call = part["functionCall"]
@@ -83,10 +83,10 @@ class Generate(Wire):
         passes = _USAGE.passes(response.get("usageMetadata"))
         stop = "refusal" if _is_blocked(response) else stop_for(candidate.get("finishReason"), common.STOPS, parts)
         stop = "calls" if _only_calls_undeclared(candidate, parts) else stop
-        return Answer(tuple(parts), raw, stop, total(passes), passes=several(passes))
+        return DecodedResponse(tuple(parts), raw, stop, total(passes), passes=several(passes))
 
 
-def _only_calls_undeclared(candidate: Json, parts: list[Said]) -> bool:
+def _only_calls_undeclared(candidate: Json, parts: list[ModelPart]) -> bool:
     """Vertex flags a whole call that the Gemini API ends with STOP. Our own check tells the model what is on offer."""
     named = str(candidate.get("finishMessage")).rpartition("undeclared function: ")[2]
     called = {part.wire_name for part in parts if isinstance(part, ToolCall)}
@@ -99,7 +99,7 @@ def _declaration(tool: WireTool) -> Json:
     return {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
 
 
-def _thinking(profile: Profile, ask: Ask) -> Json:
+def _thinking(profile: Profile, ask: RequestSettings) -> Json:
     level = ask.level(profile)
     # A route's own settings may turn thinking off, or be in the other spelling, and either would clash with ours.
     theirs = {*ask.options, *(ask.options.get("generationConfig") or ())}
@@ -125,7 +125,7 @@ def _is_blocked(response: Json) -> bool:
     return bool((response.get("promptFeedback") or {}).get("blockReason"))
 
 
-class GenerateFolder(Folder):
+class GenerateAccumulator(StreamAccumulator):
     def __init__(self) -> None:
         self._response: Json = {}
         self._candidate: Json = {}

@@ -6,7 +6,7 @@ from toolshift_adapters.lowering.items import Assistant, Item, Results, System, 
 from toolshift_adapters.transcript.values import Content, Media, Text, text_of
 
 
-def spell(items: list[Item]) -> list[Json]:
+def encode_messages(items: list[Item]) -> list[Json]:
     steps: list[Json] = []
     for item in items:
         match item:

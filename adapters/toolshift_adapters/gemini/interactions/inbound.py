@@ -3,13 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from toolshift_adapters.inbound.codec import Form, by_status, effort_named, named_frame, own_id
+from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_named, named_frame, own_id
 from toolshift_adapters.inbound.reader import Reader, less, media, words
-from toolshift_adapters.inbound.stream_writer import IndexedTeller
-from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
+from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
+from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Content, Definition, Said, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import Content, Definition, ModelPart, Stop, Text, Thought, Usage
 from toolshift_adapters.wire import read_call
 
 MODES = {"auto": "auto", "validated": "auto", "any": "required", "none": "none"}
@@ -35,7 +35,7 @@ _ERRORS = {
 
 class GeminiReader(Reader):
     def read_mode(self, mode: str | None, names: list[str] | None) -> None:
-        self.asked.choice, self.asked.allowed = MODES.get((mode or "auto").lower(), ""), names or None
+        self.inbound.choice, self.inbound.allowed = MODES.get((mode or "auto").lower(), ""), names or None
 
 
 class InteractionsReader(GeminiReader):
@@ -44,17 +44,17 @@ class InteractionsReader(GeminiReader):
     def read_settings(self, body: Json) -> None:
         if held := next((name for name in ("agent", "background", "cached_content") if body.get(name)), None):
             raise Unreadable(f"with `{held}` the provider holds part of the conversation")
-        asked, tools = self.asked, body.get("tools") or []
-        asked.system, asked.previous = body.get("system_instruction") or "", body.get("previous_interaction_id")
-        if not isinstance(asked.system, str) or not isinstance(asked.previous, str | None):
+        inbound, tools = self.inbound, body.get("tools") or []
+        inbound.system, inbound.previous = body.get("system_instruction") or "", body.get("previous_interaction_id")
+        if not isinstance(inbound.system, str) or not isinstance(inbound.previous, str | None):
             raise TypeError
         search = next((entry for entry in tools if entry["type"] == "tool_search"), None)
-        kept = search is not None and (self.keeps.hosted_search or search.get("execution") == "client")
+        kept = search is not None and (self.passthrough.hosted_search or search.get("execution") == "client")
         for entry in tools:
             if entry["type"] == "function" and not (entry.get("defer_loading") and (kept or not search)):
                 self.declare(self._definition(entry))
             elif entry is search and not kept:
-                asked.ignored.add("tool_search")
+                inbound.ignored.add("tool_search")
             else:
                 self.leave_to_provider(entry, entry["type"])
         choice = at(body, "generation_config.tool_choice")
@@ -88,20 +88,22 @@ class InteractionsReader(GeminiReader):
             case "model_output":
                 contents = message.get("content") or []
                 self.turn(message).parts += [Text(content["text"]) for content in contents if "text" in content]
-                self.asked.foreign += [f"{it['type']} from the model" for it in contents if "text" not in it]
+                self.inbound.foreign += [f"{it['type']} from the model" for it in contents if "text" not in it]
             case "function_call":
                 self.turn(message).parts.append(read_call(message.get("id"), message["name"], message.get("arguments")))
             case _:
                 self.turn(message)
                 if kind != "thought" and not kind.startswith("tool_search"):
-                    self.asked.foreign.append(f"a {kind} step")
+                    self.inbound.foreign.append(f"a {kind} step")
 
     def _read_system(self, step: Json) -> None:
         added, removed = step.get("added_tools") or [], step.get("removed_tools") or []
-        if any(entry["type"] != "function" or entry["name"] in self.asked.unmanaged_names for entry in added + removed):
+        if any(
+            entry["type"] != "function" or entry["name"] in self.inbound.unmanaged_names for entry in added + removed
+        ):
             raise Unreadable("a system_input step changes one of the provider's own tools")
-        self.asked.changes |= {entry["name"]: None for entry in removed}
-        self.asked.changes |= {entry["name"]: self._definition(entry) for entry in added}
+        self.inbound.changes |= {entry["name"]: None for entry in removed}
+        self.inbound.changes |= {entry["name"]: self._definition(entry) for entry in added}
         self.gap().instructions += [it["text"] for it in step.get("content") or [] if it["text"].strip()]
 
     def _contents(self, contents: Any) -> list[Content]:
@@ -117,7 +119,7 @@ class InteractionsReader(GeminiReader):
         return parts
 
 
-class InteractionsTeller(IndexedTeller):
+class InteractionsStreamWriter(IndexedStreamWriter):
     type_field, start_type, item_field = "event_type", "step.start", "step"
     opening_types, closing_types = ("interaction.created", "interaction.status_update"), ("interaction.completed",)
 
@@ -148,8 +150,8 @@ class InteractionsTeller(IndexedTeller):
         return [{"event_type": "interaction.completed", "interaction": without(response, "steps")}]
 
 
-class InteractionsForm(Form):
-    api, reader, teller = "interactions", InteractionsReader, InteractionsTeller
+class InteractionsCodec(InboundCodec):
+    api, reader, stream_writer = "interactions", InteractionsReader, InteractionsStreamWriter
     history_field, system_field, previous_field = "input", "system_instruction", "previous_interaction_id"
     choice_path, result_address = "generation_config.tool_choice", ("call_id", "name")
     tells_incomplete = True
@@ -197,16 +199,16 @@ class InteractionsForm(Form):
     def as_history(self, items: list[Json]) -> list[Json]:
         return items
 
-    def item(self, part: Said) -> Json:
+    def item(self, part: ModelPart) -> Json:
         if isinstance(part, Text):
             return {"type": "model_output", "content": [{"type": "text", "text": part.text}]}
         if isinstance(part, Thought):
             return {"type": "thought", "summary": [{"type": "text", "text": part.text}]}
         return {"type": "function_call", "id": part.id, "name": part.name, "arguments": part.arguments}
 
-    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+    def reply(self, reply_id: str, model: str, stop: Stop | None, inbound: ClientRequest) -> Json:
         status = _STATUSES.get(stop, "completed") if stop else "in_progress"
-        previous = present(previous_interaction_id=asked.previous)
+        previous = present(previous_interaction_id=inbound.previous)
         return {"id": reply_id, "object": "interaction", "model": model, "status": status, **previous, "steps": []}
 
     def usage(self, usage: Usage) -> Json:

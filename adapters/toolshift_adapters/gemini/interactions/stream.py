@@ -7,14 +7,14 @@ from toolshift_adapters.failures import Failure
 from toolshift_adapters.gemini.common import USAGE_IN_EVENTS, UsageFields
 from toolshift_adapters.jsons import Json, parse_object, present, without
 from toolshift_adapters.paths import at
-from toolshift_adapters.wire import Delta, Folder, Pass
+from toolshift_adapters.wire import Delta, Pass, StreamAccumulator
 
 USAGE = UsageFields(
     "total_input_tokens", "total_cached_tokens", "total_tool_use_tokens", "total_output_tokens", "total_thought_tokens"
 )
 
 
-class InteractionsFolder(Folder):
+class InteractionsAccumulator(StreamAccumulator):
     def __init__(self) -> None:
         self._interaction: Json | None = None
         self._steps: dict[int, Json] = {}

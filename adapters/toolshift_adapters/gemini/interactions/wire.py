@@ -4,14 +4,24 @@ from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.gemini import common
 from toolshift_adapters.gemini.hosting import InteractionsHosting
 from toolshift_adapters.gemini.interactions import history
-from toolshift_adapters.gemini.interactions.stream import USAGE, InteractionsFolder
+from toolshift_adapters.gemini.interactions.stream import USAGE, InteractionsAccumulator
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.dialect import Dialect, all_but
 from toolshift_adapters.lowering.items import Item
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Said, Text, Thought
-from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, read_call, several, stop_for, total
+from toolshift_adapters.transcript.values import ModelPart, Text, Thought
+from toolshift_adapters.wire import (
+    DecodedResponse,
+    Request,
+    RequestSettings,
+    StreamAccumulator,
+    Wire,
+    read_call,
+    several,
+    stop_for,
+    total,
+)
 from toolshift_capabilities import Profile
 
 
@@ -19,28 +29,28 @@ class Interactions(Wire):
     dialect = Dialect("gemini", expresses=all_but("tool_references", "hosted_mcp"), hosting=InteractionsHosting())
     history_field = "input"
 
-    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
-        return history.spell(items)
+    def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.encode_messages(items)
 
-    def folder(self) -> Folder:
-        return InteractionsFolder()
+    def accumulator(self) -> StreamAccumulator:
+        return InteractionsAccumulator()
 
-    def encode(self, prompt: Prompt, ask: Ask) -> Request:
+    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
         mode, names = common.calling_mode(prompt, ask)
         choice = {"allowed_tools": {"mode": mode, "tools": names}} if names else None if mode == "auto" else mode
-        level = ask.level(prompt.board.profile)
+        level = ask.level(prompt.table.profile)
         config = present(
             max_output_tokens=ask.max_tokens,
             thinking_level="minimal" if level == "none" else level,
-            thinking_summaries="auto" if prompt.board.profile.thinking_text else None,
-            tool_choice=choice if prompt.board.real_names else None,
+            thinking_summaries="auto" if prompt.table.profile.thinking_text else None,
+            tool_choice=choice if prompt.table.real_names else None,
         )
         output = ask.output and {"type": "text", "mime_type": "application/json", "schema": ask.output.parameters}
         settings = present(
             generation_config=config,
             response_format=output,
             system_instruction=prompt.system if prompt.system.strip() else None,
-            tools=[history.declaration(tool) for tool in prompt.board.declared],
+            tools=[history.declaration(tool) for tool in prompt.table.declared],
         )
         return Request(ask.model, {"model": ask.model, "store": False, **settings, "input": prompt.messages}, {})
 
@@ -48,14 +58,14 @@ class Interactions(Wire):
         code = str(error_fields(failure.body).get("code"))
         return {"status": code, "steps": []} if code in common.FAILURES else None
 
-    def decode(self, response: Json) -> Answer:
+    def decode(self, response: Json) -> DecodedResponse:
         status, errors = response["status"], response.get("errors") or [response.get("error")]
         if status == "failed" and (code := str(at(errors[0], "code"))) in common.FAILURES:
             status = code
         if status in ("failed", "cancelled", "in_progress", "queued"):
             raise Failure(errors if any(errors) else f"the interaction is {status}")
         raw = tuple(response.get("steps") or ())
-        parts: list[Said] = []
+        parts: list[ModelPart] = []
         for step in raw:
             match step.get("type"):
                 case "model_output":
@@ -65,4 +75,6 @@ class Interactions(Wire):
                 case "function_call":
                     parts.append(read_call(step.get("id"), step.get("name"), step.get("arguments")))
         passes = USAGE.passes(response.get("usage"))
-        return Answer(tuple(parts), raw, stop_for(status, common.STOPS, parts), total(passes), passes=several(passes))
+        return DecodedResponse(
+            tuple(parts), raw, stop_for(status, common.STOPS, parts), total(passes), passes=several(passes)
+        )

@@ -10,7 +10,7 @@ from toolshift_adapters.transcript.values import Content, Text, text_of
 _OUTPUT_ONLY = ("annotations", "audio", "refusal", "function_call", "tool_calls", "channel", "executed_tools")
 
 
-def spell(items: list[Item]) -> list[Json]:
+def encode_messages(items: list[Item]) -> list[Json]:
     messages: list[Json] = []
     for item in with_media_apart(items):
         match item:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from typing import ClassVar
 
 from toolshift_adapters.inbound.codec import effort_named, own_id
-from toolshift_adapters.inbound.stream_writer import Teller
-from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
+from toolshift_adapters.inbound.stream_writer import StreamWriter
+from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
-from toolshift_adapters.openai.inbound import HINTS, OpenAIForm, OpenAIReader, counted, output_schema
+from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, counted, output_schema
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, Usage
 from toolshift_adapters.wire import read_call
 
 _STOPS = {"calls": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
@@ -65,16 +65,16 @@ class ChatReader(OpenAIReader):
         if (speaker := message.get("name")) != self._speaker:
             # It follows the turn, which has to stay as the model wrote it.
             self._speaker = speaker
-            self.asked.gaps[-1].said += self.labels(author_of_the_reply_above=speaker or "assistant")
+            self.inbound.gaps[-1].said += self.labels(author_of_the_reply_above=speaker or "assistant")
         for call in calls:
             function = call.get("function") or {}
             parts.append(read_call(call.get("id"), function.get("name"), function.get("arguments")))
             is_odd = is_odd or not function
         if is_odd:
-            self.asked.foreign.append("an assistant message with audio, or a call that is not a function's")
+            self.inbound.foreign.append("an assistant message with audio, or a call that is not a function's")
 
 
-class ChatTeller(Teller):
+class ChatStreamWriter(StreamWriter):
     _calls_told = 0
     _latest: Json | None = None
 
@@ -116,7 +116,7 @@ class ChatTeller(Teller):
         return self._relayed.get(fragment.get("index"), False)
 
     def _wants_usage(self, event: Json) -> bool:
-        return not event.get("usage") or bool(at(self.asked.body, "stream_options.include_usage"))
+        return not event.get("usage") or bool(at(self.inbound.body, "stream_options.include_usage"))
 
     def _chunk(self, delta: Json, finish: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
@@ -129,7 +129,7 @@ class ChatTeller(Teller):
         return [self._chunk({"content" if "content" in item else "reasoning_content": text})]
 
     def whole(self, item: Json) -> list[Json]:
-        if not self.form.is_call(item):
+        if not self.codec.is_call(item):
             return [self._chunk(without(item, "role"))]
         self._calls_told += 1
         return [self._chunk({"tool_calls": [{**item, "index": self._calls_told - 1}]})]
@@ -146,8 +146,8 @@ class ChatTeller(Teller):
         return [last, counts] if counts["usage"] and self._wants_usage(counts) else [last]
 
 
-class ChatForm(OpenAIForm):
-    api, reader, teller = "chat", ChatReader, ChatTeller
+class ChatCodec(OpenAICodec):
+    api, reader, stream_writer = "chat", ChatReader, ChatStreamWriter
     history_field, calls_in, text_type = "messages", "tool_calls", "text"
     result_address = ("tool_call_id",)
     carried = frozenset(
@@ -197,12 +197,12 @@ class ChatForm(OpenAIForm):
                 message[name] = message[name] + (value if isinstance(value, str) else "") if joins else value
         return [{**message, **present(tool_calls=[item for item in items if self.is_call(item)])}]
 
-    def item(self, part: Said) -> Json:
+    def item(self, part: ModelPart) -> Json:
         if isinstance(part, Text | Thought):
             return {"role": "assistant", "content" if isinstance(part, Text) else "reasoning_content": part.text}
         return self.renamed({"id": part.id, "type": "function"}, part.name, part.arguments)
 
-    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
+    def reply(self, reply_id: str, model: str, stop: Stop | None, inbound: ClientRequest) -> Json:
         choice = {"index": 0, "finish_reason": stop and _STOPS.get(stop, "stop"), "logprobs": None}
         head = {"id": reply_id, "object": "chat.completion", "created": int(time.time()), "model": model}
         return {**head, "choices": [choice]}

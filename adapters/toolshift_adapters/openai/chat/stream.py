@@ -9,7 +9,7 @@ from toolshift_adapters.openai import common
 from toolshift_adapters.openai.chat.fields import Fields
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Delta, Folder
+from toolshift_adapters.wire import Delta, StreamAccumulator
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _ESCAPE = re.compile(r"\\.", re.DOTALL)
@@ -72,7 +72,7 @@ class _Call:
         return merged(self.fields, {"function": {"arguments": "".join(self._pieces)}})
 
 
-class ChatFolder(Folder):
+class ChatAccumulator(StreamAccumulator):
     def __init__(self) -> None:
         self._completion: Json = {}
         self._ending: Json = {}

@@ -6,11 +6,19 @@ from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common
-from toolshift_adapters.openai.chat import history as chat_history
-from toolshift_adapters.openai.chat.stream import ChatFolder, words_in
+from toolshift_adapters.openai.chat import history
+from toolshift_adapters.openai.chat.stream import ChatAccumulator, words_in
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought
-from toolshift_adapters.wire import Answer, Ask, Folder, Request, Wire, read_call, stop_for
+from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought
+from toolshift_adapters.wire import (
+    DecodedResponse,
+    Request,
+    RequestSettings,
+    StreamAccumulator,
+    Wire,
+    read_call,
+    stop_for,
+)
 from toolshift_capabilities import Profile
 
 # Compatible hosts and gateways pass on the words of whichever API is behind them.
@@ -32,18 +40,18 @@ class Chat(Wire):
     history_field = "messages"
     factors = common.FACTORS
 
-    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
-        return chat_history.spell(items)
+    def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.encode_messages(items)
 
-    def folder(self) -> Folder:
-        return ChatFolder()
+    def accumulator(self) -> StreamAccumulator:
+        return ChatAccumulator()
 
-    def narrow(self, profile: Profile, ask: Ask) -> Json:
+    def narrow(self, profile: Profile, ask: RequestSettings) -> Json:
         return {"tools": "no"} if profile.tools == "without_reasoning" and ask.reasons(profile) else {}
 
-    def encode(self, prompt: Prompt, ask: Ask) -> Request:
-        profile = prompt.board.profile
-        tools = [_declaration(tool) for tool in prompt.board.declared]
+    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
+        profile = prompt.table.profile
+        tools = [_declaration(tool) for tool in prompt.table.declared]
         settings = present(
             **{profile.max_tokens_field: ask.max_tokens},
             reasoning_effort=ask.level(profile),
@@ -68,7 +76,7 @@ class Chat(Wire):
         message = {"role": "assistant", "content": None, **present(tool_calls=calls)}
         return {"choices": [{"message": message, "finish_reason": "tool_use_failed"}]}
 
-    def decode(self, response: Json) -> Answer:
+    def decode(self, response: Json) -> DecodedResponse:
         if response.get("error"):
             raise Failure(response)
         choice = (response["choices"] or [{}])[0]
@@ -77,16 +85,16 @@ class Chat(Wire):
         message = choice.get("message") or {}
         words = list(words_in(message))
         thought, text = ("".join(it.text for it in words if it.type == kind) for kind in ("thinking", "text"))
-        parts: list[Said] = [*([Thought(thought)] if thought else []), *([Text(text)] if text else [])]
+        parts: list[ModelPart] = [*([Thought(thought)] if thought else []), *([Text(text)] if text else [])]
         for call in message.get("tool_calls") or []:
             function = call.get("function") or {}
             parts.append(read_call(call.get("id"), function.get("name"), function.get("arguments")))
         stop = "refusal" if message.get("refusal") else _stop(choice, parts)
         usage = common.usage_of(response.get("usage") or {}, "prompt_tokens", "completion_tokens")
-        return Answer(tuple(parts), (message,), stop, usage)
+        return DecodedResponse(tuple(parts), (message,), stop, usage)
 
 
-def _stop(choice: Json, parts: list[Said]) -> Stop:
+def _stop(choice: Json, parts: list[ModelPart]) -> Stop:
     # Snowflake gives no reason in a whole response.
     reason = choice.get("finish_reason") or "stop"
     # OpenRouter reports "tool_calls" for a call that was cut off, with the true reason beside it.

@@ -9,7 +9,7 @@ from toolshift_capabilities import Profile
 _IMAGES_FOLLOW = "(What you generated above, for your reference. The user has not sent this.)"
 
 
-def spell(items: list[Item], profile: Profile) -> list[Json]:
+def encode_messages(items: list[Item], profile: Profile) -> list[Json]:
     spelt: list[Json] = []
     for item in _with_images_shown(items):
         match item:

@@ -7,15 +7,15 @@ from typing import ClassVar
 
 from toolshift_adapters.inbound.codec import effort_named, named_frame, own_id
 from toolshift_adapters.inbound.reader import less
-from toolshift_adapters.inbound.stream_writer import IndexedTeller
-from toolshift_adapters.inbound.values import Asked, Result, Settings, Unreadable
+from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
+from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.notices import LOADER
-from toolshift_adapters.openai.inbound import HINTS, OpenAIForm, OpenAIReader, counted, output_schema
+from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, counted, output_schema
 from toolshift_adapters.openai.responses.history import is_call
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Definition, Said, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import Definition, ModelPart, Stop, Text, Thought, Usage
 from toolshift_adapters.wire import read_call
 from toolshift_capabilities import Profile
 
@@ -41,20 +41,20 @@ class ResponsesReader(OpenAIReader):
     def read_settings(self, body: Json) -> None:
         if held := next((name for name in ("conversation", "background", "prompt") if body.get(name)), None):
             raise Unreadable(f"with `{held}` the provider holds part of the conversation")
-        asked, tools = self.asked, body.get("tools") or []
-        asked.system, asked.previous = body.get("instructions") or "", body.get("previous_response_id")
-        if not isinstance(asked.system, str) or not isinstance(asked.previous, str | None):
+        inbound, tools = self.inbound, body.get("tools") or []
+        inbound.system, inbound.previous = body.get("instructions") or "", body.get("previous_response_id")
+        if not isinstance(inbound.system, str) or not isinstance(inbound.previous, str | None):
             raise TypeError
         search = next((entry for entry in tools if entry["type"] == "tool_search"), None)
-        kept = search is not None and (self.keeps.hosted_search or _is_client_search(search))
+        kept = search is not None and (self.passthrough.hosted_search or _is_client_search(search))
         for entry in tools:
             if entry["type"] == "function" and not (entry.get("defer_loading") and (kept or not search)):
                 # Where the provider's search cannot go along, all that it could have found is offered.
                 self.declare(self._definition(entry))
             elif entry is search and not kept:
-                asked.ignored.add("tool_search")
+                inbound.ignored.add("tool_search")
             elif entry["type"] == "function":
-                asked.unmanaged.append(entry)
+                inbound.unmanaged.append(entry)
             else:
                 self.leave_to_provider(entry, entry["type"])
         self.read_choice(body.get("tool_choice"))
@@ -66,7 +66,7 @@ class ResponsesReader(OpenAIReader):
     def read_history(self, body: Json) -> None:
         items = body["input"]
         items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-        for item in items if self.asked.previous else self.read_opening(items):
+        for item in items if self.inbound.previous else self.read_opening(items):
             self.read_message(item)
 
     def read_message(self, message: Json) -> None:
@@ -99,13 +99,13 @@ class ResponsesReader(OpenAIReader):
         if is_call(item):
             turn.parts.append(read_call(item.get("call_id"), item.get("name", LOADER), item.get("arguments")))
         if kind not in ("function_call", "reasoning") and (_is_client_search(item) or "tool_search" not in kind):
-            self.asked.foreign.append(f"a {kind} item")
+            self.inbound.foreign.append(f"a {kind} item")
 
     def _read_added(self, item: Json) -> None:
-        rest, theirs = [], self.asked.unmanaged_names
+        rest, theirs = [], self.inbound.unmanaged_names
         for entry in item["tools"]:
             if entry["type"] == "function" and entry["name"] not in theirs:
-                self.asked.changes[entry["name"]] = self._definition(entry)
+                self.inbound.changes[entry["name"]] = self._definition(entry)
             else:
                 rest.append(entry)
         self.gap(*([{**item, "tools": rest}] if rest else []))
@@ -113,7 +113,7 @@ class ResponsesReader(OpenAIReader):
             self.opaque({"tools": rest}, f"the provider's own tool {rest[0]['type']}")
 
 
-class ResponsesTeller(IndexedTeller):
+class ResponsesStreamWriter(IndexedStreamWriter):
     index_field, start_type, item_field = "output_index", "response.output_item.added", "item"
     opening_types = ("response.created", "response.in_progress", "response.queued")
     closing_types = ("response.completed", "response.incomplete", "response.failed")
@@ -134,7 +134,7 @@ class ResponsesTeller(IndexedTeller):
             # The SDKs refuse a stream whose response changes its identity.
             self._identity = self._identity or {key: response[key] for key in response.keys() & {"id", "created_at"}}
             event = {**event, "response": {**response, **self._identity}}
-        return {**event, "item": self.form.tidy(event["item"], self.asked)} if event.get("item") else event
+        return {**event, "item": self.codec.tidy(event["item"], self.inbound)} if event.get("item") else event
 
     def _numbers(self, event: Json) -> bool:
         """Some servers number no event, and theirs stay as they are."""
@@ -182,8 +182,8 @@ class ResponsesTeller(IndexedTeller):
         return [{"type": f"response.{response.get('status', 'completed')}", "response": response}]
 
 
-class ResponsesForm(OpenAIForm):
-    api, reader, teller = "responses", ResponsesReader, ResponsesTeller
+class ResponsesCodec(OpenAICodec):
+    api, reader, stream_writer = "responses", ResponsesReader, ResponsesStreamWriter
     history_field, system_field, previous_field = "input", "instructions", "previous_response_id"
     result_address, text_type = ("call_id",), "input_text"
     tells_incomplete = True
@@ -227,21 +227,21 @@ class ResponsesForm(OpenAIForm):
         namespace = call.get("namespace") or (original.get("namespace") if original and wire.as_written else needed)
         return {**call, "namespace": namespace} if namespace else call
 
-    def tidy(self, call: Json, asked: Asked) -> Json:
-        ours = call.get("name") in asked.listed and call.get("namespace") == call["name"]
+    def tidy(self, call: Json, inbound: ClientRequest) -> Json:
+        ours = call.get("name") in inbound.listed and call.get("namespace") == call["name"]
         return without(call, "namespace") if ours else call
 
-    def unechoed(self, response: Json, asked: Asked, sent: Json, is_theirs: Callable[[str], bool]) -> Json:
+    def unechoed(self, response: Json, inbound: ClientRequest, sent: Json, is_theirs: Callable[[str], bool]) -> Json:
         own = {"tool_choice": "auto", "instructions": None, "previous_response_id": None}
-        changed = (name for name in own if name in response and sent.get(name) != asked.body.get(name))
-        response = {**response, **{name: asked.body.get(name, own[name]) for name in changed}}
+        changed = (name for name in own if name in response and sent.get(name) != inbound.body.get(name))
+        response = {**response, **{name: inbound.body.get(name, own[name]) for name in changed}}
         if not isinstance(response.get("tools"), list):
             return response
         # A redefined tool is echoed once for each definition, and one that we added may not be echoed at all.
         functions = [it for it in response["tools"] if it.get("type") == "function"]
         latest = {it["name"]: it for it in functions if is_theirs(it["name"])}
         kept = [it for it in response["tools"] if it.get("type") != "function" or latest.get(it["name"]) is it]
-        missing = (it.written[self.api] for name, it in asked.listed.items() if name not in latest and it.written)
+        missing = (it.written[self.api] for name, it in inbound.listed.items() if name not in latest and it.written)
         return {**response, "tools": [*kept, *missing]}
 
     def items(self, response: Json) -> list[Json]:
@@ -253,7 +253,7 @@ class ResponsesForm(OpenAIForm):
     def as_history(self, items: list[Json]) -> list[Json]:
         return items
 
-    def item(self, part: Said) -> Json:
+    def item(self, part: ModelPart) -> Json:
         suffix = uuid.uuid4().hex
         if isinstance(part, Thought):
             return {"type": "reasoning", "id": f"rs_{suffix}", "summary": [{"type": "summary_text", "text": part.text}]}
@@ -263,8 +263,8 @@ class ResponsesForm(OpenAIForm):
         call = {"type": "function_call", "id": f"fc_{suffix}", "call_id": part.id, "status": "completed"}
         return self.renamed(call, part.name, part.arguments)
 
-    def reply(self, reply_id: str, model: str, stop: Stop | None, asked: Asked) -> Json:
-        body, reason = asked.body, _INCOMPLETE.get(stop or "")
+    def reply(self, reply_id: str, model: str, stop: Stop | None, inbound: ClientRequest) -> Json:
+        body, reason = inbound.body, _INCOMPLETE.get(stop or "")
         return {
             "id": reply_id,
             "object": "response",

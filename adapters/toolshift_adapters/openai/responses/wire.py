@@ -12,8 +12,17 @@ from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common
 from toolshift_adapters.openai.responses import history, hosting
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Said, Stop, Text, Thought, ToolCall, Usage
-from toolshift_adapters.wire import Answer, Ask, Delta, Folder, Request, Wire, read_call, stop_for
+from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, ToolCall, Usage
+from toolshift_adapters.wire import (
+    DecodedResponse,
+    Delta,
+    Request,
+    RequestSettings,
+    StreamAccumulator,
+    Wire,
+    read_call,
+    stop_for,
+)
 from toolshift_capabilities import Profile
 
 _LEAST_OUTPUT_TOKENS = 16
@@ -27,36 +36,36 @@ class Responses(Wire):
     history_field = "input"
     factors = common.FACTORS
 
-    def spell(self, items: list[Item], profile: Profile) -> list[Json]:
-        return history.spell(items, profile)
+    def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
+        return history.encode_messages(items, profile)
 
-    def folder(self) -> Folder:
-        return ResponsesFolder()
+    def accumulator(self) -> StreamAccumulator:
+        return ResponsesAccumulator()
 
-    def encode(self, prompt: Prompt, ask: Ask) -> Request:
-        board = prompt.board
-        opening = [history.additional_tools(board.head)] if board.head else []
+    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
+        table = prompt.table
+        opening = [history.additional_tools(table.head)] if table.head else []
         # Not `instructions`: some models place those after the history, where they are never cached.
         opening += [history.developer(prompt.system)] if prompt.system.strip() else []
-        has_tools = bool(board.real_names)
-        shows_thinking = board.profile.thinking_text and ask.reasons(board.profile)
+        has_tools = bool(table.real_names)
+        shows_thinking = table.profile.thinking_text and ask.reasons(table.profile)
         settings = present(
             max_output_tokens=ask.max_tokens and max(ask.max_tokens, _LEAST_OUTPUT_TOKENS),
-            reasoning=present(effort=ask.level(board.profile), summary="auto" if shows_thinking else None),
+            reasoning=present(effort=ask.level(table.profile), summary="auto" if shows_thinking else None),
             text=ask.output and {"format": {"type": "json_schema", **common.output_format(ask.output)}},
             prompt_cache_options=common.cache_options(prompt, ask),
             parallel_tool_calls=None if ask.parallel_calls else False,
             tool_choice=common.tool_choice(prompt, ask, _named, dict) if has_tools else None,
-            tools=[history.declaration(tool) for tool in board.declared],
+            tools=[history.declaration(tool) for tool in table.declared],
         )
         messages = common.with_breakpoints(prompt, opening, "input_text")
         return Request(ask.model, {"model": ask.model, "store": False, **settings, "input": messages}, {})
 
-    def decode(self, response: Json) -> Answer:
+    def decode(self, response: Json) -> DecodedResponse:
         if response.get("status") in ("failed", "cancelled", "queued", "in_progress"):
             raise Failure(response.get("error") or f"the response is {response['status']}")
         raw = tuple(response["output"])
-        parts: list[Said] = []
+        parts: list[ModelPart] = []
         refused = False
         for item in raw:
             if history.is_call(item):
@@ -70,7 +79,7 @@ class Responses(Wire):
                     refused = refused or content.get("type") == "refusal"
         stop = "refusal" if refused else stop_for(_reason(response), _STOPS, parts)
         stop = "end" if stop == "empty" and hosting.images_in(raw) else stop
-        return Answer(tuple(parts), raw, stop, _usage(response))
+        return DecodedResponse(tuple(parts), raw, stop, _usage(response))
 
 
 def _reason(response: Json) -> object:
@@ -99,7 +108,7 @@ def _named(tool: WireTool) -> Json:
     return {"type": "function", "name": tool.name}
 
 
-class ResponsesFolder(Folder):
+class ResponsesAccumulator(StreamAccumulator):
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._response: Json | None = None

@@ -120,11 +120,11 @@ def from_files(paths: Sequence[Path]) -> list[Tool]:
     tools: dict[str, list[Tool]] = {}
     for path in dict.fromkeys(paths):
         prefix = path.stem if path.stem not in tools else f"{path.stem}{len(tools) + 1}"
-        tools[prefix] = load_tools(path, prefix=prefix, handler=lambda name, arguments: stand_in())
+        tools[prefix] = load_tools(path, prefix=prefix, handler=lambda name, arguments: placeholder())
     return [tool for loaded in tools.values() for tool in loaded]
 
 
-def stand_in(**_: object) -> str:
+def placeholder(**_: object) -> str:
     return "Nothing was found, and nothing was changed."
 
 
@@ -146,7 +146,7 @@ def _operations(record: str, about: str, fields: dict[str, str]) -> Iterator[Too
         "archive": (f"Hide one {noun} from searches. An administrator can undo this for 30 days.", which | reason),
     }
     for verb, (description, parameters) in operations.items():
-        yield Tool(f"{service}.{verb}_{kind}", f"{description} {about}.", _schema(parameters), stand_in)
+        yield Tool(f"{service}.{verb}_{kind}", f"{description} {about}.", _schema(parameters), placeholder)
 
 
 def _schema(parameters: dict[str, str]) -> Json:

@@ -7,11 +7,11 @@ from toolshift_adapters.catalog import wire_for
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.plan import Plan
-from toolshift_adapters.lowering.tool_table import Board
+from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import Baseline
 from toolshift_adapters.transcript.steps import Strategy
 from toolshift_adapters.transcript.values import Definition
-from toolshift_adapters.wire import Ask
+from toolshift_adapters.wire import RequestSettings
 from toolshift_capabilities import Api, Capabilities, Profile, host, resolve
 
 KINDS = ("add", "remove", "redefine")
@@ -63,7 +63,7 @@ class Listing:
     @property
     def needs_reasoning_off(self) -> bool:
         profile = self.capabilities.profile
-        return wire_for(host(self.provider).api).narrow(profile, Ask(self.name)).get("tools") == "no"
+        return wire_for(host(self.provider).api).narrow(profile, RequestSettings(self.name)).get("tools") == "no"
 
     @property
     def evidence(self) -> list[str]:
@@ -90,14 +90,14 @@ class Listing:
 def _ways(api: Api, profile: Profile) -> Ways | None:
     if profile.tools == "no":
         return None
-    board = Board(Baseline("", "", api, profile), wire_for(api).dialect, {_KEPT.name: _KEPT, _OLD.name: _OLD})
-    return Ways(*(tuple(_way(board, kind, in_loop=in_loop) for kind in KINDS) for in_loop in (False, True)))
+    table = ToolTable(Baseline("", "", api, profile), wire_for(api).dialect, {_KEPT.name: _KEPT, _OLD.name: _OLD})
+    return Ways(*(tuple(_way(table, kind, in_loop=in_loop) for kind in KINDS) for in_loop in (False, True)))
 
 
-def _way(board: Board, kind: str, *, in_loop: bool) -> Way:
-    plan = Plan(board, _CHANGES[kind], in_loop=in_loop)
+def _way(table: ToolTable, kind: str, *, in_loop: bool) -> Way:
+    plan = Plan(table, _CHANGES[kind], in_loop=in_loop)
     [change] = plan.changes
-    slot = plan.board.slots[change.tool]
+    slot = plan.table.slots[change.tool]
     return Way(change.strategy, slot.via == "reference", slot.wire.name != change.tool)
 
 

@@ -23,7 +23,7 @@ from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.calls import is_own_call
 from toolshift_adapters.lowering.references import rewrite
-from toolshift_adapters.lowering.tool_table import Board
+from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.secrets import redacted, secrets_in
 from toolshift_adapters.transcript.events import CallMarked, ToolResult
 from toolshift_adapters.transcript.log import CallState
@@ -36,22 +36,22 @@ class _Stopped(Exception):
         self.status, self.text = status, text
 
 
-def settle(session: Session, options: Options, board: Board | None = None) -> Effects[None]:
-    """Runs what may run, and holds what waits for the caller. `board` is given for a turn that has just come in."""
+def settle(session: Session, options: Options, table: ToolTable | None = None) -> Effects[None]:
+    """Runs what may run, and holds what waits for the caller. `table` is given for a turn that has just come in."""
     log = session.log
-    if board is None:
+    if table is None:
         interrupt(session)
-    elif board.search:
-        _offer_found(session, board)
+    elif table.search:
+        _offer_found(session, table)
     waiting = deque(state for state in log.open_calls.values() if not needs_of(state))
     running: set[Job] = set()
     try:
-        for state in waiting if board else ():
+        for state in waiting if table else ():
             yield StreamEvent("call", call=Call.of(state))
         while waiting or running:
             if waiting and len(running) < MAX_PARALLEL_HANDLERS:
                 state = waiting.popleft()
-                job = yield from _admit(session, options, state, board)
+                job = yield from _admit(session, options, state, table)
                 if job:
                     session.record(CallMarked(job.call.id, "started"))
                     yield Save()
@@ -83,17 +83,17 @@ def interrupt(session: Session) -> None:
             _close(session, state, "interrupted", "The call was interrupted before it ran.")
 
 
-def _offer_found(session: Session, board: Board) -> None:
+def _offer_found(session: Session, table: ToolTable) -> None:
     """What the provider's search has loaded is offered from here on, as if ours had found it."""
     turn = session.log.last_turn
     assert turn
-    names = [board.real_names.get(name, "") for name in board.dialect.hosting.found(turn.raw)]
-    names += [call.name for call in turn.calls if call.name in board.slots and board.slots[call.name].via == "found"]
+    names = [table.real_names.get(name, "") for name in table.dialect.hosting.found(turn.raw)]
+    names += [call.name for call in turn.calls if call.name in table.slots and table.slots[call.name].via == "found"]
     if found := [name for name in dict.fromkeys(names) if session.tools.usable(name, "searchable")]:
         session.tools.add(*found)
 
 
-def _admit(session: Session, options: Options, state: CallState, board: Board | None) -> Effects[Job | None]:
+def _admit(session: Session, options: Options, state: CallState, table: ToolTable | None) -> Effects[Job | None]:
     call = state.call
     if state.result:
         return None
@@ -102,10 +102,10 @@ def _admit(session: Session, options: Options, state: CallState, board: Board | 
     try:
         stopped = None
         try:
-            tool, arguments = _checked(session, call, board)
+            tool, arguments = _checked(session, call, table)
         except _Stopped as error:
             stopped = error
-        if board and options["on_call"]:
+        if table and options["on_call"]:
             seen = Call(
                 call.id, call.name, own_copy(call.arguments), *((stopped.text, stopped.status) if stopped else ())
             )
@@ -114,7 +114,7 @@ def _admit(session: Session, options: Options, state: CallState, board: Board | 
                 yield Await(verdict)
             if not stopped:
                 # The hook may have taken a while, or changed the tools.
-                tool, arguments = _checked(session, call, board)
+                tool, arguments = _checked(session, call, table)
         if stopped:
             raise stopped
     except _Stopped as error:
@@ -136,10 +136,10 @@ def _admit(session: Session, options: Options, state: CallState, board: Board | 
     return job
 
 
-def _checked(session: Session, call: ToolCall, board: Board | None) -> tuple[Tool, Json]:
+def _checked(session: Session, call: ToolCall, table: ToolTable | None) -> tuple[Tool, Json]:
     if call.fault:
         raise _Stopped(call.fault, call.problem)
-    tool = _own_tool(session, call, board) if board and is_own_call(board, call) else _offered(session, call)
+    tool = _own_tool(session, call, table) if table and is_own_call(table, call) else _offered(session, call)
     try:
         return tool, tool.checked(own_copy(call.arguments))
     except BadArguments as error:
@@ -170,11 +170,11 @@ def _without_wording(schema: Json) -> object:
     return rewrite(schema, lambda node: without(node, "description", "title", "examples", "$comment"))
 
 
-def _own_tool(session: Session, call: ToolCall, board: Board) -> Tool:
-    wire = board.own_tools[call.wire_name]
+def _own_tool(session: Session, call: ToolCall, table: ToolTable) -> Tool:
+    wire = table.own_tools[call.wire_name]
     if call.wire_name == notices.DELEGATE:
-        return Tool(wire.name, wire.description, wire.parameters, children.delegate(session, board))
-    names = [slot.wire.name for name, slot in board.slots.items() if session.tools.usable(name)]
+        return Tool(wire.name, wire.description, wire.parameters, children.delegate(session, table))
+    names = [slot.wire.name for name, slot in table.slots.items() if session.tools.usable(name)]
     return Tool(wire.name, wire.description, wire.parameters, lambda **_: names)
 
 

@@ -17,7 +17,7 @@ from toolshift.tools.context import Context
 from toolshift.tools.tool import Tool
 from toolshift.tools.toolset import Selector
 from toolshift_adapters.jsons import without
-from toolshift_adapters.lowering.tool_table import Board
+from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import ChildPaused, Choice, Event, Note, SystemPrompt, ToolResult, ToolsChosen
 from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.values import Text, Usage
@@ -51,7 +51,7 @@ def spawn(
             raise UnknownTool(
                 f"Cannot give a child {name!r}: its parent does not offer it. Add it to the parent first."
             )
-    fence = [Choice(pattern, "forbidden") for pattern in parent.tools.patterns([remove])]
+    scope = [Choice(pattern, "forbidden") for pattern in parent.tools.patterns([remove])]
     with parent.lock:
         shared = [] if fresh else list(parent.log.events)
         opening: list[Event] = (
@@ -70,8 +70,8 @@ def spawn(
     child = _adopted(parent, log, len(shared), router, {"strategy": "auto"} if fresh else {})
     if only is not None:
         child.tools.only(*selected)
-        fence = [Choice("*", "forbidden"), *(Choice(it, "permitted") for it in (*names, *handed.standings)), *fence]
-    child.choose(fence)
+        scope = [Choice("*", "forbidden"), *(Choice(it, "permitted") for it in (*names, *handed.standings)), *scope]
+    child.choose(scope)
     child.configure(router)
     if call_id is None:
         parent.children.add(child)
@@ -83,14 +83,14 @@ def for_handler(parent: Session, job: Job, **options: Any) -> "Conversation":
     return _as_conversation(child)
 
 
-def delegate(parent: Session, board: Board) -> Callable[..., str]:
+def delegate(parent: Session, table: ToolTable) -> Callable[..., str]:
     """The handler behind the `child` strategy: a fresh child that has the delegated tools declared."""
 
     def run(task: str, context: Context, **_: Any) -> str:
-        names = [name for name, slot in board.slots.items() if slot.via == "child" and parent.tools.usable(name)]
+        names = [name for name, slot in table.slots.items() if slot.via == "child" and parent.tools.usable(name)]
         if not names:
             raise ToolError("No tools are delegated just now. Use your own.")
-        return context.child(only=names, fresh=True, system=parent.standing_orders()).send(task).text
+        return context.child(only=names, fresh=True, system=parent.full_system_prompt()).send(task).text
 
     return run
 

@@ -5,7 +5,7 @@ from typing import cast
 
 from toolshift.conversation.loop import budget, calls, compaction, pending, recovery
 from toolshift.conversation.loop.effects import Effects, Save
-from toolshift.conversation.loop.requests import Answered, answered, model_turn
+from toolshift.conversation.loop.requests import CompletedRequest, answered, model_turn
 from toolshift.conversation.state.reply import Call, Ending, Reply
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
@@ -73,7 +73,7 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
             yield from compaction.summarise(session, options)
         done = yield from _take_turn(session, message, options)
         message = None
-        yield from calls.settle(session, options, done.attempt.prompt.board)
+        yield from calls.settle(session, options, done.attempt.prompt.table)
         stop = done.answer.stop
         if stop == "malformed" and retries and not text_of(done.answer.parts).strip():
             retries -= 1
@@ -86,7 +86,7 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
     return "pending" if log.open_calls else "max_steps"
 
 
-def _take_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
+def _take_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[CompletedRequest]:
     with budget.reserving(session):
         try:
             done = yield from _logged_turn(session, message, options)
@@ -104,7 +104,7 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
     return done
 
 
-def _logged_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[Answered]:
+def _logged_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[CompletedRequest]:
     with session.requesting() as outcome:
         try:
             done = yield from answered(session, message, options, mends=True)

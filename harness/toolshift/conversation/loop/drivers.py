@@ -24,7 +24,7 @@ def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
                     case Send() if streamed and not effect.quiet:
                         with closing(effect.route.connection.stream(effect.request)) as events:
                             for event in events:
-                                yield from effect.take(event)
+                                yield from effect.add(event)
                         run.result = effect.response()
                     case Send():
                         run.result = effect.route.connection.send(effect.request)
@@ -58,7 +58,7 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
                     case Send() if streamed and not effect.quiet:
                         async with aclosing(effect.route.connection.astream(effect.request)) as events:
                             async for event in events:
-                                for piece in effect.take(event):
+                                for piece in effect.add(event):
                                     yield piece
                         run.result = effect.response()
                     case Send():

@@ -10,7 +10,7 @@ from toolshift.planning.attempt import Attempt
 from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.wire import Folder, Request
+from toolshift_adapters.wire import Request, StreamAccumulator
 
 T = TypeVar("T")
 
@@ -24,19 +24,19 @@ class Send:
     """Its text is not for the caller."""
     begun: bool = False
     """A driver has taken it up, so the provider may bill it."""
-    folder: Folder | None = None
+    accumulator: StreamAccumulator | None = None
     """What has come of a stream so far."""
     characters: int = 0
 
-    def take(self, event: Json) -> list[StreamEvent]:
+    def add(self, event: Json) -> list[StreamEvent]:
         """Adds an event of the provider's stream, and gives what the caller is to see of it."""
-        self.folder = self.folder or self.route.wire.folder()
-        events = [StreamEvent(kind, text) for kind, text in self.folder.take(event)]
+        self.accumulator = self.accumulator or self.route.wire.accumulator()
+        events = [StreamEvent(kind, text) for kind, text in self.accumulator.add(event)]
         self.characters += sum(len(event.text) for event in events)
         return events
 
     def response(self) -> Json:
-        return (self.folder or self.route.wire.folder()).finish()
+        return (self.accumulator or self.route.wire.accumulator()).finish()
 
     @property
     def route(self) -> Route:
@@ -48,7 +48,7 @@ class Send:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class RequestEnded:
     """How the last `Send` ended, for whoever is watching. A driver may ignore it."""
 
     step: Step | None = None
@@ -78,5 +78,5 @@ class Save:
     pass
 
 
-Effect = Send | Outcome | Start | Wait | Await | Save | StreamEvent
+Effect = Send | RequestEnded | Start | Wait | Await | Save | StreamEvent
 Effects = Generator[Effect, Any, T]

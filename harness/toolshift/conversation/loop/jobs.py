@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("toolshift")
 
-Outcome = tuple[Status, tuple[Content, ...]]
+JobResult = tuple[Status, tuple[Content, ...]]
 
 
 @dataclass(slots=True, eq=False)
@@ -31,7 +31,7 @@ class Job:
     arguments: dict[str, Any]
     timeout: float | None
     children: "list[Session]" = field(default_factory=list)
-    outcome: Outcome | None = None
+    outcome: JobResult | None = None
     error: Exception | None = None
     """What the handler raised, unless that was a `ToolError`."""
     deadline: float = float("inf")

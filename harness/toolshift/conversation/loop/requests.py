@@ -6,7 +6,7 @@ import uuid
 from dataclasses import dataclass, replace
 
 from toolshift.conversation.loop import budget
-from toolshift.conversation.loop.effects import Effects, Outcome, Send
+from toolshift.conversation.loop.effects import Effects, RequestEnded, Send
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.reply import total_cost
 from toolshift.conversation.state.session import Session
@@ -25,8 +25,8 @@ from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.lowering.calls import real_call
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.transcript.values import Said, ToolCall, Usage, text_of
-from toolshift_adapters.wire import Answer, Pass
+from toolshift_adapters.transcript.values import ModelPart, ToolCall, Usage, text_of
+from toolshift_adapters.wire import DecodedResponse, Pass
 
 logger = logging.getLogger("toolshift")
 
@@ -39,15 +39,15 @@ _NOT_RUN = {
 
 
 @dataclass(frozen=True, slots=True)
-class Answered:
+class CompletedRequest:
     attempt: Attempt
-    answer: Answer
+    answer: DecodedResponse
     step: Step
 
 
 def answered(
     session: Session, message: UserMessage | None, options: Options, *, quiet: bool = False, mends: bool = False
-) -> Effects[Answered]:
+) -> Effects[CompletedRequest]:
     """With `mends`, an attachment of the history that a route refuses is left out there."""
     candidates = session.router.candidates(Turn(session, message, options))
     # Logged whether or not the request succeeds: an arm's failures count against it.
@@ -81,7 +81,7 @@ def _on_route(
     quiet: bool,
     mends: bool,
     by_choice: bool,
-) -> Effects[Answered]:
+) -> Effects[CompletedRequest]:
     step: StepDown | None = None
     search: attachments.Search | None = None
     refused: frozenset[str] = frozenset()
@@ -98,7 +98,7 @@ def _on_route(
             answer = yield from _exchange(session, attempt, quiet=quiet)
         except Failure as failure:
             error = provider_error(failure, route.model, secrets)
-            yield Outcome(error=error)
+            yield RequestEnded(error=error)
             following = step_down(route, error, attempt.prompt, step, session.log.last_turns.get(route.key))
             if following is None and mends and isinstance(error, RequestRejected) and error.about_attachment:
                 if search is None:
@@ -122,11 +122,11 @@ def _on_route(
             logger.warning("Stepped down. %s", step.what)
             _mind_the_cache(attempt, options, may_raise=False, may_warn=True)
         record = _step(session, attempt, answer, began, time.perf_counter() - clock)
-        yield Outcome(record, answer.stop, text_of(answer.parts))
-        return Answered(attempt, answer, record)
+        yield RequestEnded(record, answer.stop, text_of(answer.parts))
+        return CompletedRequest(attempt, answer, record)
 
 
-def _exchange(session: Session, attempt: Attempt, *, quiet: bool) -> Effects[Answer]:
+def _exchange(session: Session, attempt: Attempt, *, quiet: bool) -> Effects[DecodedResponse]:
     wire, send, began = attempt.route.wire, Send(attempt, quiet), session.clock()
     try:
         response = yield send
@@ -149,11 +149,11 @@ def _was_at_work(send: Send, failure: Failure) -> bool:
     cause: BaseException | None = failure
     while cause and type(cause).__name__ != "ReadTimeout":
         cause = cause.__cause__
-    return send.begun and bool(cause or send.characters or (send.folder and send.folder.usage_so_far().total))
+    return send.begun and bool(cause or send.characters or (send.accumulator and send.accumulator.usage_so_far().total))
 
 
 def _abandoned(send: Send, began: float, now: float) -> Step:
-    reported = send.folder.usage_so_far() if send.folder else Usage()
+    reported = send.accumulator.usage_so_far() if send.accumulator else Usage()
     usage = reported if reported.prompt else send.attempt.estimated_usage()
     usage = replace(usage, output=max(reported.output, send.characters // verdict.CHARACTERS_PER_TOKEN))
     route, seconds = send.route, max(0, now - began)
@@ -170,7 +170,7 @@ def _mind_the_cache(attempt: Attempt, options: Options, *, may_raise: bool, may_
         warn(text, CacheBreakWarning)
 
 
-def _step(session: Session, attempt: Attempt, answer: Answer, began: float, seconds: float) -> Step:
+def _step(session: Session, attempt: Attempt, answer: DecodedResponse, began: float, seconds: float) -> Step:
     route, usage = attempt.route, answer.usage
     # A server that reports no usage would otherwise never reach a limit.
     if estimated := not usage.total and bool(budget.limited(session) or session.options["compact_at"]):
@@ -195,12 +195,12 @@ def _step(session: Session, attempt: Attempt, answer: Answer, began: float, seco
     )
 
 
-def model_turn(session: Session, done: Answered) -> ModelTurn:
+def model_turn(session: Session, done: CompletedRequest) -> ModelTurn:
     attempt, answer = done.attempt, done.answer
-    parts: list[Said] = []
+    parts: list[ModelPart] = []
     for part in answer.parts:
         if isinstance(part, ToolCall):
-            part = real_call(attempt.prompt.board, part)
+            part = real_call(attempt.prompt.table, part)
             # Our own id, since a server may give none, or the same one to every user. Its id stays as `wire_id`.
             part = replace(part, id=f"call_{uuid.uuid4().hex}")
             if answer.stop in _NOT_RUN:

@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 
-from toolshift.conversation.loop.effects import Effect, Effects, Outcome, Send, Start
+from toolshift.conversation.loop.effects import Effect, Effects, RequestEnded, Send, Start
 from toolshift.conversation.loop.tracing import Trace
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Session
@@ -72,7 +72,7 @@ def _watch(trace: Trace, effect: Effect) -> None:
     match effect:
         case Send():
             trace.sending(effect.route)
-        case Outcome():
+        case RequestEnded():
             trace.answered(effect)
         case Start():
             effect.job.watched = trace.running

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 from urllib.parse import urlsplit
 
-from toolshift.conversation.loop.effects import Outcome
+from toolshift.conversation.loop.effects import RequestEnded
 from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.state.reply import Reply
 from toolshift.routing.route import Route
@@ -55,7 +55,7 @@ class Trace:
         }
         self._request = self._child("chat", route.name, attributes, self._api.SpanKind.CLIENT)
 
-    def answered(self, outcome: Outcome) -> None:
+    def answered(self, outcome: RequestEnded) -> None:
         span, self._request = self._request, None
         if step := outcome.step:
             finish_reason = _FINISH_REASONS.get(outcome.stop, outcome.stop)

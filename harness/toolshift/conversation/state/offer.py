@@ -13,8 +13,8 @@ from toolshift.tools.search.tool import SEARCH_TOOLS
 from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.dialect import NO_CONNECTOR
-from toolshift_adapters.lowering.tool_table import MOST_OWN_TOOLS, Board
-from toolshift_adapters.secrets import has_stand_ins
+from toolshift_adapters.lowering.tool_table import MOST_OWN_TOOLS, ToolTable
+from toolshift_adapters.secrets import has_placeholders
 from toolshift_adapters.transcript.values import Definition, Provided
 from toolshift_capabilities import Profile
 
@@ -55,11 +55,11 @@ class Offer:
         tools = (tool.provided for tool in (*self._provided.values(), *later))
         return tuple(sorted({beta for tool in tools if not self._lacks(tool) for beta in self._hosting.betas(tool)}))
 
-    def secrets(self, board: Board) -> Json | None:
+    def secrets(self, table: ToolTable) -> Json | None:
         """What the board's stand-ins stand for, or None if the tool that knew one of them is gone."""
         found: Json = {}
-        for name, slot in board.slots.items():
-            if (declared := slot.wire.provided) and has_stand_ins(declared.entry):
+        for name, slot in table.slots.items():
+            if (declared := slot.wire.provided) and has_placeholders(declared.entry):
                 candidates = (self._provided.get(name), self._root.provided.get(name), *self._known())
                 tool = next((it for it in candidates if it and it.provided.entry == declared.entry), None)
                 if tool is None:

@@ -118,7 +118,7 @@ class Session:
                 "restore the conversation, or pass [] to do without."
             )
 
-    def standing_orders(self) -> str | None:
+    def full_system_prompt(self) -> str | None:
         """The system prompt and the instructions in force, as one text."""
         return "\n\n".join(filter(None, [self.log.system, *self.log.instructions.values()])) or None
 

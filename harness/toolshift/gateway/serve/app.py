@@ -15,7 +15,7 @@ from toolshift.gateway.core import Gateway, refusal
 from toolshift.gateway.drivers import AsyncBody, arespond, whole
 from toolshift.gateway.headers import OF_ONE_HOP, relayed
 from toolshift.gateway.incoming import CONVERSATION_HEADER, Incoming, Refused, api_of_errors, check_size, target_of
-from toolshift.gateway.memory import Logs, Memory
+from toolshift.gateway.memory import LogCache, Memory
 from toolshift.gateway.serve import guard
 from toolshift.gateway.serve.config import ANY_MODEL, Config, token_for
 from toolshift.gateway.serve.vendors import addressee
@@ -44,7 +44,7 @@ _NO_UPSTREAM = "http://routes.invalid"
 class App:
     def __init__(self, config: Config) -> None:
         self._token, self._routers, self._forwards = token_for(config), config.routers(), config.forwards()
-        logs = Logs(Memory(), Store(config.store) if config.store else None)
+        logs = LogCache(Memory(), Store(config.store) if config.store else None)
         self._gateway = Gateway(self._choose, logs, config.transparent, reroutes=ANY_MODEL in self._routers)
         self._http: httpx2.AsyncClient | None = None
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from toolshift.tools.catalogue import Catalogue
-from toolshift.tools.index import Shelf
+from toolshift.tools.index import ToolIndex
 from toolshift.tools.search.ranking import Index, Ranker, keywords
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool
@@ -19,7 +19,7 @@ from toolshift_capabilities import ConfigError
 
 T = TypeVar("T")
 Group = tuple[ToolSource | None, Sequence[str]]
-Selection = tuple[ToolSource | None, Shelf, Iterable[str]]
+Selection = tuple[ToolSource | None, ToolIndex, Iterable[str]]
 
 LONGEST_QUERY = 2_000
 _KEPT = 8
@@ -61,15 +61,15 @@ _indexes: _Recent[_LazyIndex] = _Recent()
 
 
 class Pool:
-    def __init__(self, key: Hashable, shelves: Iterable[Selection]) -> None:
+    def __init__(self, key: Hashable, indexes: Iterable[Selection]) -> None:
         self.key = key
         self.groups: list[Group] = []
         self.tools: dict[str, Tool] = {}
         self._indexes: dict[int, _LazyIndex] = {}
-        for source, shelf, patterns in shelves:
-            if names := shelf.select(patterns):
+        for source, index, patterns in indexes:
+            if names := index.select(patterns):
                 self.groups.append((source, names))
-                self.tools |= {name: shelf.tools[name] for name in names if not source or name not in self.tools}
+                self.tools |= {name: index.tools[name] for name in names if not source or name not in self.tools}
 
     def ranked(self, query: str, ranker: Ranker | None) -> Iterator[str]:
         """Each match once, best first. Tools that the query names come ahead of the ranker's."""
@@ -104,29 +104,29 @@ class Pools:
         self._catalogue = catalogue
         self._recent: _Recent[Pool] = _Recent()
 
-    def get(self, chosen: frozenset[str], late: Shelf, sources: Iterable[ToolSource], last: Pool | None) -> Pool:
-        listed = tuple((source, source.shelf()) for source in sources)
-        key = (chosen, late, *(shelf for _, shelf in listed))
+    def get(self, chosen: frozenset[str], late: ToolIndex, sources: Iterable[ToolSource], last: Pool | None) -> Pool:
+        listed = tuple((source, source.index()) for source in sources)
+        key = (chosen, late, *(index for _, index in listed))
         if last and last.key == key:
             return last
-        return self._recent.get(key, lambda: Pool(key, self._shelves(chosen, late, listed)))
+        return self._recent.get(key, lambda: Pool(key, self._indexes(chosen, late, listed)))
 
-    def _shelves(
-        self, chosen: frozenset[str], late: Shelf, listed: Iterable[tuple[ToolSource, Shelf]]
+    def _indexes(
+        self, chosen: frozenset[str], late: ToolIndex, listed: Iterable[tuple[ToolSource, ToolIndex]]
     ) -> Iterator[Selection]:
         catalogue = self._catalogue
         yield (
             None,
-            catalogue.shelf,
+            catalogue.index,
             [*(key for key in catalogue.given["searchable"] if key in catalogue.tools), *chosen],
         )
         yield None, late, chosen
-        for source, shelf in listed:
+        for source, index in listed:
             is_searchable = catalogue.standings.get(f"{source.name}.*") == "searchable"
-            yield source, shelf, ["*"] if is_searchable else chosen
+            yield source, index, ["*"] if is_searchable else chosen
 
 
-class Prospects:
+class SearchableCache:
     """Whether one conversation has anything left to find, which is asked at each request."""
 
     def __init__(self, pool: Pool, widenings: int) -> None:
