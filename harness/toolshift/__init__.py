@@ -4,7 +4,7 @@ import logging
 
 from toolshift.conversation.facade import Conversation
 from toolshift.conversation.loop.streaming import StreamEvent
-from toolshift.conversation.state.reply import Call, Message, Preview, Reply
+from toolshift.conversation.state.reply import Reply
 from toolshift.errors import (
     CacheBreakWarning,
     CacheWouldBreak,
@@ -19,6 +19,8 @@ from toolshift.errors import (
     UsageError,
 )
 from toolshift.gateway import shim, shim_http
+from toolshift.messages import Call, Message
+from toolshift.planning.preview import Preview
 from toolshift.planning.turn import Turn
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Fallback, Split

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import notices, provided
@@ -23,6 +23,7 @@ from toolshift_adapters.transcript.events import (
     SystemPrompt,
     ToolResult,
     ToolsChanged,
+    Unrendered,
     UserMessage,
     Withdrawn,
 )
@@ -157,6 +158,8 @@ class Renderer:
         self._read = max(self._read, end)
 
     def _note(self, gap: _Gap, event: Event, position: int) -> None:
+        if isinstance(event, Unrendered):
+            return
         match event:
             case ToolResult():
                 gap.results[event.call_id] = event
@@ -166,17 +169,26 @@ class Renderer:
                 del gap.said[1 if self._summary and gap.turn is None else 0 :]
             case Withdrawn():
                 gap.results = {call_id: _without(event.what, result) for call_id, result in gap.results.items()}
-            case AttachmentsRefused() if event.route == self.baseline.route:
-                gap.refused = gap.refused | set(event.digests)
-            case Instruction() if position > self.position or position in self._in_force:
-                gap.instructions.append(notices.escape_tags(event.text))
-            case SystemPrompt() if position > self.position:
-                gap.instructions.append(notices.new_system_prompt(notices.escape_tags(event.text)))
-            case ToolsChanged() if position > self.position:
-                gap.wanted |= dict.fromkeys(event.withdrawn)
-                gap.wanted |= {definition.name: definition for definition in event.offered}
-            case Baseline() if position == self.position:
-                gap.wanted |= self._table.overflow
+            case AttachmentsRefused():
+                if event.route == self.baseline.route:
+                    gap.refused = gap.refused | set(event.digests)
+            case Instruction():
+                if position > self.position or position in self._in_force:
+                    gap.instructions.append(notices.escape_tags(event.text))
+            case SystemPrompt():
+                if position > self.position:
+                    gap.instructions.append(notices.new_system_prompt(notices.escape_tags(event.text)))
+            case ToolsChanged():
+                if position > self.position:
+                    gap.wanted |= dict.fromkeys(event.withdrawn)
+                    gap.wanted |= {definition.name: definition for definition in event.offered}
+            case Baseline():
+                if position == self.position:
+                    gap.wanted |= self._table.overflow
+            case ModelTurn() | Compacted():
+                pass
+            case _:
+                assert_never(event)
 
     def _is_own(self, turn: ModelTurn) -> bool:
         return turn.baseline == self.position

@@ -1,9 +1,10 @@
 """The events of the log. They are stored by field name, so a field may be added but never renamed."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from functools import cache
+from typing import Annotated, Any, Literal
 
-from pydantic import Discriminator
+from pydantic import AfterValidator, Discriminator, TypeAdapter
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.steps import Step, Strategy
@@ -199,12 +200,86 @@ class Spent:
 
 
 @dataclass(frozen=True, slots=True)
+class Assigned:
+    """The arm of a `Split` that the conversation is on."""
+
+    split: str
+    name: str
+    unit: str
+    """A digest of the key that chose the arm, since the key may be personal."""
+    shares: dict[str, float]
+    type: Literal["assigned"] = "assigned"
+
+
+@dataclass(frozen=True, slots=True)
+class ToolsHanded:
+    """The tools that a child was given and that its parent does not have. Their handlers die with the process."""
+
+    names: tuple[str, ...]
+    type: Literal["handed"] = "handed"
+
+
+@dataclass(frozen=True, slots=True)
+class ClientSystem:
+    """The system prompt that follows in the log, as a client of the gateway wrote it."""
+
+    field: Any
+    """The value of the API's field for it, where it has one."""
+    messages: list[Json]
+    type: Literal["client_system"] = "client_system"
+
+
+@dataclass(frozen=True, slots=True)
+class ClientReply:
+    """Ends each reply of the gateway, with what it needs to recognise the conversation and go on with it."""
+
+    as_written: bool = False
+    """The client got the provider's reply unchanged."""
+    hidden: tuple[int, ...] = ()
+    """The indexes of the calls that the gateway answered itself."""
+    head: str | None = None
+    """A digest of the client's system prompt and tools."""
+    size: int = 0
+    tools: int = 0
+    """The fingerprint of all the tools that the log has offered."""
+    proofs: tuple[str, ...] = ()
+    """Digests of ids and signatures that only this conversation was given."""
+    wordings: tuple[list[Any], ...] = ()
+    """A digest of the text of each turn since the last reply."""
+    unmanaged: tuple[str, ...] = ()
+    """The names of tools that were sent as the client wrote them."""
+
+    # The other fields are for a reply that the provider stores, which a later request may name in place of a history.
+    id: str | None = None
+    calls: tuple[str, ...] = ()
+    """The ids by which the client knows the calls."""
+    changes: tuple[str, ...] = ()
+    """The tools that the client's own history has added or withdrawn."""
+    opening_text: str = ""
+    foreign: tuple[str, ...] = ("a stored reply that this process has no record of",)
+    """What the stored history holds that no other API can be given."""
+    adrift: bool = True
+    """The provider holds a start of the conversation that the log does not."""
+    type: Literal["client_reply"] = "client_reply"
+
+
+@dataclass(frozen=True, slots=True)
 class Note:
-    """A fact for reports, such as an experiment's arm or a score. The model never sees it."""
+    """A fact for reports, such as a score or a failure. It never changes a request."""
 
     kind: str
     data: Json
     type: Literal["note"] = "note"
+
+
+# Format version 1 stored these events as notes. An arm's kind also holds the name of its split.
+_ONCE_NOTES = {"arm": Assigned, "handed": ToolsHanded, "shim:opening": ClientSystem, "shim:reply": ClientReply}
+_adapter = cache(TypeAdapter)
+
+
+def _upgraded(note: Note) -> object:
+    kind = _ONCE_NOTES.get("arm" if note.kind.startswith("arm:") else note.kind)
+    return _adapter(kind).validate_python(note.data) if kind else note
 
 
 Event = Annotated[
@@ -225,6 +300,26 @@ Event = Annotated[
     | ToolsChosen
     | Configured
     | Spent
-    | Note,
+    | Assigned
+    | ToolsHanded
+    | ClientSystem
+    | ClientReply
+    | Annotated[Note, AfterValidator(_upgraded)],
     Discriminator("type"),
 ]
+
+Unrendered = (
+    CallMarked
+    | ChildPaused
+    | Unsent
+    | Delivery
+    | ToolsChosen
+    | Configured
+    | Spent
+    | Assigned
+    | ToolsHanded
+    | ClientSystem
+    | ClientReply
+    | Note
+)
+"""The events that a model never sees."""

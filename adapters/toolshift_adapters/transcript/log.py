@@ -3,12 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from typing import assert_never
 
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.events import (
+    Assigned,
+    AttachmentsRefused,
     Baseline,
     CallMarked,
     ChildPaused,
+    ClientReply,
+    ClientSystem,
     Compacted,
     Configured,
     Delivery,
@@ -20,6 +25,8 @@ from toolshift_adapters.transcript.events import (
     SystemPrompt,
     ToolResult,
     ToolsChanged,
+    ToolsChosen,
+    ToolsHanded,
     Unsent,
     UserMessage,
     Withdrawn,
@@ -57,8 +64,8 @@ class Log:
         self.instructions: dict[tuple[str, str], str] = {}
         """The text of each instruction in force, under its `instruction_id`."""
         self.compacted_at = -1
-        self.notes: dict[str, Note] = {}
-        """The latest note of each kind."""
+        self.assignments: dict[str, Assigned] = {}
+        self.handed: tuple[str, ...] = ()
         self.usage = Usage()
         self.cost: Decimal | None = Decimal(0)
         self.extend(events)
@@ -97,8 +104,8 @@ class Log:
                 state = self._open_call(event.call_id)
                 earlier = state.child.events[: event.skipped] if state.child else ()
                 state.child, state.marks = replace(event, events=(*earlier, *event.events), skipped=0), set()
-            case Withdrawn(what="messages"):
-                self.unanswered = None
+            case Withdrawn():
+                self.unanswered = None if event.what == "messages" else self.unanswered
             case ToolsChanged():
                 apply_change(self.offered, event)
             case Baseline():
@@ -111,8 +118,14 @@ class Log:
                 self.compacted_at = len(self.events)
             case Spent():
                 self._count(event.step)
-            case Note():
-                self.notes[event.kind] = event
+            case Assigned():
+                self.assignments[event.split] = event
+            case ToolsHanded():
+                self.handed = event.names
+            case ToolsChosen() | AttachmentsRefused() | ClientSystem() | ClientReply() | Note():
+                pass
+            case _:
+                assert_never(event)
         self.events.append(event)
 
     def _take_turn(self, turn: ModelTurn) -> None:

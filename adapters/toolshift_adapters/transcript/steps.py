@@ -1,5 +1,6 @@
 """The account of one request: what it changed, what it cost, and why the cache missed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Literal
@@ -69,3 +70,8 @@ class Step:
     def context(self) -> Usage:
         """The size of the conversation as this request left it."""
         return self.last_pass or self.usage
+
+
+def total_cost(costs: Iterable[Decimal | None]) -> Decimal | None:
+    known = list(costs)
+    return None if None in known else sum(filter(None, known), Decimal(0))

@@ -9,15 +9,18 @@ from typing import Any, Self, Unpack
 
 from toolshift.arguments import expect
 from toolshift.conversation.loop import children, compaction, pending
-from toolshift.conversation.loop import converse as loop
+from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.drivers import adrive, drive
+from toolshift.conversation.loop.requests import plan_input
 from toolshift.conversation.loop.run import Run
 from toolshift.conversation.loop.streaming import StreamEvent
-from toolshift.conversation.state.reply import Call, Message, Preview, Reply, messages_of
+from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.restore import Tools, new_session, restored_session
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import DEFAULTS, Options, SendOptions, laid_over
 from toolshift.errors import UsageError
+from toolshift.messages import Call, Message, messages_of
+from toolshift.planning.preview import Preview
 from toolshift.planning.turn import Turn
 from toolshift.routing.routers import RouteLike, as_router
 from toolshift.tools.toolset import Selector, ToolSet
@@ -45,13 +48,16 @@ class Conversation:
         id: str | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._session = new_session(id, route, tools, system, options)
+        self._attach(new_session(id, route, tools, system, options))
 
     @classmethod
     def over(cls, session: Session) -> Self:
         chat = cls.__new__(cls)
-        chat._session = session
+        chat._attach(session)
         return chat
+
+    def _attach(self, session: Session) -> None:
+        self._session, session.family.wrap = session, Conversation.over
 
     @classmethod
     def from_json(
@@ -99,12 +105,12 @@ class Conversation:
     @property
     def pending(self) -> list[Call]:
         """The calls that wait for `resolve`, `approve` or `deny`, with those of its children."""
-        return [call for member in (self._session, *self._session.children) for call in pending.calls_of(member)]
+        return [call for member in (self._session, *self._session.family.children) for call in pending.calls_of(member)]
 
     @property
     def steps(self) -> list[Step]:
         """Every request that was answered or abandoned, with those of children and summaries."""
-        events = self._session.log.events[self._session.shared :]
+        events = self._session.log.events[self._session.family.shared :]
         return [event.step for event in events if isinstance(event, ModelTurn | Spent)]
 
     @property
@@ -139,7 +145,7 @@ class Conversation:
         """What would be sent, how, and at what cost; on `route`, to price a switch. No I/O, and nothing changes."""
         session = self._session
         with session.lock:
-            turn = Turn(session, _user_message(message), laid_over(session.options, options, SendOptions))
+            turn = Turn(plan_input(session, _user_message(message), laid_over(session.options, options, SendOptions)))
             return turn.preview(session.router if route is None else route)
 
     def instruct(self, text: str, *, key: str = "") -> None:
@@ -198,7 +204,7 @@ class Conversation:
     def _run(self, message: UserInput | None, options: Mapping[str, Any]) -> Run:
         session = self._session
         settings = laid_over(session.options, options, SendOptions)
-        return Run(session, loop.converse(session, _user_message(message), settings))
+        return Run(session, converse(session, _user_message(message), settings))
 
 
 def _reply_of(run: Run) -> Reply:

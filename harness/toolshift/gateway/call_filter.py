@@ -2,13 +2,13 @@
 
 from toolshift.errors import InvalidTool
 from toolshift.gateway.history_sync import HistorySync
+from toolshift.planning.call_checks import CallStopped, check_offered, invalid
 from toolshift.tools.validation import checked_schema, problems_with
 from toolshift_adapters.jsons import dumps
-from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.calls import is_own_call
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import ToolResult
-from toolshift_adapters.transcript.values import Status, Text, ToolCall
+from toolshift_adapters.transcript.values import Text, ToolCall
 
 
 class CallFilter:
@@ -32,14 +32,14 @@ class CallFilter:
         """Our own result, unless the application is to have the call."""
         names = sorted(self._table.slots[name].wire.name for name in self._usable if name in self._table.slots)
         if is_own_call(self._table, call):
-            return _result(call, "ok", dumps(names))
-        if call.fault:
-            return _result(call, call.fault, call.problem)
-        if call.name not in self._usable:
-            return _result(call, "refused", notices.not_available(call.name, names))
-        if problems := self._problems(call):
-            return _result(call, "invalid", notices.invalid_arguments(call.name, "; ".join(problems)))
-        return None
+            return ToolResult(call.id, (Text(dumps(names)),), "ok")
+        tool = self._history.offered[call.name] if call.name in self._usable else None
+        try:
+            check_offered(call, tool, tool, lambda: names)
+        except CallStopped as stopped:
+            return stopped.result(call)
+        problems = self._problems(call)
+        return invalid(call, "; ".join(problems)).result(call) if problems else None
 
     def _problems(self, call: ToolCall) -> list[str]:
         """We check what the provider could not: a dispatched tool, or a strict one that it took as a plain one."""
@@ -50,7 +50,3 @@ class CallFilter:
             return problems_with(call.arguments, checked_schema(tool.name, tool.parameters))
         except InvalidTool:
             return []
-
-
-def _result(call: ToolCall, status: Status, text: str) -> ToolResult:
-    return ToolResult(call.id, (Text(text),), status)

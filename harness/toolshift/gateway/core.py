@@ -12,8 +12,8 @@ from toolshift.gateway.effects import Effects, Head, PassOn
 from toolshift.gateway.exchange import Exchange, status_of
 from toolshift.gateway.headers import of_verdict
 from toolshift.gateway.incoming import Incoming, Refused, api_of_errors, is_other_model_work
-from toolshift.gateway.legs import callers_route, passthrough_of
 from toolshift.gateway.memory import LogCache
+from toolshift.gateway.proxy_routes import callers_route, passthrough_of
 from toolshift.routing.routers import RouteLike, Router, as_router
 from toolshift.store import Store
 from toolshift_adapters.inbound.codec import OWN_ID

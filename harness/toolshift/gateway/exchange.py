@@ -1,33 +1,38 @@
 """The shim's core: one caller's request, reconciled with the log and answered through a route."""
 
 import logging
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from typing import TypeVar, cast
 
-from toolshift.conversation.loop.effects import RequestEnded, Send
-from toolshift.conversation.loop.requests import CompletedRequest, answered, model_turn
-from toolshift.conversation.state.settings import DEFAULTS, Options
 from toolshift.errors import InvalidTool
 from toolshift.gateway import headers
 from toolshift.gateway.call_filter import CallFilter
 from toolshift.gateway.effects import Effects, Work
 from toolshift.gateway.history_sync import HistorySync, with_words
 from toolshift.gateway.incoming import Incoming, Refused
-from toolshift.gateway.legs import Legs
 from toolshift.gateway.matcher import digest
 from toolshift.gateway.memory import LogCache
+from toolshift.gateway.proxy_routes import proxy_wire
 from toolshift.gateway.response_writer import ResponseWriter
 from toolshift.gateway.savings import savings
+from toolshift.gateway.upkeep import Upkeep
+from toolshift.planning import retries
+from toolshift.planning.attempt import Attempt
+from toolshift.planning.completion import CompletedRequest, completed, model_turn
+from toolshift.planning.inputs import Offer, PlanInput
+from toolshift.planning.turn import Turn
 from toolshift.routing.routers import Router
-from toolshift.stepper import Stepper
 from toolshift.tools.validation import checked_schema
 from toolshift_adapters.errors import ContextOverflow, MissingKey, ProviderError
-from toolshift_adapters.failures import Failure, error_fields
+from toolshift_adapters.failures import Failure, error_fields, provider_error
 from toolshift_adapters.inbound.values import ClientTurn, Passthrough
 from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_adapters.sdk_errors import is_remote
-from toolshift_adapters.transcript.events import ModelTurn, UserMessage
+from toolshift_adapters.transcript.events import ClientReply, ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Reason, Step
 from toolshift_adapters.wire import Pass
 from toolshift_capabilities import ToolshiftError
@@ -56,16 +61,12 @@ class Exchange:
     def run(self, router: Router, model: str, *, is_callers: bool) -> Effects[None]:
         incoming, context = self._incoming, self._context
         scope = (incoming.caller, incoming.conversation, context.codec.api, self._logs.store is not None)
-        legs = Legs(router, context, is_callers=is_callers)
-        self._upkeep = legs.upkeep
+        self._router, self._is_callers, self._upkeep = router, is_callers, Upkeep(context)
         self._history = history = yield from self._blocking(
-            lambda: HistorySync(
-                self._logs, scope, context, self._passthrough, legs, is_named=bool(incoming.conversation)
-            )
+            lambda: HistorySync(self._logs, scope, context, self._passthrough, is_named=bool(incoming.conversation))
         )
-        history.session.id = incoming.conversation or history.session.id
         streams = incoming.target.streams or context.inbound.body.get("stream") is True
-        self._writer = writer = ResponseWriter(history, model, streams=streams)
+        self._writer = writer = ResponseWriter(history, model, streams=streams, is_callers=is_callers)
         try:
             yield from self._converse()
         except ProviderError as error:
@@ -88,7 +89,7 @@ class Exchange:
             yield from writer.fail(None, 500, "toolshift could not finish this reply. Its log says why.", None)
 
     def _converse(self) -> Effects[None]:
-        history, writer, log = self._history, self._writer, self._history.session.log
+        history, writer, log = self._history, self._writer, self._history.log
         if not self._passthrough.api:
             self._check_schemas()
         message = history.message
@@ -108,7 +109,7 @@ class Exchange:
             ]
             hidden = [index for index, answer in enumerate(answers) if answer]
             log.extend([*done.attempt.staged, self._as_logged(turn), *filter(None, answers)])
-            history.session.renderers[done.attempt.route.key] = done.attempt.renderer
+            history.renderers[done.attempt.route.key] = done.attempt.renderer
             yield from writer.take(turn, hidden, call_filter)
             if turn.stop != "calls" or len(hidden) < len(answers):
                 yield from self._keep(done, hidden)
@@ -124,7 +125,7 @@ class Exchange:
     def _check_schemas(self) -> None:
         """They are about to be adapted for another API, which only a valid one can be."""
         for name, tool in self._history.offered.items():
-            if self._history.session.log.offered.get(name) != tool:
+            if self._history.log.offered.get(name) != tool:
                 checked_schema(name, tool.parameters)
         if schema := self._context.inbound.settings.schema:
             try:
@@ -145,33 +146,49 @@ class Exchange:
         return (yield from self._answered(message))
 
     def _answered(self, message: UserMessage | None) -> Effects[CompletedRequest]:
-        """Runs the harness's own requests, with their fallbacks and step-downs, and sends what they prepare."""
-        history, writer = self._history, self._writer
+        history = self._history
         history.align()
-        steps = Stepper(answered(history.session, message, self._options()))
-        for effect in steps:
-            if isinstance(effect, Send):
-                try:
-                    steps.result = yield from writer.fetch(
-                        effect.attempt, CallFilter(history, effect.attempt.prompt.table)
-                    )
-                except Failure as failure:
-                    steps.error, self._retry_after = failure, headers.retry_after(failure)
-            elif isinstance(effect, RequestEnded) and effect.error and writer.told_some:
-                # What the caller has been told cannot be taken back, so no other route may start over.
-                raise effect.error
-        assert steps.value
-        return steps.value
+        given = PlanInput(
+            self._incoming.conversation or history.log_id,
+            history.log,
+            history.renderers,
+            lambda route, profile: Offer(history.offered),
+            time.time,
+            message,
+            tool_choice=self._tool_choice(),
+            wire=partial(proxy_wire, context=self._context, is_callers=self._is_callers),
+            why_rebase=self._upkeep.why_rebase,
+        )
+        # A routing function may preview any route, which must not touch what was rendered for the client's request.
+        candidates = self._router.candidates(Turn(replace(given, renderers={}, wire=attrgetter("wire"))))
+        history.log.extend(retries.new_assignments(history.log, candidates))
+        return (yield from retries.answered(given, candidates, partial(self._send, given)))
 
-    def _options(self) -> Options:
+    def _send(self, given: PlanInput, attempt: Attempt) -> Effects[CompletedRequest]:
+        secrets = () if self._is_callers else attempt.route.secrets
+        began, clock = given.clock(), time.perf_counter()
+        try:
+            try:
+                response = yield from self._writer.fetch(attempt, CallFilter(self._history, attempt.prompt.table))
+            except Failure as failure:
+                self._retry_after = headers.retry_after(failure)
+                if (salvaged := attempt.wire.salvage(failure)) is None:
+                    raise
+                response = salvaged
+            return completed(given, attempt, response, began, time.perf_counter() - clock)
+        except Failure as failure:
+            error = provider_error(failure, attempt.route.model, secrets)
+        if self._writer.told_some:
+            # What the client has been sent cannot be taken back.
+            raise retries.NoRetry(error)
+        raise error from error.__cause__
+
+    def _tool_choice(self) -> str:
         inbound, offered = self._context.inbound, self._history.offered
         choice = inbound.choice or "auto"
-        # On its own API, a choice that is not among our tools goes as the caller wrote it.
-        if self._passthrough.api and (
-            choice not in offered if inbound.forces else choice == "required" and not offered
-        ):
-            choice = "auto"
-        return cast(Options, {**DEFAULTS, "tool_choice": choice, "on_cache_break": "allow"})
+        is_not_ours = choice not in offered if inbound.forces else choice == "required" and not offered
+        # On its own API, a choice that is not among our tools goes as the client wrote it.
+        return "auto" if self._passthrough.api and is_not_ours else choice
 
     def _turn(self, done: CompletedRequest) -> ModelTurn:
         step, history = done.step, self._history
@@ -180,7 +197,7 @@ class Exchange:
             step = replace(step, reasons=reasons, cache_kept=False, changes=step.changes if history.known else ())
         self._first_passes = self._first_passes or done.answer.passes or [Pass(step.usage)]
         self._steps.append(step)
-        return model_turn(history.session, replace(done, step=step))
+        return model_turn(replace(done, step=step))
 
     def _as_logged(self, turn: ModelTurn) -> ModelTurn:
         """A reply that continues the caller's last message is one turn with it."""
@@ -196,14 +213,14 @@ class Exchange:
         if self._logs.store is not None:
             head = digest(inbound.system, inbound.body.get("tools"))
             would_cache = bool(inbound.markers) or done.attempt.prompt.table.profile.cache != "markers"
-            would_miss = history.before.get("head", head) != head
-            history.session.log.append(
+            would_miss = history.known is not None and history.before.head != head
+            history.log.append(
                 savings(
                     done.attempt.route, self._steps, self._first_passes, would_miss=would_miss, would_cache=would_cache
                 )
             )
-        facts = {"as_written": not writer.amended, "hidden": list(hidden), "head": head}
-        yield from self._blocking(lambda: history.keep(reply, writer.ids, facts, len(self._incoming.content)))
+        record = ClientReply(not writer.amended, tuple(hidden), head, len(self._incoming.content))
+        yield from self._blocking(lambda: history.keep(reply, writer.ids, record))
 
     def _blocking(self, work: Callable[[], T]) -> Effects[T]:
         return work() if self._logs.store is None else cast(T, (yield Work(work)))

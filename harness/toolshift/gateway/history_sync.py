@@ -1,32 +1,25 @@
 """One request's hold on a conversation: its log brought up to the caller's history, and kept with the reply."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from itertools import pairwise
-from types import SimpleNamespace
-from typing import cast
 
-from toolshift.conversation.state.session import Session
-from toolshift.conversation.state.settings import DEFAULTS
 from toolshift.gateway.evidence import proofs_in, wording_of
-from toolshift.gateway.matcher import REPLY, ConversationMatcher, Known, digest, ever_offered, fingerprint
-from toolshift.gateway.memory import LogCache, new_id
-from toolshift.routing.routers import Router
+from toolshift.gateway.matcher import ConversationMatcher, digest, ever_offered, fingerprint
+from toolshift.gateway.memory import LogCache, Rendered, new_id
 from toolshift.store.place import Place
-from toolshift.tools.tool import Tool
-from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.inbound.splice import AlignedTurn
 from toolshift_adapters.inbound.values import ClientTurn, Passthrough
 from toolshift_adapters.inbound.wires import RequestContext
-from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.notices import NO_RESULT
 from toolshift_adapters.transcript.events import (
     Baseline,
+    ClientReply,
+    ClientSystem,
     Instruction,
     ModelTurn,
-    Note,
     SystemPrompt,
     ToolResult,
     UserMessage,
@@ -38,19 +31,8 @@ from toolshift_capabilities import Profile
 
 CALLER = "caller"
 """The route of turns that the caller brought."""
-_OPENING = "shim:opening"
 _NO_WORDS = Text("(no text)")
-_UNKNOWN_REPLY = "a stored reply that this process has no record of"
 _BROUGHT = Step(CALLER, Usage(), Decimal(0), 0, 0, purpose="history")
-
-
-class _Offered(ToolSet):
-    """The caller runs its own tools, so they are definitions and no more."""
-
-    definitions: Mapping[str, Definition] = {}
-
-    def on_offer(self) -> dict[str, Tool]:
-        return {name: cast(Tool, SimpleNamespace(definition=it)) for name, it in self.definitions.items()}
 
 
 class HistorySync:
@@ -60,7 +42,6 @@ class HistorySync:
         scope: Sequence[object],
         context: RequestContext,
         passthrough: Passthrough,
-        router: Router,
         *,
         is_named: bool,
     ) -> None:
@@ -75,20 +56,21 @@ class HistorySync:
         self._changes = inbound.changes
         self.offered = self._offered()
         self.known = known = self._matcher.find(self.offered)
-        self.before: Json = known.reply if known else {}
-        """The note on the reply that this request follows."""
+        self.before = known.reply if known else ClientReply()
+        """The record of the reply that this request follows."""
         self._start = known.place if known else Place(new_id(), 0)
-        self.session = self._session(known, router)
+        self.log_id = self._start.id
+        cached = logs.memory.take_rendered(known.place) if known else None
+        self.log, self.renderers = cached or Rendered(Log(known.events if known else ()), {})
         if inbound.previous and known:
-            earlier = {name: self.session.log.offered.get(name) for name in self.before["changes"]}
+            earlier = {name: self.log.offered.get(name) for name in self.before.changes}
             self._changes = earlier | inbound.changes
             self.offered = self._offered()
-        cast(_Offered, self.session.tools).definitions = self.offered
-        self.history_is_partial: bool = bool(inbound.previous) and self.before.get("adrift", True)
+        self.history_is_partial: bool = bool(inbound.previous) and self.before.adrift
         """The provider holds a start of the conversation that the log does not."""
         self.brought = len(inbound.turns) - (known.turns if known else 0)
         self.message = self._catch_up()
-        self.withdrawn = {tool.name for tool in ever_offered(self.session.log.events)} | self._changes.keys()
+        self.withdrawn = {tool.name for tool in ever_offered(self.log.events)} | self._changes.keys()
 
     def _offered(self) -> dict[str, Definition]:
         inbound = self._inbound
@@ -97,35 +79,27 @@ class HistorySync:
             return {name: offered[name] for name in inbound.allowed if name in offered}
         return offered
 
-    def _session(self, known: Known | None, router: Router) -> Session:
-        session = self._logs.memory.take_session(known.place) if known else None
-        if session is None:
-            session = Session(self._start.id, Log(known.events if known else ()), _Offered(), router, DEFAULTS)
-            # Its tie to the tools is a cycle, which would keep a forgotten conversation until the collector ran.
-            session.tools.recorder = None
-        session.router = router
-        return session
-
     def _catch_up(self) -> UserMessage | None:
         """Logs all that the caller has added, but for its last words, which go with the request."""
-        inbound, log, context = self._inbound, self.session.log, self.context
+        inbound, log, context = self._inbound, self.log, self.context
         system = inbound.system
         if inbound.previous and self.known:
-            system = "\n\n".join(filter(None, [system, self.before["opening_text"]]))
+            system = "\n\n".join(filter(None, [system, self.before.opening_text]))
         if system != log.system:
             field = context.codec.system_field
-            messages = log.notes[_OPENING].data["messages"] if inbound.previous and self.known else inbound.opening
-            log.append(Note(_OPENING, {"field": inbound.body.get(field) if field else None, "messages": messages}))
+            earlier = (it.messages for it in reversed(log.events) if isinstance(it, ClientSystem))
+            messages = next(earlier) if inbound.previous and self.known else inbound.opening
+            log.append(ClientSystem(inbound.body.get(field) if field else None, messages))
             log.append(SystemPrompt(system))
         if self.known and (inbound.previous or system != self.known.systems[0] or len(self.known.systems) > 1):
             context.openings = {
-                prompt.text: note.data
-                for note, prompt in pairwise(log.events)
-                if isinstance(prompt, SystemPrompt) and isinstance(note, Note) and note.kind == _OPENING
+                prompt.text: {"field": written.field, "messages": written.messages}
+                for written, prompt in pairwise(log.events)
+                if isinstance(prompt, SystemPrompt) and isinstance(written, ClientSystem)
             }
         if inbound.previous:
-            context.previous = self.before.get("id") or inbound.previous
-            context.unseen = self.before.get("foreign", [_UNKNOWN_REPLY])
+            context.previous = self.before.id or inbound.previous
+            context.unseen = self.before.foreign
         last = log.baseline_at(log.last_turn.baseline) if log.last_turn else None
         context.declares_tools = self._declares_tools(last)
 
@@ -147,7 +121,7 @@ class HistorySync:
         return last.profile.tools != "no" if last else inbound.body.get("tools") == []
 
     def _log_gap(self, index: int) -> UserMessage | None:
-        log, gap = self.session.log, self._inbound.gaps[index]
+        log, gap = self.log, self._inbound.gaps[index]
         calls = [state.call for state in log.open_calls.values()]
         answers = self._spoken_before(index, calls).answers_in(gap)
         for call, answer in zip(calls, answers, strict=True):
@@ -165,11 +139,11 @@ class HistorySync:
         """The turn that the gap answers, with its calls under the ids that the caller knows."""
         if index:
             return self._inbound.turns[index - 1]
-        ids = self.before.get("calls", [])
+        ids = self.before.calls
         return ClientTurn(parts=[replace(call, wire_id=shown) for call, shown in zip(calls, ids, strict=True)])
 
     def _log_turn(self, turn: ClientTurn) -> None:
-        log = self.session.log
+        log = self.log
         if CALLER not in log.baselines:
             log.append(Baseline(CALLER, CALLER, self.context.codec.api, Profile()))
         parts: list[ModelPart] = [
@@ -182,59 +156,57 @@ class HistorySync:
 
     def align(self) -> None:
         """Pairs each logged turn with the caller's copy of it, from the end."""
-        log, inbound, context = self.session.log, self._inbound, self.context
+        log, inbound, context = self.log, self._inbound, self.context
         aligned_turns: list[AlignedTurn] = []
-        index, note = len(inbound.turns), None
+        index, record = len(inbound.turns), None
         context.follows = 0
         for position in reversed(range(len(log))):
             event = log.events[position]
-            if isinstance(event, Note) and event.kind == REPLY:
-                note = event.data
+            if isinstance(event, ClientReply):
+                record = event
             elif isinstance(event, ModelTurn):
                 origin = log.baseline_at(event.baseline)
-                if index < 0 or (note is None and origin.route != CALLER):
+                if index < 0 or (record is None and origin.route != CALLER):
                     aligned_turns.append(AlignedTurn())
                     continue
                 spoken = inbound.turns[index - 1] if index else self._stored_turn(event)
-                told = (origin.issuer, note["as_written"] and index > 0, note["hidden"]) if note else ()
+                told = (origin.issuer, record.as_written and index > 0, record.hidden) if record else ()
                 aligned_turns.append(AlignedTurn(inbound.gaps[index], spoken, position, *told))
                 context.follows = len(aligned_turns) if not index else 0
-                index, note = index - 1, None
+                index, record = index - 1, None
         aligned_turns.append(AlignedTurn(inbound.gaps[0] if index == 0 else None))
         context.aligned_turns, context.logged = aligned_turns[::-1], len(log)
         context.follows = context.follows and len(aligned_turns) - context.follows
 
     def _stored_turn(self, turn: ModelTurn) -> ClientTurn:
-        shown = [call for index, call in enumerate(turn.calls) if index not in self.before["hidden"]]
+        shown = [call for index, call in enumerate(turn.calls) if index not in self.before.hidden]
         return self._spoken_before(0, shown)
 
-    def keep(self, reply: ClientTurn | None, ids: Sequence[str], facts: Json, size: int) -> None:
-        """Ends the log with a note on the reply, and makes it findable. It may wait for the store."""
-        inbound, log, before = self._inbound, self.session.log, self.before
-        size += before.get("size", 0) if inbound.previous else 0
-        facts = {
-            **facts,
-            "size": size,
-            "tools": fingerprint(ever_offered(log.events[self._start.position :]), before.get("tools", 0)),
-            "proofs": self._proofs(reply),
-            "wordings": [
-                wording_of(turn) for turn in (*inbound.turns[len(inbound.turns) - self.brought :], reply) if turn
-            ],
-            "unmanaged": sorted({*before.get("unmanaged", ()), *inbound.unmanaged_names}),
-        }
+    def keep(self, reply: ClientTurn | None, ids: Sequence[str], record: ClientReply) -> None:
+        """Ends the log with a record of the reply, and makes it findable. It may wait for the store."""
+        inbound, log, before = self._inbound, self.log, self.before
+        new_turns = (*inbound.turns[len(inbound.turns) - self.brought :], reply)
+        record = replace(
+            record,
+            size=record.size + (before.size if inbound.previous else 0),
+            tools=fingerprint(ever_offered(log.events[self._start.position :]), before.tools),
+            proofs=tuple(self._proofs(reply)),
+            wordings=tuple(wording_of(turn) for turn in new_turns if turn),
+            unmanaged=tuple(sorted({*before.unmanaged, *inbound.unmanaged_names})),
+        )
         if ids:
-            facts |= {
-                "id": ids[-1],
-                "calls": [call.wire_id for call in reply.calls] if reply else [],
-                "changes": list(self._changes),
-                "opening_text": before.get("opening_text", "") if inbound.previous else inbound.opening_text,
-                "foreign": list(dict.fromkeys([*self.context.unseen, *inbound.foreign]))[:5],
-                "adrift": self.history_is_partial,
-            }
-        log.append(Note(REPLY, facts))
-        keys = dict.fromkeys(self._matcher.keys_for(reply, ids, facts["tools"]), len(log))
-        self.session.router = _NOWHERE
-        self._logs.keep(self._start, self.session, keys, size)
+            record = replace(
+                record,
+                id=ids[-1],
+                calls=tuple(call.wire_id for call in reply.calls) if reply else (),
+                changes=tuple(self._changes),
+                opening_text=before.opening_text if inbound.previous else inbound.opening_text,
+                foreign=tuple(dict.fromkeys([*self.context.unseen, *inbound.foreign]))[:5],
+                adrift=self.history_is_partial,
+            )
+        log.append(record)
+        keys = dict.fromkeys(self._matcher.keys_for(reply, ids, record.tools), len(log))
+        self._logs.keep(self._start, Rendered(log, self.renderers), keys, record.size)
 
     def _proofs(self, reply: ClientTurn | None) -> list[str]:
         """Of earlier ones, only one that this caller has shown: the log may have been another's until now."""
@@ -242,10 +214,6 @@ class HistorySync:
         written = set(proofs_in(self._inbound.tail)) if self._inbound.tail else set()
         issued = [proof for proof in proofs_in(reply) if proof not in written] if reply else []
         return [*issued, *([shown] if shown else [])]
-
-
-_NOWHERE = cast(Router, None)
-"""A kept session holds on to no request, and so to no key."""
 
 
 def with_words(parts: Iterable[ModelPart]) -> tuple[ModelPart, ...]:

@@ -12,12 +12,15 @@ from toolshift.gateway.evidence import SPACES, has_wording, proofs_in
 from toolshift.gateway.memory import LogCache
 from toolshift.store.place import Place
 from toolshift_adapters.inbound.values import ClientRequest, ClientTurn, Gap
-from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, Note, SystemPrompt, ToolsChanged
+from toolshift_adapters.transcript.events import (
+    Baseline,
+    ClientReply,
+    Event,
+    ModelTurn,
+    SystemPrompt,
+    ToolsChanged,
+)
 from toolshift_adapters.transcript.values import Definition, Text
-
-REPLY = "shim:reply"
-"""The kind of the note that ends each reply."""
 
 MOST_SYSTEM_PROMPTS = 5
 """Each stays in the prompt once it is replaced, so after this many the conversation starts afresh."""
@@ -34,14 +37,14 @@ class Known:
     """How many of the request's turns it holds."""
 
     @property
-    def reply(self) -> Json:
-        note = self.events[-1]
-        assert isinstance(note, Note)
-        return note.data
+    def reply(self) -> ClientReply:
+        last = self.events[-1]
+        assert isinstance(last, ClientReply)
+        return last
 
     @cached_property
-    def replies(self) -> list[Json]:
-        return [event.data for event in self.events if isinstance(event, Note) and event.kind == REPLY]
+    def replies(self) -> list[ClientReply]:
+        return [event for event in self.events if isinstance(event, ClientReply)]
 
     @cached_property
     def systems(self) -> list[str]:
@@ -102,7 +105,7 @@ class ConversationMatcher:
 
     def echoed(self, known: Known) -> str | None:
         """An id or signature that was issued in the log's conversation, and that the request sends back."""
-        issued = set(known.reply["proofs"])
+        issued = set(known.reply.proofs)
         turns = reversed(self._inbound.turns[: known.turns]) if issued else ()
         return next((proof for turn in turns for proof in proofs_in(turn) if proof in issued), None)
 
@@ -128,7 +131,7 @@ class ConversationMatcher:
         """A log that holds only what the request does can give nothing of another's away."""
         inbound = self._inbound
         rounds = sum(isinstance(event, ModelTurn) for event in known.events)
-        if rounds > known.turns or any(reply["hidden"] for reply in known.replies):
+        if rounds > known.turns or any(reply.hidden for reply in known.replies):
             return False
         return set(known.systems) == {inbound.system} and all(
             tool in (offered.get(tool.name), inbound.listed.get(tool.name), inbound.deferred.get(tool.name))
@@ -136,19 +139,19 @@ class ConversationMatcher:
         )
 
     def _is_unedited(self, known: Known) -> bool:
-        wordings = [wording for reply in known.replies for wording in reply["wordings"]]
+        wordings = [wording for reply in known.replies for wording in reply.wordings]
         return len(wordings) == known.turns and all(map(has_wording, self._inbound.turns, wordings))
 
     def _usable(self, known: Known | None, offered: Mapping[str, Definition]) -> Known | None:
         """A tool that passes between the provider's search and our list would leave a reference dangling."""
-        if known is None or not offered.keys().isdisjoint(known.reply["unmanaged"]):
+        if known is None or not offered.keys().isdisjoint(known.reply.unmanaged):
             return None
         theirs = self._inbound.unmanaged_names
         return None if theirs and any(tool.name in theirs for tool in ever_offered(known.events)) else known
 
     def _read(self, place: Place, turns: int) -> Known | None:
         events = self._logs.events(place)
-        is_ours = events and isinstance(events[-1], Note) and events[-1].kind == REPLY
+        is_ours = events and isinstance(events[-1], ClientReply)
         return Known(place, events, turns) if events and is_ours else None
 
     def _reply_key(self, reply_id: str) -> str:

@@ -6,12 +6,13 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from toolshift.conversation.state.session import Session
 from toolshift.errors import ConversationBusy
 from toolshift.store.place import Place
+from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.transcript.events import Event, ModelTurn, Note
+from toolshift_adapters.transcript.log import Log
 from toolshift_capabilities import ToolshiftError
 
 if TYPE_CHECKING:
@@ -25,12 +26,19 @@ MAX_REQUEST_BYTES = 128 * 2**20
 SAVINGS = "shim"
 
 
+class Rendered(NamedTuple):
+    """A log, with all that has been rendered of it."""
+
+    log: Log
+    renderers: dict[str, Renderer]
+
+
 @dataclass(slots=True)
 class _Entry:
     events: list[Event]
-    """Shared with the session, so it may run on past `length` while a request is out."""
+    """Shared with the log, so it may run on past `length` while a request is out."""
     length: int
-    session: Session | None
+    rendered: Rendered | None
     size: int
     keys: list[str] = field(default_factory=list)
 
@@ -55,23 +63,23 @@ class Memory:
             entry = self._entries.get(place.id)
             return entry.events[: min(place.position, entry.length)] if entry else []
 
-    def take_session(self, place: Place) -> Session | None:
-        """The session that stands at the place, with all that it has rendered. Only one request gets it."""
+    def take_rendered(self, place: Place) -> Rendered | None:
+        """The log, if it ends at the place. Only one request gets it."""
         with self._lock:
             entry = self._entries.get(place.id)
             if entry is None or entry.length != place.position:
                 return None
-            session, entry.session = entry.session, None
-            return session
+            rendered, entry.rendered = entry.rendered, None
+            return rendered
 
-    def keep(self, start: Place, session: Session, keys: Mapping[str, int], size: int, *, may_branch: bool) -> None:
+    def keep(self, start: Place, rendered: Rendered, keys: Mapping[str, int], size: int, *, may_branch: bool) -> None:
         with self._lock:
             entry = self._entries.get(start.id)
             if entry and entry.length != start.position and may_branch:
                 start, entry = Place(new_id(), 0), None
             self._size += size - (entry.size if entry else 0)
             known = [*entry.keys, *keys] if entry else [*keys]
-            self._entries[start.id] = _Entry(session.log.events, len(session.log), session, size, known)
+            self._entries[start.id] = _Entry(rendered.log.events, len(rendered.log), rendered, size, known)
             self._entries.move_to_end(start.id)
             self._index.update((key, Place(start.id, position)) for key, position in keys.items())
             while len(self._entries) > self._most or (self._size > self._budget and len(self._entries) > 1):
@@ -112,17 +120,17 @@ class LogCache:
                 logger.warning("The shim goes on without a stored conversation. %s", error)
         return events if len(events) == place.position else None
 
-    def keep(self, start: Place, session: Session, keys: Mapping[str, int], size: int) -> None:
-        """Adds what the session has logged since `start`. If another request got there first, this is a branch."""
+    def keep(self, start: Place, rendered: Rendered, keys: Mapping[str, int], size: int) -> None:
+        """Adds what was logged since `start`. If another request got there first, this is a branch."""
         stored = None
         if self.store is not None:
             try:
-                stored = _stored(self.store, start, session.log.events, keys)
+                stored = _stored(self.store, start, rendered.log.events, keys)
             except ToolshiftError as error:
                 logger.warning("The shim could not store a conversation. %s", error)
                 # Another process may go on under the stored id, with other events.
                 start = Place(new_id(), 0)
-        self.memory.keep(stored or start, session, keys, size, may_branch=stored is None)
+        self.memory.keep(stored or start, rendered, keys, size, may_branch=stored is None)
 
 
 def new_id() -> str:

@@ -13,10 +13,10 @@ from toolshift.gateway.drivers import is_stream
 from toolshift.gateway.effects import Effects, Forward, Head, Next, Post
 from toolshift.gateway.history_sync import HistorySync
 from toolshift.gateway.incoming import CONVERSATION_HEADER
-from toolshift.gateway.legs import Leg
 from toolshift.planning.attempt import Attempt
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.inbound.stream_writer import StreamWriter
+from toolshift_adapters.inbound.wires import PassthroughWire
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ModelTurn
@@ -26,7 +26,8 @@ _JSON, _EVENTS = ("content-type", "application/json"), ("content-type", "text/ev
 
 
 class ResponseWriter:
-    def __init__(self, history: HistorySync, model: str, *, streams: bool) -> None:
+    def __init__(self, history: HistorySync, model: str, *, streams: bool, is_callers: bool) -> None:
+        self._is_callers = is_callers
         self._history, self._context, self._model = history, history.context, model
         self._codec, self._inbound = history.context.codec, history.context.inbound
         self._id = self._codec.new_id()
@@ -50,15 +51,15 @@ class ResponseWriter:
 
     def fetch(self, attempt: Attempt, call_filter: CallFilter) -> Effects[Json]:
         """The response to one request, told as it comes if the caller asked for a stream."""
-        leg, request, stream_writer = _leg(attempt), attempt.request, self._stream_writer
-        if self._counts and leg.is_same_api:
+        is_same_api, request, stream_writer = _is_same_api(attempt), attempt.request, self._stream_writer
+        if self._counts and is_same_api:
             # The caller has not seen the last round, so it cannot have sent back that round's state.
-            request = replace(request, body=leg.route.wire.with_state(request.body, attempt.prompt))
+            request = replace(request, body=attempt.route.wire.with_state(request.body, attempt.prompt))
         self._attempts[len(self._counts) :] = [attempt]
         self._waiting, self._upstream, self._said, self.told_some = [], None, False, False
         if stream_writer:
             stream_writer.begin(call_filter.passes)
-        if leg.is_callers:
+        if self._is_callers:
             betas = dict.fromkeys(name for name in self._context.headers if name.endswith("-beta"))
             self._upstream = upstream = yield Forward(
                 request.body, {CONVERSATION_HEADER: None, **betas, **request.headers}
@@ -67,20 +68,20 @@ class ResponseWriter:
                 self._answer = self._body_of(upstream)
                 return self._answer
         else:
-            response: Json = yield Post(leg.route, request, stream_writer is not None)
+            response: Json = yield Post(attempt.route, request, stream_writer is not None)
             if not stream_writer:
                 self._answer = response
                 return response
         if not stream_writer:
             raise Failure("the provider sent a stream, which was not asked for")
-        accumulator = leg.wire.accumulator()
+        accumulator = attempt.wire.accumulator()
         while (event := (yield from _next_event())) is not None:
             try:
                 deltas = accumulator.add(event)
             except Failure as failure:
                 stream_writer.closing += [event] if failure.body is event else []
                 raise
-            if leg.is_same_api:
+            if is_same_api:
                 yield from self._send(stream_writer.relay(self._unechoed_event(event)))
                 continue
             for delta in deltas:
@@ -102,7 +103,7 @@ class ResponseWriter:
 
     def take(self, turn: ModelTurn, hidden: Sequence[int], call_filter: CallFilter) -> Effects[None]:
         """Takes in the turn that was just fetched, less the calls that the caller is not to see."""
-        codec, stream_writer, same_api = self._codec, self._stream_writer, _leg(self._attempts[-1]).is_same_api
+        codec, stream_writer, same_api = self._codec, self._stream_writer, _is_same_api(self._attempts[-1])
         as_written = same_api and all(call_filter.passes(call.wire_name) for call in turn.calls)
         self.amended = bool(self._counts) or not as_written
         self._counts.append(self._answer.get(codec.usage_field) if same_api else None)
@@ -170,7 +171,7 @@ class ResponseWriter:
 
     def _reply(self, turn: ModelTurn) -> Json:
         codec, reply = self._codec, self._answer
-        if not _leg(self._attempts[-1]).is_same_api:
+        if not _is_same_api(self._attempts[-1]):
             stop = "end" if turn.stop == "calls" and not any(map(codec.is_call, self.items)) else turn.stop
             reply = codec.reply(self._id, self._model, stop, self._inbound)
         elif not self.amended:
@@ -180,7 +181,7 @@ class ResponseWriter:
 
     def _unechoed(self, reply: Json) -> Json:
         attempt = self._attempts[-1]
-        if not _leg(attempt).is_same_api or "output" not in reply:
+        if not _is_same_api(attempt) or "output" not in reply:
             return reply
         codec, inbound, table = self._codec, self._inbound, attempt.prompt.table
 
@@ -200,7 +201,7 @@ class ResponseWriter:
         """The caller's own provider is quoted as it answered. Any other error is put in the caller's form."""
         codec, stream_writer = self._codec, self._stream_writer
         rejection = next((response for failure, response in self._rejections if failure.body is body), None)
-        is_callers = bool(self._attempts) and _leg(self._attempts[-1]).is_callers and body is not None
+        is_callers = bool(self._attempts) and self._is_callers and body is not None
         plain = rejection or (
             self._upstream if is_callers and self._upstream and not is_stream(self._upstream) else None
         )
@@ -245,9 +246,8 @@ def _next_event() -> Effects[Json | None]:
     return event
 
 
-def _leg(attempt: Attempt) -> Leg:
-    assert isinstance(attempt.route, Leg)
-    return attempt.route
+def _is_same_api(attempt: Attempt) -> bool:
+    return isinstance(attempt.wire, PassthroughWire)
 
 
 def _added(counts: Sequence[Any]) -> Any:

@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 
-from toolshift.conversation.state.reply import total_cost
 from toolshift.gateway.memory import SAVINGS
 from toolshift.planning.verdict import as_usage
 from toolshift.routing.route import Route
 from toolshift_adapters.transcript.events import Note
-from toolshift_adapters.transcript.steps import Step
+from toolshift_adapters.transcript.steps import Step, total_cost
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Pass
 

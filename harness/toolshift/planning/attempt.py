@@ -5,27 +5,30 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from toolshift.conversation.state.reply import Preview, own_copy
-from toolshift.conversation.state.session import Session
-from toolshift.conversation.state.settings import Options
+from toolshift.messages import own_copy
 from toolshift.planning import tool_choice, verdict
 from toolshift.planning.baselines import NextBaseline, current_renderer, renderer_at
+from toolshift.planning.inputs import PlanInput
 from toolshift.planning.output import output_schema
+from toolshift.planning.preview import Preview
 from toolshift.routing.route import Route
 from toolshift.routing.step_down import StepDown
 from toolshift_adapters.errors import DamagedConversation, Unsupported
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.renderer import Prompt, Renderer
-from toolshift_adapters.transcript.events import AttachmentsRefused, Event, ToolsChanged, UserMessage
+from toolshift_adapters.lowering.strategies import Preference
+from toolshift_adapters.transcript.events import AttachmentsRefused, Event, ToolsChanged
 from toolshift_adapters.transcript.log import Log, difference
 from toolshift_adapters.transcript.steps import Change, Reason
 from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Request, RequestSettings
+from toolshift_adapters.wire import Request, RequestSettings, Wire
 
 
 @dataclass(frozen=True, slots=True)
 class Attempt:
     route: Route
+    wire: Wire
     renderer: Renderer
     staged: list[Event]
     """What is logged together with the answer."""
@@ -35,6 +38,11 @@ class Attempt:
     changes: tuple[Change, ...]
     reasons: list[Reason]
     expected_read: int
+    failed_routes: tuple[str, ...] = ()
+    """The routes that were tried for this request first."""
+    is_fallback: bool = False
+    is_retry: bool = False
+    """This route has just rejected the request in another form."""
 
     @property
     def breaks(self) -> list[Reason]:
@@ -67,49 +75,50 @@ class _Rendering(NamedTuple):
 
 
 def prepare(
-    session: Session,
-    route: Route,
-    message: UserMessage | None,
-    options: Options,
-    step: StepDown | None = None,
-    refused: frozenset[str] = frozenset(),
+    given: PlanInput, route: Route, step_down: StepDown | None = None, refused: frozenset[str] = frozenset()
 ) -> Attempt:
     """`refused` has the digests of the attachments to leave out."""
-    session.check_strategy(route)
-    log, wire, settings, choice = session.log, route.wire, _settings(route, options), options["tool_choice"]
-    following = NextBaseline(session, route, settings, step, refused)
+    check_strategy(route, given.strategy)
+    log, wire, settings, choice = given.log, given.wire(route), _settings(route, given), given.tool_choice
+    following = NextBaseline(given, route, wire, settings, step_down, refused)
     offer, profile = following.offer, following.baseline.profile
     if profile.tools == "no" and offer.definitions:
         raise _takes_no_tools(route)
     tool_choice.check(route, profile, offer.definitions, choice)
     offer.warn()
-    with _as_damage(session, route, following, settings):
-        renderer, staged, prompt, changes, rebased = _render(session, route, following, message, choice)
+    with _as_damage(given, following, settings):
+        renderer, staged, prompt, changes, rebased = _render(given, following)
         request = wire.request(prompt, replace(settings, tool_choice=tool_choice.on_the_wire(prompt, choice)))
         request = replace(request, secrets=offer.secrets(prompt.table) or {})
-        factors, now = wire.cache_factors(request, prompt), session.clock()
-        reasons = verdict.reasons_for(log, route, prompt, factors, rebased, now=now, new_message=bool(message))
+        factors, now = wire.cache_factors(request, prompt), given.clock()
+        reasons = verdict.reasons_for(
+            log, route, wire, prompt, factors, rebased, now=now, new_message=bool(given.message)
+        )
         expected = verdict.expected_read(log, route, prompt, reasons)
-    return Attempt(route, renderer, staged, prompt, request, factors, changes, reasons, expected)
+    return Attempt(route, wire, renderer, staged, prompt, request, factors, changes, reasons, expected)
 
 
-def _render(
-    session: Session, route: Route, following: NextBaseline, message: UserMessage | None, choice: str
-) -> _Rendering:
-    log, offer = session.log, following.offer
+def check_strategy(route: Route, named: Preference) -> None:
+    possible = strategies.available(route.capabilities.profile)
+    if named != "auto" and named not in possible:
+        raise Unsupported(f"{route} has no {named!r} strategy. Use 'auto' or one of: {', '.join(possible)}.")
+
+
+def _render(given: PlanInput, following: NextBaseline) -> _Rendering:
+    log, offer, route, wire = given.log, following.offer, following.route, following.wire
     change = difference(log.offered, offer.definitions)
     refusal = AttachmentsRefused(route.key, tuple(sorted(following.refused))) if following.refused else None
-    staged: list[Event] = [event for event in (message, change, refusal) if event]
-    if renderer := current_renderer(session, route):
+    staged: list[Event] = [event for event in (given.message, change, refusal) if event]
+    if renderer := current_renderer(given, route, wire):
         prompt = renderer.render(log.events, staged)
-        rebased = following.why_take(renderer, prompt, staged, choice)
+        rebased = following.why_take(renderer, prompt, staged, given.tool_choice)
         changes = tuple(replace(item, strategy="resend") for item in prompt.changes) if rebased else prompt.changes
     else:
         rebased, changes = following.stepped_down, _first_changes(log, change)
     if not renderer or rebased:
         staged.append(following.event())
         events = [*log.events, *staged]
-        renderer = renderer_at(events, len(events) - 1, route)
+        renderer = renderer_at(events, len(events) - 1, wire)
         prompt = renderer.render(events)
         changes += prompt.changes
     lost = offer.left_out.keys() & set(change.withdrawn if change else ()) - {item.tool for item in changes}
@@ -118,29 +127,30 @@ def _render(
 
 
 @contextmanager
-def _as_damage(session: Session, route: Route, following: NextBaseline, settings: RequestSettings) -> Iterator[None]:
+def _as_damage(given: PlanInput, following: NextBaseline, settings: RequestSettings) -> Iterator[None]:
     """Stored schemas and provider content are free-form JSON, so damage to them shows only as they are rendered."""
     try:
         yield
     except (LookupError, TypeError, AttributeError, ValueError, StopIteration) as error:
-        if not session.lineage()[-1].is_restored:
+        if not given.is_restored:
             raise
         # If today's tools with no history fail too, the fault is ours, and that error is the one to see.
         blank: list[Event] = [ToolsChanged(tuple(following.offer.definitions.values())), following.event()]
-        route.wire.request(renderer_at(blank, 1, route).render(blank), settings)
+        following.wire.request(renderer_at(blank, 1, following.wire).render(blank), settings)
         raise DamagedConversation(
-            f"Cannot build a request for {route} from the stored history ({type(error).__name__}: {error!s:.100}). "
-            "If it was edited, restore it from an intact copy. If not, this is a fault in toolshift."
+            f"Cannot build a request for {following.route} from the stored history "
+            f"({type(error).__name__}: {error!s:.100}). If it was edited, restore it from an intact copy. If not, this "
+            "is a fault in toolshift."
         ) from error
 
 
-def _settings(route: Route, options: Options) -> RequestSettings:
-    output = options["output"]
+def _settings(route: Route, given: PlanInput) -> RequestSettings:
+    output = given.output
     return RequestSettings(
         route.name,
-        options["max_tokens"],
-        options["effort"],
-        parallel_calls=options["parallel_calls"],
+        given.max_tokens,
+        given.effort,
+        parallel_calls=given.parallel_calls,
         output=output_schema(output, route) if output else None,
         cache_ttl=route.cache_ttl,
         options=route.options,

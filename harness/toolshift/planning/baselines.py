@@ -1,21 +1,19 @@
 """The baseline that a route would take now, and every reason to take it in place of the one that it has."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
 
-from toolshift.conversation.state.offer import Offer
-from toolshift.conversation.state.reply import own_copy
-from toolshift.conversation.state.session import Session
+from toolshift.messages import own_copy
 from toolshift.planning import attachments, tool_choice, verdict
+from toolshift.planning.inputs import PlanInput
 from toolshift.routing.route import Route
 from toolshift.routing.step_down import StepDown, learnt
 from toolshift.text import listed
-from toolshift_adapters.jsons import present
+from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.renderer import Prompt, Renderer
 from toolshift_adapters.transcript.events import Baseline, Event
 from toolshift_adapters.transcript.steps import Reason
-from toolshift_adapters.wire import RequestSettings
+from toolshift_adapters.wire import RequestSettings, Wire
 
 _COMPACTED = Reason("compaction", "The history was summarised", "Compact less often.", "messages")
 _ATTACHMENT = Reason(
@@ -33,21 +31,20 @@ _SECRETS_GONE = Reason(
 )
 
 
-class Rebasing(Route, ABC):
-    """A route with reasons of its own to take a new baseline."""
-
-    @abstractmethod
-    def why_rebase(self, events: list[Event], position: int) -> Reason | None:
-        """`events` ends with what the request adds, and `position` is that of the present baseline."""
-
-
 class NextBaseline:
     def __init__(
-        self, session: Session, route: Route, settings: RequestSettings, step: StepDown | None, refused: frozenset[str]
+        self,
+        given: PlanInput,
+        route: Route,
+        wire: Wire,
+        settings: RequestSettings,
+        step_down: StepDown | None,
+        refused: frozenset[str],
     ) -> None:
-        self._log, self._route, self._step, self.refused = session.log, route, step, refused
-        plain = _baseline(session, route, settings, step)
-        self.offer = Offer(session, route, plain.profile)
+        self._given, self._log, self._step_down = given, given.log, step_down
+        self.route, self.wire, self.refused = route, wire, refused
+        plain = _baseline(given, route, wire.narrow(route.capabilities.profile, settings), step_down)
+        self.offer = given.offer(route, plain.profile)
         self.baseline = _with_search(plain, route, self.offer.search)
 
     def event(self) -> Baseline:
@@ -55,15 +52,15 @@ class NextBaseline:
 
     @property
     def stepped_down(self) -> Reason | None:
-        if (step := self._step) is None:
+        if (step_down := self._step_down) is None:
             return None
         once, always = "It happens once.", "Say so in the route's overrides, and no request is wasted on it."
-        return Reason("step_down", step.what, once if step.forget else always)
+        return Reason("step_down", step_down.what, once if step_down.forget else always)
 
     def why_take(self, renderer: Renderer, prompt: Prompt, staged: Sequence[Event], choice: str) -> Reason | None:
         """`prompt` is what the route's present baseline makes of the log and `staged`."""
-        current, route = renderer.baseline, self._route
-        if self._step:
+        current, route = renderer.baseline, self.route
+        if self._step_down:
             return self.stepped_down
         if self.refused and attachments.is_in_prefix(self._log, self.refused):
             return _ATTACHMENT
@@ -78,8 +75,8 @@ class NextBaseline:
             return Reason("tools", what, "Ask for the tool in words, or offer it from the first message.")
         if self.offer.secrets(prompt.table) is None:
             return _SECRETS_GONE
-        if isinstance(route, Rebasing):
-            return route.why_rebase([*self._log.events, *staged], renderer.position)
+        if self._given.why_rebase:
+            return self._given.why_rebase(route, [*self._log.events, *staged], renderer.position)
         return None
 
     def _why_resend(self, prompt: Prompt) -> Reason:
@@ -97,25 +94,24 @@ class NextBaseline:
         return bool(definition and definition.provided and definition.provided.family in verdict.WEB_TOOLS)
 
 
-def current_renderer(session: Session, route: Route) -> Renderer | None:
+def current_renderer(given: PlanInput, route: Route, wire: Wire) -> Renderer | None:
     """The renderer of the route's present baseline, if it has one."""
-    position = session.log.baselines.get(route.key)
+    position = given.log.baselines.get(route.key)
     if position is None:
         return None
-    renderer = session.renderers.get(route.key)
+    renderer = given.renderers.get(route.key)
     if renderer is None or renderer.position != position:
-        renderer = session.renderers[route.key] = renderer_at(session.log.events, position, route)
+        renderer = given.renderers[route.key] = renderer_at(given.log.events, position, wire)
     return renderer
 
 
-def renderer_at(events: Sequence[Event], position: int, route: Route) -> Renderer:
-    return Renderer(events, position, route.wire.dialect, route.wire.message_encoder)
+def renderer_at(events: Sequence[Event], position: int, wire: Wire) -> Renderer:
+    return Renderer(events, position, wire.dialect, wire.message_encoder)
 
 
-def _baseline(session: Session, route: Route, settings: RequestSettings, step: StepDown | None) -> Baseline:
-    log, profile = session.log, route.capabilities.profile
-    narrowed = route.wire.narrow(profile, settings)
-    facts = narrowed | learnt(route) | (step.facts if step else {})
+def _baseline(given: PlanInput, route: Route, narrowed: Json, step_down: StepDown | None) -> Baseline:
+    log, profile = given.log, route.capabilities.profile
+    facts = narrowed | learnt(route) | (step_down.facts if step_down else {})
     terms = present(overrides=own_copy(route.overrides), narrowed=narrowed)
     earlier = (log.baseline_at(position) for position in log.baselines.values())
     replay_from = max((it.replay_from for it in earlier if it.issuer == route.issuer), default=0)
@@ -124,9 +120,9 @@ def _baseline(session: Session, route: Route, settings: RequestSettings, step: S
         route.issuer,
         route.host.api,
         replace(profile, **facts) if facts else profile,
-        session.options["strategy"],
+        given.strategy,
         terms,
-        len(log) if step and step.forget else replay_from,
+        len(log) if step_down and step_down.forget else replay_from,
     )
 
 

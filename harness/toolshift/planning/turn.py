@@ -1,29 +1,28 @@
 """What a routing function is told about the request that it picks a route for."""
 
-from copy import copy
+from dataclasses import asdict
 from typing import Any
 
-from toolshift.conversation.state.reply import Message, Preview, messages_of
-from toolshift.conversation.state.session import Session
-from toolshift.conversation.state.settings import Options
+from toolshift.messages import Message, messages_of
 from toolshift.planning import verdict
 from toolshift.planning.attempt import prepare
+from toolshift.planning.inputs import PlanInput
+from toolshift.planning.preview import Preview
 from toolshift.routing.route import Route
 from toolshift.routing.routers import RouteLike, as_router
-from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.events import UserMessage
+from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.transcript.values import text_of
 
 _ASSUMED_LIFETIME = 300
 
 
 class Turn:
-    def __init__(self, session: Session, message: UserMessage | None, options: Options) -> None:
-        self._session, self._message, self._options = session, message, options
+    def __init__(self, given: PlanInput) -> None:
+        self._given, self._message = given, given.message
 
     @property
     def conversation_id(self) -> str:
-        return self._session.id
+        return self._given.id
 
     @property
     def text(self) -> str:
@@ -32,38 +31,31 @@ class Turn:
 
     @property
     def messages(self) -> list[Message]:
-        return messages_of(self._session.log)
+        return messages_of(self._given.log)
 
     @property
     def deps(self) -> Any:
-        return self._options["deps"]
+        return self._given.deps
 
     @property
     def last_route(self) -> str | None:
         """The model string of the route that answered last."""
-        turn = self._session.log.last_turn
+        turn = self._given.log.last_turn
         return turn.step.route if turn else None
 
     def preview(self, route: RouteLike) -> Preview:
         """What this request would be on `route`: how each change would go, and what it would cost."""
         chosen = as_router(route).candidates(self)[0].route
-        return prepare(self._session, chosen, self._message, self._options).preview()
+        return prepare(self._given, chosen).preview()
 
     def is_warm(self, route: Route) -> bool:
         """Whether the route answered last, recently enough for its cache to hold."""
-        log = self._session.log
+        log = self._given.log
         turn = log.last_turns.get(route.key)
         if turn is None or turn is not log.last_turn:
             return False
-        return self._session.clock() - turn.step.at <= (verdict.lifetime(route) or _ASSUMED_LIFETIME)
+        return self._given.clock() - turn.step.at <= (verdict.lifetime(route) or _ASSUMED_LIFETIME)
 
     def assignment(self, split: str) -> Json | None:
-        note = self._session.log.notes.get(f"arm:{split}")
-        return note.data if note else None
-
-
-def apart(turn: Turn) -> Turn:
-    """The same turn, whose previews leave alone what the conversation has rendered."""
-    session = copy(turn._session)
-    session.renderers = {}
-    return Turn(session, turn._message, turn._options)
+        assigned = self._given.log.assignments.get(split)
+        return without(asdict(assigned), "type") if assigned else None

@@ -13,6 +13,7 @@ from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Reason
 from toolshift_adapters.transcript.values import Usage
+from toolshift_adapters.wire import Wire
 
 # Nothing that the caller could have kept is lost to these, so they never warn or raise.
 UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction"})
@@ -58,7 +59,15 @@ def lifetime(route: Route) -> int | None:
 
 
 def reasons_for(
-    log: Log, route: Route, prompt: Prompt, factors: Json, rebased: Reason | None, *, now: float, new_message: bool
+    log: Log,
+    route: Route,
+    wire: Wire,
+    prompt: Prompt,
+    factors: Json,
+    rebased: Reason | None,
+    *,
+    now: float,
+    new_message: bool,
 ) -> list[Reason]:
     previous, profile = log.last_turns.get(route.key), prompt.table.profile
     found: list[Reason] = []
@@ -70,7 +79,7 @@ def reasons_for(
     elif rebased:
         found.append(rebased)
     else:
-        found += _since(previous, route, factors, now)
+        found += _since(previous, route, wire, factors, now)
         if profile.drops_old_thinking and new_message and not found:
             found += _old_thinking(log, previous)
     before = previous or log.last_turn
@@ -116,7 +125,7 @@ def as_usage(route: Route, fresh: int, read: int = 0) -> Usage:
     return Usage(cache_read=read, cache_write=fresh, cache_write_long=fresh if long_lived else 0)
 
 
-def _since(previous: ModelTurn, route: Route, factors: Json, now: float) -> Iterator[Reason]:
+def _since(previous: ModelTurn, route: Route, wire: Wire, factors: Json, now: float) -> Iterator[Reason]:
     idle, limit = now - previous.step.at, lifetime(route)
     was_cached = previous.step.context.prompt >= route.capabilities.profile.cache_min
     if limit is not None and idle > limit and was_cached:
@@ -124,7 +133,7 @@ def _since(previous: ModelTurn, route: Route, factors: Json, now: float) -> Iter
         longer = f", or use Route(cache_ttl={longest[0]!r})" if longest and longest[0] != route.cache_ttl else ""
         what = f"The cache entry has expired: it lasts {limit // 60} minutes, and {idle / 60:.0f} have passed"
         yield Reason("expired", what, f"Send sooner{longer}.")
-    for cause, (lost, _) in route.wire.factors.items():
+    for cause, (lost, _) in wire.factors.items():
         if factors.get(cause) != previous.factors.get(cause):
             yield Reason(cause, *_FACTORS[cause], lost=lost)
 

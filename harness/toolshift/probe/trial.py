@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, cast
 
 from toolshift.conversation.facade import Conversation
+from toolshift.planning.retries import NoRetry
 from toolshift.probe.frugal import filler, lowest_effort
 from toolshift.routing.route import Route
 from toolshift.tools.tool import Tool
@@ -91,8 +92,7 @@ class Tap:
                 response = salvaged
             self.answers.append(route.wire.read(response))
         except Failure as failure:
-            error = provider_error(failure, route.model, route.secrets)
-            raise error from error.__cause__
+            raise NoRetry(provider_error(failure, route.model, route.secrets)) from None
         return response
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from toolshift_adapters.transcript.events import Event, ModelTurn, Note, Spent, ToolResult
+from toolshift_adapters.transcript.events import Assigned, Event, ModelTurn, Note, Spent, ToolResult
 from toolshift_adapters.transcript.steps import Reason, Step
 
-EVENT_TYPES = ("turn", "spent", "result", "note")
+EVENT_TYPES = ("turn", "spent", "result", "assigned", "note")
 _TOOL_OUTCOMES = {"error": "tool_errors", "invalid": "tool_errors", "interrupted": "tool_errors", "refused": "refused"}
 
 Sums = defaultdict[str, float]
@@ -55,6 +55,8 @@ def tally_of(events: Iterable[Event]) -> Tally:
                 sums["calls"] += 1
                 if event.status in _TOOL_OUTCOMES:
                     sums[_TOOL_OUTCOMES[event.status]] += 1
+            case Assigned():
+                tally.assignments.setdefault(event.split, Assignment(event.name, event.unit, event.shares))
             case Note():
                 _count_note(tally, event)
     for name, value in tally.scores.items():
@@ -99,10 +101,7 @@ def _count_step(tally: Tally, step: Step) -> None:
 
 def _count_note(tally: Tally, note: Note) -> None:
     sums, data = tally.sums, note.data
-    if note.kind.startswith("arm:"):
-        shares = {str(arm): float(share) for arm, share in data["shares"].items()}
-        tally.assignments.setdefault(str(data["split"]), Assignment(str(data["name"]), str(data["unit"]), shares))
-    elif note.kind == "score":
+    if note.kind == "score":
         tally.scores[str(data["name"])] = float(data["value"])
     elif note.kind in ("failure", "abandoned"):
         sums["failures" if note.kind == "failure" else "abandoned"] += 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.events import Note
+from toolshift_adapters.transcript.events import Assigned
 from toolshift_capabilities import ConfigError
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 class Candidate(NamedTuple):
     route: Route
-    assignments: tuple[Note, ...] = ()
+    assignments: tuple[Assigned, ...] = ()
     """The experiment arms that led here."""
 
 
@@ -113,8 +113,8 @@ class Arm(Router):
     router: Router = field(repr=False, compare=False)
 
     def candidates(self, turn: "Turn") -> list[Candidate]:
-        note = Note(f"arm:{self.split}", self._assignment())
-        return [it._replace(assignments=(note, *it.assignments)) for it in self.router.candidates(turn)]
+        assigned = Assigned(**self._assignment())
+        return [it._replace(assignments=(assigned, *it.assignments)) for it in self.router.candidates(turn)]
 
     def routes(self) -> list[Route]:
         return self.router.routes()

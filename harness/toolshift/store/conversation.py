@@ -33,7 +33,7 @@ class Hold:
         with self._lock:
             held, self._held, self._over = self._held, False, True
             if held:
-                self._session.let_go()
+                self._session.writer.release()
 
     async def __aenter__(self) -> None:
         self._over = False
@@ -50,5 +50,5 @@ class Hold:
     def _take(self) -> None:
         with self._lock:
             if not self._over:
-                self._session.hold()
+                self._session.writer.hold()
                 self._held = True

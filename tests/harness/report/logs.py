@@ -3,7 +3,7 @@
 from decimal import Decimal
 
 from toolshift import Step, Usage
-from toolshift_adapters.transcript.events import ModelTurn, Note, ToolResult
+from toolshift_adapters.transcript.events import Assigned, ModelTurn, Note, ToolResult
 
 EVEN = {"a": 0.5, "b": 0.5}
 
@@ -18,7 +18,7 @@ def turn(*figures, stop="end", parts=(), **more):
 
 
 def arm(name, unit, shares=EVEN, split="trial"):
-    return Note(f"arm:{split}", {"split": split, "name": name, "unit": str(unit), "shares": shares})
+    return Assigned(split, name, str(unit), shares)
 
 
 def score(name, value):

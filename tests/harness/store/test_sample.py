@@ -19,7 +19,7 @@ def test_a_store_of_version_1_goes_on_with_its_prefix_intact(tmp_path):
     with closing(sqlite3.connect(tmp_path / "old.db")) as database:
         database.executescript((sample.FOLDER / "version-1.sql").read_text(encoding="utf-8"))
     store, sim = Store(tmp_path / "old.db"), Simulator()
-    assert len({event.type for event in store.logs.read("sample")}) == 14
+    assert len({event.type for event in store.logs.read("sample")}) == 15
     assert store.logs.find(["a key"]) == {"a key": ("sample", 3)}
 
     chat = store.open("sample", sample.TOOLS, route=sample.route_to(sim), on_cache_break="allow")

@@ -5,15 +5,14 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from decimal import Decimal
-from typing import NamedTuple
 
 from toolshift.conversation.loop.effects import Await, Effects
-from toolshift.conversation.state.reply import total_cost
-from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.session import Reservation, Session
 from toolshift.conversation.state.settings import Options
 from toolshift.planning.attempt import Attempt
 from toolshift.routing.route import Route
 from toolshift_adapters.errors import Unsupported
+from toolshift_adapters.transcript.steps import total_cost
 from toolshift_adapters.transcript.values import Usage
 
 # What a reply is taken to cost while it is being written, where `max_tokens` does not say.
@@ -22,14 +21,6 @@ _ASSUMED_OUTPUT = 4_096
 
 class BudgetSpent(Exception):
     """No more requests may be sent. The reply ends with "budget"."""
-
-
-class Reservation(NamedTuple):
-    """The estimated size of a request that is out."""
-
-    tokens: int
-    cost: Decimal
-    ended: Future[None]
 
 
 def limited(session: Session) -> list[Session]:
@@ -57,11 +48,13 @@ def reserve(session: Session, attempt: Attempt, options: Options) -> Effects[Non
         with family[-1].lock:
             check(session)
             # An ancestor's stream may be waiting for this very request, so it cannot be waited for.
-            others = {it: [out for sender, out in it.in_flight.items() if sender not in family] for it in members}
+            others = {
+                it: [out for sender, out in it.family.in_flight.items() if sender not in family] for it in members
+            }
             blocking = [out.ended for member, outs in others.items() if _is_over(member, outs) for out in outs]
             if not blocking:
                 for member in members:
-                    member.in_flight[session] = reservation
+                    member.family.in_flight[session] = reservation
                 return
         yield Await(_first_of(blocking, attempt.route.connection.endpoint.timeout))
 
@@ -78,7 +71,7 @@ def reserving(session: Session) -> Iterator[None]:
 def _release(session: Session) -> None:
     family = session.lineage()
     with family[-1].lock:
-        held = [member.in_flight.pop(session) for member in family if session in member.in_flight]
+        held = [member.family.in_flight.pop(session) for member in family if session in member.family.in_flight]
     if held:
         held[0].ended.set_result(None)
 

@@ -11,29 +11,24 @@ from toolshift.conversation.loop import children
 from toolshift.conversation.loop.effects import Await, Effects, Save, Start, Wait
 from toolshift.conversation.loop.jobs import Job, capped, content_of
 from toolshift.conversation.loop.streaming import StreamEvent
-from toolshift.conversation.state.reply import Call, needs_of, own_copy
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import Denied
 from toolshift.limits import MAX_PARALLEL_HANDLERS
+from toolshift.messages import Call, needs_of, own_copy
+from toolshift.planning.call_checks import CallStopped, check_offered, invalid
 from toolshift.tools.context import Context
 from toolshift.tools.functions import BadArguments
 from toolshift.tools.tool import Tool
-from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.calls import is_own_call
-from toolshift_adapters.lowering.references import rewrite
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.secrets import redacted, secrets_in
 from toolshift_adapters.transcript.events import CallMarked, ToolResult
 from toolshift_adapters.transcript.log import CallState
-from toolshift_adapters.transcript.values import Definition, Status, Text, ToolCall
+from toolshift_adapters.transcript.values import Status, Text, ToolCall
 from toolshift_capabilities import ConfigError
-
-
-class _Stopped(Exception):
-    def __init__(self, status: Status, text: str) -> None:
-        self.status, self.text = status, text
 
 
 def settle(session: Session, options: Options, table: ToolTable | None = None) -> Effects[None]:
@@ -103,7 +98,7 @@ def _admit(session: Session, options: Options, state: CallState, table: ToolTabl
         stopped = None
         try:
             tool, arguments = _checked(session, call, table)
-        except _Stopped as error:
+        except CallStopped as error:
             stopped = error
         if table and options["on_call"]:
             seen = Call(
@@ -117,7 +112,7 @@ def _admit(session: Session, options: Options, state: CallState, table: ToolTabl
                 tool, arguments = _checked(session, call, table)
         if stopped:
             raise stopped
-    except _Stopped as error:
+    except CallStopped as error:
         _close(session, state, error.status, error.text)
         return None
     except Denied as error:
@@ -137,37 +132,21 @@ def _admit(session: Session, options: Options, state: CallState, table: ToolTabl
 
 
 def _checked(session: Session, call: ToolCall, table: ToolTable | None) -> tuple[Tool, Json]:
-    if call.fault:
-        raise _Stopped(call.fault, call.problem)
-    tool = _own_tool(session, call, table) if table and is_own_call(table, call) else _offered(session, call)
+    if table and is_own_call(table, call) and not call.fault:
+        tool: Tool | None = _own_tool(session, call, table)
+    else:
+        tool, shown = session.tools.usable(call.name), session.log.offered
+        check_offered(
+            call,
+            shown.get(call.name),
+            tool.definition if tool else None,
+            lambda: [name for name in session.tools.offered if name in shown],
+        )
+    assert tool
     try:
         return tool, tool.checked(own_copy(call.arguments))
     except BadArguments as error:
-        raise _Stopped("invalid", notices.invalid_arguments(call.name, str(error))) from error
-
-
-def _offered(session: Session, call: ToolCall) -> Tool:
-    tool, known = session.tools.usable(call.name), session.log.offered.get(call.name)
-    if tool is None or known is None or (known.provided and known.provided.on_server):
-        # A hidden tool gets the same answer as one that does not exist.
-        names = [name for name in session.tools.offered if name in session.log.offered]
-        raise _Stopped("refused", notices.not_available(call.name, names))
-    if not _takes_same_calls(tool.definition, known):
-        raise _Stopped(
-            "refused", f"{call.name} was redefined after this call, and did not run. Use its new definition."
-        )
-    return tool
-
-
-def _takes_same_calls(new: Definition, old: Definition) -> bool:
-    """Whether two definitions differ in nothing but their wording."""
-    if new.provided != old.provided:
-        return False
-    return new.parameters == old.parameters or _without_wording(new.parameters) == _without_wording(old.parameters)
-
-
-def _without_wording(schema: Json) -> object:
-    return rewrite(schema, lambda node: without(node, "description", "title", "examples", "$comment"))
+        raise invalid(call, str(error)) from error
 
 
 def _own_tool(session: Session, call: ToolCall, table: ToolTable) -> Tool:

@@ -3,11 +3,11 @@
 import uuid
 from collections.abc import Callable, Iterable
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.pending import child_log, waiting_in
-from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.session import Family, Session
 from toolshift.conversation.state.settings import Options, laid_over
 from toolshift.errors import ToolError, UnknownTool
 from toolshift.routing.routers import RouteLike, Router, as_router, router_from
@@ -18,12 +18,17 @@ from toolshift.tools.tool import Tool
 from toolshift.tools.toolset import Selector
 from toolshift_adapters.jsons import without
 from toolshift_adapters.lowering.tool_table import ToolTable
-from toolshift_adapters.transcript.events import ChildPaused, Choice, Event, Note, SystemPrompt, ToolResult, ToolsChosen
+from toolshift_adapters.transcript.events import (
+    ChildPaused,
+    Choice,
+    Event,
+    SystemPrompt,
+    ToolResult,
+    ToolsChosen,
+    ToolsHanded,
+)
 from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.values import Text, Usage
-
-if TYPE_CHECKING:
-    from toolshift.conversation.facade import Conversation
 
 _HANDED_OVER = "You are now a helper working on this call. Do the task that follows, and reply with the result."
 _ELSEWHERE = "This call is being handled elsewhere."
@@ -62,11 +67,11 @@ def spawn(
     router = parent.router if route is None else as_router(route)
     log = Log([*shared, *opening])
     if fresh:
-        log.extend(note for kind, note in parent.log.notes.items() if kind.startswith("arm:"))
+        log.extend(parent.log.assignments.values())
     own = [name for name, tool in handed.tools.items() if not _is_parents(parent, tool)]
     own += [f"{name}.*" for name, it in handed.sources.items() if parent.tools.catalogue.sources.get(name) is not it]
-    if own := [*_handed(log), *own]:
-        log.append(Note("handed", {"names": own}))
+    if own := [*log.handed, *own]:
+        log.append(ToolsHanded(tuple(own)))
     child = _adopted(parent, log, len(shared), router, {"strategy": "auto"} if fresh else {})
     if only is not None:
         child.tools.only(*selected)
@@ -74,13 +79,13 @@ def spawn(
     child.choose(scope)
     child.configure(router)
     if call_id is None:
-        parent.children.add(child)
+        parent.family.children.add(child)
     return child
 
 
-def for_handler(parent: Session, job: Job, **options: Any) -> "Conversation":
+def for_handler(parent: Session, job: Job, **options: Any) -> Any:
     job.children.append(child := spawn(parent, call_id=job.call.id, **options))
-    return _as_conversation(child)
+    return parent.family.wrap(child)
 
 
 def delegate(parent: Session, table: ToolTable) -> Callable[..., str]:
@@ -97,14 +102,14 @@ def delegate(parent: Session, table: ToolTable) -> Callable[..., str]:
 
 def pause(parent: Session, job: Job) -> bool:
     """Holds the job's call if its child waits for the caller. The child's answer will be the call's result."""
-    parent.paused.pop(job.call.id, None)
+    parent.family.paused.pop(job.call.id, None)
     child = next((child for child in reversed(job.children) if waiting_in(child.log)), None)
     if child:
-        parent.paused[job.call.id] = child
+        parent.family.paused[job.call.id] = child
         before = parent.log.calls[job.call.id].child
         skipped = len(before.events) if before else 0
-        events = tuple(child.log.events[child.shared + skipped :])
-        parent.record(ChildPaused(job.call.id, child.shared, events, skipped))
+        events = tuple(child.log.events[child.family.shared + skipped :])
+        parent.record(ChildPaused(job.call.id, child.family.shared, events, skipped))
     return child is not None
 
 
@@ -115,7 +120,7 @@ def resuming(parent: Session, state: CallState) -> Job | None:
     if waiting_in(log):
         return None
     assert log.configured
-    earlier = parent.paused.get(state.call.id)
+    earlier = parent.family.paused.get(state.call.id)
     if earlier or log.configured.route == parent.router.spec():
         router = (earlier or parent).router
     else:
@@ -123,8 +128,8 @@ def resuming(parent: Session, state: CallState) -> Job | None:
     child = _adopted(parent, log, state.child.shared, router, without(log.configured.settings, "guards"), earlier)
     if not earlier:
         # Tools that were handed to the child are gone with its process. The parent's namesakes are no substitute.
-        child.choose([Choice(name, "forbidden") for name in _handed(log)])
-    return Job(state.call, lambda: _as_conversation(child).send().text, {}, None, [child])
+        child.choose([Choice(name, "forbidden") for name in log.handed])
+    return Job(state.call, lambda: parent.family.wrap(child).send().text, {}, None, [child])
 
 
 def _adopted(
@@ -139,8 +144,7 @@ def _adopted(
 
     inherited = cast(Options, {**laid_over(parent.options, options), **_NOT_INHERITED, "allow": allow})
     child = Session(uuid.uuid4().hex, log, tools, router, inherited)
-    child.parent, child.shared = parent, shared
-    child.paused = earlier.paused if earlier else {}
+    child.family = Family(parent, shared, paused=earlier.family.paused if earlier else {})
     log.usage, log.cost, log.unsent = Usage(), Decimal(0), None
     return child
 
@@ -154,18 +158,8 @@ def _is_parents(parent: Session, tool: Tool) -> bool:
     return theirs is not None and (theirs.handler, theirs.definition) == (tool.handler, tool.definition)
 
 
-def _handed(log: Log) -> list[str]:
-    return log.notes["handed"].data["names"] if "handed" in log.notes else []
-
-
 def _closed_calls(parent: Session, call_id: str | None) -> list[Event]:
     return [
         ToolResult(open_id, (Text(_HANDED_OVER if open_id == call_id else _ELSEWHERE),), "ok")
         for open_id in parent.log.open_calls
     ]
-
-
-def _as_conversation(session: Session) -> "Conversation":
-    from toolshift.conversation.facade import Conversation
-
-    return Conversation.over(session)

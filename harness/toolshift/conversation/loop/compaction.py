@@ -6,11 +6,12 @@ from typing import cast
 from toolshift.conversation.loop import budget
 from toolshift.conversation.loop.effects import Effects, Save
 from toolshift.conversation.loop.requests import answered
-from toolshift.conversation.state.reply import Reply, messages_of
+from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.restore import new_session
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CallsPending
+from toolshift.messages import messages_of
 from toolshift_adapters.errors import ContextOverflow, ProviderUnavailable
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.transcript.events import Compacted, ModelTurn, Spent, UserMessage
@@ -69,7 +70,7 @@ def _summary(session: Session, asked: Session, request: str, options: Options) -
         with budget.reserving(asked):
             with asked.requesting():
                 settings = cast(Options, {**options, "tool_choice": tool_choice})
-                done = yield from answered(asked, UserMessage((Text(request),)), settings, quiet=True, mends=True)
+                done = yield from answered(asked, UserMessage((Text(request),)), settings, quiet=True)
             session.spend(replace(done.step, purpose="compaction"))
         if done.answer.stop == "end":
             return text_of(done.answer.parts)

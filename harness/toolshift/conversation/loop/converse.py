@@ -5,11 +5,13 @@ from typing import cast
 
 from toolshift.conversation.loop import budget, calls, compaction, pending, recovery
 from toolshift.conversation.loop.effects import Effects, Save
-from toolshift.conversation.loop.requests import CompletedRequest, answered, model_turn
-from toolshift.conversation.state.reply import Call, Ending, Reply
+from toolshift.conversation.loop.requests import answered
+from toolshift.conversation.state.reply import Ending, Reply
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CacheWouldBreak, CallsPending, UnknownTool
+from toolshift.messages import Call
+from toolshift.planning.completion import CompletedRequest, model_turn
 from toolshift.planning.output import typed
 from toolshift_adapters.errors import ProviderError, RequestRejected, Unsupported
 from toolshift_adapters.transcript.events import (
@@ -38,7 +40,7 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
     message = recovery.to_send(log, message)
     start, open_before, was_refused = len(log), _left_open(log), False
     try:
-        if message and session.journal and log.last_turn:
+        if message and session.writer.journal and log.last_turn:
             # If this worker dies, the next must not take the previous reply for the answer.
             session.record(Unsent())
             yield Save()
@@ -107,11 +109,11 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
 def _logged_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[CompletedRequest]:
     with session.requesting() as outcome:
         try:
-            done = yield from answered(session, message, options, mends=True)
+            done = yield from answered(session, message, options)
         except (ProviderError, GeneratorExit, KeyboardInterrupt) as error:
             outcome += recovery.after_failure(session, message, error)
             raise
-        turn = model_turn(session, done)
+        turn = model_turn(done)
         outcome += [*done.attempt.staged, turn, *recovery.after_turn(session.log, message, turn)]
     return done
 
@@ -127,7 +129,7 @@ def _reply(session: Session, start: int, open_before: list[str], ending: Ending,
     events = log.events[start:]
     turns = [event for event in events if isinstance(event, ModelTurn)]
     call_ids = [*open_before, *(call.id for turn in turns for call in turn.calls)]
-    arm = next((note.data["name"] for kind, note in log.notes.items() if kind.startswith("arm:")), None)
+    arm = next((assigned.name for assigned in log.assignments.values()), None)
     reply = Reply(
         _last_words(turns or ([log.last_turn] if ending == "end" and log.last_turn else [])),
         ending,

@@ -36,7 +36,7 @@ def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
                     case Await():
                         bridge.wait_for(effect.awaitable)
                     case Save():
-                        run.session.save()
+                        run.session.writer.save()
                     case StreamEvent():
                         yield effect
             except Exception as error:
@@ -74,7 +74,7 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
                     case Await():
                         await effect.awaitable
                     case Save():
-                        await _storing(run, run.session.save)
+                        await _storing(run, run.session.writer.save)
                     case StreamEvent():
                         yield effect
             except Exception as error:
@@ -92,7 +92,7 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
 
 async def _storing(run: Run, work: Callable[[], None]) -> None:
     """Storage blocks, so it gets a thread. A cancellation does not stop it halfway."""
-    if run.session.journal is None:
+    if run.session.writer.journal is None:
         work()
     else:
         await asyncio.shield(asyncio.to_thread(work))

@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from toolshift.conversation.loop.jobs import capped, content_of
-from toolshift.conversation.state.reply import Call, needs_of
 from toolshift.conversation.state.session import Session
 from toolshift.errors import UsageError
+from toolshift.messages import Call, needs_of
 from toolshift_adapters.transcript.events import CallMarked, ChildPaused, Event, ToolResult
 from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.values import Text
@@ -77,7 +77,7 @@ def _settle(session: Session, call_id: str, decide: Decide) -> None:
         if events is not None:
             session.record(*events)
             return
-    for child in list(session.children):
+    for child in list(session.family.children):
         if call_id in child.log.calls:
             _settle(child, call_id, decide)
             return

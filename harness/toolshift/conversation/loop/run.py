@@ -26,7 +26,7 @@ class Run(Stepper[Effect, Reply]):
     def begin(self) -> None:
         with self._lock:
             if not self._finished:
-                self.session.begin()
+                self.session.writer.begin()
                 self._begun = True
                 self._trace = Trace.start(self.session.id)
 
@@ -57,7 +57,7 @@ class Run(Stepper[Effect, Reply]):
                     self._trace.end(self.value, self._fault)
                 self._fault = None
                 if self._begun:
-                    self.session.end()
+                    self.session.writer.end()
 
     def lose_reply(self) -> None:
         """Notes that a finished reply never reached the caller, so that the same words get it and start no other."""

@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic_core import to_jsonable_python
 
-from toolshift.conversation.state.reply import Call, Reply
+from toolshift.conversation.state.reply import Reply
+from toolshift.messages import Call
 from toolshift_adapters.jsons import Json, dumps
 from toolshift_adapters.transcript.steps import Change
 

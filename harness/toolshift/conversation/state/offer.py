@@ -6,6 +6,7 @@ from dataclasses import replace
 from toolshift.conversation.state import hosted_servers
 from toolshift.conversation.state.session import Session
 from toolshift.errors import warn
+from toolshift.planning.inputs import Offer
 from toolshift.routing.route import Route
 from toolshift.tools.hosted_mcp import HostedTool
 from toolshift.tools.provider import ProviderDefined
@@ -15,18 +16,16 @@ from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.dialect import NO_CONNECTOR
 from toolshift_adapters.lowering.tool_table import MOST_OWN_TOOLS, ToolTable
 from toolshift_adapters.secrets import has_placeholders
-from toolshift_adapters.transcript.values import Definition, Provided
+from toolshift_adapters.transcript.values import Provided
 from toolshift_capabilities import Profile
 
 
-class Offer:
+class SessionOffer(Offer):
     def __init__(self, session: Session, route: Route, profile: Profile) -> None:
         self._session, self._route, self._profile = session, route, profile
         self._root = session.lineage()[-1]
         self._hosting = route.wire.dialect.hosting
-        self.definitions: dict[str, Definition] = {}
-        self.left_out: dict[str, str] = {}
-        """Why each tool that the caller offers cannot be used here."""
+        super().__init__({})
         self._provided: dict[str, ProviderDefined] = {}
         tools = session.tools.on_offer()
         for name, tool in tools.items():
@@ -39,7 +38,6 @@ class Offer:
             if server.scope:
                 self._take(server.tool, server.scope)
         self.search = self._search_hosted()
-        """The style of the provider's tool search, where that stands in for ours."""
 
     def warn(self) -> None:
         """Once for each tool and route."""

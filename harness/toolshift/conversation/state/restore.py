@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolshift.arguments import expect
-from toolshift.conversation.state.session import Journal, Session
+from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import DEFAULTS, laid_over, restored
+from toolshift.conversation.state.writer import Journal
 from toolshift.routing.routers import RouteLike, as_router, router_from
 from toolshift.tools.catalogue import Member
 from toolshift.tools.toolset import ToolSet

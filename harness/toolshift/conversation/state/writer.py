@@ -1,0 +1,197 @@
+"""Keeps a log in memory in step with its stored copy, which one writer at a time may extend."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Protocol
+
+from toolshift.errors import ConversationBusy
+from toolshift.routing.routers import Router
+from toolshift_adapters.transcript.events import Configured, Event
+from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.storage import dump_event
+
+logger = logging.getLogger("toolshift")
+
+# A cancelled reply is wound up on another thread, and its caller may send again at once.
+_WIND_UP_SECONDS = 0.5
+
+
+class Journal(Protocol):
+    """Durable storage for one conversation's log."""
+
+    def acquire(self, known: int) -> Sequence[Event]:
+        """Takes the right to write, or raises `ConversationBusy`. Returns the events after the first `known`."""
+
+    def append(self, position: int, events: Sequence[Event]) -> None:
+        """Stores all of the events or none. After an error, the same position is tried again."""
+
+    def release(self) -> None:
+        """Gives up the right to write. It does not fail."""
+
+
+class Owner(Protocol):
+    """The state that is derived from the log."""
+
+    id: str
+    log: Log
+    router: Router
+
+    def adopt(self, newer: Sequence[Event], before: Configured | None) -> None:
+        """Takes in events of another writer, which are already in the log. `before` held until then."""
+
+    def rewind(self, length: int) -> None:
+        """Drops the events past `length`, and all that followed from them."""
+
+
+class LogWriter:
+    """Without a journal it only keeps two replies from running at once."""
+
+    def __init__(self, owner: Owner, lock: "threading.RLock") -> None:
+        self._owner, self._lock = owner, lock
+        self.journal: Journal | None = None
+        self.stored = 0
+        """How many events the journal holds."""
+        self.owed: list[Event] = []
+        """Events that could not be written, and that go in when the lease is next taken."""
+        self.running = False
+        self._holds = 0
+        self._changed = threading.Condition(lock)
+        self._storing: int | None = None
+        """The thread that is using the journal."""
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """For a change outside the loop: up to date before it, and stored after it or else undone.
+
+        While the conversation is held, as it is during a reply, there is no I/O: the holder stores the change.
+        """
+        with self._lock:
+            if self.journal is None or self._holds or self._storing == threading.get_ident():
+                yield
+                return
+        with self._exclusive_io():
+            if self._holds:
+                with self._lock:
+                    yield
+                return
+            self._acquire(self.journal)
+            length, router = len(self._owner.log), self._owner.router
+            try:
+                with self._lock:
+                    yield
+                self._store()
+            except BaseException:
+                with self._lock:
+                    self._owner.router = router
+                    self._owner.rewind(length)
+                raise
+            finally:
+                self.journal.release()
+
+    def begin(self) -> None:
+        """Starts a reply. There is one at a time."""
+        with self._lock:
+            if not self._changed.wait_for(lambda: not self.running, _WIND_UP_SECONDS if self.journal else 0):
+                raise ConversationBusy(
+                    "Cannot send: this conversation is in the middle of a reply. Wait for it, or close its stream. "
+                    "In a handler, use a child."
+                )
+            self.running = True
+        try:
+            self.hold()
+        except BaseException:
+            self._stop_running()
+            raise
+
+    def end(self) -> None:
+        with self._exclusive_io():
+            self._stop_running()
+            self._release()
+
+    def hold(self) -> None:
+        """Catches up with other writers, and keeps them out until `release`."""
+        with self._exclusive_io():
+            if self.journal and not self._holds:
+                self._acquire(self.journal)
+            with self._lock:
+                self._holds += 1
+
+    def release(self) -> None:
+        with self._exclusive_io():
+            self._release()
+
+    def save(self) -> None:
+        if self.journal:
+            with self._exclusive_io():
+                self._store()
+
+    @contextmanager
+    def _exclusive_io(self) -> Iterator[None]:
+        """One thread at a time uses the journal, without the lock, since an event loop may need that meanwhile."""
+        # Waiting on the condition frees the lock even for a caller who came with it, as a `ToolSet` does.
+        with self._lock:
+            self._changed.wait_for(lambda: self._storing is None)
+            self._storing = threading.get_ident()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._storing = None
+                self._changed.notify_all()
+
+    def _stop_running(self) -> None:
+        with self._lock:
+            self.running = False
+            self._changed.notify_all()
+
+    def _acquire(self, journal: Journal) -> None:
+        newer = journal.acquire(self.stored)
+        try:
+            with self._lock:
+                self._catch_up(newer)
+                self._owner.log.extend(self.owed)
+                self.owed = []
+        except BaseException:
+            journal.release()
+            raise
+
+    def _store(self) -> None:
+        with self._lock:
+            new = self._owner.log.events[self.stored :] if self.journal else []
+        if self.journal and new:
+            self.journal.append(self.stored, new)
+            self.stored += len(new)
+
+    def _release(self) -> None:
+        with self._lock:
+            self._holds -= 1
+        try:
+            self._store()
+        finally:
+            if self.journal and not self._holds:
+                self.journal.release()
+
+    def _catch_up(self, newer: Sequence[Event]) -> None:
+        # Events are left over from a write that failed. Some may have landed all the same.
+        unsaved = self._owner.log.events[self.stored :]
+        landed = 0
+        for ours, theirs in zip(unsaved, newer, strict=False):
+            if dump_event(ours) != dump_event(theirs):
+                break
+            landed += 1
+        self.stored += landed
+        if not (newer := newer[landed:]):
+            return
+        before = self._owner.log.configured
+        if dropped := len(unsaved) - landed:
+            logger.warning("Another writer has gone on with %r, without %d unsaved events.", self._owner.id, dropped)
+            self._owner.rewind(self.stored)
+        try:
+            self._owner.log.extend(newer)
+        except BaseException:
+            self._owner.rewind(self.stored)
+            raise
+        self.stored += len(newer)
+        self._owner.adopt(newer, before)

@@ -1,0 +1,37 @@
+"""Which route a client addressed, and the wire that carries its request to each route."""
+
+from functools import lru_cache
+
+from toolshift.gateway.incoming import Target
+from toolshift.routing.route import Route
+from toolshift.routing.routers import Router
+from toolshift_adapters.inbound.values import Passthrough
+from toolshift_adapters.inbound.wires import PassthroughWire, RequestContext, TranslatingWire
+from toolshift_adapters.wire import Wire
+from toolshift_capabilities import Api
+
+
+def proxy_wire(route: Route, context: RequestContext, *, is_callers: bool) -> Wire:
+    """`is_callers` marks the provider that the client addressed, which only the client's own connection reaches."""
+    if route.host.api != context.codec.api:
+        return TranslatingWire(route.wire, context, route.host.api)
+    return PassthroughWire(route.wire, context, is_callers=is_callers, has_state=is_callers or route.capabilities.known)
+
+
+@lru_cache(maxsize=256)
+def callers_route(target: Target, model: str, transparent: bool) -> Route:
+    return Route(f"{target.provider}:{model}", base_url=target.base_url, transparent=transparent)
+
+
+def passthrough_of(router: Router | None, api: Api) -> Passthrough:
+    """No router is the caller's own provider, which is sent whatever the caller wrote."""
+    routes = router.routes() if router else []
+    if router and (not routes or any(route.host.api != api for route in routes)):
+        return Passthrough()
+    profiles = [route.capabilities.profile for route in routes]
+    return Passthrough(
+        api=True,
+        # Gemini takes one system step before a user's message, so the caller's must be merged with ours.
+        system_messages=api != "interactions" and all(profile.system_messages for profile in profiles),
+        hosted_search=all(profile.hosted_search for profile in profiles),
+    )

@@ -1,0 +1,88 @@
+"""The calls and messages of a log, as an application sees them."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic_core import from_json, to_json
+
+from toolshift_adapters.catalog import wire_for
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.events import Instruction, ModelTurn, SystemPrompt, UserMessage
+from toolshift_adapters.transcript.log import CallState, Log
+from toolshift_adapters.transcript.values import Media, Status, Thought, text_of
+
+
+class _Raised:
+    """The exception is no dataclass field, so nothing that copies or serialises a call can pass its text on."""
+
+    __slots__ = ("_error",)
+
+    @property
+    def error(self) -> Exception | None:
+        """The unexpected exception that the handler raised, in the process where it ran."""
+        return getattr(self, "_error", None)
+
+
+@dataclass(frozen=True, slots=True)
+class Call(_Raised):
+    """A call to a real tool, never a wire name or the dispatcher."""
+
+    id: str
+    name: str
+    arguments: Json
+    result: str | None = None
+    status: Status | Literal["pending"] = "pending"
+    media: tuple[Media, ...] = field(default=(), repr=False)
+    needs: Literal["approval", "result"] | None = None
+    """What a pending call is waiting for from the caller."""
+
+    @classmethod
+    def of(cls, state: CallState) -> "Call":
+        call, result = state.call, state.result
+        arguments = own_copy(call.arguments)
+        if result is None:
+            return cls(call.id, call.name, arguments, needs=needs_of(state))
+        media = tuple(part for part in result.parts if isinstance(part, Media))
+        made = cls(call.id, call.name, arguments, text_of(result.parts, "\n"), result.status, media)
+        object.__setattr__(made, "_error", state.error)
+        return made
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    text: str
+    calls: tuple[Call, ...] = ()
+    """An assistant's calls, each with its result."""
+    media: tuple[Media, ...] = field(default=(), repr=False)
+    thinking: str = field(default="", repr=False)
+
+
+def own_copy(value: Json) -> Json:
+    """The log's values are shared with later requests, so callers and handlers get copies."""
+    copied: Json = from_json(to_json(value))
+    return copied
+
+
+def needs_of(state: CallState) -> Literal["approval", "result"] | None:
+    if "needs_result" in state.marks:
+        return "result"
+    return "approval" if "needs_approval" in state.marks and "approved" not in state.marks else None
+
+
+def messages_of(log: Log) -> list[Message]:
+    messages = []
+    for event in log.events:
+        match event:
+            case SystemPrompt() | Instruction():
+                messages.append(Message("system", event.text))
+            case UserMessage():
+                media = tuple(part for part in event.parts if isinstance(part, Media))
+                messages.append(Message("user", text_of(event.parts, "\n"), media=media))
+            case ModelTurn():
+                media = tuple(wire_for(log.baseline_at(event.baseline).api).dialect.hosting.images(event.raw))
+                calls = tuple(Call.of(log.calls[call.id]) for call in event.calls)
+                thinking = "\n".join(part.text for part in event.parts if isinstance(part, Thought))
+                if event.parts or media:
+                    messages.append(Message("assistant", text_of(event.parts), calls, media, thinking))
+    return messages

@@ -1,0 +1,72 @@
+"""An answered request, as the step and the model turn that go into the log."""
+
+import logging
+import uuid
+from dataclasses import dataclass, replace
+
+from toolshift.planning import verdict
+from toolshift.planning.attempt import Attempt
+from toolshift.planning.inputs import PlanInput
+from toolshift_adapters.jsons import Json, well_formed
+from toolshift_adapters.lowering.calls import real_call
+from toolshift_adapters.transcript.events import ModelTurn
+from toolshift_adapters.transcript.steps import Step, total_cost
+from toolshift_adapters.transcript.values import ModelPart, ToolCall, Usage
+from toolshift_adapters.wire import DecodedResponse, Pass
+
+logger = logging.getLogger("toolshift")
+
+_NOT_RUN = {
+    "max_tokens": "The reply hit its token limit, so this call may be incomplete and did not run. Call it again.",
+    "refusal": "The reply was stopped by the provider, so this call did not run.",
+    "malformed": "The reply was malformed, so this call did not run. Call it again.",
+    "incomplete": "The reply broke off, so this call may be incomplete and did not run. Call it again.",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class CompletedRequest:
+    attempt: Attempt
+    answer: DecodedResponse
+    step: Step
+
+
+def completed(given: PlanInput, attempt: Attempt, response: Json, began: float, seconds: float) -> CompletedRequest:
+    """Decodes and prices the response. Raises `Failure` if it is an error, or cannot be read."""
+    answer = attempt.wire.read(well_formed(response))
+    route, usage = attempt.route, answer.usage
+    if estimated := given.needs_usage and not usage.total:
+        usage = attempt.estimated_usage() + Usage(output=verdict.estimate_tokens(answer.raw))
+    missed = verdict.shortfall(given.log, route, attempt.prompt, attempt.expected_read, usage)
+    logger.debug("%s answered in %.2f s: %s", route, seconds, usage)
+    step = Step(
+        route.model,
+        usage,
+        # Each run of a model has its own price and its own context tier.
+        total_cost(route.cost(it.usage, it.model) for it in answer.passes or [Pass(usage)]),
+        seconds,
+        began,
+        attempt.changes,
+        attempt.cache_kept and not missed,
+        (*attempt.reasons, *missed),
+        failed_routes=attempt.failed_routes,
+        is_fallback=attempt.is_fallback,
+        last_pass=next((it.usage for it in reversed(answer.passes) if not it.aside), None),
+        estimated=estimated,
+    )
+    return CompletedRequest(attempt, answer, step)
+
+
+def model_turn(done: CompletedRequest) -> ModelTurn:
+    attempt, answer = done.attempt, done.answer
+    parts: list[ModelPart] = []
+    for part in answer.parts:
+        if isinstance(part, ToolCall):
+            part = real_call(attempt.prompt.table, part)
+            # Our own id, since a server may give none, or the same one to every user. Its id stays as `wire_id`.
+            part = replace(part, id=f"call_{uuid.uuid4().hex}")
+            if answer.stop in _NOT_RUN:
+                part = replace(part, fault="invalid", problem=_NOT_RUN[answer.stop])
+        parts.append(part)
+    position, stop = attempt.renderer.position, answer.stop
+    return ModelTurn(tuple(parts), answer.raw, position, stop, done.step, attempt.factors, answer.waiting, answer.state)

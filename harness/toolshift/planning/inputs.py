@@ -1,0 +1,71 @@
+"""All that planning knows. A conversation and the gateway each build one of these for every request."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from operator import attrgetter
+from typing import Any
+
+from pydantic import BaseModel
+
+from toolshift.routing.route import Route
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.renderer import Renderer
+from toolshift_adapters.lowering.strategies import Preference
+from toolshift_adapters.lowering.tool_table import ToolTable
+from toolshift_adapters.transcript.events import Event, UserMessage
+from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.steps import Reason
+from toolshift_adapters.transcript.values import Definition
+from toolshift_adapters.wire import Effort, Wire
+from toolshift_capabilities import Profile
+
+
+@dataclass
+class Offer:
+    """The tools that one route is offered. A subclass adds the provider's own tools."""
+
+    definitions: dict[str, Definition]
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each tool that the application offers cannot be used on this route."""
+    search: str | None = None
+    """The style of the provider's tool search, where that is used in place of ours."""
+
+    def warn(self) -> None:
+        """Tells the application of the tools that are left out."""
+
+    def betas(self) -> tuple[str, ...]:
+        """The beta headers that the tools need."""
+        return ()
+
+    def secrets(self, table: ToolTable) -> Json | None:
+        """The value of each placeholder in the table's definitions, or None if one of them is no longer known."""
+        return {}
+
+
+@dataclass(frozen=True, slots=True)
+class PlanInput:
+    id: str
+    log: Log
+    renderers: dict[str, Renderer]
+    """A cache of what has been rendered, which the owner of the log keeps from one request to the next."""
+    offer: Callable[[Route, Profile], Offer]
+    clock: Callable[[], float]
+    message: UserMessage | None = None
+    """The user's new message, which is logged only together with its answer."""
+    strategy: Preference = "auto"
+    tool_choice: str = "auto"
+    max_tokens: int | None = None
+    effort: Effort | None = None
+    parallel_calls: bool = True
+    output: type[BaseModel] | None = None
+    wire: Callable[[Route], Wire] = attrgetter("wire")
+    """The gateway gives a wire that carries its client's request."""
+    deps: Any = None
+    """For routing functions."""
+    is_restored: bool = False
+    """The log came from storage, so it may be damaged."""
+    drops_attachments: bool = False
+    """An attachment of the history that a route refuses is left out, and the request is sent again."""
+    needs_usage: bool = False
+    """A limit depends on usage, so it is estimated where a server reports none."""
+    why_rebase: Callable[[Route, list[Event], int], Reason | None] | None = None

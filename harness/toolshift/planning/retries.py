@@ -1,0 +1,88 @@
+"""Gets one request answered: on the first route that can, and in another form where a route rejects it."""
+
+import logging
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from toolshift.errors import warn
+from toolshift.planning import attachments
+from toolshift.planning.attempt import Attempt, prepare
+from toolshift.planning.completion import CompletedRequest
+from toolshift.planning.inputs import PlanInput
+from toolshift.routing.route import Route
+from toolshift.routing.routers import Backup, Candidate
+from toolshift.routing.step_down import StepDown, remember, step_down
+from toolshift.text import counted
+from toolshift_adapters.errors import ProviderError, RequestRejected
+from toolshift_adapters.transcript.events import Assigned
+from toolshift_adapters.transcript.log import Log
+
+logger = logging.getLogger("toolshift")
+
+E = TypeVar("E")
+Sender = Callable[[Attempt], Generator[E, Any, CompletedRequest]]
+"""Sends one attempt, by yielding effects that its own driver knows. It raises `ProviderError` if that fails."""
+
+
+@dataclass
+class NoRetry(Exception):
+    """A sender raises this around an error that must stand, with no other route or form of the request tried."""
+
+    error: ProviderError
+
+
+def new_assignments(log: Log, candidates: Sequence[Candidate]) -> list[Assigned]:
+    """Log these before sending, so that an arm's failures count against it."""
+    return [it for it in candidates[0].assignments if log.assignments.get(it.split) != it]
+
+
+def answered(given: PlanInput, candidates: Sequence[Candidate], send: Sender[E]) -> Generator[E, Any, CompletedRequest]:
+    failed: tuple[str, ...] = ()
+    for candidate in candidates:
+        try:
+            return (yield from _on_route(given, candidate.route, send, failed, isinstance(candidate, Backup)))
+        except NoRetry as final:
+            raise final.error from final.error.__cause__
+        except ProviderError as error:
+            if not error.transient or len(failed) == len(candidates) - 1:
+                raise
+            logger.warning("Falling back. %s", error)
+            failed += (candidate.route.model,)
+    raise AssertionError("a router gave no route")
+
+
+def _on_route(
+    given: PlanInput, route: Route, send: Sender[E], failed: tuple[str, ...], is_fallback: bool
+) -> Generator[E, Any, CompletedRequest]:
+    lowered: StepDown | None = None
+    search: attachments.Search | None = None
+    refused: frozenset[str] = frozenset()
+    while True:
+        attempt = prepare(given, route, lowered, refused)
+        attempt = replace(attempt, failed_routes=failed, is_fallback=is_fallback, is_retry=bool(lowered or refused))
+        try:
+            done = yield from send(attempt)
+            break
+        except ProviderError as caught:
+            error = caught
+        if following := step_down(route, error, attempt.prompt, lowered, given.log.last_turns.get(route.key)):
+            lowered = following
+        elif given.drops_attachments and isinstance(error, RequestRejected) and error.about_attachment:
+            if search is None:
+                search, first_error = attachments.search(given.log, route.key, given.message, error), error
+            try:
+                refused = search.send(error) if refused else next(search)
+            except StopIteration:
+                raise first_error from first_error.__cause__
+        else:
+            # A guess that did not help says nothing, so the first error is the one to see.
+            final = lowered.error if lowered and lowered.guessed and not error.transient else error
+            raise final from final.__cause__
+    remember(route, attempt.prompt, lowered)
+    if refused:
+        left_out = counted(len(refused), "attachment")
+        warn(f"{route} goes on without {left_out} of the history. It said: {first_error.detail[:200]}")
+    if lowered:
+        logger.warning("Stepped down. %s", lowered.what)
+    return done
