@@ -94,7 +94,7 @@ class Renderer:
         self._origins: dict[int, Baseline] = {}
         self._system = ""
         self._summary: Compacted | None = None
-        refused: set[str] = set()
+        self._refused_at: dict[str, int] = {}
         offered: dict[str, Definition] = {}
         in_force: dict[tuple[str, str], int] = {}
         for at, event in enumerate(events[:position]):
@@ -107,7 +107,7 @@ class Renderer:
             elif isinstance(event, Instruction):
                 in_force[instruction_id(event)] = at
             elif isinstance(event, AttachmentsRefused) and event.route == baseline.route:
-                refused.update(event.digests)
+                self._refused_at |= dict.fromkeys(event.digests, at)
         self._in_force = set(in_force.values())
         self._table = ToolTable(baseline, dialect, offered)
         self._messages: list[Json] = []
@@ -116,7 +116,7 @@ class Renderer:
         self._proven: frozenset[str] = frozenset()
         self._call_ids: set[str] = set()
         said: list[tuple[Content, ...]] = [(Text(notices.summary(self._summary.summary)),)] if self._summary else []
-        self._gap = _Gap(said=said, refused=refused)
+        self._gap = _Gap(said=said, refused=set(self._refused_at))
         self._state: Json = {}
         self._read = 0
         self._catch_up(events, position + 1)
@@ -164,6 +164,9 @@ class Renderer:
             case ToolResult():
                 gap.results[event.call_id] = event
             case UserMessage():
+                # An attachment that the user sends again gets another chance.
+                again = {part.digest for part in event.parts if isinstance(part, Media)} if gap.refused else ()
+                gap.refused = gap.refused - {it for it in again if self._refused_at.get(it, 0) < position}
                 gap.said += filter(None, [_escaped(event.parts)])
             case Withdrawn(what="messages"):
                 del gap.said[1 if self._summary and gap.turn is None else 0 :]

@@ -144,7 +144,7 @@ class Unsent:
 
 @dataclass(frozen=True, slots=True)
 class Delivery:
-    """The latest turn was logged but never reached the caller, or it has now reached them after all."""
+    """The latest turn was logged but never reached the caller, or the caller has now taken up that reply again."""
 
     lost: bool
     type: Literal["delivery"] = "delivery"

@@ -93,7 +93,7 @@ class Log:
             case UserMessage():
                 self.unanswered, self.unsent = event, None
             case Delivery():
-                self.undelivered = event.lost
+                self.undelivered, self.unsent = event.lost, None
             case Unsent():
                 self.unsent = event
             case Instruction():

@@ -6,6 +6,7 @@ import sys
 
 from toolshift import ConfigError, MissingKey, Store
 from toolshift.cli.text import harmless
+from toolshift.gateway.serve import app
 from toolshift.gateway.serve.config import Config, token_for
 from toolshift_adapters.extras import need_extra
 
@@ -14,11 +15,9 @@ _SHUTDOWN_SECONDS = 10
 
 
 def run(config: Config) -> None:
-    need_extra("serve", "serve", "starlette", "uvicorn")
+    need_extra("serve", "serve", "uvicorn")
     import uvicorn
     from uvicorn.supervisors import Multiprocess
-
-    from toolshift.gateway.serve import app
 
     _check(config)
     os.environ[app.CONFIG_VARIABLE] = config.model_dump_json()

@@ -5,6 +5,7 @@ A rejected request costs nothing, so the same one is sent again with a few attac
 
 import re
 from collections.abc import Generator, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from toolshift_adapters.errors import ProviderError
@@ -20,7 +21,8 @@ from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import Media
 
 _MOST_GROUPS = 12
-_PLACE = re.compile(r"(?:messages|input|contents)[.\[]\d+[\w.\[\]]*")
+_PLACE = re.compile(r"(messages|input|contents)[.\[](\d+)([\w.\[\]]*)")
+_TIMEOUT = re.compile(r"time.?out|timed out", re.IGNORECASE)
 _TAKES_NONE = re.compile(
     r"text.only|multi.?modal|vision|only supported by|(not |no endpoints .*)support", re.IGNORECASE
 )
@@ -31,26 +33,41 @@ Search = Generator[frozenset[str], ProviderError, None]
 
 class _Attachment(NamedTuple):
     digest: str
+    url: str
     is_image: bool
     accepted: bool
     """The route has answered a request that held it."""
 
 
-def search(log: Log, route_key: str, message: UserMessage | None, error: ProviderError) -> Search:
-    """Attachments of a message that awaits its answer are never left out: the user must hear that they failed."""
+def search(log: Log, route_key: str, answered: int, message: UserMessage | None, error: ProviderError) -> Search:
+    """Attachments of a message that awaits its answer are never left out: the user must hear that they failed.
+
+    `answered` counts the messages of the last request that the route answered.
+    """
     asked = {it.digest for said in (message, log.unanswered) if said for it in said.parts if isinstance(it, Media)}
     suspects = [it for it in _in_prompt(log, route_key) if it.digest not in asked]
-    if asked and all(it.accepted for it in suspects):
-        return
+    places = _PLACE.findall(error.detail)
+    if asked and places and int(places[0][1]) > answered:
+        suspects = [it for it in suspects if not it.accepted]
     found: frozenset[str] = frozenset()
+    if suspects and _TIMEOUT.search(error.detail):
+        error = yield found
     tried = {found}
-    for group in _groups(suspects, error):
-        if (left_out := found | {it.digest for it in group}) not in tried:
-            tried.add(left_out)
-            later = yield left_out
-            if _PLACE.findall(later.detail) != _PLACE.findall(error.detail):
-                # The provider now points at another place, so this group held one that was at fault.
-                found, error, tried = left_out, later, {left_out}
+    while True:
+        named = ([it] for it in suspects if it.url and it.url in error.detail)
+        choices = (found | {it.digest for it in group} for group in chain(named, _groups(suspects, error)))
+        if (left_out := next((it for it in choices if it not in tried), None)) is None:
+            return
+        tried.add(left_out)
+        later = yield left_out
+        if _culprit(later, suspects) != _culprit(error, suspects):
+            # The provider now points at another attachment, so this group held one that was at fault.
+            found, error = left_out, later
+            suspects = [it for it in suspects if it.digest not in found]
+
+
+def _culprit(error: ProviderError, suspects: list[_Attachment]) -> object:
+    return _PLACE.findall(error.detail), [it.url for it in suspects if it.url and it.url in error.detail]
 
 
 def _groups(suspects: list[_Attachment], error: ProviderError) -> Iterator[list[_Attachment]]:
@@ -87,8 +104,9 @@ def _in_prompt(log: Log, route_key: str) -> list[_Attachment]:
         answered = answered or event is log.last_turns.get(route_key)
         withdrawn = event == Withdrawn("messages") or (withdrawn and not isinstance(event, ModelTurn))
         if (at >= start or at == task) and not (withdrawn and isinstance(event, UserMessage)):
-            found |= {it.digest: _Attachment(it.digest, it.is_image, answered) for it in reversed(_media_of(event))}
-    return [it for it in reversed(found.values()) if it.digest not in refused]
+            shown = (_Attachment(it.digest, it.url, it.is_image, answered) for it in reversed(_media_of(event)))
+            found |= {it.digest: it for it in shown if it.digest not in refused}
+    return list(reversed(found.values()))
 
 
 def _media_of(event: object) -> list[Media]:

@@ -60,7 +60,7 @@ def _on_route(
     refused: frozenset[str] = frozenset()
     while True:
         attempt = prepare(given, route, lowered, refused)
-        attempt = replace(attempt, failed_routes=failed, is_fallback=is_fallback, is_retry=bool(lowered or refused))
+        attempt = replace(attempt, failed_routes=failed, is_fallback=is_fallback, is_retry=bool(lowered or search))
         try:
             done = yield from send(attempt)
             break
@@ -69,10 +69,13 @@ def _on_route(
         if following := step_down(route, error, attempt.prompt, lowered, given.log.last_turns.get(route.key)):
             lowered = following
         elif given.drops_attachments and isinstance(error, RequestRejected) and error.about_attachment:
-            if search is None:
-                search, first_error = attachments.search(given.log, route.key, given.message, error), error
             try:
-                refused = search.send(error) if refused else next(search)
+                if search is None:
+                    search = attachments.search(given.log, route.key, attempt.prompt.answered, given.message, error)
+                    first_error = error
+                    refused = next(search)
+                else:
+                    refused = search.send(error)
             except StopIteration:
                 raise first_error from first_error.__cause__
         else:

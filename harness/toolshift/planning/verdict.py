@@ -20,7 +20,7 @@ UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction"})
 
 CHARACTERS_PER_TOKEN = 4
 _TOKENS_PER_ATTACHMENT = 1_500
-_ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/]{6000,}')
+_ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/]{6000,}|[uU]r[il]":"http')
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
 _SECONDS = {"m": 60, "h": 3_600}
 

@@ -167,7 +167,7 @@ def _convert(model: type[BaseModel], always_passed: set[str], arguments: Json) -
         problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5])
         raise BadArguments("; ".join(problems)) from error
     except Exception as error:
-        # pydantic lets through whatever else a validator raises.
-        raise BadArguments(f"{type(error).__name__}: {error}") from error
+        # pydantic lets through whatever else a validator raises. Its text may hold a key, as a handler's may.
+        raise BadArguments(type(error).__name__) from error
     passed = (field for field in model.model_fields if field in parsed.model_fields_set or field in always_passed)
     return {**(parsed.model_extra or {}), **{field.removeprefix("field_"): getattr(parsed, field) for field in passed}}

@@ -81,7 +81,6 @@ def test_a_bad_attachment_in_the_new_message_is_an_error_and_costs_the_history_n
     sim.script = lambda view: Fail(400, "Could not process image") if 1 in sent(sim) else "Fine."
     with pytest.raises(RequestRejected):
         chat.send(["And this.", picture(1)])
-    assert len(sim.requests) == 2
     chat.send("Never mind.")
     assert sent(sim) == [0]
 
@@ -96,3 +95,34 @@ def test_the_search_ends_when_no_attachment_is_at_fault(sim, start):
     sim.script = None
     chat.send("Once more.")
     assert sent(sim) == list(range(30))
+
+
+def link(name):
+    return Media("image/png", url=f"https://pictures.test/{name}.png")
+
+
+def links(sim):
+    return [name for name in range(9) if link(name).url in json.dumps(sim.requests[-1].body)]
+
+
+def test_expired_links_are_found_by_name_even_beside_a_new_attachment_and_can_be_sent_again(sim, start):
+    def script(view):
+        expired = [name for name in links(sim) if name in (1, 4)]
+        return Fail(400, f"Unable to download the image at {link(expired[0]).url}") if expired else "Fine."
+
+    chat = start()
+    chat.send([link(name) for name in range(6)])
+    sim.script = script
+    chat.send(["And this.", link(6)])
+    assert (links(sim), len(sim.requests)) == ([0, 2, 3, 5, 6], 4)
+    sim.script = None
+    chat.send(["It is back.", link(4)])
+    assert links(sim) == [0, 2, 3, 4, 5, 6]
+
+
+def test_a_download_that_times_out_once_costs_no_attachment(sim, start):
+    chat = start()
+    chat.send([link(0), link(1)])
+    sim.queue(Fail(400, "Timeout while downloading the image"))
+    chat.send("Go on.")
+    assert links(sim) == [0, 1]

@@ -8,8 +8,8 @@ import httpx2
 import pytest
 
 from tests.support.routes import WIRES
-from toolshift import Conversation, ProviderUnavailable, Route
-from toolshift.testing import Fail, Turn
+from toolshift import Conversation, ProviderUnavailable, Route, Tool
+from toolshift.testing import Fail, Turn, Use
 
 LONG = "Follow the house style. " * 2_000
 
@@ -67,3 +67,28 @@ def test_a_server_that_reports_no_usage_still_reaches_the_limit():
     chat = Conversation(route, system=LONG, max_total_tokens=20_000)
     assert [chat.send(f"{number}?").stop for number in range(3)] == ["end", "end", "budget"]
     assert all(step.estimated for step in chat.steps)
+
+
+@pytest.mark.anyio
+async def test_long_replies_of_parallel_children_do_not_overshoot(sim, start):
+    sim.script = lambda view: Turn("A word or two. " * 3_500, delay=0.02)
+    chat = start(max_cost=1)
+    await asyncio.gather(*(chat.child(fresh=True).asend("Go.") for _ in range(20)))
+    assert 1 <= chat.cost < 1 + max(step.cost for step in chat.steps)
+
+
+def test_a_stream_that_this_thread_holds_open_is_not_waited_for(start):
+    chat = start(max_cost=0.10)
+    stream = chat.child(fresh=True).stream("Go.")
+    next(stream)
+    assert chat.child(fresh=True).send("Go.").stop == "end"
+    assert list(stream)[-1].reply.stop == "end"
+
+
+@pytest.mark.parametrize("model", WIRES[:3])
+def test_a_stream_that_breaks_off_inside_a_call_counts(sim, start, model):
+    chat = start([Tool("write", "", {})], model, system=LONG)
+    sim.queue(Fail(after=4, turn=Turn(Use("write", {"text": LONG}), thinking=False)))
+    with pytest.raises(ProviderUnavailable):
+        list(chat.stream("Go."))
+    assert chat.usage.prompt == pytest.approx(sim.requests[-1].usage.prompt_tokens, rel=0.2)

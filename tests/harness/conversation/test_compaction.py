@@ -122,3 +122,12 @@ def test_compactions_in_a_loop_keep_the_task_word_for_word(sim, start):
     sim.script = script
     reply = chat.send(task)
     assert reply.text == "Done." and sum(step.purpose == "compaction" for step in reply.steps) > 1
+
+
+def test_compaction_keeps_the_task_of_a_reply_that_was_cut_off(sim, start):
+    chat = start()
+    sim.queue(Turn("A start.", stop="max_tokens"), "A summary.")
+    chat.send("Write to ACME-4471.")
+    chat.compact()
+    chat.send()
+    assert "Write to ACME-4471." in sim.requests[-1].view.texts

@@ -6,15 +6,18 @@ import json
 import logging
 import pickle
 import threading
+from typing import Annotated
 
 import httpx2
 import pytest
+from pydantic import AfterValidator, RootModel
 
 from tests.support.routes import WIRES
 from toolshift import (
     AuthenticationFailed,
     Context,
     Conversation,
+    InvalidOutput,
     Route,
     Store,
     Tool,
@@ -70,7 +73,7 @@ def test_the_same_words_go_on_after_a_kill(sim, start, pay, paid):
     assert (paid, user_texts(chat)) == ([1], ["Pay."])
 
 
-@pytest.mark.parametrize("stop", ["max_tokens", "unheard_of"])
+@pytest.mark.parametrize("stop", ["max_tokens", "unheard_of", "refusal"])
 def test_the_same_words_go_on_after_a_reply_that_paid_and_then_stopped_short(sim, start, pay, paid, stop):
     chat = start([pay], WIRES[2])
     sim.queue(Use("pay"), Turn("I have", stop=stop), "paid.")
@@ -205,3 +208,41 @@ def test_error_details_leave_out_known_secrets_and_tool_error_chooses_its_words(
     sim.queue([Use("leak"), Use("decline")])
     results = [call.result for call in chat.send("Go.").calls]
     assert results == ["ValueError: tried [withheld] and [withheld]", "No such city."]
+
+
+def test_the_same_words_do_not_pay_again_after_a_reply_of_the_wrong_type(start, pay, paid):
+    chat = start([pay], output=RootModel[int])
+    for _ in range(3):
+        with pytest.raises(InvalidOutput):
+            chat.send("Pay.")
+    assert paid == [1]
+
+
+def test_a_rejected_message_is_forgotten_once_an_earlier_one_is_taken_up_again(sim, start):
+    chat = start([Tool("pay", "", {}, lambda: "Done.", confirm=True)])
+    sim.queue(Use("pay"), Fail(401), "Paid.")
+    (call,) = chat.send("Pay.").pending
+    assert chat.send("Pay.").pending == [call]
+    chat.approve(call)
+    with pytest.raises(AuthenticationFailed):
+        chat.send("Cancel my account.")
+    assert chat.send("Pay.").text == chat.send().text == "Paid."
+    assert user_texts(chat) == ["Pay."]
+
+
+def test_a_child_may_be_given_the_users_own_words(sim, start):
+    def hand_over(context: Context):
+        return context.child().send("Sum it up.").text
+
+    sim.queue(Use("hand_over"), lambda view: view.texts[-1])
+    assert start([hand_over]).send("Sum it up.").calls[0].result == "Sum it up."
+
+
+def test_a_key_in_a_validators_exception_stays_out_too(sim, start):
+    def forecast(city: Annotated[str, AfterValidator(lambda city: weather())]): ...
+
+    chat = start([forecast])
+    sim.queue(Use("forecast", {"city": "Oslo"}))
+    (call,) = chat.send("Weather?").calls
+    assert call.status == "invalid" and "KEY-IN-QUERY" in str(call.error)
+    assert "KEY-IN-QUERY" not in chat.to_json()

@@ -1,6 +1,7 @@
 """Limits on what a conversation may spend, its children included. They are checked before each request."""
 
 import asyncio
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -12,11 +13,12 @@ from toolshift.conversation.state.settings import Options
 from toolshift.planning.attempt import Attempt
 from toolshift.routing.route import Route
 from toolshift_adapters.errors import Unsupported
+from toolshift_adapters.transcript.events import ModelTurn, Spent
 from toolshift_adapters.transcript.steps import total_cost
 from toolshift_adapters.transcript.values import Usage
 
 # What a reply is taken to cost while it is being written, where `max_tokens` does not say.
-_ASSUMED_OUTPUT = 4_096
+_ASSUMED_OUTPUT = 16_000
 
 
 class BudgetSpent(Exception):
@@ -40,23 +42,29 @@ def reserve(session: Session, attempt: Attempt, options: Options) -> Effects[Non
     _release(session)
     if any(member.options["max_cost"] for member in members):
         _check_price(attempt.route)
-    usage = attempt.estimated_usage() + Usage(output=options["max_tokens"] or _ASSUMED_OUTPUT)
-    reservation = Reservation(usage.total, attempt.route.cost(usage) or Decimal(0), Future())
+    earlier = (event.step.usage.output for event in members[-1].log.events if isinstance(event, ModelTurn | Spent))
+    usage = attempt.estimated_usage() + Usage(output=options["max_tokens"] or max([_ASSUMED_OUTPUT, *earlier]))
+    reservation = Reservation(usage.total, attempt.route.cost(usage) or Decimal(0), Future(), _current_task())
     reservation.ended.set_running_or_notify_cancel()
     family = session.lineage()
+    stalled: set[Future[None]] = set()
+
+    def can_end(out: Reservation) -> bool:
+        """A stream that this very task has left open cannot end while we wait."""
+        return out.task != reservation.task and out.ended not in stalled
+
     while True:
         with family[-1].lock:
             check(session)
-            # An ancestor's stream may be waiting for this very request, so it cannot be waited for.
-            others = {
-                it: [out for sender, out in it.family.in_flight.items() if sender not in family] for it in members
-            }
+            others = {it: list(filter(can_end, it.family.in_flight.values())) for it in members}
             blocking = [out.ended for member, outs in others.items() if _is_over(member, outs) for out in outs]
             if not blocking:
                 for member in members:
                     member.family.in_flight[session] = reservation
                 return
         yield Await(_first_of(blocking, attempt.route.connection.endpoint.timeout))
+        if not any(future.done() for future in blocking):
+            stalled.update(blocking)
 
 
 @contextmanager
@@ -66,6 +74,13 @@ def reserving(session: Session) -> Iterator[None]:
         yield
     finally:
         _release(session)
+
+
+def _current_task() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return threading.get_ident()
 
 
 def _release(session: Session) -> None:
@@ -79,12 +94,10 @@ def _release(session: Session) -> None:
 async def _first_of(futures: list[Future[None]], seconds: float) -> None:
     waiting = [asyncio.wrap_future(future) for future in futures]
     try:
-        ended, _ = await asyncio.wait(waiting, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(waiting, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for future in waiting:
             future.cancel()
-    if not ended:
-        raise BudgetSpent
 
 
 def _is_over(session: Session, out: list[Reservation]) -> bool:

@@ -6,6 +6,9 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from typing import cast
+
+from pydantic import ValidationError
 
 from toolshift.conversation.loop import children
 from toolshift.conversation.loop.effects import Await, Effects, Save, Start, Wait
@@ -146,6 +149,8 @@ def _checked(session: Session, call: ToolCall, table: ToolTable | None) -> tuple
     try:
         return tool, tool.checked(own_copy(call.arguments))
     except BadArguments as error:
+        if not isinstance(error.__cause__, ValidationError | None):
+            session.log.calls[call.id].error = cast(Exception, error.__cause__)
         raise invalid(call, str(error)) from error
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import cast
 
-from toolshift.conversation.loop import budget
+from toolshift.conversation.loop import budget, recovery
 from toolshift.conversation.loop.effects import Effects, Save
 from toolshift.conversation.loop.requests import answered
 from toolshift.conversation.state.reply import Reply
@@ -107,21 +107,18 @@ def _turns_after(log: Log, position: int) -> list[tuple[int, ModelTurn]]:
 
 
 def _task(log: Log, keep_from: int) -> int | None:
-    """The position of the message that a tool loop is still working on, if the summary would stand for it."""
-    if log.unanswered or not log.last_turn or log.last_turn.stop not in ("calls", "paused"):
+    """The position of the message that the model has yet to finish answering, if the summary would stand for it."""
+    task = recovery.latest_task(log)
+    if task is None or task.position >= keep_from or (task.turns and task.turns[-1].stop in ("end", "refusal")):
         return None
-    return at if (at := _last_message(log)) < keep_from else None
-
-
-def _last_message(log: Log) -> int:
-    return next((at for at in reversed(range(len(log))) if isinstance(log.events[at], UserMessage)), 0)
+    return task.position
 
 
 def _cut(log: Log) -> int:
     """The latest exchange is kept word for word if it is small. A tool loop under way keeps its last turn."""
     turns = _turns_after(log, log.compacted_at)
     last_at, last = turns[-1]
-    asked_at = _last_message(log)
+    asked_at = task.position if (task := recovery.latest_task(log)) else 0
     if asked_at > last_at:
         return asked_at
     earlier = [turn for at, turn in turns if at < asked_at]

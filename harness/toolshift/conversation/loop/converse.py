@@ -9,7 +9,7 @@ from toolshift.conversation.loop.requests import answered
 from toolshift.conversation.state.reply import Ending, Reply
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
-from toolshift.errors import CacheWouldBreak, CallsPending, UnknownTool
+from toolshift.errors import CacheWouldBreak, CallsPending, InvalidOutput, UnknownTool
 from toolshift.messages import Call
 from toolshift.planning.completion import CompletedRequest, model_turn
 from toolshift.planning.output import typed
@@ -32,12 +32,14 @@ _MALFORMED_RETRIES = 2
 def converse(session: Session, message: UserMessage | None, options: Options) -> Effects[Reply]:
     log = session.log
     session.check_restored()
+    message = recovery.to_send(session, message)
     if message and (waiting := pending.calls_of(session)):
         raise CallsPending(
             f"Cannot send a new message: {', '.join(f'{call.name} ({call.id})' for call in waiting)} must be settled "
             "first. Call resolve(), approve() or deny() for each."
         )
-    message = recovery.to_send(log, message)
+    if not message and (log.undelivered or log.unsent):
+        session.record(Delivery(lost=False))
     start, open_before, was_refused = len(log), _left_open(log), False
     try:
         if message and session.writer.journal and log.last_turn:
@@ -58,13 +60,17 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
                 log.unsent = Unsent(message)
             else:
                 session.record(Unsent(message))
-    return _reply(session, start, open_before, ending, options)
+    try:
+        return _reply(session, start, open_before, ending, options)
+    except InvalidOutput:
+        if (task := recovery.latest_task(log)) and any(turn.calls for turn in task.turns):
+            session.record(Delivery(lost=True))
+        raise
 
 
 def _steps(session: Session, message: UserMessage | None, options: Options) -> Effects[Ending]:
     log = session.log
     if not message and not log.open_calls and recovery.is_finished(log):
-        session.record(*([Delivery(lost=False)] if log.undelivered else []))
         return "end"
     retries = _MALFORMED_RETRIES
     for _ in range(options["max_steps"]):

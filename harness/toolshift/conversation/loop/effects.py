@@ -26,12 +26,15 @@ class Send:
     """A driver has taken it up, so the provider may bill it."""
     accumulator: StreamAccumulator | None = None
     """What has come of a stream so far."""
+    events: int = 0
     characters: int = 0
+    """Of text and thinking."""
 
     def add(self, event: Json) -> list[StreamEvent]:
         """Adds an event of the provider's stream, and gives what the caller is to see of it."""
         self.accumulator = self.accumulator or self.route.wire.accumulator()
         events = [StreamEvent(kind, text) for kind, text in self.accumulator.add(event)]
+        self.events += 1
         self.characters += sum(len(event.text) for event in events)
         return events
 

@@ -1,5 +1,7 @@
 """What becomes of a message whose request went wrong, so that one bad turn never fails the next."""
 
+from typing import NamedTuple
+
 from toolshift.conversation.state.session import Session
 from toolshift.errors import UsageError
 from toolshift_adapters.errors import ProviderError, RequestRejected
@@ -19,15 +21,39 @@ from toolshift_adapters.transcript.values import Thought
 _NO_SUCH_MODEL = 404
 
 
-def to_send(log: Log, message: UserMessage | None) -> UserMessage | None:
+class Task(NamedTuple):
+    """The user's latest message in the history, and the model's turns since."""
+
+    position: int
+    message: UserMessage
+    turns: list[ModelTurn]
+
+
+def to_send(session: Session, message: UserMessage | None) -> UserMessage | None:
     """The message that a `send` adds to the history. None goes on with the reply that is under way."""
+    log = session.log
     if message is None and log.unsent:
         message = log.unsent.message
         if message is None:
             raise UsageError("Cannot go on: the last message was lost with the worker that sent it. Send it again.")
     if message is None and not log.last_turn and not log.unanswered:
         raise UsageError("Cannot continue a conversation that has not begun. Give send() a message.")
-    return None if message is None or _is_retry(log, message) else message
+    return None if message is None or _is_retry(session, message) else message
+
+
+def latest_task(log: Log, start: int = 0) -> Task | None:
+    turns: list[ModelTurn] = []
+    withdrawn = False
+    for position in reversed(range(start, len(log))):
+        event = log.events[position]
+        if isinstance(event, UserMessage) and not withdrawn:
+            return Task(position, event, turns[::-1])
+        if isinstance(event, ModelTurn):
+            turns.append(event)
+            # A withdrawal reaches back to the last turn that had content.
+            withdrawn = withdrawn and all(isinstance(part, Thought) for part in event.parts)
+        withdrawn = withdrawn or event == Withdrawn("messages")
+    return None
 
 
 def is_finished(log: Log) -> bool:
@@ -71,22 +97,15 @@ def withdraw_rejected(session: Session, error: RequestRejected) -> None:
         session.record(Withdrawn("messages"), Unsent(message))
 
 
-def _is_retry(log: Log, message: UserMessage) -> bool:
+def _is_retry(session: Session, message: UserMessage) -> bool:
     """The same words go on with a reply that was cut, however that happened, so nothing is paid for twice."""
-    turns: list[ModelTurn] = []
-    for event in reversed(log.events):
-        if isinstance(event, UserMessage):
-            if event != message:
-                return False
-            if not turns or log.undelivered or turns[0].stop in ("calls", "paused", "empty"):
-                return True
-            # After a reply that stopped short, the same words ask for a fresh one, unless it has called tools.
-            return turns[0].stop not in ("end", "refusal") and any(turn.calls for turn in turns[1:])
-        if event == Withdrawn("messages"):
-            break
-        if isinstance(event, ModelTurn):
-            turns.append(event)
-    return False
+    task = latest_task(session.log, session.family.shared)
+    if task is None or task.message != message:
+        return False
+    if not task.turns or session.log.undelivered or task.turns[-1].stop in ("calls", "paused", "empty"):
+        return True
+    # After a reply that stopped short, the same words ask for a fresh one, unless it has called tools.
+    return task.turns[-1].stop != "end" and any(turn.calls for turn in task.turns[:-1])
 
 
 def _is_silent_refusal(turn: ModelTurn) -> bool:

@@ -85,7 +85,9 @@ def _exchange(session: Session, send: Send, began: float) -> Effects[Json]:
         response: Json | None = yield send
     except Failure as failure:
         if (response := send.attempt.wire.salvage(failure)) is None:
-            if _was_at_work(send, failure):
+            # The provider may bill a stream that had begun, and each of the SDK's tries that timed out.
+            tries = 1 + send.route.connection.endpoint.max_retries if _timed_out(failure) else 0
+            for _ in range(1 if send.events else tries):
                 session.spend(_abandoned(send, began, session.clock()))
             raise
         if send.characters:
@@ -97,19 +99,19 @@ def _exchange(session: Session, send: Send, began: float) -> Effects[Json]:
     return cast(Json, response)
 
 
-def _was_at_work(send: Send, failure: Failure) -> bool:
-    """Whether the model had started on a request that failed, so that the provider may bill it."""
+def _timed_out(failure: Failure) -> bool:
     cause: BaseException | None = failure
     while cause and type(cause).__name__ != "ReadTimeout":
         cause = cause.__cause__
-    return send.begun and bool(cause or send.characters or (send.accumulator and send.accumulator.usage_so_far().total))
+    return cause is not None
 
 
 def _abandoned(send: Send, began: float, now: float) -> Step:
     reported = send.accumulator.usage_so_far() if send.accumulator else Usage()
     usage = reported if reported.prompt else send.attempt.estimated_usage()
-    usage = replace(usage, output=max(reported.output, send.characters // verdict.CHARACTERS_PER_TOKEN))
-    route, seconds = send.route, max(0, now - began)
+    # A call's arguments are not among the characters, and each event holds about a token at least.
+    output = max(reported.output, send.characters // verdict.CHARACTERS_PER_TOKEN, send.events)
+    route, usage, seconds = send.route, replace(usage, output=output), max(0, now - began)
     return Step(route.model, usage, route.cost(usage), seconds, began, abandoned=True, estimated=usage != reported)
 
 

@@ -32,6 +32,8 @@ class Reservation(NamedTuple):
     tokens: int
     cost: Decimal
     ended: Future[None]
+    task: object
+    """The asyncio task, or else the thread, that sent it."""
 
 
 @dataclass

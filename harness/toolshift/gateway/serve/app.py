@@ -1,19 +1,15 @@
-"""The Starlette application behind `toolshift serve`."""
+"""The ASGI application."""
 
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Awaitable, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from contextlib import aclosing
+from typing import Any
 from urllib.parse import parse_qs
 
 import httpx2
 from pydantic_core import to_json
-from starlette import routing
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
-from starlette.types import Receive, Scope, Send
 
 from toolshift.gateway.core import Gateway, refusal
 from toolshift.gateway.drivers import AsyncBody, arespond, whole
@@ -27,56 +23,81 @@ from toolshift.gateway.transports import plain_client
 from toolshift.routing.routers import Router
 from toolshift.store import Store
 from toolshift_adapters.jsons import Json
-from toolshift_capabilities import nearest
+from toolshift_capabilities import Api, nearest
 
 logger = logging.getLogger("toolshift")
-T = TypeVar("T")
+
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
 
 CONFIG_VARIABLE = "TOOLSHIFT_SERVE_CONFIG"
-"""The environment variable through which the command hands its settings to each worker process."""
+"""How the command hands its settings to each worker."""
 
 _FOR_THIS_SERVER = {"host", "expect", "proxy-authorization", "accept-encoding", "cookie", CONVERSATION_HEADER}
 _NOT_FORWARDED = OF_ONE_HOP | _FOR_THIS_SERVER
-_SET_BY_SERVER = (b"date", b"server")
-# A placeholder for the provider's address, for requests that only a route can answer. Nothing is ever sent to it.
+_SET_BY_SERVER = ("date", "server")
+# It stands in for the provider's address where there is none, and nothing is ever sent to it.
 _NO_UPSTREAM = "http://routes.invalid"
 
 
-class App(routing.Router):
-    """One endpoint takes every method and path, because whatever the gateway does not know is forwarded."""
-
+class App:
     def __init__(self, config: Config) -> None:
-        super().__init__(default=routing.request_response(self._endpoint), lifespan=self._lifespan)
         self._token, self._routers, self._forwards = token_for(config), config.routers(), config.forwards()
         logs = LogCache(Memory(), Store(config.store) if config.store else None)
         self._gateway = Gateway(self._choose, logs, config.transparent, reroutes=ANY_MODEL in self._routers)
         self._http: httpx2.AsyncClient | None = None
 
-    @asynccontextmanager
-    async def _lifespan(self, _: object) -> AsyncIterator[None]:
-        yield
-        if self._http:
-            await self._http.aclose()
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            while (await receive())["type"] == "lifespan.startup":
+                await send({"type": "lifespan.startup.complete"})
+            if self._http:
+                await self._http.aclose()
+            await send({"type": "lifespan.shutdown.complete"})
+        elif scope["type"] == "http":
+            await self._serve(scope, receive, send)
 
-    async def _endpoint(self, request: Request) -> Response:
-        path, headers = request["path"], dict[str, str]()
-        for name, value in request.headers.items():
+    async def _serve(self, scope: Message, receive: Receive, send: Send) -> None:
+        headers: dict[str, str] = {}
+        for name, value in ((name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]):
             headers[name] = f"{headers[name]},{value}" if name in headers else value
+        target = target_of(f"{_NO_UPSTREAM}{scope['path']}?alt=sse")
+        api = target.api if target else api_of_errors(scope["path"], headers)
         try:
             guard.refuse_browsers(headers, has_token=self._token is not None)
-            if path == "/health":
-                return JSONResponse({"status": "ok"})
-            answer = self._answer(request, guard.admitted(headers, self._token), await _body(request))
-            return _response(await _until_disconnect(answer, request.receive))
-        except ClientDisconnect:
-            return Response(status_code=499)
-        except Exception as error:
-            target = target_of(f"{_NO_UPSTREAM}{path}?alt=sse")
-            return _response(whole(refusal(target.api if target else api_of_errors(path, headers), _as_refusal(error))))
+            if scope["path"] == "/health":
+                await _deliver(httpx2.Response(200, json={"status": "ok"}), send)
+                return
+            headers = guard.admitted(headers, self._token)
+            content = await _body(headers, receive)
+        except Refused as error:
+            await _deliver(_refused(api, error), send)
+            return
+        if content is not None:
+            await _until_disconnect(self._reply(api, scope, headers, content, send), receive)
 
-    async def _answer(self, request: Request, headers: dict[str, str], content: bytes) -> httpx2.Response:
-        method, path, query = request.method, request["path"], request["query_string"]
-        parameters = parse_qs(query.decode("latin-1"))
+    async def _reply(self, api: Api, scope: Message, headers: dict[str, str], content: bytes, send: Send) -> None:
+        try:
+            response = await self._response(scope, headers, content)
+        except Refused as error:
+            response = _refused(api, error)
+        except httpx2.HTTPError as error:
+            status = 504 if isinstance(error, httpx2.TimeoutException) else 502
+            response = _refused(
+                api,
+                Refused(status, f"The provider gave no answer ({type(error).__name__}). Try again.", transient=True),
+            )
+        except Exception:
+            logger.exception("A request failed.")
+            response = _refused(
+                api, Refused(500, "toolshift could not answer this request. The server's log says why.")
+            )
+        await _deliver(response, send)
+
+    async def _response(self, scope: Message, headers: dict[str, str], content: bytes) -> httpx2.Response:
+        method, path, query = scope["method"], scope["path"], scope["query_string"].decode("latin-1")
+        parameters = parse_qs(query)
         vendor, doubt = addressee(path, headers, parameters)
         upstream = self._forwards.get(vendor) if vendor else None
 
@@ -90,19 +111,19 @@ class App(routing.Router):
                 raise Refused(401, f"There is no key to forward. {way_out}")
             self._http = self._http or plain_client(asynchronous=True)
             base = httpx2.URL(upstream)
-            tail = request["raw_path"].partition(b"?")[0].lstrip(b"/") + (b"?" + query if query else b"")
+            tail = scope["raw_path"].partition(b"?")[0].lstrip(b"/") + (b"?" + scope["query_string"] if query else b"")
             url = base.copy_with(raw_path=base.raw_path.rstrip(b"/") + b"/" + tail)
             edited = {**headers, **edits}.items()
             kept = [(name.encode(), it.encode("latin-1")) for name, it in edited if it and name not in _NOT_FORWARDED]
-            # The request is built by hand, because `build_request` would add one caller's cookies to another's.
-            outgoing = httpx2.Request(
+            # Not `build_request`, which would add one caller's cookies to another's request.
+            request = httpx2.Request(
                 method,
                 url,
                 headers=kept,
                 content=content if body is None else to_json(body),
                 extensions={"timeout": self._http.timeout.as_dict()},
             )
-            return await self._http.send(outgoing, stream=True)
+            return await self._http.send(request, stream=True)
 
         alt = "?alt=sse" if parameters.get("alt") == ["sse"] else ""
         if method == "POST" and (target := target_of(f"{upstream or _NO_UPSTREAM}{path}{alt}")):
@@ -132,50 +153,25 @@ def from_environment() -> App:
     return App(Config.model_validate_json(os.environ[CONFIG_VARIABLE]))
 
 
-class _Stream(StreamingResponse):
-    """Streams an httpx2 response to the caller, and closes it however that ends."""
-
-    def __init__(self, source: httpx2.Response) -> None:
-        super().__init__(source.aiter_raw(), source.status_code)
-        self._source = source
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # From ASGI 2.4, Starlette notices a disconnect only at its next write, which a silent provider never causes.
-        async with aclosing(self._source):
-            with suppress(ClientDisconnect):
-                await _until_disconnect(self.stream_response(send), receive)
+def _refused(api: Api, error: Refused) -> httpx2.Response:
+    return whole(refusal(api, error))
 
 
-def _response(source: httpx2.Response) -> Response:
-    response = Response(source.content, source.status_code) if source.is_closed else _Stream(source)
-    headers = ((name.lower(), value) for name, value in source.headers.raw)
-    response.raw_headers = [(name, value) for name, value in headers if name not in _SET_BY_SERVER]
-    return response
-
-
-def _as_refusal(error: Exception) -> Refused:
-    if isinstance(error, Refused):
-        return error
-    if isinstance(error, httpx2.HTTPError):
-        status = 504 if isinstance(error, httpx2.TimeoutException) else 502
-        return Refused(status, f"The provider gave no answer ({type(error).__name__}). Try again.", transient=True)
-    logger.error("A request failed.", exc_info=error)
-    return Refused(500, "toolshift could not answer this request. The server's log says why.")
-
-
-async def _body(request: Request) -> bytes:
-    """Starlette's own size limit answers in plain text, and an SDK needs the error in its API's format."""
-    if (declared := request.headers.get("content-length", "")).isdecimal():
+async def _body(headers: Mapping[str, str], receive: Receive) -> bytes | None:
+    """None if the caller has gone."""
+    if (declared := headers.get("content-length", "")).isdecimal():
         check_size(int(declared))
     pieces, size = [], 0
-    async for piece in request.stream():
-        check_size(size := size + len(piece))
-        pieces.append(piece)
-    return b"".join(filter(None, pieces))
+    while (message := await receive())["type"] == "http.request":
+        pieces.append(message.get("body", b""))
+        check_size(size := size + len(pieces[-1]))
+        if not message.get("more_body"):
+            return b"".join(pieces)
+    return None
 
 
-async def _until_disconnect(work: Awaitable[T], receive: Receive) -> T:
-    """If the caller goes first, this cancels the work, which closes the request upstream, and raises."""
+async def _until_disconnect(work: Awaitable[None], receive: Receive) -> None:
+    """Cancelling the work closes the request upstream."""
     working, watching = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:
         await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
@@ -183,6 +179,17 @@ async def _until_disconnect(work: Awaitable[T], receive: Receive) -> T:
         watching.cancel()
         working.cancel()
         await asyncio.wait([working])
-    if working.cancelled():
-        raise ClientDisconnect
-    return working.result()
+    if not working.cancelled():
+        working.result()
+
+
+async def _deliver(response: httpx2.Response, send: Send) -> None:
+    headers = [(name.lower(), it) for name, it in response.headers.raw if name.decode().lower() not in _SET_BY_SERVER]
+    async with aclosing(response):
+        await send({"type": "http.response.start", "status": response.status_code, "headers": headers})
+        if response.is_closed:
+            await send({"type": "http.response.body", "body": response.content})
+            return
+        async for piece in response.aiter_raw():
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+    await send({"type": "http.response.body"})
