@@ -41,6 +41,11 @@ class Connection(ABC):
     @abstractmethod
     def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]: ...
 
+    @staticmethod
+    def address_of(client: Any) -> str | None:
+        """The base URL of a client that the user built."""
+        return str(getattr(client, "base_url", None) or "") or None
+
     def given_suits(self, *, asynchronous: bool) -> bool:
         """Whether the caller's own client can be called in this style without a bridge."""
         return True

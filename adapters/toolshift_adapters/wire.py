@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.jsons import Json, dumps, merged, parse_object, present, well_formed, without
+from toolshift_adapters.jsons import Json, dumps, merged, present, well_formed, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.notices import OUTPUT_IN_WORDS
 from toolshift_adapters.lowering.renderer import MessageEncoder, Prompt
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import ModelPart, Stop, Text, ToolCall, Usage
+from toolshift_adapters.transcript.values import ModelPart, Stop, ToolCall, Usage
 from toolshift_capabilities import Profile
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
@@ -132,7 +132,7 @@ class StreamAccumulator(ABC):
     def usage_so_far(self) -> Usage:
         """What the provider has reported up to here, for a stream that is left or breaks off."""
         try:
-            return total(self.passes_so_far())
+            return sum((it.usage for it in self.passes_so_far()), Usage())
         except _MISSHAPEN:
             return Usage()
 
@@ -212,43 +212,6 @@ def with_headers(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[st
             value = ",".join(dict.fromkeys(beta.strip() for beta in f"{ours},{value}".split(",")))
         result[name.lower()] = value
     return result
-
-
-def read_call(wire_id: object, name: object, arguments: object) -> ToolCall:
-    """A call from any wire, whose arguments may be an object or JSON text."""
-    parsed = parse_object(arguments) if isinstance(arguments, str) else {} if arguments is None else arguments
-    call_id, wire_name = str(wire_id or ""), str(name or "")
-    if isinstance(parsed, dict) and wire_name:
-        return ToolCall(call_id, wire_name, parsed, call_id, wire_name, malformed=arguments == "")
-    problem = "The call has no tool name, or its arguments are not one complete JSON object. Call it again."
-    return ToolCall(call_id, wire_name or "unnamed", {}, call_id, wire_name, "invalid", problem, malformed=True)
-
-
-def stop_for(reason: object, known: Mapping[str, Stop], parts: Sequence[ModelPart]) -> Stop:
-    """The stop for a provider's finish reason. Only one that `known` maps to "end" is a success."""
-    stop = known.get(str(reason).lower(), "incomplete")
-    return finished(parts) if stop == "end" else stop
-
-
-def finished(parts: Sequence[ModelPart]) -> Stop:
-    """The stop of a turn that the model ended by itself."""
-    if any(isinstance(part, ToolCall) for part in parts):
-        return "calls"
-    return "end" if any(isinstance(part, Text) and part.text.strip() for part in parts) else "empty"
-
-
-def total(passes: Sequence[Pass]) -> Usage:
-    return sum((it.usage for it in passes), Usage())
-
-
-def several(passes: Sequence[Pass]) -> tuple[Pass, ...]:
-    """`DecodedResponse.passes`, which leaves out a lone run of the model that was asked."""
-    return tuple(passes) if len(passes) > 1 or passes[0].model else ()
-
-
-def count(fields: object, name: str) -> int:
-    """A token count that may be absent or null."""
-    return int(fields.get(name) or 0) if isinstance(fields, dict) else 0
 
 
 def _checked(answer: DecodedResponse) -> DecodedResponse:

@@ -3,7 +3,7 @@
 from .catalog import known_models
 from .errors import ConfigError, ToolshiftError, nearest
 from .facts import Evidence
-from .hosts import Host, host, hosts
+from .hosts import Host, host, hosts, hosts_for
 from .prices import cost
 from .profile import Api, Profile
 from .registry import Capabilities, resolve
@@ -20,6 +20,7 @@ __all__ = [
     "cost",
     "host",
     "hosts",
+    "hosts_for",
     "known_models",
     "nearest",
     "resolve",

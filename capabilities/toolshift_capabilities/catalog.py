@@ -3,9 +3,11 @@
 import re
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 from . import shipped
 from .hosts import Host, host, hosts
+from .plugins import loading
 from .shipped import Claim
 
 
@@ -15,25 +17,28 @@ class Model:
     vendor: str
     groups: frozenset[str]
     hosts: frozenset[str]
+    folder: Path
 
     def claims(self, section: str) -> list[Claim]:
         """What its vendor's file says about it under `facts` or `prices`, in the file's order."""
-        names = {self.id, *self.groups}
-        return [claim for claim in shipped.claims(self.vendor, section) if not claim.subjects or claim.subjects & names]
+        names, claims = {self.id, *self.groups}, shipped.claims(self.vendor, section, self.folder)
+        return [claim for claim in claims if not claim.subjects or claim.subjects & names]
 
 
 @cache
-def _index() -> dict[tuple[str, str], Model]:
+def _index(folder: Path) -> dict[tuple[str, str], Model]:
     """Each model, by host and by id or alias."""
     index = {}
-    for vendor in shipped.vendors():
-        data = shipped.read(vendor)
-        for model_id, entry in data["models"].items():
-            model = Model(model_id, vendor, frozenset(entry["groups"]), frozenset(entry.get("hosts", data["hosts"])))
-            for provider in model.hosts:
-                rerouted = entry.get("rerouted", ()) if provider in data.get("rerouting_hosts", ()) else ()
-                for name in (model_id, *entry.get("aliases", ()), *rerouted):
-                    index[provider, name] = model
+    for vendor in shipped.vendors(folder):
+        with loading(folder / f"{vendor}.toml"):
+            data = shipped.read(vendor, folder)
+            for model_id, entry in data["models"].items():
+                served_by = frozenset(entry.get("hosts", data["hosts"]))
+                model = Model(model_id, vendor, frozenset(entry["groups"]), served_by, folder)
+                for provider in served_by:
+                    rerouted = entry.get("rerouted", ()) if provider in data.get("rerouting_hosts", ()) else ()
+                    for name in (model_id, *entry.get("aliases", ()), *rerouted):
+                        index[provider, name] = model
     return index
 
 
@@ -51,7 +56,7 @@ def identify(where: Host, name: str) -> Model | None:
     where, name = behind_gateway(where, name)
     if where.spelling and (spelt := re.fullmatch(where.spelling, name)):
         name = "-".join(part for part in spelt.groups() if part)
-    return _index().get((where.name, name))
+    return _index(where.folder).get((where.name, name))
 
 
 def known_models() -> list[tuple[str, str]]:
@@ -59,6 +64,6 @@ def known_models() -> list[tuple[str, str]]:
     return [
         (provider, name)
         for where in hosts()
-        for (provider, name), model in _index().items()
+        for (provider, name), model in _index(where.folder).items()
         if provider == where.name and name == model.id
     ]

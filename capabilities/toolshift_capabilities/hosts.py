@@ -1,13 +1,14 @@
 """Where models are reached: the word before the colon of a model string."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from . import shipped
+from . import plugins, shipped
 from .errors import ConfigError, nearest
 from .profile import Api
 
@@ -17,12 +18,16 @@ class Host:
     name: str
     api: Api
     vendor: str
-    """Whose SDK speaks to it: "anthropic", "openai", "google" or "litellm"."""
+    """The genai-prices provider that prices a model which the registry does not list."""
+    folder: Path = field(repr=False)
+    """The registry folder that describes this host and its models."""
     key_variables: tuple[str, ...] = ()
     """The environment variables that the SDK takes a key from, in its order."""
     base_url_variables: tuple[str, ...] = ()
     hostnames: tuple[str, ...] = field(default=(), repr=False)
     """Patterns for the provider's own hostnames."""
+    cache_per_address: bool = field(default=False, repr=False)
+    """Each of its addresses is a separate deployment, with a prompt cache of its own."""
     spelling: str | None = field(default=None, repr=False)
     """A pattern for this host's model names. Its groups, joined by hyphens, give an id or an alias."""
     forwards: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False, hash=False)
@@ -44,22 +49,40 @@ class Host:
 
 
 @cache
-def _by_name() -> dict[str, Host]:
+def _hosts_in(folder: Path, api: Api | None = None) -> dict[str, Host]:
+    """`api` is the API of the package that ships the folder."""
     found = {}
-    for name, table in shipped.read("hosts")["hosts"].items():
-        values = table | {key: tuple(value) for key, value in table.items() if isinstance(value, list)}
-        found[name] = Host(name=name, **values)
+    with plugins.loading(folder / "hosts.toml"):
+        for name, table in shipped.read("hosts", folder)["hosts"].items():
+            values = table | {key: tuple(value) for key, value in table.items() if isinstance(value, list)}
+            found[name] = Host(name=name, folder=folder, **values)
+            if api not in (None, found[name].api):
+                raise ValueError(f"the api of {name!r} must be {api!r}, the name of the package's entry point")
     return found
 
 
+def _each_host() -> Iterator[Host]:
+    """The built-in hosts come first, and installed packages are scanned only if the caller reads past them."""
+    yield from _hosts_in(shipped.DATA).values()
+    for api, spec in plugins.installed().items():
+        yield from _hosts_in(Path(spec.registry), api).values()
+
+
 def hosts() -> tuple[Host, ...]:
-    return tuple(_by_name().values())
+    return tuple(_each_host())
 
 
+def hosts_for(api: Api) -> list[Host]:
+    built_in = [it for it in _hosts_in(shipped.DATA).values() if it.api == api]
+    return built_in or [it for it in _each_host() if it.api == api]
+
+
+@cache
 def host(name: str) -> Host:
-    known = _by_name()
-    if name not in known:
-        raise ConfigError(
-            f"There is no provider named {name!r}.{nearest(name, known)} The providers are: {', '.join(known)}."
-        )
-    return known[name]
+    if found := next((it for it in _each_host() if it.name == name), None):
+        return found
+    known = [it.name for it in _each_host()]
+    raise ConfigError(
+        f"There is no provider named {name!r}.{nearest(name, known)} The providers are: {', '.join(known)}. "
+        "If another package adds this one, install that package."
+    )

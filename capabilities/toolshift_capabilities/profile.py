@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Api = Literal["messages", "responses", "chat", "interactions", "generate", "litellm"]
+Api = str
+"""The name of a wire API: a built-in one such as "messages", or one that an installed package adds."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

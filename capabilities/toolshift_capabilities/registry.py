@@ -71,7 +71,8 @@ def _resolve(
     layers.append((dict(overrides), Evidence("override", datetime.date.today(), "Set in code.")))
 
     values: dict[str, Any] = {}
-    default = Evidence("unverified", shipped.read("hosts")["checked"], "Nothing shows otherwise: the plain default.")
+    checked = shipped.read("hosts", shipped.DATA)["checked"]
+    default = Evidence("unverified", checked, "Nothing shows otherwise: the plain default.")
     evidence = dict.fromkeys(FACT_TYPES, default)
     for facts, source in layers:
         values.update(facts)
@@ -85,7 +86,7 @@ def _resolve(
 
 
 def _shipped_layers(provider: str, model: Model | None, trusted: bool) -> Iterator[_Layer]:
-    for claim in (*shipped.claims("hosts", "facts"), *(model.claims("facts") if model else ())):
+    for claim in (*shipped.claims("hosts", "facts", host(provider).folder), *(model.claims("facts") if model else ())):
         if claim.holds_on(provider, trusted=trusted):
             yield {name: check_fact(name, value) for name, value in claim.values.items()}, claim.evidence
 

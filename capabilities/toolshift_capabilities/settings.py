@@ -136,7 +136,9 @@ class _Reader:
             provider, _, name = (part.strip() for part in route.partition(":"))
             if not name or not isinstance(table, dict):
                 raise ConfigError(f"Expected a heading such as {_EXAMPLE_HEADING} with facts under it, not {route!r}.")
-            host(provider)
+            # A saved probe must not stop every route once the package of its host has been uninstalled.
+            if self._file.kind == "override":
+                host(provider)
         base_url, model, facts = None, None, {}
         date = datetime.date.fromtimestamp(self._file.modified_ns / 1e9)
         for key, value in table.items():

@@ -1,4 +1,4 @@
-"""Reads the TOML files under `data/`."""
+"""Reads the TOML files of a registry folder: `data/`, or the one that another package ships with its wire API."""
 
 import tomllib
 from collections.abc import Mapping
@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from .facts import Evidence
+from .plugins import loading
 
-_DATA = Path(__file__).with_name("data")
+DATA = Path(__file__).with_name("data")
 _CLAIM_KEYS = frozenset({"for", "hosts", "anywhere", "evidence", "date", "note"})
 
 
@@ -32,24 +33,25 @@ class Claim:
 
 
 @cache
-def read(name: str) -> Mapping[str, Any]:
-    return tomllib.loads((_DATA / f"{name}.toml").read_text(encoding="utf-8"), parse_float=Decimal)
+def read(name: str, folder: Path = DATA) -> Mapping[str, Any]:
+    return tomllib.loads((folder / f"{name}.toml").read_text(encoding="utf-8-sig"), parse_float=Decimal)
 
 
-def vendors() -> list[str]:
+def vendors(folder: Path = DATA) -> list[str]:
     """The names of the files that list models."""
-    return sorted(path.stem for path in _DATA.glob("*.toml") if path.stem != "hosts")
+    return sorted(path.stem for path in folder.glob("*.toml") if path.stem != "hosts")
 
 
 @cache
-def claims(name: str, section: str) -> tuple[Claim, ...]:
-    return tuple(
-        Claim(
-            values={key: value for key, value in table.items() if key not in _CLAIM_KEYS},
-            evidence=Evidence(table["evidence"], table["date"], table.get("note")),
-            subjects=frozenset(table.get("for", ())),
-            hosts=frozenset(table.get("hosts", ())),
-            anywhere=table.get("anywhere", False),
+def claims(name: str, section: str, folder: Path = DATA) -> tuple[Claim, ...]:
+    with loading(folder / f"{name}.toml"):
+        return tuple(
+            Claim(
+                values={key: value for key, value in table.items() if key not in _CLAIM_KEYS},
+                evidence=Evidence(table["evidence"], table["date"], table.get("note")),
+                subjects=frozenset(table.get("for", ())),
+                hosts=frozenset(table.get("hosts", ())),
+                anywhere=table.get("anywhere", False),
+            )
+            for table in read(name, folder).get(section, ())
         )
-        for table in read(name).get(section, ())
-    )

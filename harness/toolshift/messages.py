@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic_core import from_json, to_json
 
-from toolshift_adapters.catalog import wire_for
+from toolshift_adapters.api import hosting_for
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.events import Instruction, ModelTurn, SystemPrompt, UserMessage
 from toolshift_adapters.transcript.log import CallState, Log
@@ -80,7 +80,7 @@ def messages_of(log: Log) -> list[Message]:
                 media = tuple(part for part in event.parts if isinstance(part, Media))
                 messages.append(Message("user", text_of(event.parts, "\n"), media=media))
             case ModelTurn():
-                media = tuple(wire_for(log.baseline_at(event.baseline).api).dialect.hosting.images(event.raw))
+                media = tuple(hosting_for(log.baseline_at(event.baseline).api).images(event.raw))
                 calls = tuple(Call.of(log.calls[call.id]) for call in event.calls)
                 thinking = "\n".join(part.text for part in event.parts if isinstance(part, Thought))
                 if event.parts or media:

@@ -10,7 +10,7 @@ from tests.adapters.test_streams import CHAT_END, fold, fragment
 from tests.support.rig import Rig
 from toolshift import Conversation, Route, Usage
 from toolshift.testing import Turn, Use
-from toolshift_adapters.catalog import wire_for
+from toolshift_adapters.api import wire_for
 from toolshift_adapters.failures import Failure
 
 READ = Use("read", {"v1": "a"})

@@ -5,7 +5,7 @@ import pytest
 from tests.support.routes import WIRES
 from toolshift import Conversation, ProviderUnavailable, Usage
 from toolshift.testing import Fail, Simulator, Turn, Use
-from toolshift_adapters.catalog import wire_for
+from toolshift_adapters.api import wire_for
 
 
 def fold(api, events):

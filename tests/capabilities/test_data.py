@@ -3,11 +3,11 @@
 import datetime
 import subprocess
 import sys
-from typing import get_args
 
 import pytest
 
-from toolshift_capabilities import Api, hosts, resolve, shipped
+from toolshift_adapters.api import BUILT_IN
+from toolshift_capabilities import hosts, resolve, shipped
 from toolshift_capabilities.facts import FACT_TYPES, check_fact
 
 HOSTS = {where.name for where in hosts()}
@@ -52,7 +52,7 @@ def test_no_name_belongs_to_two_models():
 
 
 def test_the_hosts_cover_the_wire_apis():
-    assert {where.api for where in hosts()} == set(get_args(Api))
+    assert {where.api for where in hosts()} == set(BUILT_IN)
 
 
 def test_each_fact_says_how_it_is_known():

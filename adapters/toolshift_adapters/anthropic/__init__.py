@@ -1,1 +1,11 @@
 """The Anthropic Messages API, on the Claude API, Bedrock, Vertex and Foundry."""
+
+from toolshift_adapters.api import ApiSpec, InboundSpec
+
+API = ApiSpec(
+    wire=f"{__name__}.wire:Messages",
+    connection=f"{__name__}.send:MessagesConnection",
+    sdk="anthropic",
+    sampling={"temperature": "temperature", "top_p": "top_p", "top_k": "top_k", "stop": "stop_sequences"},
+    inbound=InboundSpec(f"{__name__}.inbound:MessagesCodec", "/v1/messages", "anthropic"),
+)

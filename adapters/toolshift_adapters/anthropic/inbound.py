@@ -2,11 +2,12 @@
 
 import uuid
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from toolshift_adapters.anthropic import breakpoints
 from toolshift_adapters.anthropic.history import THINKING
 from toolshift_adapters.anthropic.reader import MessagesReader, blocks_of
+from toolshift_adapters.anthropic.wire import INLINE_BETA, REFERENCE_BETA
 from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named, named_frame
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
 from toolshift_adapters.inbound.values import ClientRequest, Settings
@@ -69,16 +70,11 @@ class MessagesCodec(InboundCodec):
     history_field, system_field = "messages", "system"
     calls_in = results_in = "content"
     result_address = ("tool_use_id",)
+    host_fields, choice_settings = ("anthropic_version",), ("disable_parallel_tool_use",)
     carried = frozenset(
         {"model", "messages", "system", "tools", "tool_choice", "stream", "max_tokens", "thinking", "cache_control"}
         | {"output_config.effort", "output_config.format", "output_format", "anthropic_version"}
     )
-    sampling: ClassVar[Mapping[str, str]] = {
-        "temperature": "temperature",
-        "top_p": "top_p",
-        "top_k": "top_k",
-        "stop": "stop_sequences",
-    }
     hints = frozenset({"metadata", "service_tier", "speed", "diagnostics"})
 
     def settings(self, body: Json) -> Settings:
@@ -133,6 +129,14 @@ class MessagesCodec(InboundCodec):
             return body
         breakpoints.mark(tools, system, messages, answered, marker, spare)
         return {**body, **present(tools=tools, system=system), "messages": messages}
+
+    def beta_headers(self, headers: Mapping[str, str], inbound: ClientRequest) -> dict[str, str]:
+        kept = super().beta_headers(headers, inbound)
+        if "anthropic-beta" in kept and not inbound.has_unmanaged_changes:
+            # The gateway renders tool changes itself and adds their betas. One that comes and goes loses the cache.
+            betas = (beta.strip() for beta in kept["anthropic-beta"].split(","))
+            kept["anthropic-beta"] = ",".join(it for it in betas if it not in (INLINE_BETA, REFERENCE_BETA, ""))
+        return kept
 
     def items(self, response: Json) -> list[Json]:
         return list(response["content"])

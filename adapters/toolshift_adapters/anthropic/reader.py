@@ -3,11 +3,11 @@
 from typing import Any
 
 from toolshift_adapters.anthropic.history import THINKING
+from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.reader import Reader, image_at, less, media, words
 from toolshift_adapters.inbound.values import Result, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text
-from toolshift_adapters.wire import read_call
 
 _CHANGES = ("tool_addition", "tool_removal")
 _TEXT_FIELDS = frozenset({"type", "text", "cache_control"})

@@ -6,11 +6,12 @@ from typing import Any
 import anthropic
 
 from toolshift_adapters.anthropic.stream import MessagesAccumulator
+from toolshift_adapters.decoding import count
 from toolshift_adapters.extras import need_extra
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.paths import at
 from toolshift_adapters.posting import PostingConnection
-from toolshift_adapters.wire import Request, count, with_headers
+from toolshift_adapters.wire import Request, with_headers
 
 # For each host: the SDK's client, and its argument for a key.
 _CLIENTS = {

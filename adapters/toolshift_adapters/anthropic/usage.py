@@ -1,8 +1,9 @@
 """The token counts of a Messages response."""
 
+from toolshift_adapters.decoding import count
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Pass, count
+from toolshift_adapters.wire import Pass
 
 _REPLIES = ("message", "fallback_message")
 

@@ -6,24 +6,14 @@ from typing import ClassVar
 from toolshift_adapters.anthropic import breakpoints, containers, history, hosting, thinking
 from toolshift_adapters.anthropic.stream import MessagesAccumulator
 from toolshift_adapters.anthropic.usage import passes_in
+from toolshift_adapters.decoding import read_call, stop_for, with_passes
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.dialect import Dialect, StrictLoad, all_but
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, ToolCall
-from toolshift_adapters.wire import (
-    DecodedResponse,
-    Factors,
-    Request,
-    RequestSettings,
-    StreamAccumulator,
-    Wire,
-    read_call,
-    several,
-    stop_for,
-    total,
-)
+from toolshift_adapters.wire import DecodedResponse, Factors, Request, RequestSettings, StreamAccumulator, Wire
 from toolshift_capabilities import Profile
 
 INLINE_BETA = "inline-tools-2026-09-15"
@@ -126,16 +116,9 @@ class Messages(Wire):
                     parts.append(Thought(block["thinking"]))
                 case "tool_use":
                     parts.append(_call(block))
-        passes = passes_in(response.get("usage") or {})
-        return DecodedResponse(
-            tuple(parts),
-            raw,
-            stop_for(response.get("stop_reason"), _STOPS, parts),
-            total(passes),
-            waiting=bool(history.unanswered_server_calls(raw)),
-            passes=several(passes),
-            state=containers.state_of(response),
-        )
+        stop = stop_for(response.get("stop_reason"), _STOPS, parts)
+        decoded = with_passes(parts, raw, stop, passes_in(response.get("usage") or {}))
+        return replace(decoded, waiting=bool(history.unanswered_server_calls(raw)), state=containers.state_of(response))
 
 
 def _call(block: Json) -> ToolCall:

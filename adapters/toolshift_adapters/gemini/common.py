@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from toolshift_adapters.decoding import count
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Stop, Usage
-from toolshift_adapters.wire import Pass, RequestSettings, count
+from toolshift_adapters.wire import Pass, RequestSettings
 
 PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
 """Google's stand-in for the signature of a call that Gemini did not make."""

@@ -57,6 +57,10 @@ class _GoogleConnection(Connection):
         heed_server(client._api_client._async_retry)
         return client
 
+    @staticmethod
+    def address_of(client: Any) -> str | None:
+        return str(client._api_client._http_options.base_url or "") or None
+
     def send(self, request: Request) -> Json:
         reply = self.continuation(request)
         with reply.keeping_what_came():

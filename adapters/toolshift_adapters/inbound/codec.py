@@ -19,7 +19,7 @@ from toolshift_capabilities import Api, Profile
 if TYPE_CHECKING:
     from toolshift_adapters.inbound.stream_writer import StreamWriter
 
-OWN_ID = re.compile(r"(resp_|v1_|chatcmpl-)shim[0-9a-f]{32}")
+OWN_ID = re.compile(r"[a-z0-9]{1,16}[_-]shim[0-9a-f]{32}")
 """The id of a reply from another API, on the APIs that store replies."""
 
 
@@ -41,10 +41,13 @@ class InboundCodec(ABC):
 
     carried: ClassVar[frozenset[str]]
     """The paths that are read, and so reach another API."""
-    sampling: ClassVar[Mapping[str, str]]
     hints: ClassVar[frozenset[str]] = frozenset()
     """The paths that do not bear on what the model says."""
-    json_mode: ClassVar[Json | None] = None
+    host_fields: ClassVar[tuple[str, ...]] = ()
+    """The request fields whose values depend on the host. On another host, the wire's replace the caller's."""
+    choice_settings: ClassVar[tuple[str, ...]] = ()
+    """The settings inside the tool choice that are kept when the gateway replaces that choice."""
+    failure_types: ClassVar[tuple[str, ...]] = ("error",)
     tells_incomplete: ClassVar[bool] = False
     """A reply can say that it broke off without giving a cause. Elsewhere only an error can."""
 
@@ -92,6 +95,10 @@ class InboundCodec(ABC):
         """`opening` and `answered` count the messages ahead of the history, and of what is new in it."""
         return body
 
+    def beta_headers(self, headers: Mapping[str, str], inbound: ClientRequest) -> dict[str, str]:
+        """Those of the caller's headers that switch on beta features, as they should be sent on."""
+        return {name: value for name, value in headers.items() if name.endswith("-beta")}
+
     # Replies
 
     @abstractmethod
@@ -124,7 +131,7 @@ class InboundCodec(ABC):
         return self.error(status, message, code)
 
     def is_failure(self, event: Json) -> bool:
-        return bool(event.get("error")) or event.get("type") in ("error", "response.failed")
+        return bool(event.get("error")) or event.get("type") in self.failure_types
 
     def tidy(self, call: Json, inbound: ClientRequest) -> Json:
         """A call, less what it has only because of how we declared its tool."""

@@ -7,11 +7,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from toolshift_adapters.anthropic.wire import INLINE_BETA, REFERENCE_BETA
+from toolshift_adapters.api import api_spec
 from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.inbound.codec import InboundCodec
-from toolshift_adapters.inbound.codecs import CODECS
 from toolshift_adapters.inbound.splice import AlignedTurn, Splicer
 from toolshift_adapters.inbound.values import ClientRequest
 from toolshift_adapters.jsons import Json, merged, present, without
@@ -126,10 +125,11 @@ class PassthroughWire(_GatewayWire):
             if not self._choice_stands(table):
                 body = put(body, codec.choice_path, self._choice(at(shell.body, codec.choice_path)))
         if not self._is_callers:
-            own = present(**{name: shell.body.get(name) for name in ("model", "anthropic_version")})
-            body = {**without(body, "stream", "anthropic_version"), **own}
+            own = present(**{name: shell.body.get(name) for name in ("model", *codec.host_fields)})
+            body = {**without(body, "stream", *codec.host_fields), **own}
         body = codec.with_markers(body, inbound, opening, answered, table.profile, ask.cache_ttl)
-        return Request(ask.model, body, self._headers(shell.headers))
+        betas = present(**codec.beta_headers(self.context.headers, inbound))
+        return Request(ask.model, body, with_headers(shell.headers, betas))
 
     def _with_history(self, prompt: Prompt, head: list[Json]) -> tuple[Json, int, int]:
         """The body, and how many messages stand ahead of its history and ahead of what is new in that."""
@@ -178,11 +178,9 @@ class PassthroughWire(_GatewayWire):
         return inbound.choice in ("", "none") or table.mask() is None
 
     def _choice(self, ours: Any) -> Any:
-        theirs = at(self.context.inbound.body, self.context.codec.choice_path)
-        # Claude's setting for parallel calls is part of its choice.
-        kept = {
-            name: theirs[name] for name in ["disable_parallel_tool_use"] if isinstance(theirs, dict) and name in theirs
-        }
+        codec = self.context.codec
+        theirs = at(self.context.inbound.body, codec.choice_path)
+        kept = {name: theirs[name] for name in codec.choice_settings if isinstance(theirs, dict) and name in theirs}
         return {**ours, **kept} if kept and ours else ours
 
     def _allowing(self, table: ToolTable) -> ToolTable:
@@ -198,19 +196,11 @@ class PassthroughWire(_GatewayWire):
         mask = tuple(tools.values()) if all(slot.via == "dispatch" or table.can_name(slot) for slot in slots) else None
         return table.masked(mask)
 
-    def _headers(self, ours: Mapping[str, str]) -> dict[str, str]:
-        theirs = {name: value for name, value in self.context.headers.items() if name.endswith("-beta")}
-        if "anthropic-beta" in theirs and not self.context.inbound.has_unmanaged_changes:
-            # The blocks that needed these were lowered afresh, and a beta that comes and goes loses the cache.
-            betas = (beta.strip() for beta in theirs["anthropic-beta"].split(","))
-            theirs["anthropic-beta"] = ",".join(it for it in betas if it not in (INLINE_BETA, REFERENCE_BETA, ""))
-        return with_headers(ours, present(**theirs))
-
 
 class TranslatingWire(_GatewayWire):
     def __init__(self, inner: Wire, context: RequestContext, api: Api) -> None:
         super().__init__(inner, context)
-        self._target = CODECS.get(api, CODECS["chat"])
+        self._source, self._target = api_spec(context.codec.api), api_spec(api)
         self._settings = context.inbound.settings
 
     def salvage(self, failure: Failure) -> Json | None:
@@ -221,7 +211,7 @@ class TranslatingWire(_GatewayWire):
 
     def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
         codec, inbound, settings = self.context.codec, self.context.inbound, self._settings
-        known = {*codec.carried, *codec.sampling.values()}
+        known = {*codec.carried, *self._source.sampling.values()}
         unknown = [f"the field {path}" for path in beyond(inbound.body, known | codec.hints)]
         problems = [*unknown, *self.context.unseen, *inbound.foreign, *(["this tool_choice"] * (not inbound.choice))]
         ask = replace(ask, effort=settings.effort, parallel_calls=settings.parallel_calls)
@@ -235,10 +225,10 @@ class TranslatingWire(_GatewayWire):
 
     def _untaken(self, table: ToolTable, ask: RequestSettings) -> list[str]:
         """The sampling settings to leave out. Raises for one that would matter, unless the route says to ignore it."""
-        codec, sampling = self.context.codec, table.profile.sampling
+        sampling = table.profile.sampling
         if sampling == "yes" or (sampling == "without_reasoning" and not ask.reasons(table.profile)):
             return []
-        paths = {name: codec.sampling[name] for name in _RANDOMNESS if name in codec.sampling}
+        paths = {name: self._source.sampling[name] for name in _RANDOMNESS if name in self._source.sampling}
         given = present(**{name: at(self.context.inbound.body, path) for name, path in paths.items()})
         # Frameworks send 1, which is the default, without being asked to.
         if sampling != "ignored" and (matter := [paths[it] for it in given if it == "top_k" or given[it] != 1]):
@@ -252,7 +242,7 @@ class TranslatingWire(_GatewayWire):
 
     def _options(self, problems: list[str], left_out: list[str]) -> Json:
         options: Json = {}
-        for name, path in self.context.codec.sampling.items():
+        for name, path in self._source.sampling.items():
             value = at(self.context.inbound.body, path)
             if name in left_out or value in (None, []) or (name.endswith("penalty") and not value):
                 continue

@@ -79,8 +79,3 @@ class Dialect:
     """Changes keep the cache only if some tool was declared in full from the start."""
     max_strict: StrictLoad | None = None
     hosting: Hosting = field(default_factory=Hosting)
-
-    def cannot_express(self, facts: Json) -> list[str]:
-        """The mechanisms that `facts` switch on, and that would be announced but never sent."""
-        in_use = (name for name in MECHANISMS if name in facts and facts[name] and facts[name] != "no")
-        return [name for name in in_use if name not in self.expresses]

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+from toolshift_adapters.decoding import count
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import Factors, RequestSettings, count
+from toolshift_adapters.wire import Factors, RequestSettings
 
 FACTORS: Factors = {
     "parallel_calls": ("everything", ("parallel_tool_calls",)),

@@ -16,8 +16,8 @@ from toolshift.gateway.memory import LogCache
 from toolshift.gateway.proxy_routes import callers_route, passthrough_of
 from toolshift.routing.routers import RouteLike, Router, as_router
 from toolshift.store import Store
+from toolshift_adapters.api import codec_for
 from toolshift_adapters.inbound.codec import OWN_ID
-from toolshift_adapters.inbound.codecs import CODECS
 from toolshift_adapters.inbound.values import Unreadable
 from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_capabilities import Api, ToolshiftError
@@ -50,7 +50,7 @@ class Gateway:
             router = self.choose(incoming, model)
             if router is None and not model.strip():
                 raise Unreadable("it names no model")
-            passthrough, codec = passthrough_of(router, target.api), CODECS[target.api]
+            passthrough, codec = passthrough_of(router, target.api), codec_for(target.api)
             context = RequestContext(codec, codec.read(body, passthrough), incoming.headers)
             routes = router or as_router(callers_route(target, model, self.transparent))
         except Unreadable as error:
@@ -79,5 +79,5 @@ class Gateway:
 
 def refusal(api: Api, error: ToolshiftError) -> Head:
     status = status_of(error)
-    body = CODECS[api].error(status, str(error), error.code if isinstance(error, Refused) else None)
+    body = codec_for(api).error(status, str(error), error.code if isinstance(error, Refused) else None)
     return Head(status, [("content-type", "application/json"), *of_verdict(error)], to_json(body))

@@ -11,8 +11,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 from pydantic_core import from_json, to_json
 
+from toolshift_adapters.api import api_names, api_spec
 from toolshift_adapters.jsons import Json, well_formed
-from toolshift_capabilities import Api, ToolshiftError, hosts
+from toolshift_capabilities import Api, ToolshiftError, hosts_for
 
 CONVERSATION_HEADER = "toolshift-conversation"
 MAX_BODY_BYTES = 128 * 2**20
@@ -21,16 +22,6 @@ MAX_DEPTH = 200
 
 _CREDENTIALS = re.compile(r"authorization|key|token|organization|project|workspace")
 _NOT_CREDENTIALS = re.compile(r"idempotency|^x-amz|^x-stainless")
-_ENDPOINTS: dict[Api, tuple[str, re.Pattern[str]]] = {
-    "messages": ("anthropic", re.compile(r"(?P<base>.*)/v1/messages")),
-    "responses": ("openai", re.compile(r"(?P<base>.*)/responses")),
-    "chat": ("openai-chat", re.compile(r"(?P<base>.*)/chat/completions")),
-    "interactions": ("gemini", re.compile(r"(?P<base>.*)/interactions")),
-    "generate": (
-        "gemini-generate",
-        re.compile(r"(?P<base>.*)/models/(?P<model>[^/]+):(?P<method>generateContent|streamGenerateContent)"),
-    ),
-}
 _OTHER_MODEL_WORK = re.compile(
     r"(count_tokens|input_tokens|countTokens|/batches|batchGenerateContent|/compact|/completions?|/complete"
     r"|/invoke[\w-]*|[rR]awPredict|[gG]enerateContent|/cachedContents)$"
@@ -113,15 +104,16 @@ def check_size(size: int) -> None:
 def target_of(url: str) -> Target | None:
     """The API that a POST to this address asks a model through, if it is one that the shim speaks."""
     address = urlsplit(url)
-    for api, (default, pattern) in _ENDPOINTS.items():
-        if not (found := pattern.fullmatch(address.path.rstrip("/"))):
+    for api in api_names():
+        inbound = api_spec(api).inbound
+        if not inbound or not (found := re.fullmatch(f"(?P<base>.*)(?:{inbound.path})", address.path.rstrip("/"))):
             continue
         named = found.groupdict()
-        streams = named.get("method") == "streamGenerateContent"
+        streams = bool(named.get("stream"))
         if streams and parse_qs(address.query).get("alt") != ["sse"]:
             return None
         base_url = f"{address.scheme}://{address.netloc}{found['base']}"
-        provider = next((it.name for it in hosts() if it.api == api and it.is_official(base_url)), default)
+        provider = next((it.name for it in hosts_for(api) if it.is_official(base_url)), inbound.default_host)
         return Target(api, provider, base_url, named.get("model") and unquote(named["model"]), streams)
     return None
 

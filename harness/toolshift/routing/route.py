@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from toolshift.arguments import expect, expect_flag, is_seconds
-from toolshift_adapters.catalog import connect, shared_connection, wire_for
+from toolshift_adapters.api import api_spec, connect, connection_class, shared_connection, wire_for
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.endpoint import NO_KEY, Endpoint, from_environment
 from toolshift_adapters.jsons import Json, without
@@ -22,9 +22,6 @@ from toolshift_capabilities import Capabilities, ConfigError, cost, host, known_
 from toolshift_capabilities.settings import plain_url
 
 _OURS = ("model", "messages", "input", "contents", "tools", "stream", "system", "instructions", "system_instruction")
-_CLIENT_PACKAGES = {"anthropic": "anthropic", "openai": "openai", "google": "google"}
-# Each address of these is a separate deployment, with its own cache.
-_ADDRESSED_HOSTS = ("azure", "foundry")
 
 
 class Route:
@@ -58,8 +55,9 @@ class Route:
         self.model = model
         self.provider, self.name = _parsed(model)
         self.host = host(self.provider)
+        self._api = api_spec(self.host.api)
         self.client, self.transport, self.transparent, self.cache_ttl = client, transport, transparent, cache_ttl
-        self.options, self.overrides = _checked_options(options or {}), dict(overrides or {})
+        self.options, self.overrides = _checked_options(options or {}, self.wire), dict(overrides or {})
         self._given_url, self._api_key = base_url, _checked_key(api_key)
         self._client_options = dict(client_options or {})
         if not all(isinstance(value, str) for value in self._client_options.values()):
@@ -67,9 +65,7 @@ class Route:
         self._timeout, self._max_retries = timeout, max_retries
         self._unsaved: list[str] = []
         self._key_check = _check_digits(self._api_key)
-        if client is not None:
-            self._check_client()
-        url = _address_of(client) or base_url or from_environment(self.host.base_url_variables)
+        url = (base_url if client is None else self._client_address()) or from_environment(self.host.base_url_variables)
         self.base_url = None if url is None else plain_url(url)
         """The address, less any credentials or query."""
         self.capabilities: Capabilities = resolve(
@@ -96,12 +92,11 @@ class Route:
     @cached_property
     def issuer(self) -> str:
         """Routes with one issuer can read each other's signatures and encrypted reasoning."""
-        # One Gemini model is reported to refuse another's signatures, and behind LiteLLM may be any provider.
-        return self.key if self.host.vendor in ("google", "litellm") else f"{self.provider}{self._place}"
+        return self.key if self._api.signs_per_model else f"{self.provider}{self._place}"
 
     @cached_property
     def _place(self) -> str:
-        at_home = self.host.is_official(self.base_url) and self.provider not in _ADDRESSED_HOSTS
+        at_home = self.host.is_official(self.base_url) and not self.host.cache_per_address
         return "" if at_home or self.transparent or self.base_url is None else f"@{self.base_url}"
 
     @cached_property
@@ -119,7 +114,7 @@ class Route:
         key, ambient = self._api_key, False
         if key is None and not foreign:
             key, ambient = _checked_key(from_environment(self.host.key_variables)), True
-        if key is None and (foreign or (self.host.vendor == "openai" and not self.host.is_official(self.base_url))):
+        if key is None and (foreign or (self._api.needs_some_key and not self.host.is_official(self.base_url))):
             # A local server takes any key, and its SDK wants one.
             key, ambient = NO_KEY, False
         url = self._given_url or from_environment(self.host.base_url_variables)
@@ -170,8 +165,8 @@ class Route:
     @classmethod
     def from_spec(cls, spec: Json) -> Self:
         # A conversation must open even if it was saved with an override that its API cannot send.
-        dialect = wire_for(host(_parsed(spec["model"])[0]).api).dialect
-        overrides = without(spec["overrides"], *dialect.cannot_express(spec["overrides"]))
+        api = api_spec(host(_parsed(spec["model"])[0]).api)
+        overrides = without(spec["overrides"], *api.cannot_express(spec["overrides"]))
         route = cls(**without(spec, "unsaved", "key_check", "overrides"), overrides=overrides)
         route._unsaved, route._key_check = list(spec["unsaved"]), spec["key_check"]
         # The provider's variable stands in for a key that was passed only if it is that very key.
@@ -180,18 +175,20 @@ class Route:
             route._unsaved, route._api_key = [], ambient
         return route
 
-    def _check_client(self) -> None:
-        package = _CLIENT_PACKAGES.get(self.host.vendor)
+    def _client_address(self) -> str | None:
+        """The base URL of the given client. Raises if this route cannot use that client."""
+        package = self._api.sdk
         if package and not any(kind.__module__.startswith(package) for kind in type(self.client).__mro__):
             raise ConfigError(
                 f"Cannot use a {type(self.client).__name__} for {self.model}. Pass a client from {package}."
             )
         if self._given_url or self._api_key or self.transport or self._client_options:
             raise ConfigError("A client is used as it is, so its address, key, options and transport belong on it.")
+        return connection_class(self.host.api).address_of(self.client)
 
     def _check_mechanisms(self) -> None:
         profile = self.capabilities.profile
-        if lacking := self.wire.dialect.cannot_express({name: getattr(profile, name) for name in MECHANISMS}):
+        if lacking := self._api.cannot_express({name: getattr(profile, name) for name in MECHANISMS}):
             in_code = lacking[0] in self.overrides
             source = "the route's overrides" if in_code else "the saved overrides or probe results for this model"
             raise ConfigError(
@@ -223,12 +220,6 @@ def _parsed(model: object) -> tuple[str, str]:
     return provider.strip(), name.strip()
 
 
-def _address_of(client: Any) -> str | None:
-    google = getattr(client, "_api_client", None)
-    url = google._http_options.base_url if google else getattr(client, "base_url", None)
-    return str(url) if url else None
-
-
 def _checked_key(key: str | None) -> str | None:
     if key is not None and not re.fullmatch(r"[!-~]+", key.strip()):
         raise ConfigError("Cannot use the API key: it is empty, or holds a space or an odd character. Copy it again.")
@@ -240,8 +231,8 @@ def _check_digits(key: str | None) -> str | None:
     return key and hashlib.sha256(f"toolshift {key}".encode()).hexdigest()[:6]
 
 
-def _checked_options(options: Mapping[str, Any]) -> Json:
-    if ours := [name for name in _OURS if name in options]:
+def _checked_options(options: Mapping[str, Any], wire: Wire) -> Json:
+    if ours := [name for name in (*_OURS, wire.history_field) if name in options]:
         raise ConfigError(f"Cannot set {ours[0]!r} in a route's options: the conversation writes it. Leave it out.")
     try:
         copied: Json = json.loads(json.dumps(dict(options), allow_nan=False))

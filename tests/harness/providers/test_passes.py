@@ -8,7 +8,7 @@ from tests.harness.gateway.raw import Caller, tool
 from tests.support.rig import STYLES, SYSTEM, speak
 from toolshift import ProviderTool, Store, ToolSet, Usage
 from toolshift.testing import Search, Use
-from toolshift_adapters.catalog import wire_for
+from toolshift_adapters.api import wire_for
 from toolshift_adapters.transcript.events import ModelTurn, Note
 from toolshift_adapters.wire import Pass
 from toolshift_capabilities import cost

@@ -7,7 +7,7 @@ import pytest
 from tests.support.rig import STYLES, SYSTEM, extends, speak
 from toolshift import ProviderUnavailable, ToolSet, Usage
 from toolshift.testing import Fail, Search, Turn, Use
-from toolshift_adapters.catalog import wire_for
+from toolshift_adapters.api import wire_for
 from toolshift_adapters.wire import Pass, Request
 
 CLAUDE, INTERACTIONS, GENERATE = MODELS = [

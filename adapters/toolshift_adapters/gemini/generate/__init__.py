@@ -1,1 +1,18 @@
 """Gemini's generateContent API."""
+
+from pydantic.alias_generators import to_snake
+
+from toolshift_adapters.api import ApiSpec, InboundSpec
+
+_SAMPLING = ("temperature", "topP", "topK", "seed", "presencePenalty", "frequencyPenalty")
+_PATH = "/models/(?P<model>[^/]+):(generateContent|(?P<stream>streamGenerateContent))"
+
+API = ApiSpec(
+    wire=f"{__name__}.wire:Generate",
+    connection="toolshift_adapters.gemini.send:GenerateConnection",
+    sdk="google",
+    signs_per_model=True,
+    sampling={to_snake(it): f"generationConfig.{it}" for it in _SAMPLING} | {"stop": "generationConfig.stopSequences"},
+    json_mode={"generationConfig": {"responseMimeType": "application/json"}},
+    inbound=InboundSpec(f"{__name__}.inbound:GenerateCodec", _PATH, "gemini-generate"),
+)

@@ -1,13 +1,13 @@
 """Gemini's generateContent as a caller's form."""
 
 import uuid
-from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic.alias_generators import to_snake
 from pydantic_core import from_json, to_json
 
+from toolshift_adapters.decoding import read_call
 from toolshift_adapters.gemini.generate.wire import candidate_of, parts_of
 from toolshift_adapters.gemini.interactions.inbound import GeminiReader
 from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named
@@ -18,7 +18,6 @@ from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.lowering.schemas import from_openapi
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Content, ModelPart, Stop, Text, Thought, Usage
-from toolshift_adapters.wire import read_call
 
 # The server takes either spelling of a field, even mixed. Those that we read are given one.
 _OBJECTS = (
@@ -196,13 +195,7 @@ class GenerateCodec(InboundCodec):
         | {f"generationConfig.{name}" for name in ("maxOutputTokens", "candidateCount", "thinkingConfig")}
         | {f"generationConfig.response{name}" for name in ("MimeType", "Schema", "JsonSchema")}
     )
-    sampling: ClassVar[Mapping[str, str]] = {
-        **{to_snake(name): f"generationConfig.{name}" for name in ("temperature", "topP", "topK", "seed")},
-        **{to_snake(name): f"generationConfig.{name}" for name in ("presencePenalty", "frequencyPenalty")},
-        "stop": "generationConfig.stopSequences",
-    }
     hints = frozenset({"labels", "serviceTier", "generationConfig.responseModalities"})
-    json_mode: ClassVar[Json | None] = {"generationConfig": {"responseMimeType": "application/json"}}
 
     def settings(self, body: Json) -> Settings:
         config = body.get("generationConfig") or {}

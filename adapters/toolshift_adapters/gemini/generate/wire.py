@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from toolshift_adapters.decoding import read_call, stop_for, with_passes
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.gemini import common, hosting
 from toolshift_adapters.gemini.generate import history
@@ -20,10 +21,6 @@ from toolshift_adapters.wire import (
     RequestSettings,
     StreamAccumulator,
     Wire,
-    read_call,
-    several,
-    stop_for,
-    total,
 )
 from toolshift_capabilities import Profile
 
@@ -80,10 +77,9 @@ class Generate(Wire):
                 parts.append(read_call(call.get("id"), call.get("name"), call.get("args")))
             elif part.get("text"):
                 parts.append(Thought(part["text"]) if part.get("thought") else Text(part["text"]))
-        passes = _USAGE.passes(response.get("usageMetadata"))
         stop = "refusal" if _is_blocked(response) else stop_for(candidate.get("finishReason"), common.STOPS, parts)
         stop = "calls" if _only_calls_undeclared(candidate, parts) else stop
-        return DecodedResponse(tuple(parts), raw, stop, total(passes), passes=several(passes))
+        return with_passes(parts, raw, stop, _USAGE.passes(response.get("usageMetadata")))
 
 
 def _only_calls_undeclared(candidate: Json, parts: list[ModelPart]) -> bool:

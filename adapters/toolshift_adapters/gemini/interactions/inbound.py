@@ -1,8 +1,8 @@
 """Gemini's Interactions API as a caller's form."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
+from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_named, named_frame, own_id
 from toolshift_adapters.inbound.reader import Reader, less, media, words
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
@@ -10,7 +10,6 @@ from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, U
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Content, Definition, ModelPart, Stop, Text, Thought, Usage
-from toolshift_adapters.wire import read_call
 
 MODES = {"auto": "auto", "validated": "auto", "any": "required", "none": "none"}
 _CONTENT = ("text", "image", "document", "audio", "video")
@@ -161,12 +160,7 @@ class InteractionsCodec(InboundCodec):
         | {f"generation_config.{name}" for name in ("tool_choice", "max_output_tokens", "thinking_level")}
         | {"generation_config.thinking_summaries"}
     )
-    sampling: ClassVar[Mapping[str, str]] = {
-        **{name: f"generation_config.{name}" for name in ("temperature", "top_p", "seed")},
-        "stop": "generation_config.stop_sequences",
-    }
     hints = frozenset({"store", "service_tier", "labels"})
-    json_mode: ClassVar[Json | None] = {"response_format": {"type": "text", "mime_type": "application/json"}}
     trailer = b"event: done\ndata: [DONE]\n\n"
 
     def settings(self, body: Json) -> Settings:

@@ -1,5 +1,6 @@
 """Interactions requests and responses."""
 
+from toolshift_adapters.decoding import read_call, stop_for, with_passes
 from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.gemini import common
 from toolshift_adapters.gemini.hosting import InteractionsHosting
@@ -11,17 +12,7 @@ from toolshift_adapters.lowering.items import Item
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Text, Thought
-from toolshift_adapters.wire import (
-    DecodedResponse,
-    Request,
-    RequestSettings,
-    StreamAccumulator,
-    Wire,
-    read_call,
-    several,
-    stop_for,
-    total,
-)
+from toolshift_adapters.wire import DecodedResponse, Request, RequestSettings, StreamAccumulator, Wire
 from toolshift_capabilities import Profile
 
 
@@ -74,7 +65,4 @@ class Interactions(Wire):
                     parts += [Thought(content["text"]) for content in step.get("summary") or [] if content.get("text")]
                 case "function_call":
                     parts.append(read_call(step.get("id"), step.get("name"), step.get("arguments")))
-        passes = USAGE.passes(response.get("usage"))
-        return DecodedResponse(
-            tuple(parts), raw, stop_for(status, common.STOPS, parts), total(passes), passes=several(passes)
-        )
+        return with_passes(parts, raw, stop_for(status, common.STOPS, parts), USAGE.passes(response.get("usage")))

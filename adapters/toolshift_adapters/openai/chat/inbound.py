@@ -1,9 +1,9 @@
 """Chat Completions as a caller's form."""
 
 import time
-from collections.abc import Callable, Mapping
-from typing import ClassVar
+from collections.abc import Callable
 
+from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.codec import effort_named, own_id
 from toolshift_adapters.inbound.stream_writer import StreamWriter
 from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
@@ -11,7 +11,6 @@ from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, counted, output_schema
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, Usage
-from toolshift_adapters.wire import read_call
 
 _STOPS = {"calls": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
 _MESSAGE_FIELDS = frozenset({"role", "content", "name", "refusal", "tool_calls", "tool_call_id"})
@@ -155,11 +154,7 @@ class ChatCodec(OpenAICodec):
         | {"response_format.type", *(f"response_format.json_schema.{it}" for it in ("schema", "description"))}
         | {"max_completion_tokens", "reasoning_effort", "parallel_tool_calls"}
     )
-    sampling: ClassVar[Mapping[str, str]] = {
-        name: name for name in ("temperature", "top_p", "stop", "seed", "presence_penalty", "frequency_penalty")
-    } | {"verbosity": "verbosity"}
     hints = HINTS | {"prediction", "response_format.json_schema.name", "response_format.json_schema.strict"}
-    json_mode: ClassVar[Json | None] = {"response_format": {"type": "json_object"}}
     trailer = b"data: [DONE]\n\n"
 
     def settings(self, body: Json) -> Settings:

@@ -1,5 +1,6 @@
 """Chat Completions requests and responses."""
 
+from toolshift_adapters.decoding import read_call, stop_for
 from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.jsons import Json, dumps, parse_object, present
 from toolshift_adapters.lowering.dialect import Dialect
@@ -10,15 +11,7 @@ from toolshift_adapters.openai.chat import history
 from toolshift_adapters.openai.chat.stream import ChatAccumulator, words_in
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought
-from toolshift_adapters.wire import (
-    DecodedResponse,
-    Request,
-    RequestSettings,
-    StreamAccumulator,
-    Wire,
-    read_call,
-    stop_for,
-)
+from toolshift_adapters.wire import DecodedResponse, Request, RequestSettings, StreamAccumulator, Wire
 from toolshift_capabilities import Profile
 
 # Compatible hosts and gateways pass on the words of whichever API is behind them.

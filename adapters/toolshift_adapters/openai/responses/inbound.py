@@ -2,9 +2,9 @@
 
 import time
 import uuid
-from collections.abc import Callable, Mapping
-from typing import ClassVar
+from collections.abc import Callable
 
+from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.codec import effort_named, named_frame, own_id
 from toolshift_adapters.inbound.reader import less
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
@@ -16,7 +16,6 @@ from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, 
 from toolshift_adapters.openai.responses.history import is_call
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Definition, ModelPart, Stop, Text, Thought, Usage
-from toolshift_adapters.wire import read_call
 from toolshift_capabilities import Profile
 
 _TOOL_FIELDS = frozenset({"type", "name", "description", "parameters", "strict", "defer_loading"})
@@ -186,19 +185,13 @@ class ResponsesCodec(OpenAICodec):
     api, reader, stream_writer = "responses", ResponsesReader, ResponsesStreamWriter
     history_field, system_field, previous_field = "input", "instructions", "previous_response_id"
     result_address, text_type = ("call_id",), "input_text"
-    tells_incomplete = True
+    tells_incomplete, failure_types = True, ("error", "response.failed")
     carried = frozenset(
         {"model", "input", "instructions", "tools", "tool_choice", "stream", "stream_options", "max_output_tokens"}
         | {"reasoning.effort", "reasoning.summary", "parallel_tool_calls", "previous_response_id"}
         | {"text.format.type", "text.format.schema", "text.format.description"}
     )
-    sampling: ClassVar[Mapping[str, str]] = {
-        "temperature": "temperature",
-        "top_p": "top_p",
-        "verbosity": "text.verbosity",
-    }
     hints = HINTS | {"include", "truncation", "reasoning.context", "text.format.name", "text.format.strict"}
-    json_mode: ClassVar[Json | None] = {"text": {"format": {"type": "json_object"}}}
 
     def settings(self, body: Json) -> Settings:
         return Settings(

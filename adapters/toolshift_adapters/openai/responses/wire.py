@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from toolshift_adapters.decoding import read_call, stop_for
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.dialect import Dialect, all_but
@@ -13,16 +14,7 @@ from toolshift_adapters.openai import common
 from toolshift_adapters.openai.responses import history, hosting
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, ToolCall, Usage
-from toolshift_adapters.wire import (
-    DecodedResponse,
-    Delta,
-    Request,
-    RequestSettings,
-    StreamAccumulator,
-    Wire,
-    read_call,
-    stop_for,
-)
+from toolshift_adapters.wire import DecodedResponse, Delta, Request, RequestSettings, StreamAccumulator, Wire
 from toolshift_capabilities import Profile
 
 _LEAST_OUTPUT_TOKENS = 16

@@ -8,7 +8,7 @@ from toolshift.conversation.state.session import Session
 from toolshift.tools.choices import is_pattern, matches
 from toolshift.tools.hosted_mcp import HostedTool
 from toolshift.tools.tool import Tool
-from toolshift_adapters.catalog import wire_for
+from toolshift_adapters.api import hosting_for
 from toolshift_adapters.lowering.dialect import Hosting
 from toolshift_adapters.transcript.events import ModelTurn
 from toolshift_adapters.transcript.log import Log
@@ -75,5 +75,5 @@ def _spelt_out(pattern: str) -> str:
 
 def _listed(log: Log, label: str) -> set[str]:
     turns = (event for event in log.events if isinstance(event, ModelTurn))
-    listings = (wire_for(log.baseline_at(turn.baseline).api).dialect.hosting.listed(turn.raw) for turn in turns)
+    listings = (hosting_for(log.baseline_at(turn.baseline).api).listed(turn.raw) for turn in turns)
     return {name for listing in listings for name in listing.get(label, ())}

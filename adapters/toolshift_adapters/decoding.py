@@ -1,0 +1,38 @@
+"""Helpers that every wire's `decode` uses."""
+
+from collections.abc import Mapping, Sequence
+
+from toolshift_adapters.jsons import Json, parse_object
+from toolshift_adapters.transcript.values import ModelPart, Stop, Text, ToolCall, Usage
+from toolshift_adapters.wire import DecodedResponse, Pass
+
+
+def read_call(wire_id: object, name: object, arguments: object) -> ToolCall:
+    """A call from any wire, whose arguments may be an object or JSON text."""
+    parsed = parse_object(arguments) if isinstance(arguments, str) else {} if arguments is None else arguments
+    call_id, wire_name = str(wire_id or ""), str(name or "")
+    if isinstance(parsed, dict) and wire_name:
+        return ToolCall(call_id, wire_name, parsed, call_id, wire_name, malformed=arguments == "")
+    problem = "The call has no tool name, or its arguments are not one complete JSON object. Call it again."
+    return ToolCall(call_id, wire_name or "unnamed", {}, call_id, wire_name, "invalid", problem, malformed=True)
+
+
+def stop_for(reason: object, known: Mapping[str, Stop], parts: Sequence[ModelPart]) -> Stop:
+    """The stop for a provider's finish reason. Only one that `known` maps to "end" is a success."""
+    stop = known.get(str(reason).lower(), "incomplete")
+    if stop != "end":
+        return stop
+    if any(isinstance(part, ToolCall) for part in parts):
+        return "calls"
+    return "end" if any(isinstance(part, Text) and part.text.strip() for part in parts) else "empty"
+
+
+def count(fields: object, name: str) -> int:
+    """A token count that may be absent or null."""
+    return int(fields.get(name) or 0) if isinstance(fields, dict) else 0
+
+
+def with_passes(parts: Sequence[ModelPart], raw: tuple[Json, ...], stop: Stop, passes: list[Pass]) -> DecodedResponse:
+    """A response whose usage is the sum of `passes`. A lone pass of the model that was asked is not listed."""
+    listed = tuple(passes) if len(passes) > 1 or passes[0].model else ()
+    return DecodedResponse(tuple(parts), raw, stop, sum((it.usage for it in passes), Usage()), passes=listed)
