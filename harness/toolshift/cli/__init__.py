@@ -1,4 +1,8 @@
-"""The `toolshift` command."""
+"""The `toolshift` command.
+
+Each folder here is one subcommand. Its `__init__.py` declares the options, in a function `command` that imports
+`run.py` only when it is called, so that `--help` stays quick.
+"""
 
 import io
 import signal
@@ -13,7 +17,6 @@ from typing import Annotated
 
 import typer
 
-from toolshift.cli import commands
 from toolshift.cli.text import explained, harmless
 from toolshift_capabilities import ToolshiftError
 
@@ -28,10 +31,10 @@ def application() -> typer.Typer:
     ) -> None:
         """Change an agent's tools in mid-conversation, on any model, without losing the prompt cache."""
 
-    for module in iter_modules(commands.__path__):
-        command = import_module(f"{commands.__name__}.{module.name}").command
-        # Given in full, a summary is wrapped and not cut short.
-        app.command(module.name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
+    for name in (module.name for module in iter_modules(__path__) if module.ispkg):
+        command = import_module(f"{__name__}.{name}").command
+        # Typer would cut the summary short. One that is given as `short_help` is wrapped instead.
+        app.command(name, short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
 

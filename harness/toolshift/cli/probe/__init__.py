@@ -1,3 +1,5 @@
+"""`toolshift probe`."""
+
 from typing import Annotated
 
 from typer import Argument, Option
@@ -15,6 +17,6 @@ def command(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Test which ways of changing tools really work on a model. This sends real requests."""
-    from toolshift.cli.probing import run
+    from toolshift.cli.probe.run import run
 
     run(model, base_url, padding=padding, max_tokens=max_tokens, save=save, agreed=yes, as_json=as_json)

@@ -1,3 +1,5 @@
+"""`toolshift report`."""
+
 from pathlib import Path
 from typing import Annotated
 

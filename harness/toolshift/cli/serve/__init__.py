@@ -1,3 +1,5 @@
+"""`toolshift serve`."""
+
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -29,7 +31,7 @@ def command(
 
     With no route, each request goes on to its own provider, with the caller's key.
     """
-    from toolshift.cli.serving import run
+    from toolshift.cli.serve.run import run
     from toolshift.gateway.serve.config import ANY_MODEL, Config
 
     if base_url and not to:
