@@ -1,7 +1,7 @@
 """Routes from what a user typed."""
 
-from toolshift import MissingKey, Route
-from toolshift_capabilities import known_models, nearest
+from toolshift.routing.route import Route
+from toolshift_adapters.errors import MissingKey
 
 
 def connected(model: str, base_url: str | None) -> Route:
@@ -14,9 +14,3 @@ def connected(model: str, base_url: str | None) -> Route:
             raise
         raise MissingKey(f"There is no key for {model}. Set {route.host.key_variables[0]}.") from error
     return route
-
-
-def unknown_model(name: str) -> str:
-    """The end of a sentence that begins "Cannot ..."."""
-    listed = [f"{provider}:{model}" for provider, model in known_models()]
-    return f"{name!r}: the registry has no such model.{nearest(name, listed)}"

@@ -3,8 +3,8 @@
 import re
 from decimal import Decimal
 
-from toolshift import ToolshiftError
 from toolshift_adapters.errors import AuthenticationFailed, ContextOverflow, ProviderError, QuotaExhausted
+from toolshift_capabilities import ToolshiftError
 
 # Control characters, but for the tab and the line feed, and those that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

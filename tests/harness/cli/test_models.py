@@ -97,6 +97,14 @@ def test_help_and_the_list_load_no_provider_sdk():
     assert done.returncode == 0, done.stderr
 
 
+def test_help_loads_the_code_of_no_command():
+    program = "import sys, toolshift.cli; toolshift.cli.application(); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+
+    assert "toolshift.cli.chat" in loaded
+    assert not [name for name in loaded if name.startswith("toolshift.cli.") and name.count(".") > 2]
+
+
 def test_the_version_is_shown_without_a_command(toolshift):
     ran = toolshift("--version")
     assert (ran.status, ran.out) == (0, f"toolshift {version('toolshift')}\n")

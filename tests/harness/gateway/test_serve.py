@@ -81,15 +81,16 @@ def test_an_unchanged_client_keeps_its_prefix_and_its_key_goes_only_to_its_own_p
     server, sim, kind, style, model
 ):
     app = kind(sim, style, model=model)
-    app.client = client_for(kind, server, app.key)
-    play(app)
+    with client_for(kind, server, app.key) as app.client:
+        play(app)
     keys = {(app.key in str(it.headers), "the-servers-key" in str(it.headers)) for it in sim.requests}
     assert keys == {(model is None, model is not None)}
 
 
 def test_other_endpoints_are_forwarded(server, sim):
-    client = client_for(Messages, server, "key")
-    assert client.messages.count_tokens(model="claude-opus-5", messages=HELLO[MESSAGES]["messages"]).input_tokens > 0
+    with client_for(Messages, server, "key") as client:
+        counted = client.messages.count_tokens(model="claude-opus-5", messages=HELLO[MESSAGES]["messages"])
+    assert counted.input_tokens > 0
 
 
 @pytest.mark.parametrize("streams", [False, True])

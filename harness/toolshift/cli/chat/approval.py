@@ -4,9 +4,12 @@ import json
 import sys
 from collections.abc import Sequence
 
-from toolshift import Call, Denied, MCPServer, Tool
 from toolshift.cli.chat.screen import Screen
 from toolshift.cli.text import one_line
+from toolshift.errors import Denied
+from toolshift.messages import Call
+from toolshift.tools.mcp import MCPServer
+from toolshift.tools.tool import Tool
 
 
 class Approval:

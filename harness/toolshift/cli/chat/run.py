@@ -10,10 +10,11 @@ from pathlib import Path
 
 import typer
 
-from toolshift import MCPServer, UsageError, load_mcp_servers
 from toolshift.cli.chat.screen import Screen
 from toolshift.cli.chat.talk import Talk
 from toolshift.cli.routes import connected
+from toolshift.errors import UsageError
+from toolshift.tools.mcp import MCPServer, load_mcp_servers
 
 _PIPE_PATIENCE = 3
 

@@ -5,12 +5,15 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from toolshift import Call, Change, Step, StreamEvent, Usage
 from toolshift.cli import terminal
 from toolshift.cli.text import dollars, harmless, one_line
+from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.reply import total_cost
+from toolshift.messages import Call
 from toolshift.text import listed
 from toolshift_adapters.jsons import dumps
+from toolshift_adapters.transcript.steps import Change, Step
+from toolshift_adapters.transcript.values import Usage
 
 _MOST_READ = 1_000
 

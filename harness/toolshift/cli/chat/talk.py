@@ -5,14 +5,18 @@ from contextlib import closing
 
 from rich.text import Text
 
-from toolshift import Conversation, MCPServer, Reply, Route, ToolshiftError, UsageError
 from toolshift.cli import terminal
 from toolshift.cli.chat.approval import Approval
 from toolshift.cli.chat.screen import Screen, usage_line
 from toolshift.cli.routes import connected
 from toolshift.cli.text import explained, one_line
+from toolshift.conversation.facade import Conversation
+from toolshift.conversation.state.reply import Reply
+from toolshift.errors import UsageError
+from toolshift.routing.route import Route
 from toolshift.text import counted, listed
-from toolshift_capabilities import nearest
+from toolshift.tools.mcp import MCPServer
+from toolshift_capabilities import ToolshiftError, nearest
 
 HELP = {
     "/tools": "List the tools, and which are offered.",

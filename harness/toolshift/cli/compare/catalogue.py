@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from toolshift import Tool, load_tools
+from toolshift.tools.loading import load_tools
+from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import Json
 
 # For each kind of record: what it is, and its fields.

@@ -5,11 +5,13 @@ from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from typing import Self
 
-from toolshift import Change, Route, Step, Usage
 from toolshift.cli.compare.scenario import SHIFTS, Scene
 from toolshift.conversation.state.reply import total_cost
 from toolshift.planning.verdict import as_usage
+from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.steps import Change, Step
+from toolshift_adapters.transcript.values import Usage
 
 # What a real model is assumed to write, and a request to add to the prompt.
 ASSUMED_OUTPUT = 200

@@ -7,15 +7,20 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import cast
 
-from toolshift import Call, Conversation, Denied, Route, Step, Tool
 from toolshift.cli.compare import workspace
 from toolshift.cli.compare.figures import Comparison, Play, with_misses_undone
 from toolshift.cli.compare.scenario import Cast, Scene
+from toolshift.conversation.facade import Conversation
 from toolshift.conversation.state.settings import Options
+from toolshift.errors import Denied
+from toolshift.messages import Call
 from toolshift.probe.frugal import lowest_effort
+from toolshift.routing.route import Route
 from toolshift.testing import Simulator, Use, View
+from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering.strategies import Preference
+from toolshift_adapters.transcript.steps import Step
 
 # These bound what a real model can spend on one turn.
 MOST_STEPS = 5

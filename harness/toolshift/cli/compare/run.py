@@ -4,20 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import cast
 
-from toolshift import ConfigError, Conversation, MissingKey, ProviderError, Route, Tool, ToolshiftError, Unsupported
 from toolshift.cli import terminal
 from toolshift.cli.compare import catalogue, display, figures, scenario
 from toolshift.cli.compare.figures import Comparison
 from toolshift.cli.compare.plays import Production
 from toolshift.cli.compare.scenario import Cast, Scene
-from toolshift.cli.routes import connected, unknown_model
+from toolshift.cli.routes import connected
 from toolshift.cli.text import dollars, explained
+from toolshift.conversation.facade import Conversation
 from toolshift.conversation.state.reply import total_cost
 from toolshift.probe.frugal import lowest_effort
+from toolshift.routing.route import Route
 from toolshift.testing import ScriptError
 from toolshift.text import counted
+from toolshift.tools.tool import Tool
+from toolshift_adapters.errors import MissingKey, ProviderError, Unsupported
 from toolshift_adapters.lowering.strategies import STRATEGIES, Preference
-from toolshift_capabilities import nearest
+from toolshift_capabilities import ConfigError, ToolshiftError, known_models, nearest
 
 DEFAULT_MODELS = (
     "anthropic:claude-opus-5",
@@ -106,7 +109,11 @@ def _playable(
 def _known(model: str) -> Route:
     route = Route(model, transparent=True)
     if not route.capabilities.known:
-        raise ConfigError(f"Cannot simulate {unknown_model(model)} Add --live or --base-url to play the real one.")
+        hint = nearest(model, map(":".join, known_models()))
+        raise ConfigError(
+            f"Cannot simulate {model!r}: the registry has no such model.{hint} "
+            "Add --live or --base-url to play the real one."
+        )
     return route
 
 

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from typing import Any, Literal
 
-from toolshift import ConfigError, Tool, ToolSet, tool
 from toolshift.cli.compare import workspace
 from toolshift.testing import Use
+from toolshift.tools.tool import Tool, tool
+from toolshift.tools.toolset import ToolSet
+from toolshift_capabilities import ConfigError
 
 SYSTEM = (
     "You maintain the code of an online shop. Work in three phases: plan, execute and review. Change nothing until "

@@ -1,6 +1,7 @@
 """A small repository that exists only in memory, and the tools that the conversation uses on it."""
 
-from toolshift import Context, ToolError
+from toolshift.errors import ToolError
+from toolshift.tools.context import Context
 
 FILES = {
     "shop/pricing.py": '''\

@@ -10,12 +10,11 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.text import Text
 
-from toolshift import ConfigError
 from toolshift.cli import terminal
 from toolshift.cli.models.listing import KINDS, Listing, Way
 from toolshift.cli.text import one_line
 from toolshift_adapters.lowering import strategies
-from toolshift_capabilities import Profile, hosts, known_models, nearest, resolve
+from toolshift_capabilities import ConfigError, Profile, hosts, known_models, nearest, resolve
 
 _FOOTNOTES = {
     "¹": "By reference: the tool is declared deferred, then switched on.",

@@ -1,4 +1,4 @@
-"""`toolshift probe`."""
+"""States what the probe will cost, runs it, and prints its findings."""
 
 from rich.console import Console
 from rich.text import Text

@@ -1,11 +1,9 @@
 """`toolshift serve`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
-
-from toolshift_capabilities import ConfigError
 
 
 def command(
@@ -32,21 +30,6 @@ def command(
     With no route, each request goes on to its own provider, with the caller's key.
     """
     from toolshift.cli.serve.run import run
-    from toolshift.gateway.serve.config import ANY_MODEL, Config
 
-    if base_url and not to:
-        raise ConfigError("Cannot use --base-url without --to. Give --to, or use --upstream.")
-    routes: dict[str, Any] = _pairs("--route", "fast=openai:gpt-5.6-sol", route)
-    if to:
-        routes[ANY_MODEL] = {"model": to, "base_url": base_url, "transparent": transparent}
-    upstreams = _pairs("--upstream", "openai=http://localhost:8080", upstream)
-    given = {"host": host, "port": port, "store": store, "workers": workers, "transparent": transparent or None}
-    flags = {name: value for name, value in given.items() if value is not None}
-    run(Config.of(config, {**flags, "routes": routes, "upstreams": upstreams}))
-
-
-def _pairs(flag: str, example: str, given: list[str] | None) -> dict[str, str]:
-    pairs = [text.partition("=") for text in given or []]
-    if not all(name.strip() and value.strip() for name, _, value in pairs):
-        raise ConfigError(f"Cannot read a {flag}. Write it as {flag} {example}.")
-    return {name.strip(): value for name, _, value in pairs}
+    flags = {"host": host, "port": port, "store": store, "workers": workers, "transparent": transparent or None}
+    run(config, flags, to=to, base_url=base_url, routes=route or [], upstreams=upstream or [])

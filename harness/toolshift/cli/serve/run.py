@@ -1,20 +1,40 @@
-"""`toolshift serve`: checks the settings, and starts the workers."""
+"""Checks the settings, and starts the workers."""
 
 import os
 import socket
 import sys
+from pathlib import Path
+from typing import Any
 
-from toolshift import ConfigError, MissingKey, Store
 from toolshift.cli.text import harmless
 from toolshift.gateway.serve import app
-from toolshift.gateway.serve.config import Config, token_for
+from toolshift.gateway.serve.config import ANY_MODEL, Config, token_for
+from toolshift.store import Store
+from toolshift_adapters.errors import MissingKey
 from toolshift_adapters.extras import need_extra
+from toolshift_capabilities import ConfigError
 
 _IDLE_SECONDS = 75
 _SHUTDOWN_SECONDS = 10
 
 
-def run(config: Config) -> None:
+def run(
+    file: Path | None,
+    flags: dict[str, Any],
+    *,
+    to: str | None,
+    base_url: str | None,
+    routes: list[str],
+    upstreams: list[str],
+) -> None:
+    if base_url and not to:
+        raise ConfigError("Cannot use --base-url without --to. Give --to, or use --upstream.")
+    given = {name: value for name, value in flags.items() if value is not None}
+    given["routes"] = _pairs("--route", "fast=openai:gpt-5.6-sol", routes)
+    given["upstreams"] = _pairs("--upstream", "openai=http://localhost:8080", upstreams)
+    if to:
+        given["routes"][ANY_MODEL] = {"model": to, "base_url": base_url, "transparent": "transparent" in given}
+    config = Config.of(file, given)
     need_extra("serve", "serve", "uvicorn")
     import uvicorn
     from uvicorn.supervisors import Multiprocess
@@ -38,6 +58,13 @@ def run(config: Config) -> None:
             Multiprocess(settings, sockets=[listener]).run()
         else:
             uvicorn.Server(settings).run([listener])
+
+
+def _pairs(flag: str, example: str, given: list[str]) -> dict[str, str]:
+    pairs = [text.partition("=") for text in given]
+    if not all(name.strip() and value.strip() for name, _, value in pairs):
+        raise ConfigError(f"Cannot read a {flag}. Write it as {flag} {example}.")
+    return {name.strip(): value for name, _, value in pairs}
 
 
 def _check(config: Config) -> None:
