@@ -181,12 +181,6 @@ def test_a_fault_in_this_process_is_no_outage(model, style):
     assert sim.requests == []
 
 
-def test_a_private_method_that_the_google_sdk_has_lost_is_no_outage(monkeypatch):
-    monkeypatch.delattr("google.genai._api_client.BaseApiClient._build_request")
-    with pytest.raises(AttributeError, match="_build_request"):
-        list(Conversation(Simulator().route("gemini:gemini-4-hydrogen")).stream("Hello."))
-
-
 @pytest.mark.parametrize("model", WIRES)
 def test_a_fault_in_this_process_shows_no_key(model):
     wrapped = TypeError("a bug")

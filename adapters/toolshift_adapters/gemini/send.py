@@ -8,12 +8,11 @@ from contextlib import aclosing, closing
 from typing import Any, ClassVar
 
 import httpx2
-from google import genai
-from google.genai import _transformers, types
+from google.genai import types
 
 from toolshift_adapters.connection import Connection
+from toolshift_adapters.gemini import sdk
 from toolshift_adapters.gemini.continuation import Continuation, GenerateContinuation, InteractionsContinuation
-from toolshift_adapters.gemini.retries import heed_server
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.wire import Request
 from toolshift_capabilities import ConfigError
@@ -25,13 +24,10 @@ _LEAST_DEADLINE, _STREAM_DEADLINE = 10, 20 * 60
 
 
 class _GoogleConnection(Connection):
-    """Uses the SDK's private request layer.
-
-    The public generateContent drops unknown fields and re-encodes signatures, and the public Interactions builds two
-    pydantic classes for every request, which takes several times the CPU of all the rest.
-    """
+    """Sends each request as often as it takes to get the whole reply. See `continuation.py`."""
 
     continuation: ClassVar[type[Continuation]]
+    address_of = staticmethod(sdk.address_of)
 
     def build(self, *, asynchronous: bool) -> Any:
         endpoint, on_vertex = self.endpoint, self.endpoint.host.name == "vertex"
@@ -52,14 +48,7 @@ class _GoogleConnection(Connection):
         # On Vertex the SDK weighs an ambient key against an ambient project.
         key = None if on_vertex and endpoint.key_is_ambient else endpoint.key
         more: Json = dict(endpoint.client_options)
-        client = genai.Client(enterprise=on_vertex, api_key=key, http_options=options, **more)
-        heed_server(client._api_client._retry)
-        heed_server(client._api_client._async_retry)
-        return client
-
-    @staticmethod
-    def address_of(client: Any) -> str | None:
-        return str(client._api_client._http_options.base_url or "") or None
+        return sdk.new_client(enterprise=on_vertex, api_key=key, http_options=options, **more)
 
     def send(self, request: Request) -> Json:
         reply = self.continuation(request)
@@ -98,38 +87,32 @@ class _GoogleConnection(Connection):
         return without(request.headers, "x-server-timeout") | present(**{"X-Server-Timeout": sent})
 
     @abstractmethod
-    def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
-        """The method, path, body and HTTP options."""
+    def call(self, client: Any, request: Request, *, streamed: bool) -> sdk.Call:
+        """The request in the form that the SDK's request layer takes."""
 
     def post(self, client: Any, request: Request) -> Json:
-        response: Json = json.loads(client._api_client.request(*self.call(client, request, streamed=False)).body)
+        response: Json = json.loads(sdk.post(client, self.call(client, request, streamed=False)))
         return response
 
     async def apost(self, client: Any, request: Request) -> Json:
-        raw = await client._api_client.async_request(*self.call(client, request, streamed=False))
-        response: Json = json.loads(raw.body)
+        response: Json = json.loads(await sdk.apost(client, self.call(client, request, streamed=False)))
         return response
 
     def events(self, client: Any, request: Request) -> Generator[Json]:
-        api = client._api_client
-        response = api._request(api._build_request(*self.call(client, request, streamed=True)), stream=True)
-        with closing(response.response_stream):
-            yield from map(json.loads, filter(_is_data, response._iter_response_stream()))
+        with closing(sdk.lines(client, self.call(client, request, streamed=True))) as lines:
+            yield from map(json.loads, filter(_is_data, lines))
 
     async def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
-        api = client._api_client
-        http_request = api._build_request(*self.call(client, request, streamed=True))
-        response = await api._async_request(http_request=http_request, stream=True)
-        async with aclosing(response._aiter_response_stream()) as chunks:
-            async for chunk in chunks:
-                if _is_data(chunk):
-                    yield json.loads(chunk)
+        async with aclosing(sdk.alines(client, self.call(client, request, streamed=True))) as lines:
+            async for line in lines:
+                if _is_data(line):
+                    yield json.loads(line)
 
 
 class InteractionsConnection(_GoogleConnection):
     continuation = InteractionsContinuation
 
-    def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
+    def call(self, client: Any, request: Request, *, streamed: bool) -> sdk.Call:
         body = {**present(stream=streamed or None), "model": request.model, **request.body}
         headers = self.headers(request, streamed=streamed)
         options = present(headers=headers, api_version=None if client.vertexai else _API_VERSION)
@@ -139,12 +122,12 @@ class InteractionsConnection(_GoogleConnection):
 class GenerateConnection(_GoogleConnection):
     continuation = GenerateContinuation
 
-    def call(self, client: Any, request: Request, *, streamed: bool) -> tuple[str, str, Json, Json]:
+    def call(self, client: Any, request: Request, *, streamed: bool) -> sdk.Call:
         method = "streamGenerateContent?alt=sse" if streamed else "generateContent"
-        path = f"{_transformers.t_model(client._api_client, request.model)}:{method}"
+        path = f"{sdk.model_path(client, request.model)}:{method}"
         return "post", path, dict(request.body), present(headers=self.headers(request, streamed=streamed))
 
 
-def _is_data(chunk: str) -> bool:
+def _is_data(line: str) -> bool:
     """The SDK also yields an event's name, comments and the closing mark."""
-    return not chunk.startswith(("event:", "id:", "retry:", ":", "[DONE]"))
+    return not line.startswith(("event:", "id:", "retry:", ":", "[DONE]"))
