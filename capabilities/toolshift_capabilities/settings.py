@@ -201,6 +201,8 @@ def _replace(path: Path, text: str) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
+            # The file names private servers, so only its owner may read it.
+            draft.touch(0o600, exist_ok=False)
             draft.write_text(text, encoding="utf-8")
             draft.replace(path)
         finally:

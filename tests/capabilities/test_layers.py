@@ -147,3 +147,9 @@ def test_a_faulty_file_is_reported_with_its_line_and_cause(home, content, line, 
         granite()
     assert str(path) in str(raised.value)
     assert cause in str(raised.value)
+
+
+def test_only_its_owner_can_read_the_file_of_probes(home):
+    (home / "probes.toml").touch(0o644)
+    path = save_probe("openai-chat", "granite", LOCAL, {"system_messages": True})
+    assert path.stat().st_mode & 0o777 == 0o600

@@ -14,6 +14,7 @@ from toolshift_adapters.inbound.codec import InboundCodec
 from toolshift_adapters.inbound.splice import AlignedTurn, Splicer
 from toolshift_adapters.inbound.values import ClientRequest
 from toolshift_adapters.jsons import Json, merged, present, without
+from toolshift_adapters.lowering.drafts import in_latest_draft
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.notices import DISPATCHER
 from toolshift_adapters.lowering.renderer import MessageEncoder, Prompt
@@ -216,7 +217,7 @@ class TranslatingWire(_GatewayWire):
         problems = [*unknown, *self.context.unseen, *inbound.foreign, *(["this tool_choice"] * (not inbound.choice))]
         ask = replace(ask, effort=settings.effort, parallel_calls=settings.parallel_calls)
         options = self._options(problems, self._untaken(prompt.table, ask))
-        output = self._output(problems)
+        output = self._output(prompt.table, problems)
         _refuse(problems, prompt.table.baseline.route)
         self.context.ignored |= inbound.ignored | set(beyond(inbound.body, known))
         limit = settings.max_tokens and min(settings.max_tokens, prompt.table.profile.max_output or settings.max_tokens)
@@ -258,16 +259,23 @@ class TranslatingWire(_GatewayWire):
             problems += [] if self._target.json_mode else ["JSON output without a schema"]
         return options
 
-    def _output(self, problems: list[str]) -> WireTool | None:
+    def _output(self, table: ToolTable, problems: list[str]) -> WireTool | None:
+        """A schema that the route would not enforce is a problem, since nothing checks the reply on its way back."""
         if not (schema := self._settings.schema):
             return None
         closed = strict_schema(schema, self.dialect.schemas)
-        if self.dialect.schemas == "anthropic":
-            problems += [] if closed else ["an output schema with recursion, open objects or untyped fields"]
-            return WireTool("output", "", closed or schema, strict=True)
-        # Closing it for OpenAI makes optional fields null, which the caller's schema may not allow.
-        is_same = closed is not None and closed == strict_schema(schema, "anthropic")
-        return WireTool("output", "", closed if closed and is_same else schema, strict=is_same)
+        # OpenAI's strict mode needs an object at the root. It also writes null for an optional field, which the
+        # client's schema may not allow, so it is used only where closing the schema makes no field required.
+        is_openai = self.dialect.schemas == "openai"
+        if closed and is_openai and (closed.get("type") != "object" or closed != strict_schema(schema, "anthropic")):
+            closed = None
+        output = WireTool("output", "", closed or in_latest_draft(schema), strict=closed is not None)
+        if not table.profile.structured_output:
+            problems.append("an output schema, which this model does not take")
+        elif not table.takes_output(output):
+            fault = "too many optional fields or unions" if closed else "recursion, open objects or untyped fields"
+            problems.append(f"an output schema with {fault}")
+        return output
 
 
 def _refuse(problems: list[str], route: str) -> None:
