@@ -8,7 +8,7 @@ from toolshift_adapters.anthropic import breakpoints
 from toolshift_adapters.anthropic.history import THINKING
 from toolshift_adapters.anthropic.reader import MessagesReader, blocks_of
 from toolshift_adapters.anthropic.wire import INLINE_BETA, REFERENCE_BETA
-from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named, named_frame
+from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
 from toolshift_adapters.inbound.values import ClientRequest, Settings
 from toolshift_adapters.jsons import Json, dumps, present, without
@@ -67,7 +67,8 @@ class MessagesStreamWriter(IndexedStreamWriter):
 
 class MessagesCodec(InboundCodec):
     api, reader, stream_writer = "messages", MessagesReader, MessagesStreamWriter
-    history_field, system_field = "messages", "system"
+    history_field, system_field, items_field, event_name_field = "messages", "system", "content", "type"
+    call_type, result_type, arguments_field = "tool_use", "tool_result", "input"
     calls_in = results_in = "content"
     result_address = ("tool_use_id",)
     host_fields, choice_settings = ("anthropic_version",), ("disable_parallel_tool_use",)
@@ -87,15 +88,6 @@ class MessagesCodec(InboundCodec):
             at(body, "output_config.format.schema") or at(body, "output_format.schema"),
             shows_thoughts=thinking not in (None, "disabled"),
         )
-
-    def is_call(self, block: Json) -> bool:
-        return block.get("type") == "tool_use"
-
-    def is_result(self, block: Json) -> bool:
-        return block.get("type") == "tool_result"
-
-    def renamed(self, call: Json, name: str, arguments: Json) -> Json:
-        return {**call, "name": name, "input": arguments}
 
     def without_thinking(self, messages: list[Json]) -> list[Json] | None:
         contents = ([it for it in blocks_of(message["content"]) if it["type"] not in THINKING] for message in messages)
@@ -138,12 +130,6 @@ class MessagesCodec(InboundCodec):
             kept["anthropic-beta"] = ",".join(it for it in betas if it not in (INLINE_BETA, REFERENCE_BETA, ""))
         return kept
 
-    def items(self, response: Json) -> list[Json]:
-        return list(response["content"])
-
-    def with_items(self, response: Json, items: list[Json]) -> Json:
-        return {**response, "content": items}
-
     def as_history(self, items: list[Json]) -> list[Json]:
         return [{"role": "assistant", "content": items}]
 
@@ -171,6 +157,3 @@ class MessagesCodec(InboundCodec):
 
     def new_id(self) -> str:
         return f"msg_{uuid.uuid4().hex}"
-
-    def frame(self, event: Json) -> bytes:
-        return named_frame(event.get("type"), event)

@@ -13,7 +13,6 @@ _CHANGES = ("tool_addition", "tool_removal")
 _TEXT_FIELDS = frozenset({"type", "text", "cache_control"})
 _MEDIA_FIELDS = frozenset({"type", "source", "cache_control", "citations", "title", "context"})
 _RESULT_FIELDS = frozenset({"type", "tool_use_id", "content", "is_error", "cache_control"})
-_TOOL_FIELDS = frozenset({"type", "name", "description", "input_schema", "strict", "defer_loading", "cache_control"})
 
 
 def blocks_of(content: Any) -> list[Json]:
@@ -30,6 +29,7 @@ def _is_function(entry: Json) -> bool:
 
 class MessagesReader(Reader):
     api = "messages"
+    tool_fields = frozenset({"type", "name", "description", "input_schema", "strict", "defer_loading", "cache_control"})
 
     def read_settings(self, body: Json) -> None:
         if body.get("thread") or body.get("compaction"):
@@ -64,7 +64,6 @@ class MessagesReader(Reader):
                 self.leave_to_provider(entry, entry["type"])
 
     def _definition(self, entry: Json) -> Definition:
-        self.note_extras(entry, _TOOL_FIELDS)
         return self.definition(entry, entry.get("input_schema"), less(entry, "cache_control", "defer_loading"))
 
     def _marked(self, block: Json) -> Json:
@@ -72,9 +71,8 @@ class MessagesReader(Reader):
             self.inbound.markers.append(block["cache_control"])
         return block
 
-    def read_history(self, body: Json) -> None:
-        for message in body["messages"]:
-            self.read_message(message)
+    def history_in(self, body: Json) -> list[Json]:
+        return list(body["messages"])
 
     def read_message(self, message: Json) -> None:
         if message["role"] == "user" and isinstance(message["content"], str):

@@ -12,6 +12,7 @@ from toolshift_adapters.inbound.reader import Reader
 from toolshift_adapters.inbound.values import ClientRequest, Passthrough, Settings, Unreadable
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.items import WireCall
+from toolshift_adapters.paths import put
 from toolshift_adapters.transcript.values import ModelPart, Stop, Usage
 from toolshift_adapters.wire import EFFORTS, THINKING_BUDGETS, Effort
 from toolshift_capabilities import Api, Profile
@@ -33,6 +34,12 @@ class InboundCodec(ABC):
     previous_field: ClassVar[str | None] = None
     choice_path: ClassVar[str] = "tool_choice"
     usage_field: ClassVar[str] = "usage"
+    items_field: ClassVar[str]
+    call_type: ClassVar[str]
+    result_type: ClassVar[str]
+    arguments_field: ClassVar[str] = "arguments"
+    event_name_field: ClassVar[str | None] = None
+    trailer: ClassVar[bytes] = b""
     calls_in: ClassVar[str | None] = None
     """The field of a message that lists its calls, or None where each call is a message."""
     results_in: ClassVar[str | None] = None
@@ -65,14 +72,14 @@ class InboundCodec(ABC):
     @abstractmethod
     def settings(self, body: Json) -> Settings: ...
 
-    @abstractmethod
-    def is_call(self, block: Json) -> bool: ...
+    def is_call(self, block: Json) -> bool:
+        return block.get("type") == self.call_type
 
-    @abstractmethod
-    def is_result(self, block: Json) -> bool: ...
+    def is_result(self, block: Json) -> bool:
+        return block.get("type") == self.result_type
 
-    @abstractmethod
-    def renamed(self, call: Json, name: str, arguments: Json) -> Json: ...
+    def renamed(self, call: Json, name: str, arguments: Json) -> Json:
+        return {**call, "name": name, self.arguments_field: arguments}
 
     def is_user(self, message: Json) -> bool:
         return message.get("role") in ("user", None)
@@ -86,8 +93,7 @@ class InboundCodec(ABC):
         return None
 
     def with_tools(self, body: Json, ours: list[Json], inbound: ClientRequest) -> Json:
-        tools = [*ours, *inbound.unmanaged]
-        return {**body, "tools": tools} if tools else {key: body[key] for key in body if key != "tools"}
+        return put(body, "tools", [*ours, *inbound.unmanaged] or None)
 
     def with_markers(
         self, body: Json, inbound: ClientRequest, opening: int, answered: int, profile: Profile, ttl: Any
@@ -101,15 +107,15 @@ class InboundCodec(ABC):
 
     # Replies
 
-    @abstractmethod
     def items(self, response: Json) -> list[Json]:
         """The pieces of a reply's content. Each call is one."""
+        return list(response.get(self.items_field) or [])
 
-    @abstractmethod
-    def with_items(self, response: Json, items: list[Json]) -> Json: ...
+    def with_items(self, response: Json, items: list[Json]) -> Json:
+        return {**response, self.items_field: items}
 
-    @abstractmethod
-    def as_history(self, items: list[Json]) -> list[Json]: ...
+    def as_history(self, items: list[Json]) -> list[Json]:
+        return items
 
     @abstractmethod
     def item(self, part: ModelPart) -> Json: ...
@@ -142,17 +148,14 @@ class InboundCodec(ABC):
         return response
 
     def frame(self, event: Json) -> bytes:
-        return b"data: %b\n\n" % to_json(event)
-
-    trailer: ClassVar[bytes] = b""
+        data = b"data: %b\n\n" % to_json(event)
+        if self.event_name_field is None:
+            return data
+        return b"event: %b\n%b" % (" ".join(str(event.get(self.event_name_field)).split()).encode(), data)
 
 
 def own_id(prefix: str) -> str:
     return f"{prefix}shim{uuid.uuid4().hex}"
-
-
-def named_frame(name: object, event: Json) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (" ".join(str(name).split()).encode(), to_json(event))
 
 
 def effort_named(name: object) -> Effort | None:

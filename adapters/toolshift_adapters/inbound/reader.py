@@ -15,6 +15,7 @@ NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 
 class Reader(ABC):
     api: ClassVar[Api]
+    tool_fields: ClassVar[frozenset[str]]
 
     def __init__(self, body: Json, passthrough: Passthrough) -> None:
         self.inbound, self.passthrough = ClientRequest(body), passthrough
@@ -23,7 +24,7 @@ class Reader(ABC):
     def read(self) -> ClientRequest:
         inbound = self.inbound
         self.read_settings(inbound.body)
-        self.read_history(inbound.body)
+        self.read_turn(self.history_in(inbound.body))
         texts = [inbound.choice, *(inbound.allowed or ())]
         texts += (part.text for turn in inbound.turns for part in turn.parts if isinstance(part, Text))
         texts += (text for gap in inbound.gaps for result in gap.results for text in (result.call_id, result.name))
@@ -46,7 +47,7 @@ class Reader(ABC):
         """The system prompt, the tools and the choice among them."""
 
     @abstractmethod
-    def read_history(self, body: Json) -> None: ...
+    def history_in(self, body: Json) -> Iterable[Json]: ...
 
     @abstractmethod
     def read_message(self, message: Json) -> None: ...
@@ -88,6 +89,7 @@ class Reader(ABC):
         return [Text(f"[{name.replace('_', ' ').capitalize()}: {dumps(it)}]") for name, it in fields.items() if it]
 
     def definition(self, fields: Json, schema: Any, written: Json) -> Definition:
+        self.note_extras(fields, self.tool_fields)
         if (callers := fields.get("allowed_callers")) and "direct" not in callers:
             self.inbound.foreign.append(f"allowed_callers, which keeps the model from calling {fields['name']}")
         name, description, schema = fields["name"], fields.get("description") or "", schema or NO_PARAMETERS
@@ -111,6 +113,36 @@ class Reader(ABC):
 
     def force(self, name: str) -> None:
         self.inbound.choice, self.inbound.forces = name, True
+
+
+class StatefulReader(Reader):
+    """For Responses and Interactions, which store replies at the provider and list their tools alike."""
+
+    deferral_fields: ClassVar[tuple[str, ...]] = ("defer_loading",)
+    """The fields of a function that matter only while it is deferred."""
+
+    def read_state(self, body: Json, held: tuple[str, ...], system: str, previous: str) -> None:
+        """Reads the fields `system` and `previous`. A request that sets one of `held` cannot be followed."""
+        if name := next((name for name in held if body.get(name)), None):
+            raise Unreadable(f"with `{name}` the provider holds part of the conversation")
+        self.inbound.system, self.inbound.previous = body.get(system) or "", body.get(previous)
+        if not isinstance(self.inbound.system, str) or not isinstance(self.inbound.previous, str | None):
+            raise TypeError
+
+    def read_tools(self, tools: list[Json]) -> None:
+        search = next((entry for entry in tools if entry["type"] == "tool_search"), None)
+        kept = search is not None and (self.passthrough.hosted_search or search.get("execution") == "client")
+        for entry in tools:
+            # Where the route cannot run the provider's search, every tool that it could have found is offered.
+            if entry["type"] == "function" and not (entry.get("defer_loading") and (kept or not search)):
+                self.declare(self.function(entry))
+            elif entry is search and not kept:
+                self.inbound.ignored.add("tool_search")
+            else:
+                self.leave_to_provider(entry, entry["type"])
+
+    def function(self, entry: Json) -> Definition:
+        return self.definition(entry, entry.get("parameters"), less(entry, *self.deferral_fields))
 
 
 def less(entry: Json, *keys: str) -> Json:

@@ -33,7 +33,6 @@ _FIELDS = (
 _CAMEL = {to_snake(name): name for name in (*_OBJECTS, *_FIELDS)}
 _RESPELT = frozenset({*_CAMEL, *_OBJECTS})
 _LARGEST_KEPT = 8_000
-_TOOL_FIELDS = frozenset({"name", "description", "parameters", "parametersJsonSchema"})
 _MEDIA_FIELDS = frozenset({"inlineData", "fileData", "mimeType", "data", "fileUri", "displayName"})
 _FINISHES = {
     "incomplete": "OTHER",
@@ -75,6 +74,7 @@ def _listed(value: Any) -> list[Json]:
 
 class GenerateReader(GeminiReader):
     api = "generate"
+    tool_fields = frozenset({"name", "description", "parameters", "parametersJsonSchema"})
 
     def __init__(self, body: Json, passthrough: Passthrough) -> None:
         super().__init__(_camel(body), passthrough)
@@ -85,7 +85,6 @@ class GenerateReader(GeminiReader):
         self.inbound.system = "\n\n".join(part["text"] for part in _listed(at(body, "systemInstruction.parts")))
         for entry in map(_camel, _listed(body.get("tools"))):
             for function in map(_camel, entry.get("functionDeclarations") or []):
-                self.note_extras(function, _TOOL_FIELDS)
                 schema = function.get("parametersJsonSchema") or _schema_in(to_json(function.get("parameters")))
                 self.declare(self.definition(function, schema, function))
             if rest := {key: it for key, it in without(entry, "functionDeclarations").items() if it is not None}:
@@ -93,9 +92,8 @@ class GenerateReader(GeminiReader):
         calling = at(body, "toolConfig.functionCallingConfig") or {}
         self.read_mode(calling.get("mode"), calling.get("allowedFunctionNames"))
 
-    def read_history(self, body: Json) -> None:
-        for content in _listed(body["contents"]):
-            self.read_message(content)
+    def history_in(self, body: Json) -> list[Json]:
+        return _listed(body["contents"])
 
     def read_message(self, message: Json) -> None:
         parts = [_camel(part) for part in _listed(message.get("parts"))]

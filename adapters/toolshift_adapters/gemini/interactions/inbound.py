@@ -3,17 +3,16 @@
 from typing import Any
 
 from toolshift_adapters.decoding import read_call
-from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_named, named_frame, own_id
-from toolshift_adapters.inbound.reader import Reader, less, media, words
+from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_named, own_id
+from toolshift_adapters.inbound.reader import Reader, StatefulReader, media, words
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
 from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Content, Definition, ModelPart, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import Content, ModelPart, Stop, Text, Thought, Usage
 
 MODES = {"auto": "auto", "validated": "auto", "any": "required", "none": "none"}
 _CONTENT = ("text", "image", "document", "audio", "video")
-_TOOL_FIELDS = frozenset({"type", "name", "description", "parameters", "defer_loading"})
 _MEDIA_FIELDS = frozenset({"type", "mime_type", "data", "uri"})
 _STATUSES = {
     "calls": "requires_action",
@@ -37,41 +36,26 @@ class GeminiReader(Reader):
         self.inbound.choice, self.inbound.allowed = MODES.get((mode or "auto").lower(), ""), names or None
 
 
-class InteractionsReader(GeminiReader):
+class InteractionsReader(GeminiReader, StatefulReader):
     api = "interactions"
+    tool_fields = frozenset({"type", "name", "description", "parameters", "defer_loading"})
+    deferral_fields = ("defer_loading", "short_description")
 
     def read_settings(self, body: Json) -> None:
-        if held := next((name for name in ("agent", "background", "cached_content") if body.get(name)), None):
-            raise Unreadable(f"with `{held}` the provider holds part of the conversation")
-        inbound, tools = self.inbound, body.get("tools") or []
-        inbound.system, inbound.previous = body.get("system_instruction") or "", body.get("previous_interaction_id")
-        if not isinstance(inbound.system, str) or not isinstance(inbound.previous, str | None):
-            raise TypeError
-        search = next((entry for entry in tools if entry["type"] == "tool_search"), None)
-        kept = search is not None and (self.passthrough.hosted_search or search.get("execution") == "client")
-        for entry in tools:
-            if entry["type"] == "function" and not (entry.get("defer_loading") and (kept or not search)):
-                self.declare(self._definition(entry))
-            elif entry is search and not kept:
-                inbound.ignored.add("tool_search")
-            else:
-                self.leave_to_provider(entry, entry["type"])
+        held = ("agent", "background", "cached_content")
+        self.read_state(body, held, "system_instruction", "previous_interaction_id")
+        self.read_tools(body.get("tools") or [])
         choice = at(body, "generation_config.tool_choice")
         subset = choice["allowed_tools"] if isinstance(choice, dict) else {"mode": choice}
         self.read_mode(subset.get("mode"), subset.get("tools"))
 
-    def _definition(self, entry: Json) -> Definition:
-        self.note_extras(entry, _TOOL_FIELDS)
-        return self.definition(entry, entry.get("parameters"), less(entry, "defer_loading", "short_description"))
-
-    def read_history(self, body: Json) -> None:
+    def history_in(self, body: Json) -> list[Json]:
         steps = body["input"]
         steps = [{"type": "text", "text": steps}] if isinstance(steps, str) else steps
         steps = [steps] if isinstance(steps, dict) else steps
         if steps and all(step["type"] in _CONTENT for step in steps):
             steps = [{"type": "user_input", "content": steps}]
-        for step in steps:
-            self.read_message(step)
+        return list(steps)
 
     def read_message(self, message: Json) -> None:
         match kind := message["type"]:
@@ -102,7 +86,7 @@ class InteractionsReader(GeminiReader):
         ):
             raise Unreadable("a system_input step changes one of the provider's own tools")
         self.inbound.changes |= {entry["name"]: None for entry in removed}
-        self.inbound.changes |= {entry["name"]: self._definition(entry) for entry in added}
+        self.inbound.changes |= {entry["name"]: self.function(entry) for entry in added}
         self.gap().instructions += [it["text"] for it in step.get("content") or [] if it["text"].strip()]
 
     def _contents(self, contents: Any) -> list[Content]:
@@ -153,7 +137,8 @@ class InteractionsCodec(InboundCodec):
     api, reader, stream_writer = "interactions", InteractionsReader, InteractionsStreamWriter
     history_field, system_field, previous_field = "input", "system_instruction", "previous_interaction_id"
     choice_path, result_address = "generation_config.tool_choice", ("call_id", "name")
-    tells_incomplete = True
+    items_field, event_name_field, tells_incomplete = "steps", "event_type", True
+    call_type, result_type = "function_call", "function_result"
     carried = frozenset(
         {"model", "input", "system_instruction", "tools", "stream", "previous_interaction_id"}
         | {"response_format.type", "response_format.mime_type", "response_format.schema"}
@@ -172,26 +157,8 @@ class InteractionsCodec(InboundCodec):
             shows_thoughts=at(body, "generation_config.thinking_summaries") == "auto",
         )
 
-    def is_call(self, block: Json) -> bool:
-        return block.get("type") == "function_call"
-
-    def is_result(self, block: Json) -> bool:
-        return block.get("type") == "function_result"
-
     def is_user(self, message: Json) -> bool:
         return message.get("type") == "user_input"
-
-    def renamed(self, call: Json, name: str, arguments: Json) -> Json:
-        return {**call, "name": name, "arguments": arguments}
-
-    def items(self, response: Json) -> list[Json]:
-        return list(response.get("steps") or [])
-
-    def with_items(self, response: Json, items: list[Json]) -> Json:
-        return {**response, "steps": items}
-
-    def as_history(self, items: list[Json]) -> list[Json]:
-        return items
 
     def item(self, part: ModelPart) -> Json:
         if isinstance(part, Text):
@@ -217,6 +184,3 @@ class InteractionsCodec(InboundCodec):
 
     def new_id(self) -> str:
         return own_id("v1_")
-
-    def frame(self, event: Json) -> bytes:
-        return named_frame(event.get("event_type"), event)

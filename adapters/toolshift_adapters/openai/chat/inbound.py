@@ -14,11 +14,11 @@ from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought,
 
 _STOPS = {"calls": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
 _MESSAGE_FIELDS = frozenset({"role", "content", "name", "refusal", "tool_calls", "tool_call_id"})
-_TOOL_FIELDS = frozenset({"name", "description", "parameters", "strict"})
 
 
 class ChatReader(OpenAIReader):
     api = "chat"
+    tool_fields = frozenset({"name", "description", "parameters", "strict"})
     _speaker: object = None
 
     def read_settings(self, body: Json) -> None:
@@ -27,15 +27,13 @@ class ChatReader(OpenAIReader):
         for entry in body.get("tools") or []:
             if entry.get("type", "function") == "function":
                 function = entry["function"]
-                self.note_extras(function, _TOOL_FIELDS)
                 self.declare(self.definition(function, function.get("parameters"), entry))
             else:
                 self.leave_to_provider(entry, entry["type"])
         self.read_choice(body.get("tool_choice"))
 
-    def read_history(self, body: Json) -> None:
-        for message in self.read_opening(body["messages"]):
-            self.read_message(message)
+    def history_in(self, body: Json) -> list[Json]:
+        return self.read_opening(body["messages"])
 
     def read_message(self, message: Json) -> None:
         role = message["role"]

@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Callable
 
 from toolshift_adapters.decoding import read_call
-from toolshift_adapters.inbound.codec import effort_named, named_frame, own_id
-from toolshift_adapters.inbound.reader import less
+from toolshift_adapters.inbound.codec import effort_named, own_id
+from toolshift_adapters.inbound.reader import StatefulReader
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
 from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
@@ -15,10 +15,9 @@ from toolshift_adapters.lowering.notices import LOADER
 from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, counted, output_schema
 from toolshift_adapters.openai.responses.history import is_call
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Definition, ModelPart, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, Usage
 from toolshift_capabilities import Profile
 
-_TOOL_FIELDS = frozenset({"type", "name", "description", "parameters", "strict", "defer_loading"})
 _FROM_CALLER = ("item_reference", "mcp_approval_response", "configuration_update", "compaction", "compaction_trigger")
 _RESULTS = ("function_call_output", "shell_call_output", "apply_patch_call_output")
 _ECHOED = ("instructions", "max_output_tokens", "previous_response_id", "reasoning", "temperature", "text", "top_p")
@@ -34,39 +33,25 @@ def _is_result(item: Json) -> bool:
     return kind in _RESULTS or (kind == "tool_search_output" and _is_client_search(item))
 
 
-class ResponsesReader(OpenAIReader):
+class ResponsesReader(OpenAIReader, StatefulReader):
     api = "responses"
+    tool_fields = frozenset({"type", "name", "description", "parameters", "strict", "defer_loading"})
 
     def read_settings(self, body: Json) -> None:
-        if held := next((name for name in ("conversation", "background", "prompt") if body.get(name)), None):
-            raise Unreadable(f"with `{held}` the provider holds part of the conversation")
-        inbound, tools = self.inbound, body.get("tools") or []
-        inbound.system, inbound.previous = body.get("instructions") or "", body.get("previous_response_id")
-        if not isinstance(inbound.system, str) or not isinstance(inbound.previous, str | None):
-            raise TypeError
-        search = next((entry for entry in tools if entry["type"] == "tool_search"), None)
-        kept = search is not None and (self.passthrough.hosted_search or _is_client_search(search))
-        for entry in tools:
-            if entry["type"] == "function" and not (entry.get("defer_loading") and (kept or not search)):
-                # Where the provider's search cannot go along, all that it could have found is offered.
-                self.declare(self._definition(entry))
-            elif entry is search and not kept:
-                inbound.ignored.add("tool_search")
-            elif entry["type"] == "function":
-                inbound.unmanaged.append(entry)
-            else:
-                self.leave_to_provider(entry, entry["type"])
+        self.read_state(body, ("conversation", "background", "prompt"), "instructions", "previous_response_id")
+        self.read_tools(body.get("tools") or [])
         self.read_choice(body.get("tool_choice"))
 
-    def _definition(self, entry: Json) -> Definition:
-        self.note_extras(entry, _TOOL_FIELDS)
-        return self.definition(entry, entry.get("parameters"), less(entry, "defer_loading"))
+    def leave_to_provider(self, entry: Json, kind: object) -> None:
+        # A deferred function that no search can load does not keep the request from going to another API.
+        if kind == "function":
+            self.inbound.unmanaged.append(entry)
+        else:
+            super().leave_to_provider(entry, kind)
 
-    def read_history(self, body: Json) -> None:
-        items = body["input"]
-        items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-        for item in items if self.inbound.previous else self.read_opening(items):
-            self.read_message(item)
+    def history_in(self, body: Json) -> list[Json]:
+        items: list[Json] = [{"role": "user", "content": it}] if isinstance(it := body["input"], str) else it
+        return items if self.inbound.previous else self.read_opening(items)
 
     def read_message(self, message: Json) -> None:
         kind, role = message.get("type") or ("message" if "role" in message else "item_reference"), message.get("role")
@@ -104,7 +89,7 @@ class ResponsesReader(OpenAIReader):
         rest, theirs = [], self.inbound.unmanaged_names
         for entry in item["tools"]:
             if entry["type"] == "function" and entry["name"] not in theirs:
-                self.inbound.changes[entry["name"]] = self._definition(entry)
+                self.inbound.changes[entry["name"]] = self.function(entry)
             else:
                 rest.append(entry)
         self.gap(*([{**item, "tools": rest}] if rest else []))
@@ -184,7 +169,7 @@ class ResponsesStreamWriter(IndexedStreamWriter):
 class ResponsesCodec(OpenAICodec):
     api, reader, stream_writer = "responses", ResponsesReader, ResponsesStreamWriter
     history_field, system_field, previous_field = "input", "instructions", "previous_response_id"
-    result_address, text_type = ("call_id",), "input_text"
+    result_address, text_type, items_field, event_name_field = ("call_id",), "input_text", "output", "type"
     tells_incomplete, failure_types = True, ("error", "response.failed")
     carried = frozenset(
         {"model", "input", "instructions", "tools", "tool_choice", "stream", "stream_options", "max_output_tokens"}
@@ -237,15 +222,6 @@ class ResponsesCodec(OpenAICodec):
         missing = (it.written[self.api] for name, it in inbound.listed.items() if name not in latest and it.written)
         return {**response, "tools": [*kept, *missing]}
 
-    def items(self, response: Json) -> list[Json]:
-        return list(response["output"])
-
-    def with_items(self, response: Json, items: list[Json]) -> Json:
-        return {**response, "output": items}
-
-    def as_history(self, items: list[Json]) -> list[Json]:
-        return items
-
     def item(self, part: ModelPart) -> Json:
         suffix = uuid.uuid4().hex
         if isinstance(part, Thought):
@@ -283,6 +259,3 @@ class ResponsesCodec(OpenAICodec):
 
     def new_id(self) -> str:
         return own_id("resp_")
-
-    def frame(self, event: Json) -> bytes:
-        return named_frame(event.get("type"), event)
