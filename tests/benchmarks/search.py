@@ -14,6 +14,7 @@ from tests.support.shared import CATALOGS
 from toolshift import Conversation, Tool, ToolSet
 from toolshift.testing import Simulator
 from toolshift.tools.search import Hybrid
+from toolshift.tools.toolset import state_of
 
 SIZE = 10_000
 
@@ -62,7 +63,7 @@ def at_scale(size, embeddings):
         chat.preview("Go on.")
         chat.tools.remove(name)
 
-    requests = [1e3 * timed(change_and_preview, name) for name in list(tools.catalogue.tools)[:50]]
+    requests = [1e3 * timed(change_and_preview, name) for name in list(state_of(tools).catalogue.tools)[:50]]
     return figures | {"request_after_change_ms": statistics.median(requests)}
 
 

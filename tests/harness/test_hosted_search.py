@@ -8,6 +8,7 @@ import pytest
 from tests.support.rig import SYSTEM, extends
 from toolshift import Conversation, Tool, ToolSet
 from toolshift.testing import Search, Simulator, Use
+from toolshift.tools.toolset import state_of
 
 CLAUDE, SONNET, GPT = "anthropic:claude-opus-5-6", "anthropic:claude-sonnet-5", "openai:gpt-5.6-sol"
 GEMINI = "gemini:gemini-4-hydrogen"
@@ -149,8 +150,8 @@ def test_any_run_of_changes_keeps_requests_legal_and_runs_only_what_is_offered(m
         name = dice.choice([*FINDABLE, "read"])
         desk.ran.clear()
         before = len(desk.sim.requests)
-        if tools.usable(name) or tools.usable(name, "searchable"):
-            searches = [] if tools.usable(name) else [Search(name.replace(".", "_"))]
+        if state_of(tools).usable(name) or state_of(tools).usable(name, "searchable"):
+            searches = [] if state_of(tools).usable(name) else [Search(name.replace(".", "_"))]
             reply = desk.play([*searches, Use(name)], "Done.")
             assert desk.ran == [name]
         else:

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from toolshift import ConfigError, Conversation, InvalidTool, Tool, ToolSet, UnknownTool, UsageError
 from toolshift.tools.sources import ToolSource
+from toolshift.tools.toolset import state_of
 
 
 def made(name, description="Does it."):
@@ -30,14 +31,14 @@ def tools():
 
 
 def test_tools_are_chosen_by_name_pattern_object_or_list_and_keep_their_order(tools):
-    tools.remove("git.*", tools.usable("read"))
+    tools.remove("git.*", state_of(tools).usable("read"))
     assert tools.offered == []
     tools.add(["edit", "git.p?sh"], made("lint"), "read", "a[0*")
     assert tools.offered == ["read", "git.push", "edit", "a[0]", "lint"]
     tools.only("git.*", "edit")
     assert tools.offered == ["git.log", "git.push", "edit"]
     tools.only()
-    assert tools.offered == [] and tools.usable("edit") is None
+    assert tools.offered == [] and state_of(tools).usable("edit") is None
 
 
 def test_a_plain_function_is_a_tool_and_a_new_definition_replaces_the_old(tools):
@@ -45,26 +46,26 @@ def test_a_plain_function_is_a_tool_and_a_new_definition_replaces_the_old(tools)
         """Reads anew."""
 
     tools.add(read)
-    assert tools.on_offer()["read"].description == "Reads anew." and tools.offered.count("read") == 1
+    assert state_of(tools).on_offer()["read"].description == "Reads anew." and tools.offered.count("read") == 1
     tools.remove(read)
     tools.add("read")
-    assert tools.usable("read").description == "Reads anew."
+    assert state_of(tools).usable("read").description == "Reads anew."
 
 
 def test_a_suspension_ends_by_itself_and_only_what_is_still_wanted_comes_back(tools):
-    tools.clock = lambda: 100
+    state_of(tools).clock = lambda: 100
     tools.suspend("git.*", seconds=30)
     tools.remove("git.push")
     tools.add("git.log")
     assert tools.offered == ["read"]
-    tools.clock = lambda: 130
+    state_of(tools).clock = lambda: 130
     assert tools.offered == ["read", "git.log"]
 
 
 def test_resuming_holds_even_where_the_clock_is_behind(tools):
     tools.suspend("*")
     tools.resume("read", "edit")
-    tools.clock = lambda: 5
+    state_of(tools).clock = lambda: 5
     assert tools.offered == ["read"]
 
 
@@ -80,7 +81,11 @@ def test_a_misspelt_name_is_corrected_and_nothing_changes(tools, method):
         getattr(tools, method)("read", "edti")
     with pytest.raises(UnknownTool):
         getattr(tools, method)(made("lint"), "svn.*")
-    assert tools.offered == ["read", "git.log", "git.push"] and not tools.knows("lint") and not tools.choices.made
+    assert (
+        tools.offered == ["read", "git.log", "git.push"]
+        and not state_of(tools).knows("lint")
+        and not state_of(tools).choices.made
+    )
 
 
 def test_duplicates_and_things_that_are_no_tools_are_refused(tools):
@@ -103,9 +108,9 @@ def test_copies_are_independent(tools):
     twin.only(made("read", "Another."), Source("db", "query"), made("late"))
     tools.suspend("read")
     tools.add(made("other"))
-    assert twin.offered == ["read", "late", "db.query"] and not twin.knows("other")
+    assert twin.offered == ["read", "late", "db.query"] and not state_of(twin).knows("other")
     assert tools.offered == ["git.log", "git.push", "early", "other"]
-    assert not tools.knows("db.query") and not tools.knows("late")
+    assert not state_of(tools).knows("db.query") and not state_of(tools).knows("late")
 
 
 def test_a_tool_that_a_server_lists_later_takes_the_last_matching_pattern():
@@ -135,10 +140,10 @@ def test_choices_made_in_an_outage_hold_after_it():
 
 def test_allow_is_asked_each_time(tools):
     permitted = {"read", "edit"}
-    tools.allow = lambda tool: tool.name in permitted
+    state_of(tools).allow = lambda tool: tool.name in permitted
     assert tools.offered == ["read"]
     permitted ^= {"read", "git.log"}
-    assert tools.offered == ["git.log"] and tools.usable("read") is None
+    assert tools.offered == ["git.log"] and state_of(tools).usable("read") is None
 
 
 NAMES = ["a.x", "a.y", "b.x", "b.y", "s.x", "s.y"]
@@ -166,17 +171,17 @@ def test_any_sequence_of_choices_agrees_with_a_plain_model(steps):
             standing |= dict.fromkeys(MEANS[pattern], "add" if action == "only" else action)
         live = [name for name in NAMES if name not in suspended and (server.available or name[0] != "s")]
         findable = [name for name in live if standing[name] == "searchable"]
-        assert list(tools.findable()) == findable
+        assert list(state_of(tools).findable()) == findable
         assert tools.offered == [name for name in live if standing[name] == "add"] + ["search_tools"] * bool(findable)
 
 
 def test_a_short_suspension_does_not_cut_a_longer_one_short():
     tools = ToolSet([Tool("deploy", "", {}), Tool("read", "", {})])
-    tools.clock = lambda: 100
+    state_of(tools).clock = lambda: 100
     tools.suspend("deploy")
     tools.suspend("*", seconds=5)
     tools.suspend("deploy", seconds=0)
-    tools.clock = lambda: 106
+    state_of(tools).clock = lambda: 106
     assert tools.offered == ["read"]
     tools.resume("*")
     assert tools.offered == ["deploy", "read"]
@@ -189,3 +194,10 @@ def test_an_offered_server_does_not_offer_what_is_hidden_under_its_prefix():
     assert chat.tools.offered == ["db.read"]
     later = ToolSet([db], hidden=[*hidden, Tool("db.new", "", {})])
     assert Conversation.from_json(chat.to_json(), later).tools.offered == ["db.read"]
+
+
+def test_a_set_shows_users_only_what_the_manual_lists():
+    public = {name for name in dir(ToolSet()) if not name.startswith("_")}
+    assert public == {"add", "remove", "only", "suspend", "resume", "offered", "search", "copy"}
+    with pytest.raises(AttributeError):
+        ToolSet().allow = lambda tool: False

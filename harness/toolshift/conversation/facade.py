@@ -23,7 +23,8 @@ from toolshift.messages import Call, Message, messages_of
 from toolshift.planning.preview import Preview
 from toolshift.planning.turn import Turn
 from toolshift.routing.routers import RouteLike, as_router
-from toolshift.tools.toolset import Selector, ToolSet
+from toolshift.tools.state import Selector
+from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.transcript.events import Instruction, ModelTurn, Note, Spent, UserMessage
 from toolshift_adapters.transcript.log import instruction_id
@@ -95,7 +96,7 @@ class Conversation:
     @property
     def tools(self) -> ToolSet:
         """This conversation's own copy of the set."""
-        return self._session.tools
+        return self._session.toolset
 
     @property
     def messages(self) -> list[Message]:

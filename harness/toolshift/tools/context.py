@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:
     from toolshift.conversation.facade import Conversation
     from toolshift.routing.routers import RouteLike
-    from toolshift.tools.toolset import Selector, ToolSet
+    from toolshift.tools.state import Selector
+    from toolshift.tools.toolset import ToolSet
 
 
 class ChildFactory(Protocol):

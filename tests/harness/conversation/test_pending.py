@@ -2,6 +2,7 @@ import pytest
 
 from toolshift import CallsPending, Conversation, Denied, Tool, ToolSet, UsageError, tool
 from toolshift.testing import Use
+from toolshift.tools.toolset import state_of
 
 
 @pytest.fixture
@@ -76,7 +77,7 @@ def test_a_denial_tells_the_model_why_and_is_final(sim, waiting, ran):
         lambda tools: tools.remove("delete"),
         lambda tools: tools.suspend("delete", seconds=60),
         lambda tools: tools.add(Tool("delete", "Deletes everything.", {}, lambda **_: 1 / 0)),
-        lambda tools: setattr(tools, "allow", lambda tool: tool.name != "delete"),
+        lambda tools: setattr(state_of(tools), "allow", lambda tool: tool.name != "delete"),
     ],
     ids=["removed", "suspended", "redefined", "forbidden"],
 )

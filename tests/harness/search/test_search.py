@@ -13,6 +13,8 @@ from tests.support.shared import needs_shared
 from toolshift import ConfigError, Conversation, InvalidTool, Tool, ToolSet
 from toolshift.testing import Use
 from toolshift.tools.search import Hybrid, keywords
+from toolshift.tools.state import ToolState
+from toolshift.tools.toolset import state_of
 
 
 def made(name, description="", **properties):
@@ -43,8 +45,8 @@ def test_what_is_found_can_be_called_next_and_the_prefix_holds(model):
 
 
 def test_the_search_tool_is_the_same_for_every_catalogue():
-    first, second = (ToolSet(searchable=tools).usable("search_tools") for tools in (MAIL, WEATHER))
-    assert first.definition == second.definition and ToolSet(MAIL).usable("search_tools") is None
+    first, second = (state_of(ToolSet(searchable=tools)).usable("search_tools") for tools in (MAIL, WEATHER))
+    assert first.definition == second.definition and state_of(MAIL).usable("search_tools") is None
 
 
 @pytest.mark.parametrize(
@@ -169,8 +171,8 @@ def test_a_description_cannot_pass_for_a_notice_or_offer_a_tool():
 
 def test_a_request_does_not_read_the_catalogue(monkeypatch):
     agent = Agent(ToolSet(searchable=[made(f"tool{number}", "Works.") for number in range(1_000)]))
-    looked_up, look_up = [], ToolSet._entry
-    monkeypatch.setattr(ToolSet, "_entry", lambda tools, name: looked_up.append(name) or look_up(tools, name))
+    looked_up, look_up = [], ToolState._entry
+    monkeypatch.setattr(ToolState, "_entry", lambda tools, name: looked_up.append(name) or look_up(tools, name))
     agent.call("search_tools", query="work")
     agent.chat.tools.remove("tool1")
     agent.call("tool2")

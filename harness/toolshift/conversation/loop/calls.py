@@ -130,7 +130,7 @@ def _admit(session: Session, options: Options, state: CallState, table: ToolTabl
         return None
     job = Job(call, tool.handler, arguments, tool.timeout or options["tool_timeout"])
     child = partial(children.for_handler, session, job)
-    job.arguments = tool.with_context(arguments, Context(session.tools, options["deps"], call.id, child))
+    job.arguments = tool.with_context(arguments, Context(session.toolset, options["deps"], call.id, child))
     return job
 
 

@@ -14,8 +14,8 @@ from toolshift.routing.routers import RouteLike, Router, as_router, router_from
 from toolshift.tools.catalogue import Catalogue, flattened
 from toolshift.tools.choices import is_pattern
 from toolshift.tools.context import Context
+from toolshift.tools.state import Selector
 from toolshift.tools.tool import Tool
-from toolshift.tools.toolset import Selector
 from toolshift_adapters.jsons import without
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import (

@@ -10,7 +10,7 @@ from toolshift.conversation.state.settings import DEFAULTS, laid_over, restored
 from toolshift.conversation.state.writer import Journal
 from toolshift.routing.routers import RouteLike, as_router, router_from
 from toolshift.tools.catalogue import Member
-from toolshift.tools.toolset import ToolSet
+from toolshift.tools.toolset import ToolSet, state_of
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.transcript.events import Event, SystemPrompt, ToolsChosen
@@ -25,7 +25,7 @@ def new_session(
 ) -> Session:
     if not isinstance(conversation_id, str | None):
         raise ConfigError(f"Cannot use {conversation_id!r:.80} as a conversation's id. Give a string.")
-    own, choices = _as_set(tools).for_log()
+    own, choices = state_of(tools).for_log()
     log = Log([*_system_change(None, system or None), *([ToolsChosen(tuple(choices))] if choices else [])])
     router = as_router(route)
     session = Session(conversation_id or uuid.uuid4().hex, log, own, router, laid_over(DEFAULTS, options))
@@ -55,7 +55,7 @@ def restored_session(
             "it from an intact copy."
         ) from error
     router = router or as_router(route or "")
-    session = Session(conversation_id, log, _as_set(tools).for_log()[0], router, laid_over(stored, options))
+    session = Session(conversation_id, log, state_of(tools).for_log()[0], router, laid_over(stored, options))
     session.keep_in(journal, len(events))
     session.is_restored, session.lacks_tools = True, tools is None
     if session.differs_from_log(router):
@@ -64,10 +64,6 @@ def restored_session(
         with session.writing():
             session.record(*_system_change(session.log.system, system))
     return session
-
-
-def _as_set(tools: Tools) -> ToolSet:
-    return tools if isinstance(tools, ToolSet) else ToolSet(() if tools is None else tools)
 
 
 def _system_change(current: str | None, wanted: str | None) -> list[Event]:

@@ -16,7 +16,8 @@ from toolshift.conversation.state.writer import Journal, LogWriter
 from toolshift.planning.attempt import check_strategy
 from toolshift.routing.routers import Router, router_from
 from toolshift.tools.provider import ProviderDefined
-from toolshift.tools.toolset import ToolSet
+from toolshift.tools.state import ToolState
+from toolshift.tools.toolset import toolset_over
 from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.transcript.events import Choice, Configured, Event, Spent, ToolsChosen
 from toolshift_adapters.transcript.log import Log
@@ -53,10 +54,10 @@ class Family:
 
 
 class Session:
-    def __init__(self, conversation_id: str, log: Log, tools: ToolSet, router: Router, options: Options) -> None:
+    def __init__(self, conversation_id: str, log: Log, tools: ToolState, router: Router, options: Options) -> None:
         self.id, self.log, self.tools, self.router, self.options = conversation_id, log, tools, router, options
         self.clock = tools.clock = options["clock"] or time.time
-        self.lock = tools.lock
+        self.toolset, self.lock = toolset_over(tools), tools.lock
         self.writer = LogWriter(self, self.lock)
         self.writing = self.writer.writing
         self.family = Family()

@@ -130,7 +130,7 @@ class LogWriter:
     @contextmanager
     def _exclusive_io(self) -> Iterator[None]:
         """One thread at a time uses the journal, without the lock, since an event loop may need that meanwhile."""
-        # Waiting on the condition frees the lock even for a caller who came with it, as a `ToolSet` does.
+        # Waiting on the condition frees the lock even for a caller who came with it, as a `ToolState` does.
         with self._lock:
             self._changed.wait_for(lambda: self._storing is None)
             self._storing = threading.get_ident()

@@ -41,7 +41,7 @@ def _answer(query: str, context: Context, **_: object) -> str:
     lines = [f"Already available: {dumps(offered)}"] if offered else []
     if added:
         lines += [f"Found, and now available: {dumps(added)}", "If none fits, search again in other words."]
-    return "\n".join(lines) or _overview(context.tools.findable())
+    return "\n".join(lines) or _overview(context.tools._state.findable())
 
 
 def _overview(names: Collection[str]) -> str:
