@@ -39,7 +39,7 @@ class Replay:
     def _handle(self, *request):
         if self._recorded is None:
             delivery = self.simulator.handle(*request)
-            self._recorded = Delivery(delivery.status, delivery.headers, list(delivery.steps()))
+            self._recorded = Delivery(delivery.status, delivery.headers, list(delivery.actions()))
         return self._recorded
 
     @property

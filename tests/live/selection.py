@@ -3,7 +3,7 @@
 import os
 
 from toolshift import Route, Usage
-from toolshift.cli.models.listing import Listing
+from toolshift.cli.models.listing import ModelListing
 from toolshift_capabilities import host, hosts, known_models
 from toolshift_capabilities.catalog import behind_gateway
 
@@ -22,7 +22,7 @@ def chosen(setting):
     """`rows` is the cheapest model of each row of the route table. LiteLLM routes are tried only by name."""
     if setting not in ("rows", "all"):
         return [Route(name.strip()).model for name in setting.split(",")]
-    listings = [Listing(*pair) for pair in known_models() if pair[0] != "litellm"]
+    listings = [ModelListing(*pair) for pair in known_models() if pair[0] != "litellm"]
     listings = [listing for listing in listings if listing.ways and price(listing) is not None]
     if setting == "rows":
         dearest_first = sorted(listings, key=price, reverse=True)

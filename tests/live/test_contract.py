@@ -8,7 +8,7 @@ import pytest
 from tests.live.budget import MAX_TOKENS
 from toolshift import Context, Conversation, Tool, ToolSet
 from toolshift.probe import Probe
-from toolshift.probe.frugal import filler, lowest_effort
+from toolshift.probe.measuring import filler, lowest_effort
 
 SECRET = "open_vault"
 

@@ -17,7 +17,7 @@ from typing import Annotated
 
 import typer
 
-from toolshift.cli.text import explained, harmless
+from toolshift.cli.text import error_text, escape_controls
 from toolshift_capabilities import ToolshiftError
 
 
@@ -50,10 +50,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         try:
             application()(arguments, prog_name="toolshift")
         except OSError as error:
-            print(harmless(f"Error: {error}"), file=sys.stderr)
+            print(escape_controls(f"Error: {error}"), file=sys.stderr)
             sys.exit(1)
         except ToolshiftError as error:
-            print(harmless(f"Error: {explained(error)}"), file=sys.stderr)
+            print(escape_controls(f"Error: {error_text(error)}"), file=sys.stderr)
             sys.exit(1)
 
 
@@ -64,4 +64,4 @@ def _show_version(asked: bool) -> None:
 
 
 def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
-    print(harmless(f"Warning: {message}"), file=sys.stderr)
+    print(escape_controls(f"Warning: {message}"), file=sys.stderr)

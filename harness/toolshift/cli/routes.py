@@ -4,7 +4,7 @@ from toolshift.routing.route import Route
 from toolshift_adapters.errors import MissingKey
 
 
-def connected(model: str, base_url: str | None) -> Route:
+def checked_route(model: str, base_url: str | None) -> Route:
     """A route that is ready to send, so that a missing key is found before any work is done."""
     route = Route(model, base_url=base_url)
     try:

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from toolshift.cli.text import harmless, one_line
+from toolshift.cli.text import escape_controls, one_line
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -28,7 +28,7 @@ def table(*headings: str, figures: tuple[str, ...] = ()) -> Table:
 
 
 def note(text: str, style: str = "") -> None:
-    console(stderr=True).print(harmless(text), style=style, soft_wrap=True)
+    console(stderr=True).print(escape_controls(text), style=style, soft_wrap=True)
 
 
 def print_json(value: object) -> None:

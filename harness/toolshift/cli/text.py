@@ -10,13 +10,13 @@ from toolshift_capabilities import ToolshiftError
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     """The text with whatever a terminal would act on spelt out."""
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
 def one_line(text: str) -> str:
-    return harmless(" ".join(text.split()))
+    return escape_controls(" ".join(text.split()))
 
 
 def dollars(cost: Decimal | None) -> str:
@@ -25,7 +25,7 @@ def dollars(cost: Decimal | None) -> str:
     return f"${cost:,.{4 if 0 < cost < Decimal('0.01') else 3 if cost < 10 else 2}f}"
 
 
-def explained(error: ToolshiftError) -> str:
+def error_text(error: ToolshiftError) -> str:
     """The error, without advice that is meant for a program."""
     if (
         not isinstance(error, ProviderError)

@@ -39,7 +39,7 @@ class Finding:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class ProbeReport:
     route: Route
     findings: list[Finding]
     control: str

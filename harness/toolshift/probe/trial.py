@@ -8,7 +8,7 @@ from typing import Any, Literal, cast
 
 from toolshift.conversation.facade import Conversation
 from toolshift.planning.retries import NoRetry
-from toolshift.probe.frugal import filler, lowest_effort
+from toolshift.probe.measuring import filler, lowest_effort
 from toolshift.routing.route import Route
 from toolshift.tools.tool import Tool
 from toolshift_adapters.connection import Connection
@@ -17,7 +17,7 @@ from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.values import ToolCall, text_of
 from toolshift_adapters.wire import DecodedResponse, Request
 
-Act = Literal["add", "remove", "mask", "redefine", "instruct"]
+Action = Literal["add", "remove", "mask", "redefine", "instruct"]
 Seen = Literal["used", "unused", "unclear"]
 """The model used what the trial is about, answered without it, or gave no answer."""
 
@@ -41,7 +41,7 @@ PLAIN: Json = {
 
 @dataclass(frozen=True)
 class Trial:
-    act: Act
+    action: Action
     facts: Mapping[str, Any] = field(default_factory=dict)
     in_loop: bool = False
     is_control: bool = False
@@ -49,11 +49,11 @@ class Trial:
 
     @property
     def withdraws(self) -> bool:
-        return self.act in ("remove", "mask")
+        return self.action in ("remove", "mask")
 
     @property
     def control(self) -> "Trial":
-        return Trial("instruct" if self.act == "instruct" else "add", in_loop=self.in_loop, is_control=True)
+        return Trial("instruct" if self.action == "instruct" else "add", in_loop=self.in_loop, is_control=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,13 +69,13 @@ class Observation:
         return self.warmed - self.read
 
 
-class Tap:
+class RecordingConnection:
     """Stands in for a route's connection. It raises a rejection in a form that the loop does not step down from."""
 
     def __init__(self, route: Route) -> None:
         self._route = route
         self.secrets = route.connection.secrets
-        self.answers: list[DecodedResponse] = []
+        self.responses: list[DecodedResponse] = []
         self.sent = 0
         self.next_fields: Json = {}
         """Laid over the next request's body."""
@@ -90,27 +90,27 @@ class Tap:
                 if (salvaged := route.wire.salvage(failure)) is None:
                     raise
                 response = salvaged
-            self.answers.append(route.wire.read(response))
+            self.responses.append(route.wire.read(response))
         except Failure as failure:
             raise NoRetry(provider_error(failure, route.model, route.secrets)) from None
         return response
 
 
-def run(trial: Trial, route: Route, tap: Tap, *, padding: int, max_tokens: int) -> Observation:
+def run(trial: Trial, route: Route, recorder: RecordingConnection, *, padding: int, max_tokens: int) -> Observation:
     # The proof is a parameter's name, or a number, that is written nowhere else: a notice may give the tool's name.
     old, new = (f"city_{number}" for number in random.sample(range(100, 1000), 2))
     room = str(random.randrange(1_000, 10_000))
     instruction = f"The meeting is in room {room}."
-    question = ROOM_QUESTION if trial.act == "instruct" else WEATHER_QUESTION
+    question = ROOM_QUESTION if trial.action == "instruct" else WEATHER_QUESTION
 
     tools = [Tool("start_session", "Start a session.", {"type": "object", "properties": {}}, lambda **_: "Started.")]
-    if trial.act in ("remove", "mask", "redefine") or (trial.is_control and trial.act == "add"):
-        tools.append(weather(old if trial.act == "redefine" else new))
+    if trial.action in ("remove", "mask", "redefine") or (trial.is_control and trial.action == "add"):
+        tools.append(weather(old if trial.action == "redefine" else new))
     system = "Answer in one short sentence." + (
-        f" {instruction}" if trial.is_control and trial.act == "instruct" else ""
+        f" {instruction}" if trial.is_control and trial.action == "instruct" else ""
     )
     chat = Conversation(
-        _rigged(route, trial, tap),
+        _trial_route(route, trial, recorder),
         tools,
         system=system,
         on_cache_break="allow",
@@ -125,37 +125,39 @@ def run(trial: Trial, route: Route, tap: Tap, *, padding: int, max_tokens: int) 
     if trial.in_loop and [call.name for call in opening.calls] != ["start_session"]:
         return Observation("unclear", warmed, 0)
     message = None if trial.in_loop else question
-    if trial.act == "mask":
+    if trial.action == "mask":
         # A model that obeys the notice would make an ignored mask look like one that works, so none is sent.
         history = route.wire.history_field
-        tap.next_fields = {history: chat.preview(message).body[history]}
+        recorder.next_fields = {history: chat.preview(message).body[history]}
     if not trial.is_control:
-        _change(chat, trial.act, weather(new), instruction)
+        _change(chat, trial.action, weather(new), instruction)
     chat.send(message)
 
-    answer = tap.answers[-1]
-    seen = _heard(answer, room) if trial.act == "instruct" else _called(answer, None if trial.withdraws else new)
+    decoded = recorder.responses[-1]
+    seen = (
+        _mentioned(decoded, room) if trial.action == "instruct" else _called(decoded, None if trial.withdraws else new)
+    )
     if not trial.is_control and seen == ("unused" if trial.withdraws else "used"):
         # A server may take a change at the end of a request, and reject it once a reply follows it.
         chat.send(OPENING)
     # Some servers also cache their own reply.
-    return Observation(seen, warmed, min(answer.usage.cache_read, warmed))
+    return Observation(seen, warmed, min(decoded.usage.cache_read, warmed))
 
 
-def _rigged(route: Route, trial: Trial, tap: Tap) -> Route:
-    rigged = copy(route)
+def _trial_route(route: Route, trial: Trial, recorder: RecordingConnection) -> Route:
+    altered = copy(route)
     profile = replace(route.capabilities.profile, **{**PLAIN, **trial.facts})
-    rigged.capabilities = replace(route.capabilities, profile=profile)
-    rigged.connection = cast(Connection, tap)
+    altered.capabilities = replace(route.capabilities, profile=profile)
+    altered.connection = cast(Connection, recorder)
     # Under its own key it is clear of any step-down that this process has learnt.
-    rigged.key = f"probe of {route.key}"
-    return rigged
+    altered.key = f"probe of {route.key}"
+    return altered
 
 
-def _change(chat: Conversation, act: Act, tool: Tool, instruction: str) -> None:
-    if act == "instruct":
+def _change(chat: Conversation, action: Action, tool: Tool, instruction: str) -> None:
+    if action == "instruct":
         chat.instruct(instruction)
-    elif act in ("remove", "mask"):
+    elif action in ("remove", "mask"):
         chat.tools.remove(tool.name)
     else:
         chat.tools.add(tool)
@@ -167,14 +169,18 @@ def weather(parameter: str) -> Tool:
     return Tool("get_weather", "Get the current weather in a city.", schema, lambda **_: "Sunny.")
 
 
-def _called(answer: DecodedResponse, parameter: str | None) -> Seen:
-    calls = [part for part in answer.parts if isinstance(part, ToolCall) and part.name == "get_weather"]
-    return "used" if any(parameter is None or parameter in call.arguments for call in calls) else _without(answer)
+def _called(decoded: DecodedResponse, parameter: str | None) -> Seen:
+    calls = [part for part in decoded.parts if isinstance(part, ToolCall) and part.name == "get_weather"]
+    return (
+        "used"
+        if any(parameter is None or parameter in call.arguments for call in calls)
+        else _unused_or_unclear(decoded)
+    )
 
 
-def _heard(answer: DecodedResponse, room: str) -> Seen:
-    return "used" if room in text_of(answer.parts).replace(",", "") else _without(answer)
+def _mentioned(decoded: DecodedResponse, room: str) -> Seen:
+    return "used" if room in text_of(decoded.parts).replace(",", "") else _unused_or_unclear(decoded)
 
 
-def _without(answer: DecodedResponse) -> Seen:
-    return "unused" if answer.stop in ("end", "calls") else "unclear"
+def _unused_or_unclear(decoded: DecodedResponse) -> Seen:
+    return "unused" if decoded.stop in ("end", "calls") else "unclear"

@@ -147,7 +147,7 @@ def _timeline(timeline: Timeline) -> Iterator[_Content]:
             f"{entry.usage.prompt:,}",
             f"{entry.usage.cache_read:,}",
             wording.figure(entry.cost, "usd"),
-            _tag("ul", (_tag(f"li.{kind}", text) for kind, text in wording.happenings(entry, previous))),
+            _tag("ul", (_tag(f"li.{kind}", text) for kind, text in wording.remarks(entry, previous))),
         ]
         for previous, entry in zip([None, *entries], entries, strict=False)
     )

@@ -82,7 +82,7 @@ class Report:
 
 
 @dataclass(slots=True)
-class _Pool:
+class _ArmPool:
     """One arm's conversations."""
 
     units: defaultdict[str, Sums] = field(default_factory=lambda: defaultdict(lambda: defaultdict(float)))
@@ -112,14 +112,14 @@ class _Pool:
 
 @dataclass(slots=True)
 class _Experiment:
-    pools: defaultdict[str, _Pool] = field(default_factory=lambda: defaultdict(_Pool))
+    pools: defaultdict[str, _ArmPool] = field(default_factory=lambda: defaultdict(_ArmPool))
     first: dict[str, Assignment] = field(default_factory=dict)
     """Each key's first assignment."""
     weightings: dict[frozenset[tuple[str, float]], dict[str, float]] = field(default_factory=dict)
 
     def add(self, assignment: Assignment, tally: Tally) -> None:
         # An arm that nobody reached is shown too, and the first one declared is the control.
-        self.pools.update({name: _Pool() for name in assignment.shares if name not in self.pools})
+        self.pools.update({name: _ArmPool() for name in assignment.shares if name not in self.pools})
         self.pools[assignment.arm].add(assignment.unit, tally)
         rounded = frozenset((arm, round(share, 9)) for arm, share in assignment.shares.items())
         shares = self.weightings.setdefault(rounded, assignment.shares)
@@ -151,7 +151,7 @@ def summarise(store: Store, split: str | None = None) -> Report:
 
 def report_of(store: str, tallies: Iterable[Tally], split: str | None = None) -> Report:
     experiments: defaultdict[str, _Experiment] = defaultdict(_Experiment)
-    rest, totals = _Pool(), defaultdict[str, float](float)
+    rest, totals = _ArmPool(), defaultdict[str, float](float)
     for tally in tallies:
         for name, assignment in tally.assignments.items():
             experiments[name].add(assignment, tally)
@@ -177,18 +177,18 @@ def _compared(split: str, experiment: _Experiment) -> Group:
         _arm(name, pool, experiment.expected_share(name), metrics, None if pool is control else control)
         for name, pool in pools.items()
     ]
-    return Group(split, metrics, arms, [*_doubts(experiment, arms), *_unpriced(pools), *_abandoned(pools)])
+    return Group(split, metrics, arms, [*_validity_warnings(experiment, arms), *_unpriced(pools), *_abandoned(pools)])
 
 
-def _metrics(pools: Iterable[_Pool]) -> list[Metric]:
+def _metrics(pools: Iterable[_ArmPool]) -> list[Metric]:
     return [*METRICS, *map(score, sorted({name for pool in pools for name in _scored(pool)}))]
 
 
-def _scored(pool: _Pool) -> dict[str, int]:
+def _scored(pool: _ArmPool) -> dict[str, int]:
     return {name.partition(":")[2]: int(count) for name, count in pool.totals.items() if name.startswith("scored:")}
 
 
-def _arm(name: str, pool: _Pool, share: float | None, metrics: list[Metric], control: _Pool | None) -> Arm:
+def _arm(name: str, pool: _ArmPool, share: float | None, metrics: list[Metric], control: _ArmPool | None) -> Arm:
     figures: dict[str, float | None] = {}
     differences = {}
     for metric in metrics:
@@ -216,7 +216,7 @@ def _arm(name: str, pool: _Pool, share: float | None, metrics: list[Metric], con
     )
 
 
-def _doubts(experiment: _Experiment, arms: list[Arm]) -> Iterable[str]:
+def _validity_warnings(experiment: _Experiment, arms: list[Arm]) -> Iterable[str]:
     counts, total = Counter(assignment.arm for assignment in experiment.first.values()), len(experiment.first)
     chance, worst = min(
         ((inference.chance_of_count(counts[arm.name], total, arm.expected_share or 0), arm) for arm in arms),
@@ -239,7 +239,7 @@ def _doubts(experiment: _Experiment, arms: list[Arm]) -> Iterable[str]:
         yield f"Too few keys for intervals in {', '.join(few)}: an arm needs {inference.FEWEST_KEYS}."
 
 
-def _abandoned(pools: dict[str, _Pool]) -> list[str]:
+def _abandoned(pools: dict[str, _ArmPool]) -> list[str]:
     return [
         f"Cost and latency are understated for {name!r}: {count:,.0f} cancelled requests reported no usage."
         for name, pool in pools.items()
@@ -247,7 +247,7 @@ def _abandoned(pools: dict[str, _Pool]) -> list[str]:
     ]
 
 
-def _unpriced(pools: dict[str, _Pool]) -> list[str]:
+def _unpriced(pools: dict[str, _ArmPool]) -> list[str]:
     return [
         f"No costs for {name!r}: there is no price for {int(count):,} of its requests."
         for name, pool in pools.items()

@@ -70,7 +70,7 @@ def _timeline(timeline: Timeline) -> Iterator[RenderableType]:
         day, time = wording.time_of(entry).split()
         if day != last_day:
             table.add_row(_text(last_day := day, "dim"))
-        said = Text("\n").join(_text(text, _STYLES[kind]) for kind, text in wording.happenings(entry, previous))
+        said = Text("\n").join(_text(text, _STYLES[kind]) for kind, text in wording.remarks(entry, previous))
         usage = entry.usage
         table.add_row(time, f"{usage.prompt:,}", f"{usage.cache_read:,}", wording.figure(entry.cost, "usd"), said)
     yield from (table, _text(wording.TIMELINE_BASES, "dim"))

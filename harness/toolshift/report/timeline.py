@@ -11,7 +11,7 @@ from toolshift_adapters.transcript.values import Usage
 
 
 @dataclass(frozen=True, slots=True)
-class Missed:
+class CacheMiss:
     """Estimated."""
 
     cause: str
@@ -21,7 +21,7 @@ class Missed:
 
 
 @dataclass(slots=True)
-class Called:
+class CallOutcome:
     tool: str
     status: str = "pending"
 
@@ -37,9 +37,9 @@ class Entry:
     cost: float | None = None
     seconds: float | None = None
     changes: tuple[Change, ...] = ()
-    misses: tuple[Missed, ...] = ()
+    misses: tuple[CacheMiss, ...] = ()
     failed_routes: tuple[str, ...] = ()
-    calls: tuple[Called, ...] = ()
+    calls: tuple[CallOutcome, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,13 +54,13 @@ class Timeline:
 def timeline_of(store: Store, id: str) -> Timeline:
     events = store.logs.read(id)
     entries: list[Entry] = []
-    calls: dict[str, Called] = {}
+    calls: dict[str, CallOutcome] = {}
     try:
         tally = tally_of(events)
         for event in own_events(events):
             match event:
                 case ModelTurn():
-                    calls |= (made := {call.id: Called(call.name) for call in event.calls})
+                    calls |= (made := {call.id: CallOutcome(call.name) for call in event.calls})
                     entries.append(_entry(event.step, tuple(made.values())))
                 case Spent():
                     entries.append(_entry(event.step, ()))
@@ -74,8 +74,8 @@ def timeline_of(store: Store, id: str) -> Timeline:
     return Timeline(store.name, id, arms, tally.scores, entries)
 
 
-def _entry(step: Step, calls: tuple[Called, ...]) -> Entry:
-    misses = tuple(Missed(reason.cause, reason.what, tokens, cost) for reason, tokens, cost in losses_of(step))
+def _entry(step: Step, calls: tuple[CallOutcome, ...]) -> Entry:
+    misses = tuple(CacheMiss(reason.cause, reason.what, tokens, cost) for reason, tokens, cost in losses_of(step))
     cost = None if step.cost is None else float(step.cost)
     return Entry(
         step.at,

@@ -115,7 +115,7 @@ def time_of(entry: Entry) -> str:
     return f"{datetime.fromtimestamp(entry.at, UTC):%Y-%m-%d %H:%M:%S}"
 
 
-def happenings(entry: Entry, previous: Entry | None) -> Iterator[tuple[str, str]]:
+def remarks(entry: Entry, previous: Entry | None) -> Iterator[tuple[str, str]]:
     """What is worth saying of a request, each with its kind."""
     if entry.purpose == "failed":
         yield "miss", f"failed on {entry.route}"

@@ -58,7 +58,7 @@ class _Fixed(Router):
 
 
 @dataclass(frozen=True)
-class _Chosen(Router):
+class _FunctionRouter(Router):
     choose: "Callable[[Turn], RouteLike] | None"
 
     def candidates(self, turn: "Turn") -> list[Candidate]:
@@ -150,7 +150,7 @@ class Split(Router):
         if not isinstance(key, str | int) and type(key).__str__ is object.__str__:
             raise ConfigError(f"Cannot assign {key!r:.80} to an arm of {self.name!r}. Use a string or a number.")
         # Weighted rendezvous hashing: every arm draws a lot for the key, and the best one wins.
-        arm = max(self.shares, key=lambda name: self.shares[name] / -math.log(_lot(self.name, name, str(key))))
+        arm = max(self.shares, key=lambda name: self.shares[name] / -math.log(_uniform_hash(self.name, name, str(key))))
         return Arm(self.name, arm, _digest(self.name, str(key)).hex()[:24], self.shares, self._routers[arm])
 
     def candidates(self, turn: "Turn") -> list[Candidate]:
@@ -171,7 +171,7 @@ def as_router(route: RouteLike) -> Router:
         return route
     if isinstance(route, Route):
         return _Fixed(route)
-    return _Chosen(route) if callable(route) else _Fixed(Route(route))
+    return _FunctionRouter(route) if callable(route) else _Fixed(Route(route))
 
 
 def router_from(spec: Json, live: Sequence[Route] = ()) -> Router:
@@ -184,13 +184,13 @@ def router_from(spec: Json, live: Sequence[Route] = ()) -> Router:
         return Arm(**spec["arm"], router=router_from(spec["to"], live))
     if "split" in spec:
         return Split(spec["split"], {arm: (router_from(to, live), share) for arm, (to, share) in spec["arms"].items()})
-    return _Chosen(None)
+    return _FunctionRouter(None)
 
 
 def _digest(*parts: str) -> bytes:
     return hashlib.sha256(ascii(parts).encode()).digest()
 
 
-def _lot(*parts: str) -> float:
+def _uniform_hash(*parts: str) -> float:
     """Uniform between 0 and 1, and never either."""
     return (int.from_bytes(_digest(*parts)[:6]) + 0.5) / 2**48

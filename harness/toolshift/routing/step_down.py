@@ -26,7 +26,7 @@ _WITHOUT: dict[str, Json] = {
 }
 
 # How providers say that a mechanism is not supported. The first match that would change anything counts.
-_SIGNS: list[tuple[str, Json]] = [
+_ERROR_PATTERNS: list[tuple[str, Json]] = [
     (
         r"(\.strict|output_config\.format): Extra inputs|not support (structured output|json_schema|response_format)"
         r"|(structured outputs?|json_schema|response_format( type)?)\W+(is|are) (not supported|unavailable)",
@@ -52,14 +52,14 @@ _STRIPPED_HEADER = re.compile(r"require anthropic-beta")
 
 
 @dataclass(slots=True)
-class _Experience:
+class _RouteMemory:
     without: Json = field(default_factory=dict)
     worked: set[str] = field(default_factory=set)
 
 
-_experience: dict[tuple[str, str | None], _Experience] = {}
+_memories: dict[tuple[str, str | None], _RouteMemory] = {}
 # A caller's own client or transport may lead anywhere, so what is learnt through it holds for it alone.
-_experience_through: WeakKeyDictionary[object, dict[tuple[str, str | None], _Experience]] = WeakKeyDictionary()
+_memories_by_client: WeakKeyDictionary[object, dict[tuple[str, str | None], _RouteMemory]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,17 +96,17 @@ def step_down(
         return None if so_far.forget else replace(so_far, error=error, forget=True)
     table = prompt.table
     # The tools themselves are given up only if none of them is the caller's.
-    spared = {"tools": bool(table.slots), "mask": table.mask() is None, "hosted_search": not table.search}
-    idle = {fact for fact, is_spared in spared.items() if is_spared}
-    for sign, off in _SIGNS:
+    unused = {"tools": bool(table.slots), "mask": table.mask() is None, "hosted_search": not table.search}
+    idle = {fact for fact, is_unused in unused.items() if is_unused}
+    for pattern, off in _ERROR_PATTERNS:
         in_use = not idle & off.keys()
-        if in_use and re.search(sign, error.detail, re.IGNORECASE) and (facts := _changing(table.profile, off)):
+        if in_use and re.search(pattern, error.detail, re.IGNORECASE) and (facts := _changing(table.profile, off)):
             return replace(so_far, error=error, facts=so_far.facts | facts)
     if blames_attachment(error):
         return None
     if last_turn and not so_far.forget and _names_a_block(error.detail, last_turn):
         return replace(so_far, error=error, forget=True, guessed=True)
-    first_uses = prompt.features - prompt.proven - _experience_of(route).worked
+    first_uses = prompt.features - prompt.proven - _memory_of(route).worked
     untried = {name: value for used in first_uses for name, value in _WITHOUT.get(used, {}).items()}
     facts = _changing(table.profile, dict(sorted(untried.items())))
     return replace(so_far, error=error, facts=so_far.facts | facts, guessed=True) if facts else None
@@ -116,21 +116,21 @@ def blames_attachment(error: ProviderError) -> bool:
     return isinstance(error, RequestRejected) and _ATTACHMENT.search(error.detail) is not None
 
 
-def remember(route: Route, prompt: Prompt, step: StepDown | None) -> None:
+def remember(route: Route, prompt: Prompt, stepped_down: StepDown | None) -> None:
     """Call it when a request has been answered."""
-    experience = _experience_of(route)
-    experience.worked |= prompt.features
-    experience.without |= step.facts if step else {}
+    memory = _memory_of(route)
+    memory.worked |= prompt.features
+    memory.without |= stepped_down.facts if stepped_down else {}
 
 
 def learnt(route: Route) -> Json:
-    return _experience_of(route).without
+    return _memory_of(route).without
 
 
-def _experience_of(route: Route) -> _Experience:
+def _memory_of(route: Route) -> _RouteMemory:
     through = route.client if route.client is not None else route.transport
-    memory = _experience if through is None else _experience_through.setdefault(through, {})
-    return memory.setdefault((route.key, route.base_url), _Experience())
+    memories = _memories if through is None else _memories_by_client.setdefault(through, {})
+    return memories.setdefault((route.key, route.base_url), _RouteMemory())
 
 
 def _has_lost_container(route: Route, error: ProviderError, prompt: Prompt) -> bool:

@@ -23,20 +23,20 @@ class Hold:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._lock = threading.Lock()
-        self._held = self._over = False
+        self._held = self._exited = False
 
     def __enter__(self) -> None:
-        self._over = False
+        self._exited = False
         self._take()
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            held, self._held, self._over = self._held, False, True
+            held, self._held, self._exited = self._held, False, True
             if held:
                 self._session.writer.release()
 
     async def __aenter__(self) -> None:
-        self._over = False
+        self._exited = False
         try:
             await asyncio.to_thread(self._take)
         except asyncio.CancelledError:
@@ -49,6 +49,6 @@ class Hold:
 
     def _take(self) -> None:
         with self._lock:
-            if not self._over:
+            if not self._exited:
                 self._session.writer.hold()
                 self._held = True

@@ -22,7 +22,7 @@ from toolshift_capabilities import ConfigError
 
 T = TypeVar("T")
 
-_PATIENCE = 20
+_TIMEOUT_SECONDS = 20
 _POSTGRES_DEFAULTS = {
     "connect_timeout": "10",
     "client_encoding": "utf8",
@@ -51,52 +51,52 @@ class Database:
         self.now = literal_column(f"({clock})", Double)
         """Seconds since the epoch, by the database's clock, which all workers share."""
 
-    def read(self, doing: str, work: Callable[[Connection], T]) -> T:
-        return self._run(doing, work, alone=self.address.is_sqlite and not self.address.file)
+    def read(self, action: str, work: Callable[[Connection], T]) -> T:
+        return self._run(action, work, exclusive=self.address.is_sqlite and not self.address.file)
 
-    def write(self, doing: str, work: Callable[[Connection], T]) -> T:
+    def write(self, action: str, work: Callable[[Connection], T]) -> T:
         """One transaction. Its first statement must be a write, so that SQLite locks before anything is read."""
         if self._read_only:
-            raise ConfigError(f"Cannot {doing}: the store was opened with read_only=True. Open it without.")
+            raise ConfigError(f"Cannot {action}: the store was opened with read_only=True. Open it without.")
         # SQLite takes one writer at a time, and a lock is a fairer queue than its sleeping and trying again.
-        return self._run(doing, work, alone=self.address.is_sqlite)
+        return self._run(action, work, exclusive=self.address.is_sqlite)
 
     def close(self) -> None:
         self._engine.dispose()
         self._ready = False
 
-    def _run(self, doing: str, work: Callable[[Connection], T], *, alone: bool) -> T:
+    def _run(self, action: str, work: Callable[[Connection], T], *, exclusive: bool) -> T:
         if self._pid != os.getpid():
             self._engine.dispose(close=False)
             self._pid, self._lock = os.getpid(), threading.RLock()
         try:
             if not self._ready:
-                self._prepare(doing)
-            with self._lock if alone else nullcontext(), self._engine.begin() as connection:
+                self._prepare(action)
+            with self._lock if exclusive else nullcontext(), self._engine.begin() as connection:
                 return work(connection)
         except SQLAlchemyError as error:
-            fault = self.address.scrubbed(str(getattr(error, "orig", None) or error)).strip().partition("\n")[0]
+            fault = self.address.redacted(str(getattr(error, "orig", None) or error)).strip().partition("\n")[0]
         # Raised out here, so that the driver's exception is not even its context.
         check = "the address and the server"
         if self.address.is_sqlite:
             check = "the path" if self._read_only else "the path, and that its folder can be written"
         raise StoreUnavailable(
-            f"Cannot {doing}: the store at {self.address} gave an error ({fault}). Nothing stored is lost. "
+            f"Cannot {action}: the store at {self.address} gave an error ({fault}). Nothing stored is lost. "
             f"Check {check}, and try again."
         )
 
-    def _prepare(self, doing: str) -> None:
+    def _prepare(self, action: str) -> None:
         if self._read_only and (file := self.address.file) and not file.is_file():
-            raise StoreUnavailable(f"Cannot {doing}: there is no file {file}. Check the path.")
+            raise StoreUnavailable(f"Cannot {action}: there is no file {file}. Check the path.")
         with self._lock if self.address.is_sqlite else nullcontext(), self._engine.begin() as connection:
             version = schema.version_of(connection)
             if version is None and not self._read_only:
                 version = schema.create(connection)
         if version is None:
-            raise StoreUnavailable(f"Cannot {doing}: {self.address} holds no toolshift store. Check the address.")
+            raise StoreUnavailable(f"Cannot {action}: {self.address} holds no toolshift store. Check the address.")
         if version != schema.VERSION:
             raise StoreUnavailable(
-                f"Cannot {doing}: the store at {self.address} has format version {version}, and this toolshift "
+                f"Cannot {action}: the store at {self.address} has format version {version}, and this toolshift "
                 f"reads up to {schema.VERSION}. Upgrade toolshift."
             )
         self._ready = True
@@ -104,7 +104,7 @@ class Database:
 
 def _sqlite(address: Address, read_only: bool) -> Engine:
     pool: dict[str, Any] = {} if address.file else {"poolclass": StaticPool}
-    arguments = {"timeout": _PATIENCE, "check_same_thread": False}
+    arguments = {"timeout": _TIMEOUT_SECONDS, "check_same_thread": False}
     engine = create_engine(address.url, connect_args=arguments, hide_parameters=True, **pool)
     if not read_only:
         event.listen(engine, "connect", _use_write_ahead_log)
@@ -120,7 +120,7 @@ def _create_privately(file: Path) -> None:
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection, _: object) -> None:
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
     while True:
         try:
             connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;")
@@ -146,6 +146,6 @@ def _postgres(address: Address) -> Engine:
 
 def _bound_waiting(connection: Any, _: object) -> None:
     """A worker that freezes inside a transaction must not keep its row locked."""
-    connection.execute(f"SET idle_in_transaction_session_timeout = '{_PATIENCE // 2}s'")
-    connection.execute(f"SET lock_timeout = '{_PATIENCE}s'")
+    connection.execute(f"SET idle_in_transaction_session_timeout = '{_TIMEOUT_SECONDS // 2}s'")
+    connection.execute(f"SET lock_timeout = '{_TIMEOUT_SECONDS}s'")
     connection.commit()

@@ -29,12 +29,12 @@ def overwrite_events(connection: Connection, number: int) -> None:
 
 def clean_files(database: Database) -> None:
     """Call it after a deletion is committed. That stands whatever happens here, so a failure is only logged."""
-    doing = "clean up after a deletion"
+    action = "clean up after a deletion"
     try:
-        if database.write(doing, _remove_overwritten):
-            database.write(doing, lambda connection: connection.exec_driver_sql("VACUUM"))
+        if database.write(action, _remove_overwritten):
+            database.write(action, lambda connection: connection.exec_driver_sql("VACUUM"))
         deadline = time.monotonic() + _SECONDS_FOR_READERS
-        while not database.write(doing, _empty_write_ahead_log):
+        while not database.write(action, _empty_write_ahead_log):
             if time.monotonic() > deadline:
                 logger.warning(
                     "Another connection is still reading %s, so a deleted conversation's bytes stay in its files until "
@@ -57,10 +57,10 @@ def _remove_overwritten(connection: Connection) -> bool:
 
 
 def _empty_write_ahead_log(connection: Connection) -> bool:
-    patience = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
+    timeout = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
     # Every writer is held up for as long as a checkpoint waits for a reader.
     connection.exec_driver_sql("PRAGMA busy_timeout = 100")
     try:
         return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
     finally:
-        connection.exec_driver_sql(f"PRAGMA busy_timeout = {patience}")
+        connection.exec_driver_sql(f"PRAGMA busy_timeout = {timeout}")

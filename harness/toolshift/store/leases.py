@@ -34,16 +34,16 @@ class Leases:
         this, token = conversation.number == bindparam("log"), bindparam("token", type_=Text)
         update = schema.conversations.update()
         self._renewal = update.values(held_until=logs.database.now + seconds)
-        self.taking = (
+        self.acquire_sql = (
             self._renewal.values(holder=token)
             .where(this, or_(logs.is_free, conversation.holder == token))
             .returning(conversation.version, conversation.length)
         )
-        self.growing = self._renewal.values(length=bindparam("end"), version=VERSION).where(
+        self.append_sql = self._renewal.values(length=bindparam("end"), version=VERSION).where(
             this, conversation.holder == token, conversation.length == bindparam("start")
         )
-        self.releasing = update.values(holder=None, held_until=None).where(this, conversation.holder == token)
-        self.looking = select(conversation.holder, conversation.length).where(this)
+        self.release_sql = update.values(holder=None, held_until=None).where(this, conversation.holder == token)
+        self.head_sql = select(conversation.holder, conversation.length).where(this)
         self._reset()
 
     def journal(self, id: str, number: int) -> "LeasedJournal":
@@ -126,9 +126,9 @@ class LeasedJournal:
         return {"log": self.number, "token": self._token}
 
     def _take(self, known: int, connection: Connection) -> list[str] | None:
-        head = connection.execute(self._leases.taking, self._mine).first()
+        head = connection.execute(self._leases.acquire_sql, self._mine).first()
         if head is None:
-            if connection.execute(self._leases.looking, {"log": self.number}).first() is None:
+            if connection.execute(self._leases.head_sql, {"log": self.number}).first() is None:
                 raise self._logs.unknown("write to", self._id)
             return None
         check_version(head.version)
@@ -140,10 +140,10 @@ class LeasedJournal:
 
     def _append(self, position: int, events: Sequence[Event], connection: Connection) -> None:
         end = position + len(events)
-        if connection.execute(self._leases.growing, {**self._mine, "start": position, "end": end}).rowcount:
+        if connection.execute(self._leases.append_sql, {**self._mine, "start": position, "end": end}).rowcount:
             insert_events(connection, self.number, position, events)
             return
-        head = connection.execute(self._leases.looking, {"log": self.number}).first()
+        head = connection.execute(self._leases.head_sql, {"log": self.number}).first()
         if head is None or head.holder != self._token or not position < head.length <= end:
             raise ConversationBusy(
                 f"Cannot write to {self._id!r}: this worker's lease ran out, and another has taken the conversation. "
@@ -153,4 +153,4 @@ class LeasedJournal:
         self._append(head.length, events[head.length - position :], connection)
 
     def _release(self, connection: Connection) -> None:
-        connection.execute(self._leases.releasing, self._mine)
+        connection.execute(self._leases.release_sql, self._mine)

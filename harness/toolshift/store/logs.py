@@ -35,7 +35,7 @@ _EVENTS = (
 _INSERT = schema.events.insert()
 
 
-class Unread(NamedTuple):
+class RawLog(NamedTuple):
     """A conversation's events as text, so that a damaged one need not end a scan."""
 
     id: str
@@ -62,7 +62,7 @@ class Logs:
             self._extend(connection, id, 0, events)
             return number
 
-        return self.database.write(f"create {checked(id)!r}", work)
+        return self.database.write(f"create {checked_id(id)!r}", work)
 
     def append(
         self, id: str, events: Sequence[Event], *, at: int | None = None, keys: Mapping[str, int] | None = None
@@ -86,7 +86,7 @@ class Logs:
                 )
             return length
 
-        return self.database.write(f"append to {checked(id)!r}", work)
+        return self.database.write(f"append to {checked_id(id)!r}", work)
 
     def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
         return self.numbered(id, start, stop)[1]
@@ -100,7 +100,7 @@ class Logs:
             end = head.length if stop is None else min(stop, head.length)
             return head.number, self.texts(connection, id, head.number, start, end)
 
-        number, texts = self.database.read(f"open {checked(id)!r}", work)
+        number, texts = self.database.read(f"open {checked_id(id)!r}", work)
         return number, load_events(texts)
 
     def find(self, keys: Iterable[str]) -> dict[str, Place]:
@@ -115,17 +115,17 @@ class Logs:
         """Oldest first."""
         query = select(conversation.number, conversation.id).order_by(conversation.number).limit(PAGE)
         if prefix:
-            query = query.where(conversation.id.startswith(checked(prefix), autoescape=True))
+            query = query.where(conversation.id.startswith(checked_id(prefix), autoescape=True))
         after = 0
         while page := self._rows("list conversations", query.where(conversation.number > after)):
             # SQLite's LIKE ignores case.
             yield from (id for _, id in page if id.startswith(prefix))
             after = page[-1].number
 
-    def scan(self, types: Collection[str]) -> Iterator[Unread]:
+    def scan(self, types: Collection[str]) -> Iterator[RawLog]:
         """Every conversation that has events of these types, with only those, read a page at a time."""
         for (id, version), rows in groupby(self._scanned(types), itemgetter(0, 1)):
-            yield Unread(id, version, [row[2] for row in rows])
+            yield RawLog(id, version, [row[2] for row in rows])
 
     def delete(self, id: str) -> None:
         def work(connection: Connection) -> None:
@@ -140,7 +140,7 @@ class Logs:
                 connection.execute(schema.events.delete().where(event.conversation == number))
             connection.execute(schema.keys.delete().where(key.conversation == number))
 
-        self.database.write(f"delete {checked(id)!r}", work)
+        self.database.write(f"delete {checked_id(id)!r}", work)
         if self.database.address.file:
             erasure.clean_files(self.database)
 
@@ -191,8 +191,8 @@ class Logs:
             yield from rows
             after = rows[-1][3:]
 
-    def _rows(self, doing: str, query: Executable) -> Sequence[Any]:
-        return self.database.read(doing, lambda connection: connection.execute(query).all())
+    def _rows(self, action: str, query: Executable) -> Sequence[Any]:
+        return self.database.read(action, lambda connection: connection.execute(query).all())
 
 
 def insert_events(connection: Connection, number: int, position: int, events: Sequence[Event]) -> None:
@@ -204,7 +204,7 @@ def insert_events(connection: Connection, number: int, position: int, events: Se
         connection.execute(_INSERT, rows)
 
 
-def checked(id: str) -> str:
+def checked_id(id: str) -> str:
     if not isinstance(id, str) or not _ID.fullmatch(id):
         raise ConfigError(
             f"Cannot use {id!r:.80} as a conversation's id. Give a string of 1 to {MAX_ID_LENGTH} characters, "

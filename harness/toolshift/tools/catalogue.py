@@ -19,7 +19,7 @@ Member = ToolLike | ToolSource | Iterable["Member"]
 class Catalogue:
     tools: Mapping[str, Tool] = field(default_factory=dict)
     sources: Mapping[str, ToolSource] = field(default_factory=dict)
-    standings: Mapping[str, Visibility] = field(default_factory=dict)
+    visibilities: Mapping[str, Visibility] = field(default_factory=dict)
     """How each tool, and each source as `name.*`, was given."""
 
     @cached_property
@@ -28,32 +28,32 @@ class Catalogue:
 
     @cached_property
     def given(self) -> Mapping[Visibility, list[str]]:
-        """The keys of `standings`, by standing."""
+        """The keys of `visibilities`, by visibility."""
         given: dict[Visibility, list[str]] = {"offered": [], "hidden": [], "searchable": []}
-        for key, standing in self.standings.items():
-            given[standing].append(key)
+        for key, visibility in self.visibilities.items():
+            given[visibility].append(key)
         return given
 
     @classmethod
     def of(cls, groups: Mapping[Visibility, Member]) -> "Catalogue":
         tools: dict[str, Tool] = {}
         sources: dict[str, ToolSource] = {}
-        standings: dict[str, Visibility] = {}
-        for standing, group in groups.items():
+        visibilities: dict[str, Visibility] = {}
+        for visibility, group in groups.items():
             for member in flattened(group):
                 if isinstance(member, ToolSource):
                     key, sources[member.name] = f"{member.name}.*", member
                 else:
                     tool = as_tool(member)
                     key, tools[tool.name] = tool.name, tool
-                if key in standings and isinstance(member, ToolSource):
+                if key in visibilities and isinstance(member, ToolSource):
                     raise InvalidTool(f"Cannot have two servers named {member.name!r}. Rename one.")
-                if key in standings:
+                if key in visibilities:
                     raise InvalidTool(f"Cannot have two tools named {key!r}. Rename one, or load it with a prefix.")
-                if len(standings) == MAX_TOOLS:
+                if len(visibilities) == MAX_TOOLS:
                     raise InvalidTool(f"Cannot hold over {MAX_TOOLS:,} tools in one set. Split them up.")
-                standings[key] = standing
-        return cls(tools, sources, standings)
+                visibilities[key] = visibility
+        return cls(tools, sources, visibilities)
 
 
 def flattened(group: Any) -> Iterator[Any]:

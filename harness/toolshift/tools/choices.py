@@ -54,13 +54,13 @@ class _Rules(Generic[T]):
 class Choices:
     def __init__(self, made: Iterable[Choice] = ()) -> None:
         self.made: list[Choice] = []
-        self._standings: _Rules[Visibility] = _Rules()
+        self._visibilities: _Rules[Visibility] = _Rules()
         self._suspensions: list[tuple[str, float]] = []
         """Patterns with their ends, in order. An end of 0 lifts those before it."""
         self._child_scope: _Rules[bool] = _Rules()
         self.served: set[str] = set()
         """The servers, as `name.*`, whose tools are offered unless a choice says otherwise."""
-        self.widenings = 0
+        self.search_version = 0
         """How many of the choices may have made a tool searchable."""
         self._searchable: set[str] = set()
         self._frozen: frozenset[str] = frozenset()
@@ -72,7 +72,7 @@ class Choices:
     def extend(self, choices: Iterable[Choice]) -> None:
         for choice in choices:
             self.made.append(choice)
-            self.widenings += choice.standing in ("searchable", "permitted")
+            self.search_version += choice.standing in ("searchable", "permitted")
             if choice.standing == "searchable":
                 self._searchable.add(choice.pattern)
             match choice.standing:
@@ -82,15 +82,15 @@ class Choices:
                     self._suspend(choice.pattern, float("inf") if choice.until is None else choice.until)
                 case "forbidden" | "permitted":
                     self._child_scope.set(choice.pattern, choice.standing == "permitted")
-                case standing:
-                    self._standings.set(choice.pattern, standing)
+                case visibility:
+                    self._visibilities.set(choice.pattern, visibility)
 
-    def standing(self, name: str, default: Visibility) -> Visibility:
-        return self._standings.get(name, default) if self._child_scope.get(name, True) else "hidden"
+    def visibility(self, name: str, default: Visibility) -> Visibility:
+        return self._visibilities.get(name, default) if self._child_scope.get(name, True) else "hidden"
 
     def offering(self) -> list[str]:
         """The names and patterns through which a choice may offer a tool."""
-        return [*sorted(self.served), *self._standings.set_to("offered")]
+        return [*sorted(self.served), *self._visibilities.set_to("offered")]
 
     def ever_searchable(self) -> frozenset[str]:
         if len(self._frozen) != len(self._searchable):
@@ -99,7 +99,7 @@ class Choices:
 
     def withholds_by_name(self, name: str, now: float) -> bool:
         """For a tool of our own, which the patterns that are meant for the caller's tools leave alone."""
-        removed = self._standings.by_name(name) == "hidden" or self._child_scope.by_name(name) is False
+        removed = self._visibilities.by_name(name) == "hidden" or self._child_scope.by_name(name) is False
         return removed or any(pattern == name and now < until for pattern, until in self._suspensions)
 
     def is_suspended(self, name: str, now: float) -> bool:
@@ -110,5 +110,5 @@ class Choices:
         return False
 
     def _suspend(self, pattern: str, until: float) -> None:
-        outdone = {it for it in self._suspensions if it[0] == pattern and (until == 0 or 0 < it[1] <= until)}
-        self._suspensions = [*(it for it in self._suspensions if it not in outdone), (pattern, until)]
+        superseded = {it for it in self._suspensions if it[0] == pattern and (until == 0 or 0 < it[1] <= until)}
+        self._suspensions = [*(it for it in self._suspensions if it not in superseded), (pattern, until)]

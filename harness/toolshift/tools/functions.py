@@ -25,7 +25,7 @@ class BadArguments(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Described:
+class FunctionSchema:
     name: str
     description: str
     schema: Json
@@ -33,17 +33,17 @@ class Described:
     """Turns JSON arguments into the annotated types."""
 
 
-class _Indescribable(Exception):
+class _NoExactSchema(Exception):
     """Why no schema says exactly what a signature takes, and what to write instead."""
 
 
 class _ExactSchema(GenerateJsonSchema):
     def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Json:
         # pydantic would allow any value here, though none can pass.
-        raise _Indescribable("a parameter takes a class, which JSON cannot hold. Use an enum or a Literal")
+        raise _NoExactSchema("a parameter takes a class, which JSON cannot hold. Use an enum or a Literal")
 
 
-def describe(function: Callable[..., Any]) -> Described:
+def describe(function: Callable[..., Any]) -> FunctionSchema:
     inner = _unwrapped(function)
     name = getattr(inner, "__name__", type(inner).__name__)
     docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
@@ -54,8 +54,8 @@ def describe(function: Callable[..., Any]) -> Described:
         schema = rewrite(model.model_json_schema(schema_generator=_ExactSchema), lambda node: without(node, "title"))
         for field in model.model_fields.values():
             if field.is_required() and field.validation_alias not in schema.get("required", ()):
-                raise _Indescribable(f"{field.alias!r} is required, but left out of the schema. Give it a default")
-    except _Indescribable as error:
+                raise _NoExactSchema(f"{field.alias!r} is required, but left out of the schema. Give it a default")
+    except _NoExactSchema as error:
         raise InvalidTool(f"Cannot make a tool of {name!r}: {error}, or give a Tool its schema.") from None
     except (PydanticUserError, SchemaError, NameError, TypeError, ValueError) as error:
         # A schema error ends with its cause, and the others begin with it.
@@ -64,7 +64,7 @@ def describe(function: Callable[..., Any]) -> Described:
             f"Cannot make a tool of {name!r}: {fault}. Annotate its parameters with JSON types, enums or pydantic "
             "models that its module can see, or give a Tool its schema."
         ) from error
-    return Described(name, (docstring.description or "").strip(), schema, partial(_convert, model, always_passed))
+    return FunctionSchema(name, (docstring.description or "").strip(), schema, partial(_convert, model, always_passed))
 
 
 def context_parameter(handler: Callable[..., Any]) -> str | None:
@@ -124,7 +124,7 @@ class _Closed(BaseModel, extra="forbid"):
 
 def _open_to(name: str, annotation: Any) -> type[BaseModel]:
     if annotation in (Any, object):
-        raise _Indescribable(
+        raise _NoExactSchema(
             f"**{name} takes anything, so the model could not know what to pass. Name the parameters, annotate it "
             "with a type or Unpack[a TypedDict]"
         )
@@ -134,9 +134,9 @@ def _open_to(name: str, annotation: Any) -> type[BaseModel]:
 
 def _check_kind(parameter: inspect.Parameter) -> None:
     if parameter.kind is parameter.POSITIONAL_ONLY:
-        raise _Indescribable(f"{parameter.name!r} is positional-only, and handlers get keyword arguments. Remove the /")
+        raise _NoExactSchema(f"{parameter.name!r} is positional-only, and handlers get keyword arguments. Remove the /")
     if parameter.kind is parameter.VAR_POSITIONAL:
-        raise _Indescribable(
+        raise _NoExactSchema(
             f"*{parameter.name} cannot be filled, since handlers get keyword arguments. Take a list, put "
             "functools.wraps on a decorator's wrapper"
         )

@@ -16,7 +16,7 @@ _UNEVALUATED = frozenset({"unevaluatedProperties", "unevaluatedItems"})
 _OF_EACH_ITEM = ("items", "additionalItems", "contains", "unevaluatedItems")
 
 
-class _TooMuch(Exception):
+class _OverLimit(Exception):
     pass
 
 
@@ -24,7 +24,7 @@ def has_references(text: str) -> bool:
     return any(f'"{keyword}"' in text for keyword in _REFERENCES)
 
 
-class Workload:
+class SchemaCost:
     """Counts pairs of a subschema and a value, as if no check ever ended early."""
 
     def __init__(self, root: Json) -> None:
@@ -55,7 +55,7 @@ class Workload:
                 referred = ((it, value) for it in self._referred(schema))
                 for more in chain(starmap(count, parts), starmap(count_once if is_remembered else count, referred)):
                     if (total := total + more) + remembered > limit:
-                        raise _TooMuch
+                        raise _OverLimit
                 # To know what was left unevaluated, everything is checked a second time.
                 counts[key] = total * (2 if schema.keys() & _UNEVALUATED else 1)
             return counts[key]
@@ -69,7 +69,7 @@ class Workload:
 
         try:
             return any(count(schema, value) + remembered > limit for schema in schemas)
-        except (_TooMuch, RecursionError):
+        except (_OverLimit, RecursionError):
             return True
 
     def _referred(self, schema: Json) -> list[Json]:

@@ -11,7 +11,7 @@ class ToolSource(ABC):
     """Goes wherever a tool does. Each of its tools is named `name.tool`."""
 
     name: str
-    _shelf = EMPTY
+    _index = EMPTY
 
     @abstractmethod
     def tools(self) -> Mapping[str, Tool]:
@@ -24,9 +24,9 @@ class ToolSource(ABC):
 
     def index(self) -> ToolIndex:
         """The same object for as long as `tools()` is."""
-        tools, index = self.tools(), self._shelf
+        tools, index = self.tools(), self._index
         if index.tools is not tools:
-            index = self._shelf = ToolIndex(tools)
+            index = self._index = ToolIndex(tools)
         return index
 
     def check_started(self) -> None:  # noqa: B027

@@ -13,7 +13,7 @@ from toolshift.errors import InvalidTool, UnknownTool, UsageError
 from toolshift.tools.catalogue import Catalogue, Member, flattened
 from toolshift.tools.choices import Choices, is_pattern
 from toolshift.tools.index import EMPTY, ToolIndex
-from toolshift.tools.search.pool import Pool, Pools, SearchableCache
+from toolshift.tools.search.pool import SearchableCache, SearchPool, SearchPools
 from toolshift.tools.search.ranking import Ranker, check_ranker
 from toolshift.tools.search.tool import SEARCH_TOOLS, Found, search_tool
 from toolshift.tools.sources import ToolSource
@@ -27,7 +27,7 @@ Selector = str | Member | Iterable[str]
 
 class _Entry(NamedTuple):
     tool: Tool
-    standing: Visibility
+    visibility: Visibility
     source: ToolSource | None
 
 
@@ -52,7 +52,7 @@ class ToolState:
         self._offers_by_default = True
         self._late_index: ToolIndex | None = EMPTY
         self._wanted: tuple[list[object], list[_Entry]] = ([], [])
-        self._pools = Pools(self.catalogue)
+        self._pools = SearchPools(self.catalogue)
         self._searchable_cache: SearchableCache | None = None
 
     def __repr__(self) -> str:
@@ -82,28 +82,28 @@ class ToolState:
 
     def copy(self) -> Self:
         with self.lock:
-            twin = copy(self)
-            twin.choices, twin.lock, twin.recorder = self.choices.copy(), threading.RLock(), None
-            twin._late_index = self._index_of_late()
-            twin._late, twin._sources, twin._searchable_cache = dict(self._late), dict(self._sources), None
-            return twin
+            clone = copy(self)
+            clone.choices, clone.lock, clone.recorder = self.choices.copy(), threading.RLock(), None
+            clone._late_index = self._index_of_late()
+            clone._late, clone._sources, clone._searchable_cache = dict(self._late), dict(self._sources), None
+            return clone
 
     def for_log(self) -> tuple[Self, list[Choice]]:
         """A copy in which only choices offer tools, so that a log of them can; and the choices that match this set."""
-        twin = self.copy()
-        twin._offers_by_default = False
-        twin.forget_choices()
+        clone = self.copy()
+        clone._offers_by_default = False
+        clone.forget_choices()
         given = (Choice(key, "served" if is_pattern(key) else "offered") for key in self._offered_as_given())
-        return twin, [*given, *self.choices.made]
+        return clone, [*given, *self.choices.made]
 
     def forget_choices(self) -> None:
         self.choices, self._wanted, self._searchable_cache = Choices(), ([], []), None
 
     def on_offer(self) -> dict[str, Tool]:
         with self.lock:
-            sources = [(source, self._standing(f"{name}.*", f"{name}.*")) for name, source in self._sources.items()]
-        for source, standing in sources:
-            if standing != "hidden":
+            sources = [(source, self._visibility(f"{name}.*", f"{name}.*")) for name, source in self._sources.items()]
+        for source, visibility in sources:
+            if visibility != "hidden":
                 source.check_started()
         return self._on_offer()
 
@@ -125,20 +125,20 @@ class ToolState:
                 break
         with self.lock:
             # Another thread may have removed one meanwhile, and that must hold.
-            added = [name for name in added if self._has_standing(name, "searchable", "offered")]
+            added = [name for name in added if self._has_visibility(name, "searchable", "offered")]
             self._commit([Choice(name, "offered") for name in added])
         return Found(added, offered)
 
-    def usable(self, name: str, standing: Visibility = "offered") -> Tool | None:
-        """The tool, if at this moment it has that standing and nothing keeps it back."""
+    def usable(self, name: str, visibility: Visibility = "offered") -> Tool | None:
+        """The tool, if at this moment it has that visibility and nothing keeps it back."""
         with self.lock:
             entry = self._entry(name)
-        if entry is None and (name, standing) == (SEARCH_TOOLS, "offered"):
+        if entry is None and (name, visibility) == (SEARCH_TOOLS, "offered"):
             return search_tool() if self._can_search() else None
-        return entry.tool if entry and entry.standing == standing and self._is_usable(entry) else None
+        return entry.tool if entry and entry.visibility == visibility and self._is_usable(entry) else None
 
     def has_any(self) -> bool:
-        return bool(self.catalogue.standings or self._late or self._sources)
+        return bool(self.catalogue.visibilities or self._late or self._sources)
 
     def knows(self, name: str) -> bool:
         return self._entry(name) is not None
@@ -153,14 +153,14 @@ class ToolState:
                 found.append(self._known(selector if isinstance(selector, str) else as_tool(selector).name))
         return found
 
-    def _choose(self, selectors: Iterable[Selector], standing: Visibility, first: Sequence[Choice] = ()) -> None:
+    def _choose(self, selectors: Iterable[Selector], visibility: Visibility, first: Sequence[Choice] = ()) -> None:
         given = list(flattened(selectors))
-        new = Catalogue.of({standing: [selector for selector in given if not isinstance(selector, str)]})
+        new = Catalogue.of({visibility: [selector for selector in given if not isinstance(selector, str)]})
         named = [self._known(name) for name in given if isinstance(name, str) and name not in new.tools]
-        if standing == "searchable":
+        if visibility == "searchable":
             self._check_searchable(new)
         with self.lock:
-            self._commit([*first, *(Choice(pattern, standing) for pattern in (*named, *new.standings))])
+            self._commit([*first, *(Choice(pattern, visibility) for pattern in (*named, *new.visibilities))])
             self._late |= new.tools
             self._sources |= new.sources
             self._late_index = None if new.tools else self._late_index
@@ -168,7 +168,7 @@ class ToolState:
 
     def _check_searchable(self, catalogue: Catalogue) -> None:
         check_ranker(self.ranker)
-        if catalogue.standings.get(SEARCH_TOOLS) == "searchable":
+        if catalogue.visibilities.get(SEARCH_TOOLS) == "searchable":
             raise InvalidTool(
                 f"Cannot make {SEARCH_TOOLS!r} searchable: it is the name of the tool that searches. "
                 "Rename it, or load it with a prefix."
@@ -200,7 +200,7 @@ class ToolState:
             indexes = self._indexes()
             stamp = [len(self.choices.made), *indexes]
             if stamp != self._wanted[0]:
-                self._wanted = (stamp, [entry for entry in self._candidates(indexes) if entry.standing == "offered"])
+                self._wanted = (stamp, [entry for entry in self._candidates(indexes) if entry.visibility == "offered"])
             wanted = self._wanted[1]
         tools = {entry.tool.name: entry.tool for entry in wanted if self._is_usable(entry)}
         if not self.knows(SEARCH_TOOLS) and self._can_search():
@@ -223,7 +223,7 @@ class ToolState:
         self._late_index = self._late_index or ToolIndex(dict(self._late))
         return self._late_index
 
-    def _pool(self) -> Pool:
+    def _pool(self) -> SearchPool:
         with self.lock:
             chosen, last = (
                 self.choices.ever_searchable(),
@@ -237,16 +237,16 @@ class ToolState:
             if self.choices.withholds_by_name(SEARCH_TOOLS, self.clock()):
                 return False
             pool, cached = self._pool(), self._searchable_cache
-            if cached is None or (cached.pool, cached.widenings) != (pool, self.choices.widenings):
-                cached = self._searchable_cache = SearchableCache(pool, self.choices.widenings)
+            if cached is None or (cached.pool, cached.search_version) != (pool, self.choices.search_version):
+                cached = self._searchable_cache = SearchableCache(pool, self.choices.search_version)
         return cached.any(
-            lambda name: self._has_standing(name, "searchable"), lambda name: bool(self.usable(name, "searchable"))
+            lambda name: self._has_visibility(name, "searchable"), lambda name: bool(self.usable(name, "searchable"))
         )
 
-    def _has_standing(self, name: str, *standings: Visibility) -> bool:
+    def _has_visibility(self, name: str, *visibilities: Visibility) -> bool:
         with self.lock:
             entry = self._entry(name)
-        return entry is not None and entry.standing in standings
+        return entry is not None and entry.visibility in visibilities
 
     def _entry(self, name: str) -> _Entry | None:
         tool, source, key = self._late.get(name) or self.catalogue.tools.get(name), None, name
@@ -258,15 +258,15 @@ class ToolState:
             if source is None or tool is None:
                 return None
             key = f"{source.name}.*"
-        return _Entry(tool, self._standing(name, key), source)
+        return _Entry(tool, self._visibility(name, key), source)
 
-    def _standing(self, name: str, key: str) -> Visibility:
-        default = self.catalogue.standings.get(key, "hidden")
+    def _visibility(self, name: str, key: str) -> Visibility:
+        default = self.catalogue.visibilities.get(key, "hidden")
         if key in self.choices.served:
             default = "offered"
         elif default == "offered" and not self._offers_by_default:
             default = "hidden"
-        return self.choices.standing(name, default)
+        return self.choices.visibility(name, default)
 
     def _is_usable(self, entry: _Entry) -> bool:
         if (entry.source and not entry.source.available) or self.choices.is_suspended(entry.tool.name, self.clock()):

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack, overload
 from toolshift.arguments import is_seconds
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
-from toolshift.tools.confirming import defaults_of, rule_from
+from toolshift.tools.confirm import defaults_of, rule_from
 from toolshift.tools.context import Context
 from toolshift.tools.functions import BadArguments, context_parameter, describe
 from toolshift.tools.validation import checked_schema, problems_with

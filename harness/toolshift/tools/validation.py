@@ -11,7 +11,7 @@ from pydantic_core import from_json
 
 from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_CHECKS_PER_CALL, MAX_CHECKS_PER_VALUE, MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH
-from toolshift.tools.schema_cost import Workload, has_references
+from toolshift.tools.schema_cost import SchemaCost, has_references
 from toolshift_adapters.jsons import Json, dumps, well_formed, without
 from toolshift_adapters.lowering.drafts import in_latest_draft, is_draft_3
 
@@ -32,7 +32,7 @@ def checked_schema(tool: str, schema: object) -> Json:
         text = well_formed(json.dumps(form, ensure_ascii=False, allow_nan=False, separators=(",", ":")))
         if len(text) > MAX_SCHEMA_BYTES:
             raise invalid(f"its schema is over {MAX_SCHEMA_BYTES:,} bytes")
-        if has_references(text) and Workload(form).is_always_over(MAX_CHECKS_PER_VALUE):
+        if has_references(text) and SchemaCost(form).is_always_over(MAX_CHECKS_PER_VALUE):
             raise invalid("its references multiply so fast that no call could be checked against it")
         _validator(text)
         return text
@@ -71,14 +71,14 @@ def check_size(tool: str, schema: object) -> None:
 
 def problems_with(arguments: Json, schema: Json) -> list[str]:
     """What is wrong with the arguments, field by field."""
-    text, workload = dumps(schema), Workload(schema)
-    if has_references(text) and workload.is_over(MAX_CHECKS_PER_CALL, arguments, verdict_only=True):
+    text, cost = dumps(schema), SchemaCost(schema)
+    if has_references(text) and cost.is_over(MAX_CHECKS_PER_CALL, arguments, verdict_only=True):
         return ["arguments: they nest too deeply, or are too many, to be checked against this schema"]
     try:
         validator = _validator(text)
         if validator.is_valid(arguments):
             return []
-        if not workload.is_over(_MOST_CHECKS_EXPLAINED, arguments):
+        if not cost.is_over(_MOST_CHECKS_EXPLAINED, arguments):
             errors = list(islice(validator.iter_errors(arguments), _MOST_PROBLEMS))
         else:
             errors = [] if has_references(text) else _first_error(validator, arguments)

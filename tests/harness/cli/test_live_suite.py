@@ -15,7 +15,7 @@ from tests.live.obedient import obedient
 from tests.live.test_contract import Play
 from tests.support.shared import ROOT
 from toolshift import Conversation
-from toolshift.cli.models.listing import Listing
+from toolshift.cli.models.listing import ModelListing
 from toolshift.probe import Probe
 from toolshift.testing import Simulator
 from toolshift_capabilities import known_models
@@ -68,8 +68,8 @@ def test_a_cap_below_one_request_sends_nothing():
 
 
 def test_rows_has_one_model_for_each_row_and_only_set_keys_count(monkeypatch):
-    every = [Listing(*pair) for pair in known_models() if pair[0] != "litellm"]
-    rows = [Listing(*model.split(":", 1)) for model in selection.chosen("rows")]
+    every = [ModelListing(*pair) for pair in known_models() if pair[0] != "litellm"]
+    rows = [ModelListing(*model.split(":", 1)) for model in selection.chosen("rows")]
     monkeypatch.delenv("OPENAI_API_KEY")
 
     assert len(rows) == len({(it.provider, it.ways) for it in rows}) < len(selection.chosen("all"))

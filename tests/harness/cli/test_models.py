@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.routes import ROWS
 from tests.support.shared import ROOT
-from toolshift.cli.models.listing import KINDS, Listing
+from toolshift.cli.models.listing import KINDS, ModelListing
 from toolshift_capabilities import known_models
 
 PAGE = ROOT / "docs/strategies.md"
@@ -29,7 +29,7 @@ def route_table():
     """One row for each set of ways that some providers share for the same models."""
     models, served = defaultdict(list), defaultdict(int)
     for provider, name in known_models():
-        listing = Listing(provider, name)
+        listing = ModelListing(provider, name)
         models[provider, cells(listing)].append(name + "†" * listing.needs_reasoning_off)
         served[provider] += 1
     providers = defaultdict(list)

@@ -81,7 +81,7 @@ def test_a_refused_key_is_explained_and_reaches_no_log(site, caplog):
 
 
 def test_a_body_past_the_cap_costs_one_call(site, monkeypatch):
-    monkeypatch.setattr("toolshift.tools.mcp.web.MAX_MESSAGE_BYTES", 5_000)
+    monkeypatch.setattr("toolshift.tools.mcp.http.MAX_MESSAGE_BYTES", 5_000)
     with MCPServer("web", url=site.url, headers=HEADERS) as server:
         agent = Agent(server)
         assert "Ask for less" in agent.call("web.flood", size=6_000).result

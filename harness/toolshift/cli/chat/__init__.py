@@ -17,4 +17,4 @@ def command(
     """Talk to a model, and change its tools as you go."""
     from toolshift.cli.chat.run import run
 
-    run(model, prompt, mcp=mcp, base_url=base_url, system=system, trusting=yes)
+    run(model, prompt, mcp=mcp, base_url=base_url, system=system, auto_approve=yes)

@@ -13,10 +13,10 @@ from toolshift.tools.tool import Tool
 
 
 class Approval:
-    """`trusting` waives the question, except for the tools that the user's own file lists under `confirm`."""
+    """`auto_approve` waives the question, except for the tools that the user's own file lists under `confirm`."""
 
-    def __init__(self, screen: Screen, servers: Sequence[MCPServer], *, trusting: bool) -> None:
-        self._screen, self._servers, self._trusting = screen, servers, trusting
+    def __init__(self, screen: Screen, servers: Sequence[MCPServer], *, auto_approve: bool) -> None:
+        self._screen, self._servers, self._trusting = screen, servers, auto_approve
         self._always: set[Tool] = set()
         """A tool that its server redefines is another `Tool`, and is asked about again."""
 

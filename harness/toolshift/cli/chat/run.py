@@ -10,40 +10,40 @@ from pathlib import Path
 
 import typer
 
+from toolshift.cli.chat.repl import Repl
 from toolshift.cli.chat.screen import Screen
-from toolshift.cli.chat.talk import Talk
-from toolshift.cli.routes import connected
+from toolshift.cli.routes import checked_route
 from toolshift.errors import UsageError
 from toolshift.tools.mcp import MCPServer, load_mcp_servers
 
-_PIPE_PATIENCE = 3
+_PIPE_WAIT_SECONDS = 3
 
 
 def run(
-    model: str, prompt: str | None, *, mcp: Path | None, base_url: str | None, system: str | None, trusting: bool
+    model: str, prompt: str | None, *, mcp: Path | None, base_url: str | None, system: str | None, auto_approve: bool
 ) -> None:
     if prompt is not None and not prompt.strip():
         raise UsageError("Cannot answer an empty prompt. Give it some text, or leave it out to chat.")
     screen = Screen()
     servers: list[MCPServer] = []
     with ExitStack() as stack:
-        stack.callback(screen.settle)
+        stack.callback(screen.clear_status)
         screen.wait("Starting")
-        route = connected(model, base_url)
+        route = checked_route(model, base_url)
         if mcp:
             servers += stack.enter_context(load_mcp_servers(mcp))
-        screen.settle()
-        talk = Talk(screen, route, base_url, servers, system=system, trusting=trusting)
+        screen.clear_status()
+        repl = Repl(screen, route, base_url, servers, system=system, auto_approve=auto_approve)
         if prompt is not None:
             attached = "".join(_piped()) if _has_piped_input(screen) else ""
-            went_well = talk.answer(f"{prompt}\n\n{attached}" if attached.strip() else prompt)
+            went_well = repl.answer(f"{prompt}\n\n{attached}" if attached.strip() else prompt)
         elif sys.stdin.isatty():
-            talk.greet()
+            repl.greet()
             for line in _until_quit(_typed(screen)):
-                talk.take(line)
+                repl.handle(line)
             went_well = True
         else:
-            went_well = all(map(talk.take, _until_quit(_piped())))
+            went_well = all(map(repl.handle, _until_quit(_piped())))
     raise typer.Exit(0 if went_well else 1)
 
 
@@ -56,8 +56,8 @@ def _has_piped_input(screen: Screen) -> bool:
     if sys.stdin.isatty():
         return False
     with suppress(OSError):
-        if not select.select([sys.stdin], [], [], _PIPE_PATIENCE)[0]:
-            screen.note(f"Nothing was piped in within {_PIPE_PATIENCE} seconds. Going on with the prompt alone.")
+        if not select.select([sys.stdin], [], [], _PIPE_WAIT_SECONDS)[0]:
+            screen.note(f"Nothing was piped in within {_PIPE_WAIT_SECONDS} seconds. Going on with the prompt alone.")
             return False
     return True
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from toolshift.cli import terminal
-from toolshift.cli.text import dollars, harmless, one_line
+from toolshift.cli.text import dollars, escape_controls, one_line
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.reply import total_cost
 from toolshift.messages import Call
@@ -15,13 +15,13 @@ from toolshift_adapters.jsons import dumps
 from toolshift_adapters.transcript.steps import Change, Step
 from toolshift_adapters.transcript.values import Usage
 
-_MOST_READ = 1_000
+_MOST_SHOWN = 1_000
 
 
 class Screen:
     def __init__(self) -> None:
         self.console = terminal.console(stderr=True)
-        self._in_line = False
+        self._mid_line = False
         self._status = self.console.status("")
 
     def wait(self, what: str) -> None:
@@ -29,23 +29,23 @@ class Screen:
             self._status.update(Text(what, "dim"))
             self._status.start()
 
-    def settle(self) -> None:
+    def clear_status(self) -> None:
         """Makes ready for a line of our own."""
         self._status.stop()
-        if self._in_line:
+        if self._mid_line:
             print(flush=True)
-        self._in_line = False
+        self._mid_line = False
 
     def note(self, text: str, style: str = "dim") -> None:
-        self.settle()
-        self.console.print(harmless(text), style=style)
+        self.clear_status()
+        self.console.print(escape_controls(text), style=style)
 
     def show(self, event: StreamEvent) -> None:
         if event.type == "text" and event.text:
             self._status.stop()
-            sys.stdout.write(harmless(event.text))
+            sys.stdout.write(escape_controls(event.text))
             sys.stdout.flush()
-            self._in_line = not event.text.endswith("\n")
+            self._mid_line = not event.text.endswith("\n")
         elif event.type == "tools_changed":
             self._changes(event.changes)
             self.wait("Waiting for the model")
@@ -58,7 +58,7 @@ class Screen:
             self._result(event.call)
             self.wait("Waiting for the model")
 
-    def account(self, steps: Sequence[Step]) -> None:
+    def show_usage(self, steps: Sequence[Step]) -> None:
         for reason in (reason for step in steps for reason in step.reasons if reason.lost != "nothing"):
             self.note(f"{reason.what}.", "yellow")
         if steps:
@@ -74,8 +74,8 @@ class Screen:
         self._brief(f"← {outcome}{call.result or '(no text)'}", "yellow" if outcome else "dim")
 
     def _brief(self, text: str, style: str) -> None:
-        self.settle()
-        self.console.print(one_line(text[:_MOST_READ]), style=style, no_wrap=True, overflow="ellipsis")
+        self.clear_status()
+        self.console.print(one_line(text[:_MOST_SHOWN]), style=style, no_wrap=True, overflow="ellipsis")
 
 
 def usage_line(steps: Sequence[Step]) -> str:

@@ -7,8 +7,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from toolshift.cli.compare.figures import Comparison, Play
-from toolshift.cli.compare.scenario import SHIFTS
+from toolshift.cli.compare.figures import Comparison, RunCost
+from toolshift.cli.compare.scenario import TOOL_CHANGES
 from toolshift.cli.terminal import table
 from toolshift.cli.text import dollars, one_line
 from toolshift.conversation.state.reply import total_cost
@@ -25,7 +25,9 @@ def show(screen: Console, results: Sequence[Comparison], *, turns: int, tools: i
     else:
         heading = "Simulated run.", " No provider was contacted. Add --live to use real models."
     screen.print(Text.assemble((heading[0], "bold"), heading[1]))
-    screen.print(f"Plan, execute, review: {turns} turns, {counted(tools, 'tool')} at the start, {len(SHIFTS)} changes.")
+    screen.print(
+        f"Plan, execute, review: {turns} turns, {counted(tools, 'tool')} at the start, {len(TOOL_CHANGES)} changes."
+    )
     for title, body in (
         ("How each change reached the model", _strategies(results)),
         (f"Input tokens of each request ({source})", _chart(results, screen.width)),
@@ -36,7 +38,7 @@ def show(screen: Console, results: Sequence[Comparison], *, turns: int, tools: i
     screen.print("\nresend: the same conversation, with a new tool list at each change.", style="dim")
     if live:
         screen.print("limit: toolshift's own requests, had none of them missed the cache.", style="dim")
-        spent = total_cost(play.total_cost for it in results for play in (it.toolshift, it.resend))
+        spent = total_cost(run.total_cost for it in results for run in (it.toolshift, it.resend))
         if spent is not None:
             screen.print(f"With output, this run cost {dollars(spent)}.")
     else:
@@ -44,7 +46,7 @@ def show(screen: Console, results: Sequence[Comparison], *, turns: int, tools: i
 
 
 def _strategies(results: Sequence[Comparison]) -> Table:
-    made = table("model", *(shift.label for shift in SHIFTS))
+    made = table("model", *(change.label for change in TOOL_CHANGES))
     for result in results:
         made.add_row(one_line(result.model), *(way or "-" for way in result.strategies.values()))
     return made
@@ -72,7 +74,7 @@ def _uncached_tokens(results: Sequence[Comparison]) -> Table:
     figures = ("cached", "toolshift", "resend", "limit")
     made = table("no price, so in uncached tokens", *figures, figures=figures)
     for it in results:
-        tokens = (f"{play.uncached:,}" for play in (it.toolshift, it.resend, it.limit))
+        tokens = (f"{run.uncached:,}" for run in (it.toolshift, it.resend, it.limit))
         made.add_row(one_line(it.model), f"{it.toolshift.cached_share:.0%}", *tokens)
     return made
 
@@ -81,18 +83,18 @@ def _chart(results: Sequence[Comparison], width: int) -> Table:
     made = table("model", "", "toolshift", "resend")
     room = max(8, (width - max(len(result.model) for result in results) - _CHART_MARGINS) // 2)
     for result in results:
-        plays = (result.toolshift, result.resend)
-        top = max(request.cached + request.uncached for play in plays for request in play.requests)
-        cached, uncached = zip(*(_bars(play, top, room) for play in plays), strict=True)
+        runs = (result.toolshift, result.resend)
+        top = max(request.cached + request.uncached for run in runs for request in run.requests)
+        cached, uncached = zip(*(_bars(run, top, room) for run in runs), strict=True)
         made.add_row(one_line(result.model), "cached", *(Text(bars, "green") for bars in cached))
         made.add_row(Text(f"  █ = {top:,} tokens", "dim"), "uncached", *(Text(bars, "red") for bars in uncached))
     return made
 
 
-def _bars(play: Play, top: int, room: int) -> tuple[str, str]:
+def _bars(run: RunCost, top: int, room: int) -> tuple[str, str]:
     """Where there is no room for every request, a bar shows the worst of several, so that no miss is hidden."""
-    size = math.ceil(len(play.requests) / room)
-    groups = (play.requests[start : start + size] for start in range(0, len(play.requests), size))
+    size = math.ceil(len(run.requests) / room)
+    groups = (run.requests[start : start + size] for start in range(0, len(run.requests), size))
     shown = [max(group, key=lambda request: request.uncached) for group in groups]
 
     def bar(tokens: int) -> str:

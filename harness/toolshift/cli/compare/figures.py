@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 from typing import Self
 
-from toolshift.cli.compare.scenario import SHIFTS, Scene
+from toolshift.cli.compare.scenario import TOOL_CHANGES, ScriptedTurn
 from toolshift.conversation.state.reply import total_cost
 from toolshift.planning.verdict import as_usage
 from toolshift.routing.route import Route
@@ -27,7 +27,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Play:
+class RunCost:
     requests: list[Request]
     total_cost: Decimal | None
     """Input and output."""
@@ -42,9 +42,9 @@ class Play:
 
     @classmethod
     def of(cls, route: Route, steps: Sequence[Step]) -> Self:
-        play = cls.billed(route, [step.usage for step in steps])
-        requests = [replace(request, changes=step.changes) for request, step in zip(play.requests, steps, strict=True)]
-        return replace(play, requests=requests)
+        run = cls.billed(route, [step.usage for step in steps])
+        requests = [replace(request, changes=step.changes) for request, step in zip(run.requests, steps, strict=True)]
+        return replace(run, requests=requests)
 
     @property
     def input_cost(self) -> Decimal | None:
@@ -67,23 +67,23 @@ class Play:
 @dataclass(frozen=True)
 class Comparison:
     model: str
-    toolshift: Play
-    resend: Play
-    limit: Play
+    toolshift: RunCost
+    resend: RunCost
+    limit: RunCost
 
     @property
     def strategies(self) -> dict[str, str | None]:
         """How each of the five changes was carried."""
         made = {(it.tool, it.kind): it.strategy for request in self.toolshift.requests for it in request.changes}
-        return {it.label: made.get((it.tool, "add" if it.label == "reveal" else it.label)) for it in SHIFTS}
+        return {it.label: made.get((it.tool, "add" if it.label == "reveal" else it.label)) for it in TOOL_CHANGES}
 
-    def times_limit(self, play: Play) -> float | None:
-        cost, limit = play.input_cost, self.limit.input_cost
+    def times_limit(self, run: RunCost) -> float | None:
+        cost, limit = run.input_cost, self.limit.input_cost
         return float(cost / limit) if cost is not None and limit else None
 
     def to_dict(self) -> Json:
-        plays = {"toolshift": self.toolshift, "resend": self.resend, "limit": self.limit}
-        figures = {name: {"times_limit": self.times_limit(play), **play.to_dict()} for name, play in plays.items()}
+        runs = {"toolshift": self.toolshift, "resend": self.resend, "limit": self.limit}
+        figures = {name: {"times_limit": self.times_limit(run), **run.to_dict()} for name, run in runs.items()}
         return {"model": self.model, "strategies": self.strategies, **figures}
 
 
@@ -107,13 +107,13 @@ def with_misses_undone(route: Route, reported: Sequence[Usage]) -> list[Usage]:
     return usages
 
 
-def estimate(route: Route, scenes: Sequence[Scene], prefix: int) -> tuple[int, Decimal | None]:
+def estimate(route: Route, scripted: Sequence[ScriptedTurn], prefix: int) -> tuple[int, Decimal | None]:
     """The requests and the cost of a live comparison, if the model acts as the simulated one does."""
     changed: list[int] = []
     count = 0
-    for scene in scenes:
-        changed += [count] if scene.shift else []
-        count += len(scene.calls) + 1
+    for turn in scripted:
+        changed += [count] if turn.change else []
+        count += len(turn.calls) + 1
     sizes = [prefix + index * _ASSUMED_GROWTH for index in range(count)]
     usages = [*_without_misses(route, sizes), *_without_misses(route, sizes, changed)]
     return len(usages), total_cost(route.cost(replace(usage, output=ASSUMED_OUTPUT)) for usage in usages)

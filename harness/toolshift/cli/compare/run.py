@@ -7,13 +7,13 @@ from typing import cast
 from toolshift.cli import terminal
 from toolshift.cli.compare import catalogue, display, figures, scenario
 from toolshift.cli.compare.figures import Comparison
-from toolshift.cli.compare.plays import Production
-from toolshift.cli.compare.scenario import Cast, Scene
-from toolshift.cli.routes import connected
-from toolshift.cli.text import dollars, explained
+from toolshift.cli.compare.runner import Runner
+from toolshift.cli.compare.scenario import ScriptedTurn, Setup
+from toolshift.cli.routes import checked_route
+from toolshift.cli.text import dollars, error_text
 from toolshift.conversation.facade import Conversation
 from toolshift.conversation.state.reply import total_cost
-from toolshift.probe.frugal import lowest_effort
+from toolshift.probe.measuring import lowest_effort
 from toolshift.routing.route import Route
 from toolshift.testing import ScriptError
 from toolshift.text import counted
@@ -43,30 +43,30 @@ def run(
     as_json: bool,
 ) -> None:
     live = live or base_url is not None
-    scenes, preferred = scenario.scenes(turns), _checked_strategy(strategy)
+    scripted, preferred = scenario.scripted(turns), _checked_strategy(strategy)
     if base_url is not None and not models:
         raise ConfigError("Cannot tell what to ask that server for. Name its model, as in --model openai-chat:granite.")
     # A local model would take many minutes over the built-in tools, and its cache has no minimum.
     tools = catalogue.from_files(files) if files or base_url else catalogue.built_in()
-    prefixes = _playable(models, base_url, tools, preferred, live=live)
+    prefixes = _usable_routes(models, base_url, tools, preferred, live=live)
     if live:
-        _state_the_cost(prefixes, scenes)
+        _state_the_cost(prefixes, scripted)
         terminal.confirm_spending(agreed=agreed)
 
     results: list[Comparison] = []
     failures: list[str] = []
-    with terminal.progress(logged=live) as report:
-        production = Production(scenes, tools, preferred, report)
+    with terminal.progress(logged=live) as progress:
+        runner = Runner(scripted, tools, preferred, progress)
         for route in prefixes:
             try:
-                results.append(production.live(route) if live else production.simulated(route))
+                results.append(runner.live(route) if live else runner.simulated(route))
             except ProviderError as error:
                 # What the other routes found has been paid for.
-                failures.append(explained(error))
+                failures.append(error_text(error))
             except ScriptError as error:
                 failures.append(f"The simulated model could not play its part on {route}. {error!s:.300}")
 
-    offered = len(Cast(tools, "").tools().offered)
+    offered = len(Setup(tools, "").tools().offered)
     if as_json:
         sources = {"tokens": "reported" if live else "simulated", "limit": "estimated" if live else "simulated"}
         routes = [result.to_dict() for result in results]
@@ -86,16 +86,16 @@ def _checked_strategy(name: str) -> Preference:
     return cast(Preference, name)
 
 
-def _playable(
+def _usable_routes(
     models: Sequence[str], base_url: str | None, tools: Sequence[Tool], strategy: Preference, *, live: bool
 ) -> dict[Route, int]:
     """Each route, and the estimated tokens of its first request. A default route that cannot play is left out."""
     prefixes: dict[Route, int] = {}
-    actors = Cast(tools, "")
+    setup = Setup(tools, "")
     for model in dict.fromkeys(models or DEFAULT_MODELS):
         try:
-            route = connected(model, base_url) if live else _known(model)
-            chat = Conversation(route, actors.tools(), system=actors.system, strategy=strategy)
+            route = checked_route(model, base_url) if live else _known(model)
+            chat = Conversation(route, setup.tools(), system=setup.system, strategy=strategy)
             prefixes[route] = chat.preview("Begin.", effort=lowest_effort(route)).tokens
         except (MissingKey, Unsupported) as error:
             if models:
@@ -117,8 +117,8 @@ def _known(model: str) -> Route:
     return route
 
 
-def _state_the_cost(prefixes: dict[Route, int], scenes: Sequence[Scene]) -> None:
-    estimates = {route: figures.estimate(route, scenes, prefix) for route, prefix in prefixes.items()}
+def _state_the_cost(prefixes: dict[Route, int], scripted: Sequence[ScriptedTurn]) -> None:
+    estimates = {route: figures.estimate(route, scripted, prefix) for route, prefix in prefixes.items()}
     terminal.note(f"Estimated cost, if caching works and replies run to {figures.ASSUMED_OUTPUT} tokens:", "bold")
     for route, (requests, cost) in estimates.items():
         terminal.note(f"  {route}: {dollars(cost)}, {counted(requests, 'request')} of {prefixes[route]:,}+ tokens")

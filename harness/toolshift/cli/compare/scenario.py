@@ -22,7 +22,7 @@ Label = Literal["reveal", "add", "remove", "restore", "redefine"]
 
 
 @dataclass(frozen=True)
-class Shift:
+class ToolChange:
     """A change of tools. All but the reveal, which a handler makes, come before the user's message."""
 
     label: Label
@@ -32,89 +32,89 @@ class Shift:
 
 
 @dataclass(frozen=True)
-class Scene:
+class ScriptedTurn:
     """One user turn, and what the simulated model does in it. A real model decides for itself."""
 
     message: str
     calls: tuple[Use, ...]
     answer: str
-    shift: Shift | None = None
+    change: ToolChange | None = None
 
 
-_STORY = (
-    Scene(
+_MAIN_TURNS = (
+    ScriptedTurn(
         "Some order totals are a cent too low. Read shop/pricing.py and plan a fix.",
         (Use("read_file", {"path": "shop/pricing.py"}),),
         "Totals go through round_money, which rounds a float, so 2.675 becomes 2.67. I plan to delete "
         "shop/legacy_round.py, round the Decimal half up in its place, and run the tests.",
     ),
-    Scene(
+    ScriptedTurn(
         "I approve the plan. Record that, then delete shop/legacy_round.py.",
         (Use("record_approval"), Use("delete_file", {"path": "shop/legacy_round.py"})),
         "Your approval is recorded, and shop/legacy_round.py is deleted.",
-        Shift("reveal", "delete_file", workspace.delete_file),
+        ToolChange("reveal", "delete_file", workspace.delete_file),
     ),
-    Scene(
+    ScriptedTurn(
         "The test runner is connected now. Make shop/pricing.py round half up, and run the tests in tests.",
         (
             Use("edit_file", {"path": "shop/pricing.py", "old": "round_money(", "new": "to_cents("}),
             Use("run_tests", {"path": "tests"}),
         ),
         "Line totals are now rounded half up as Decimals, and both tests pass.",
-        Shift("add", "run_tests", workspace.run_tests),
+        ToolChange("add", "run_tests", workspace.run_tests),
     ),
-    Scene(
+    ScriptedTurn(
         "Time to review, so no more edits. Search for what still mentions legacy_round.",
         (Use("search_code", {"text": "legacy_round"}),),
         "One thing is left: shop/pricing.py still imports the deleted module.",
-        Shift("remove", "edit_file"),
+        ToolChange("remove", "edit_file"),
     ),
-    Scene(
+    ScriptedTurn(
         "You may edit again. Take that import out of shop/pricing.py.",
         (Use("edit_file", {"path": "shop/pricing.py", "old": "from shop.legacy_round import round_money", "new": ""}),),
         "The import is gone.",
-        Shift("restore", "edit_file"),
+        ToolChange("restore", "edit_file"),
     ),
-    Scene(
+    ScriptedTurn(
         "Search takes a folder now. Look for order_total in tests, and say whether the fix is covered.",
         (Use("search_code", {"text": "order_total", "folder": "tests"}),),
         "It is covered: one test has a total that ends in half a cent. The change is ready to merge.",
-        Shift("redefine", "search_code", workspace.search_code_in),
+        ToolChange("redefine", "search_code", workspace.search_code_in),
     ),
 )
-SHIFTS = tuple(scene.shift for scene in _STORY if scene.shift)
+TOOL_CHANGES = tuple(turn.change for turn in _MAIN_TURNS if turn.change)
 
 
-def scenes(turns: int) -> list[Scene]:
+def scripted(turns: int) -> list[ScriptedTurn]:
     """The story, with turns that only read a file spread through it."""
-    if not len(_STORY) <= turns <= MOST_TURNS:
-        raise ConfigError(f"Cannot play {turns} turns. Give --turns from {len(_STORY)} to {MOST_TURNS}.")
+    if not len(_MAIN_TURNS) <= turns <= MOST_TURNS:
+        raise ConfigError(f"Cannot play {turns} turns. Give --turns from {len(_MAIN_TURNS)} to {MOST_TURNS}.")
     paths = cycle(["shop/tax.py", "shop/invoice.py", "tests/test_pricing.py"])
-    extra, played = turns - len(_STORY), []
-    for index, scene in enumerate(_STORY):
-        between = (index + 1) * extra // len(_STORY) - index * extra // len(_STORY)
-        played += [scene, *map(_aside, islice(paths, between))]
-    return played
+    extra, result = turns - len(_MAIN_TURNS), []
+    for index, turn in enumerate(_MAIN_TURNS):
+        between = (index + 1) * extra // len(_MAIN_TURNS) - index * extra // len(_MAIN_TURNS)
+        result += [turn, *map(_reading_turn, islice(paths, between))]
+    return result
 
 
-def _aside(path: str) -> Scene:
+def _reading_turn(path: str) -> ScriptedTurn:
     answer = f"Nothing in {path} rounds an amount itself, so it needs no change."
-    return Scene(f"Read {path}. Does it need to change too?", (Use("read_file", {"path": path}),), answer)
+    return ScriptedTurn(f"Read {path}. Does it need to change too?", (Use("read_file", {"path": path}),), answer)
 
 
 @dataclass(frozen=True)
-class Cast:
+class Setup:
     """The system prompt and tools of one play.
 
-    A prompt opens with one or the other, so both open with `mark`, and no play can read what another has cached.
+    A prompt opens with one or the other, so both open with `nonce`, and no play can read what another has cached.
     """
 
     catalogue: Sequence[Tool]
-    mark: str
+    nonce: str
 
     @property
     def system(self) -> str:
-        return f"[{self.mark}] {SYSTEM}"
+        return f"[{self.nonce}] {SYSTEM}"
 
     def tools(self) -> ToolSet:
         functions = (workspace.read_file, workspace.search_code, workspace.edit_file, workspace.record_approval)
@@ -122,10 +122,10 @@ class Cast:
 
     def tool(self, function: Callable[..., Any], name: str | None = None) -> Tool:
         made = tool(function, name=name)
-        return replace(made, description=f"[{self.mark}] {made.description}")
+        return replace(made, description=f"[{self.nonce}] {made.description}")
 
-    def make(self, shift: Shift, tools: ToolSet) -> None:
-        if shift.label == "remove":
-            tools.remove(shift.tool)
-        elif shift.label != "reveal":
-            tools.add(self.tool(shift.function, shift.tool) if shift.function else shift.tool)
+    def apply(self, change: ToolChange, tools: ToolSet) -> None:
+        if change.label == "remove":
+            tools.remove(change.tool)
+        elif change.label != "reveal":
+            tools.add(self.tool(change.function, change.tool) if change.function else change.tool)

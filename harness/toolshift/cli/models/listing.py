@@ -44,7 +44,7 @@ class Ways:
 
 
 @dataclass(frozen=True)
-class Listing:
+class ModelListing:
     provider: str
     name: str
 

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from toolshift.cli import terminal
-from toolshift.cli.models.listing import KINDS, Listing, Way
+from toolshift.cli.models.listing import KINDS, ModelListing, Way
 from toolshift.cli.text import one_line
 from toolshift_adapters.lowering import strategies
 from toolshift_capabilities import ConfigError, Profile, hosts, known_models, nearest, resolve
@@ -34,14 +34,14 @@ def run(text: str, *, as_json: bool) -> None:
         _show_many(terminal.console(), found)
 
 
-def matching(text: str) -> list[Listing]:
-    every = [Listing(*pair) for pair in known_models()]
+def matching(text: str) -> list[ModelListing]:
+    every = [ModelListing(*pair) for pair in known_models()]
     provider, _, name = text.partition(":")
     if name and provider in (host.name for host in hosts()):
         found = resolve(provider, name)
         # A whole name, an alias, a host's own spelling, or a model that only the user's files know.
         if found.known or any(evidence.kind in ("probe", "override") for evidence in found.evidence.values()):
-            return [Listing(provider, name)]
+            return [ModelListing(provider, name)]
     if matches := [listing for listing in every if text.casefold() in str(listing).casefold()]:
         return matches
     hint = nearest(text, (str(listing) if name else listing.name for listing in every))
@@ -51,7 +51,7 @@ def matching(text: str) -> list[Listing]:
     )
 
 
-def _show_many(screen: Console, listings: Sequence[Listing]) -> None:
+def _show_many(screen: Console, listings: Sequence[ModelListing]) -> None:
     made = terminal.table("model", *KINDS, "cache min", "evidence", figures=("cache min",))
     made.columns[0].no_wrap = True
     marks = ""
@@ -71,12 +71,12 @@ def _show_many(screen: Console, listings: Sequence[Listing]) -> None:
     screen.print("Evidence is the weakest behind the row. Name one model for all of its facts.", style="dim")
 
 
-def _weakest(listing: Listing) -> str:
+def _weakest(listing: ModelListing) -> str:
     weakest_first = ("unverified", "reported", "sdk", "docs", "recorded", "probe", "override")
     return min(listing.evidence, key=weakest_first.index)
 
 
-def _cells(listing: Listing) -> list[str]:
+def _cells(listing: ModelListing) -> list[str]:
     ways = listing.ways
     if ways is None:
         return ["no tools", "-", "-"]
@@ -87,7 +87,7 @@ def _marked(way: Way, in_loop: Way) -> str:
     return way.strategy + "¹" * way.by_reference + "²" * way.renamed + "³" * (in_loop != way)
 
 
-def _show_one(screen: Console, listing: Listing) -> None:
+def _show_one(screen: Console, listing: ModelListing) -> None:
     found, ways = listing.capabilities, listing.ways
     screen.print(one_line(str(listing)), style="bold cyan")
     if ways is None:

@@ -4,9 +4,9 @@ from rich.console import Console
 from rich.text import Text
 
 from toolshift.cli import terminal
-from toolshift.cli.routes import connected
+from toolshift.cli.routes import checked_route
 from toolshift.cli.text import dollars, one_line
-from toolshift.probe import Probe, Report
+from toolshift.probe import Probe, ProbeReport
 from toolshift.probe.findings import Value
 from toolshift.text import counted
 
@@ -17,7 +17,7 @@ _STYLES = {"works": "green", "inconclusive": "yellow", "not tried": "dim"}
 def run(
     model: str, base_url: str | None, *, padding: int | None, max_tokens: int, save: bool, agreed: bool, as_json: bool
 ) -> None:
-    probe = Probe(connected(model, base_url), padding=padding, max_tokens=max_tokens)
+    probe = Probe(checked_route(model, base_url), padding=padding, max_tokens=max_tokens)
     _state_the_cost(probe)
     terminal.confirm_spending(agreed=agreed)
     with terminal.progress(logged=True) as progress:
@@ -44,7 +44,7 @@ def _state_the_cost(probe: Probe) -> None:
         terminal.note(f"That costs about {dollars(guess.cost)}, and at worst {worst}.")
 
 
-def _show(screen: Console, report: Report) -> None:
+def _show(screen: Console, report: ProbeReport) -> None:
     route = report.route
     screen.print(one_line(f"{route} at {route.base_url}" if route.base_url else route.model), style="bold cyan")
     screen.print(report.control, end="\n\n")
@@ -55,8 +55,8 @@ def _show(screen: Console, report: Report) -> None:
         detail = one_line(finding.detail)
         made.add_row(
             finding.fact,
-            _spelt(finding.registry),
-            Text(_spelt(finding.value) + "*" * finding.differs, "bold" if finding.differs else ""),
+            _value_text(finding.registry),
+            Text(_value_text(finding.value) + "*" * finding.differs, "bold" if finding.differs else ""),
             Text(finding.verdict, _STYLES.get(finding.verdict, "red")),
             detail[:_LONGEST_DETAIL] + "…" * (len(detail) > _LONGEST_DETAIL),
         )
@@ -68,5 +68,5 @@ def _show(screen: Console, report: Report) -> None:
     screen.print(f"Used, as reported: {counted(report.requests, 'request')}, {report.usage.total:,} tokens{price}.")
 
 
-def _spelt(value: Value | None) -> str:
+def _value_text(value: Value | None) -> str:
     return value if isinstance(value, str) else {True: "yes", False: "no", None: "?"}[value]

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from toolshift.cli.text import harmless
+from toolshift.cli.text import escape_controls
 from toolshift.gateway.serve import app
 from toolshift.gateway.serve.config import ANY_MODEL, Config, token_for
 from toolshift.store import Store
@@ -104,4 +104,4 @@ def _announce(config: Config, port: int) -> None:
     for name, router in config.routers().items():
         lines.append(f"  {name} -> {', '.join(route.model for route in router.routes())}")
     lines += [f"  {vendor} requests -> {url}, with the caller's key" for vendor, url in config.forwards().items()]
-    print("\n".join(map(harmless, lines)), file=sys.stderr, flush=True)
+    print("\n".join(map(escape_controls, lines)), file=sys.stderr, flush=True)

@@ -75,7 +75,7 @@ def spawn(
     child = _adopted(parent, log, len(shared), router, {"strategy": "auto"} if fresh else {})
     if only is not None:
         child.tools.only(*selected)
-        scope = [Choice("*", "forbidden"), *(Choice(it, "permitted") for it in (*names, *handed.standings)), *scope]
+        scope = [Choice("*", "forbidden"), *(Choice(it, "permitted") for it in (*names, *handed.visibilities)), *scope]
     child.choose(scope)
     child.configure(router)
     if call_id is None:

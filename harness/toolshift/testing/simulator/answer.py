@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any
 
+from .model_context import ModelContext
 from .prompt import CHARS_PER_TOKEN, THINKING_TOKENS, compact, digest, estimate_tokens
-from .scene import Scene
 from .script import Part, ScriptError, Search, Turn, Unknown, Use
 from .view import VisibleTool, find_tool
 
@@ -28,14 +28,14 @@ class Call:
 
 
 @dataclass
-class Found:
+class SearchResult:
     id: str
     query: str
     tools: list[VisibleTool]
     error: str | None = None
 
 
-Emitted = str | Call | Found | Unknown
+Emitted = str | Call | SearchResult | Unknown
 
 
 @dataclass
@@ -57,7 +57,7 @@ class Answer:
 
     @property
     def searches(self) -> int:
-        return sum(isinstance(part, Found) for part in self.parts)
+        return sum(isinstance(part, SearchResult) for part in self.parts)
 
     @property
     def thinking_tokens(self) -> int:
@@ -68,8 +68,8 @@ class Answer:
         return self.thinking_tokens + sum(map(tokens_of, self.parts))
 
 
-def perform(turn: Turn, scene: Scene, seed: str, *, thinks: bool, limit: int | None) -> Answer:
-    parts = [_emit(part, scene, digest(f"{seed}/{index}")) for index, part in enumerate(turn.parts) if part != ""]
+def answer_for(turn: Turn, context: ModelContext, seed: str, *, thinks: bool, limit: int | None) -> Answer:
+    parts = [_emit(part, context, digest(f"{seed}/{index}")) for index, part in enumerate(turn.parts) if part != ""]
     if isinstance(turn.thinking, str):
         thinking: str | None = turn.thinking
     else:
@@ -82,34 +82,34 @@ def perform(turn: Turn, scene: Scene, seed: str, *, thinks: bool, limit: int | N
     return answer
 
 
-def _emit(part: Part, scene: Scene, id: str) -> Emitted:
+def _emit(part: Part, context: ModelContext, id: str) -> Emitted:
     if isinstance(part, Use):
-        return _call(part, scene, id)
+        return _call(part, context, id)
     if not isinstance(part, Search):
         return part
-    if scene.hosted_search is None:
+    if context.hosted_search is None:
         raise ScriptError(f"The script searches for {part.query!r}, but the request declares no hosted tool search.")
     try:
-        return Found(id, part.query, scene.search(part.query, part.limit))
+        return SearchResult(id, part.query, context.search(part.query, part.limit))
     except re.error as error:
-        return Found(id, part.query, [], str(error))
+        return SearchResult(id, part.query, [], str(error))
 
 
-def _call(use: Use, scene: Scene, id: str) -> Call:
-    tools = scene.callable()
+def _call(use: Use, context: ModelContext, id: str) -> Call:
+    tools = context.callable()
     arguments = dict(use.arguments or {})
-    tool = scene.offered.get(use.name, VisibleTool(use.name)) if use.force else find_tool(tools, use.name)
+    tool = context.offered.get(use.name, VisibleTool(use.name)) if use.force else find_tool(tools, use.name)
     if tool is None:
         raise ScriptError(
-            f"The script calls {use.name!r}, but {scene.why_not(use.name)}. "
+            f"The script calls {use.name!r}, but {context.why_not(use.name)}. "
             f"The model can call: {', '.join(tools) or 'nothing'}. Pass force=True for a model that disobeys."
         )
     if tool.via == "delegate":
         tool, arguments = tools["delegate"], {"task": f"Call {tool.name} with {compact(arguments)}."}
     elif tool.via == "call_tool":
-        gateway = tools["call_tool"]
-        as_text = gateway.parameters.get("properties", {}).get("arguments", {}).get("type") in ("string", "STRING")
-        tool, arguments = gateway, {"name": tool.name, "arguments": compact(arguments) if as_text else arguments}
+        dispatcher = tools["call_tool"]
+        as_text = dispatcher.parameters.get("properties", {}).get("arguments", {}).get("type") in ("string", "STRING")
+        tool, arguments = dispatcher, {"name": tool.name, "arguments": compact(arguments) if as_text else arguments}
     if use.raw is not None:
         return Call(id, tool, {}, use.raw, broken=True)
     return Call(id, tool, arguments, compact(arguments), use.result, use.wait)
@@ -118,7 +118,7 @@ def _call(use: Use, scene: Scene, id: str) -> Call:
 def tokens_of(part: Emitted) -> int:
     if isinstance(part, Call):
         return estimate_tokens(part.tool.name + part.text)
-    if isinstance(part, Found):
+    if isinstance(part, SearchResult):
         return estimate_tokens(part.query)
     return estimate_tokens(part) if isinstance(part, str) else 0
 

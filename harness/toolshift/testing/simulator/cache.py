@@ -102,7 +102,7 @@ class SharedPrefix:
 
 
 @dataclass
-class Prepaid:
+class ExplicitCache:
     """Gemini's explicit cache: a stored prefix of known size."""
 
     tokens: int
@@ -111,7 +111,7 @@ class Prepaid:
         return Usage(prompt.tokens - self.tokens, self.tokens)
 
 
-CacheRule = Breakpoints | SharedPrefix | Prepaid
+CacheRule = Breakpoints | SharedPrefix | ExplicitCache
 
 
 def _pieces(prompt: Prompt) -> Iterator[tuple[str, str, int]]:

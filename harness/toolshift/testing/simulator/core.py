@@ -11,17 +11,17 @@ from itertools import chain, islice
 from typing import Any
 
 from . import claude, gemini, openai
-from .answer import perform
+from .answer import answer_for
 from .cache import HOUR, Cache, SharedPrefix
-from .delivery import Delivery, Drop, Step, Wait
+from .delivery import Action, Delivery, Drop, Wait
 from .endpoints import recognise
 from .prompt import Segment, Usage
 from .quirks import Proxy, as_lax_server_reads, through_proxy
-from .script import Fail, Move, Script, ScriptError, Turn, as_turn
+from .script import Fail, Script, ScriptError, ScriptItem, Turn, as_turn
 from .server import serve
 from .transport import Transport
 from .view import View
-from .wire import Account, Api, Json, Reading, Rejection, Request, Stored, Wire
+from .wire import Account, Api, Json, ParsedRequest, Rejection, Request, Stored, Wire
 
 WIRES: dict[Api, Wire] = {
     "messages": claude.MESSAGES,
@@ -96,7 +96,7 @@ class Simulator:
             verified=verified,
         )
         self._cache = Cache(1_000_000 if record else 100_000)
-        self._queue: deque[Move] = deque()
+        self._queue: deque[ScriptItem] = deque()
         self._answered = 0
         self._failed: tuple[bytes, Exception] | None = None
         self._lock = threading.Lock()
@@ -110,7 +110,7 @@ class Simulator:
         with self._lock:
             self._account.now += seconds
 
-    def queue(self, *turns: Move) -> None:
+    def queue(self, *turns: ScriptItem) -> None:
         """Add the next model turns. A request that is rejected uses none of them."""
         with self._lock:
             self._queue.extend(turns)
@@ -145,21 +145,21 @@ class Simulator:
         if request.action == "cached_contents":
             with self._lock:
                 return _plain(gemini.manage_cache(request, self._account), exchange)
-        reading = self._read(request)
-        exchange.model, exchange.view = reading.model_id, reading.scene.view(reading.model_id)
-        exchange.prompt = tuple(reading.prompt.segments)
+        parsed = self._read(request)
+        exchange.model, exchange.view = parsed.model_id, parsed.context.view(parsed.model_id)
+        exchange.prompt = tuple(parsed.prompt.segments)
         if request.action == "count":
-            return _plain(WIRES[request.api].count(request, reading.prompt.tokens), exchange)
+            return _plain(WIRES[request.api].count(request, parsed.prompt.tokens), exchange)
         # An SDK retries after an exception in its transport, and the next turn must not paper over a script's error.
         retried = request.headers.get("x-stainless-retry-count", "0") != "0"
         if retried and (failed := self._failed) and failed[0] == content:
             raise failed[1]
-        move = self._failure_or_rest() if reading.resumed else self._next_move(exchange.view)
-        if isinstance(move, Fail):
-            return self._fail(move, reading, exchange)
-        return self._reply(move, reading, exchange)
+        item = self._failure_or_rest() if parsed.resumed else self._next_item(exchange.view)
+        if isinstance(item, Fail):
+            return self._fail(item, parsed, exchange)
+        return self._reply(item, parsed, exchange)
 
-    def _read(self, request: Request) -> Reading:
+    def _read(self, request: Request) -> ParsedRequest:
         try:
             request = through_proxy(request, self.proxy)
             request = as_lax_server_reads(request) if self._account.lax else request
@@ -169,12 +169,12 @@ class Simulator:
         except (AttributeError, IndexError, TypeError, RecursionError) as error:
             raise Rejection(f"Input does not match the expected shape: {error}") from error
 
-    def _next_move(self, view: View) -> Turn | Fail:
+    def _next_item(self, view: View) -> Turn | Fail:
         with self._lock:
-            move: Move | None = self._queue.popleft() if self._queue else self.script
-        while callable(move):
-            move = move(view)
-        return move if isinstance(move, Fail) else as_turn("OK." if move is None else move)
+            item: ScriptItem | None = self._queue.popleft() if self._queue else self.script
+        while callable(item):
+            item = item(view)
+        return item if isinstance(item, Fail) else as_turn("OK." if item is None else item)
 
     def _failure_or_rest(self) -> Turn | Fail:
         """A continuation goes on with its own turn, so of the queue it takes only a failure."""
@@ -184,29 +184,29 @@ class Simulator:
                 return fail
         return Turn()
 
-    def _reply(self, turn: Turn, reading: Reading, exchange: Exchange) -> Delivery:
-        request, wire = reading.request, WIRES[reading.request.api]
-        rule = LAX_CACHE if self._account.lax else reading.cache_rule
+    def _reply(self, turn: Turn, parsed: ParsedRequest, exchange: Exchange) -> Delivery:
+        request, wire = parsed.request, WIRES[parsed.request.api]
+        rule = LAX_CACHE if self._account.lax else parsed.cache_rule
         with self._lock:
             self._answered += 1
-            seed = f"{self._answered}/{reading.prompt.tokens}"
-            answer = perform(turn, reading.scene, seed, thinks=reading.thinks, limit=reading.output_limit)
-            answer = reading.within_request(reading.resumed or answer)
-            usage = rule.charge(reading.prompt, self._cache, request.platform, self.now)
-            usage = reading.bill(replace(usage, output=answer.output_tokens), answer)
-            response = wire.respond(reading, answer, usage)
+            seed = f"{self._answered}/{parsed.prompt.tokens}"
+            answer = answer_for(turn, parsed.context, seed, thinks=parsed.thinks, limit=parsed.output_limit)
+            answer = parsed.within_request(parsed.resumed or answer)
+            usage = rule.charge(parsed.prompt, self._cache, request.platform, self.now)
+            usage = parsed.bill(replace(usage, output=answer.output_tokens), answer)
+            response = wire.respond(parsed, answer, usage)
         exchange.usage = usage
         delivery = _plain(response, exchange)
         if request.stream:
             binary = request.platform == "bedrock"
             delivery.headers["content-type"] = "application/vnd.amazon.eventstream" if binary else "text/event-stream"
-            delivery.body = _paced(_in_time(wire.stream(request, response, answer), turn.delay, reading), turn.delay)
+            delivery.body = _paced(_in_time(wire.stream(request, response, answer), turn.delay, parsed), turn.delay)
         else:
             delivery.wait = turn.delay
         return delivery
 
-    def _fail(self, fail: Fail, reading: Reading, exchange: Exchange) -> Delivery:
-        request = reading.request
+    def _fail(self, fail: Fail, parsed: ParsedRequest, exchange: Exchange) -> Delivery:
+        request = parsed.request
         rejection = Rejection(fail.message or _phrase(fail.status), fail.status or 0, code=fail.code)
         if fail.after is None or not request.stream:
             exchange.error = rejection.message
@@ -215,14 +215,14 @@ class Simulator:
             delivery.wait = fail.stall
             return delivery
         turn = as_turn(fail.turn)
-        delivery = self._reply(turn, reading, exchange)
+        delivery = self._reply(turn, parsed, exchange)
         exchange.error = rejection.message
-        ending: list[Step] = [Wait(fail.stall)]
+        ending: list[Action] = [Wait(fail.stall)]
         if fail.status:
             ending.append(WIRES[request.api].error_event(request, rejection))
         elif not fail.clean:
             ending.append(Drop())
-        events = [step for step in delivery.steps() if isinstance(step, bytes)]
+        events = [action for action in delivery.actions() if isinstance(action, bytes)]
         delivery.body = chain(_paced(islice(events, fail.after), turn.delay), ending)
         return delivery
 
@@ -262,16 +262,16 @@ def _retry_headers(fail: Fail) -> dict[str, str]:
     return {"x-should-retry": "true" if fail.retry else "false", "retry-after-ms": "1"}
 
 
-def _in_time(events: Iterator[bytes], delay: float, reading: Reading) -> Iterator[bytes]:
+def _in_time(events: Iterator[bytes], delay: float, parsed: ParsedRequest) -> Iterator[bytes]:
     for number, event in enumerate(events, 1):
-        if reading.deadline is not None and number * delay > reading.deadline:
+        if parsed.deadline is not None and number * delay > parsed.deadline:
             late = Rejection("Deadline expired before operation could complete.", 504)
-            yield WIRES[reading.request.api].error_event(reading.request, late)
+            yield WIRES[parsed.request.api].error_event(parsed.request, late)
             return
         yield event
 
 
-def _paced(events: Iterator[bytes], delay: float) -> Iterator[Step]:
+def _paced(events: Iterator[bytes], delay: float) -> Iterator[Action]:
     for event in events:
         if delay:
             yield Wait(delay)

@@ -14,7 +14,7 @@ class Drop:
     """The connection closes with the body unfinished."""
 
 
-Step = bytes | Wait | Drop
+Action = bytes | Wait | Drop
 
 
 @dataclass
@@ -23,14 +23,14 @@ class Delivery:
 
     status: int
     headers: dict[str, str] = field(default_factory=dict)
-    body: bytes | Iterable[Step] = b""
+    body: bytes | Iterable[Action] = b""
     wait: float = 0.0
 
     @classmethod
     def json(cls, status: int, body: object) -> "Delivery":
         return cls(status, {"content-type": "application/json"}, json.dumps(body).encode())
 
-    def steps(self) -> Iterable[Step]:
+    def actions(self) -> Iterable[Action]:
         return [self.body] if isinstance(self.body, bytes) else self.body
 
 

@@ -92,14 +92,14 @@ class Fail:
     retry_after: float | None = None
 
 
-Move: TypeAlias = "Turn | Fail | Part | Sequence[Part] | Script"
-Script: TypeAlias = Callable[[View], "Move | None"]
+ScriptItem: TypeAlias = "Turn | Fail | Part | Sequence[Part] | Script"
+Script: TypeAlias = Callable[[View], "ScriptItem | None"]
 
 
-def as_turn(move: object) -> Turn:
-    if isinstance(move, Turn):
-        return move
-    parts = move if isinstance(move, list | tuple) else [move]
+def as_turn(item: object) -> Turn:
+    if isinstance(item, Turn):
+        return item
+    parts = item if isinstance(item, list | tuple) else [item]
     for part in parts:
         if not isinstance(part, Part):
             raise ScriptError(f"A turn is text, Use, Search, a list of those, Turn or Fail, not {part!r}.")

@@ -91,10 +91,10 @@ class _Connection(BaseHTTPRequestHandler):
             return True
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
-        for step in delivery.body:
-            if isinstance(step, Drop) or (isinstance(step, Wait) and self.server.closing.wait(step.seconds)):
+        for action in delivery.body:
+            if isinstance(action, Drop) or (isinstance(action, Wait) and self.server.closing.wait(action.seconds)):
                 return False
-            if isinstance(step, bytes):
-                self.wfile.write(b"%x\r\n%b\r\n" % (len(step), step))
+            if isinstance(action, bytes):
+                self.wfile.write(b"%x\r\n%b\r\n" % (len(action), action))
         self.wfile.write(b"0\r\n\r\n")
         return True

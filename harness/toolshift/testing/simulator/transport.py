@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 import anyio
 import httpx2
 
-from .delivery import Delivery, Drop, Handler, Step, Wait
+from .delivery import Action, Delivery, Drop, Handler, Wait
 
 
 class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
@@ -26,44 +26,44 @@ class Transport(httpx2.BaseTransport, httpx2.AsyncBaseTransport):
         return _response(delivery, request)
 
 
-def _before_headers(delivery: Delivery) -> list[Step]:
+def _before_headers(delivery: Delivery) -> list[Action]:
     return [Wait(delivery.wait)] if delivery.status else [Wait(delivery.wait), Drop()]
 
 
 def _response(delivery: Delivery, request: httpx2.Request) -> httpx2.Response:
-    return httpx2.Response(delivery.status, headers=delivery.headers, stream=_Playback(delivery.steps(), request))
+    return httpx2.Response(delivery.status, headers=delivery.headers, stream=_Playback(delivery.actions(), request))
 
 
 class _Playback(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     """Plays steps as a socket would, down to the client's read timeout."""
 
-    def __init__(self, steps: Iterable[Step], request: httpx2.Request) -> None:
+    def __init__(self, actions: Iterable[Action], request: httpx2.Request) -> None:
         self._request = request
-        self._steps = self._within_timeout(steps)
+        self._actions = self._within_timeout(actions)
 
-    def _within_timeout(self, steps: Iterable[Step]) -> Iterator[bytes | Wait]:
+    def _within_timeout(self, actions: Iterable[Action]) -> Iterator[bytes | Wait]:
         timeout = self._request.extensions.get("timeout", {}).get("read")
-        for step in steps:
-            if isinstance(step, Drop):
+        for action in actions:
+            if isinstance(action, Drop):
                 raise httpx2.RemoteProtocolError("The simulator dropped the connection.", request=self._request)
-            if isinstance(step, Wait) and timeout is not None and step.seconds > timeout:
+            if isinstance(action, Wait) and timeout is not None and action.seconds > timeout:
                 yield Wait(timeout)
                 raise httpx2.ReadTimeout("The read operation timed out.", request=self._request)
-            yield step
+            yield action
 
     def __iter__(self) -> Iterator[bytes]:
-        for step in self._steps:
-            if isinstance(step, bytes):
-                yield step
-            elif step.seconds:
-                time.sleep(step.seconds)
+        for action in self._actions:
+            if isinstance(action, bytes):
+                yield action
+            elif action.seconds:
+                time.sleep(action.seconds)
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         return self
 
     async def __anext__(self) -> bytes:
-        for step in self._steps:
-            if isinstance(step, bytes):
-                return step
-            await anyio.sleep(step.seconds)
+        for action in self._actions:
+            if isinstance(action, bytes):
+                return action
+            await anyio.sleep(action.seconds)
         raise StopAsyncIteration

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from .answer import Answer
 from .cache import CacheRule, SharedPrefix
+from .model_context import ModelContext
 from .prompt import Prompt, Usage
-from .scene import Scene
 from .signatures import claims_of
 
 Json = dict[str, Any]
@@ -90,7 +90,7 @@ class Account:
         return claims[1:]
 
 
-class Reading:
+class ParsedRequest:
     """One request, checked and taken in. Each wire API's subclass fills it in, or raises `Rejection`."""
 
     def __init__(self, request: Request, account: Account) -> None:
@@ -98,7 +98,7 @@ class Reading:
         self.account = account
         self.body = request.body
         self.prompt = Prompt()
-        self.scene = Scene()
+        self.context = ModelContext()
         self.model_id = request.model
         self.cache_rule: CacheRule = SharedPrefix(minimum=0, lifetime=0)
         self.thinks = False
@@ -127,7 +127,7 @@ def bare_event(event: Json) -> bytes:
 
 @dataclass(frozen=True)
 class Wire:
-    read: Callable[[Request, Account], Reading]
+    read: Callable[[Request, Account], ParsedRequest]
     respond: Callable[[Any, Answer, Usage], Json]
     stream: Callable[[Request, Json, Answer], Iterator[bytes]]
     error_body: Callable[[Request, Rejection], Json]

@@ -12,7 +12,7 @@ from toolshift.limits import MAX_SERVER_FILE_BYTES
 from toolshift.tools.catalogue import flattened
 from toolshift.tools.json_files import read_json
 from toolshift.tools.mcp.server import MCPServer, MCPServers
-from toolshift.tools.mcp.spec import refusal
+from toolshift.tools.mcp.spec import config_error
 from toolshift_capabilities import ConfigError, nearest
 
 _VARIABLE = re.compile(r"\$\{(?:(env|input):)?([\w./-]+)(?::-([^${}]*))?\}")
@@ -62,10 +62,10 @@ def _entries(data: object) -> Mapping[str, Any]:
 
 def _is_on(name: str, entry: object) -> bool:
     if not isinstance(entry, Mapping):
-        raise refusal(name, 'its entry is not an object. Write {"command": "..."} or {"url": "..."}')
+        raise config_error(name, 'its entry is not an object. Write {"command": "..."} or {"url": "..."}')
     for switch in ("disabled", "enabled"):
         if not isinstance(entry.get(switch), bool | None):
-            raise refusal(name, f"`{switch}` is neither true nor false. Write one of them, without quotes")
+            raise config_error(name, f"`{switch}` is neither true nor false. Write one of them, without quotes")
     return entry.get("disabled") is not True and entry.get("enabled") is not False
 
 
@@ -96,7 +96,7 @@ def _check_fields(name: str, entry: Mapping[str, Any]) -> None:
     """Other clients' settings are passed over. A misspelling of one of ours is not."""
     for key in entry:
         if key in _UNSUPPORTED and entry[key] not in ("*", ["*"]):
-            raise refusal(name, f"`{key}` is not supported. {_UNSUPPORTED[key]}")
+            raise config_error(name, f"`{key}` is not supported. {_UNSUPPORTED[key]}")
         if key not in (*_FIELDS, *_UNSUPPORTED, *_OTHER_CLIENTS_FIELDS):
             alike = [field for field in _FIELDS if field[0] == str(key)[:1].lower() and abs(len(field) - len(key)) < 3]
             if hint := nearest(key, alike) or {"arguments": " Write 'args'.", "environment": " Write 'env'."}.get(key):
@@ -110,7 +110,7 @@ def _command_line(name: str, command: str, args: object) -> dict[str, Any]:
         try:
             program, *rest = shlex.split(command, posix=os.name != "nt")
         except ValueError:
-            raise refusal(name, "its `command` has an unclosed quote. Put its arguments in `args`") from None
+            raise config_error(name, "its `command` has an unclosed quote. Put its arguments in `args`") from None
         return {"command": os.path.expanduser(program), "args": rest}
     return {"command": program}
 
@@ -121,7 +121,7 @@ def _is_sse(name: str, entry: Mapping[str, Any], url: object) -> bool:
         return isinstance(url, str) and url.partition("?")[0].rstrip("/ ").endswith("/sse")
     kind = re.sub(r"[ _-]", "", str(given).lower())
     if kind not in _TRANSPORTS:
-        raise refusal(name, f"its type is {given!r:.40}. Use 'stdio', 'http' or 'sse'")
+        raise config_error(name, f"its type is {given!r:.40}. Use 'stdio', 'http' or 'sse'")
     return kind == "sse"
 
 
@@ -129,7 +129,7 @@ class _Variables:
     def __init__(self, server: str, workspace: Path) -> None:
         self.used: dict[str, str] = {}
         self._server = server
-        self._places = {
+        self._predefined = {
             "workspaceFolder": str(workspace),
             "workspaceFolderBasename": workspace.name,
             "userHome": str(Path.home()),
@@ -147,14 +147,16 @@ class _Variables:
 
     def _value(self, found: re.Match[str]) -> str:
         kind, name, default = found.groups()
-        if kind is None and name in self._places:
-            return self._places[name]
+        if kind is None and name in self._predefined:
+            return self._predefined[name]
         # An editor would prompt for an input. Here it comes from the environment.
         variable = re.sub(r"\W", "_", name).upper() if kind == "input" else name
         value = os.environ.get(variable)
         if not value and default is not None:
             return str(default)
         if value is None:
-            raise refusal(self._server, f"it uses {found[0]}, and {variable} is not set. Set it, or disable the server")
+            raise config_error(
+                self._server, f"it uses {found[0]}, and {variable} is not set. Set it, or disable the server"
+            )
         self.used[variable] = value
         return value

@@ -13,33 +13,33 @@ from mcp.shared.inbound import find_invalid_x_mcp_header
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolshift.limits import MAX_TOOLS
-from toolshift.tools.mcp.listing import Listing
-from toolshift.tools.mcp.pause import Pause
-from toolshift.tools.mcp.spec import Spec
-from toolshift.tools.mcp.stdio import Pipes
-from toolshift.tools.mcp.web import Web
+from toolshift.tools.mcp.backoff import RateLimitPause
+from toolshift.tools.mcp.http import HttpTransport
+from toolshift.tools.mcp.listing import ToolList
+from toolshift.tools.mcp.spec import ServerSpec
+from toolshift.tools.mcp.stdio import StdioTransport
 from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import Json
 
 # Listing again shows that an idle server is alive, and finds the changes that it did not announce.
 _IDLE_CHECK_SECONDS = 30
-_SECONDS_TO_SHOW_LIFE = 10
+_LIVENESS_SECONDS = 10
 _SECONDS_BETWEEN_LISTS = 0.05
 _MOST_PAGES = 10_000
 
 
-class Lost(Exception):
+class ConnectionLost(Exception):
     """The connection ended before the call's result came."""
 
 
 class Connection:
-    def __init__(self, spec: Spec, listing: Listing, pause: Pause) -> None:
-        self.transport = Pipes(spec, self.lose) if spec.command else Web(spec, pause.begin)
+    def __init__(self, spec: ServerSpec, listing: ToolList, pause: RateLimitPause) -> None:
+        self.transport = StdioTransport(spec, self.lose) if spec.command else HttpTransport(spec, pause.begin)
         self.fault: str | None = None
         self.is_up = False
         self._spec, self._listing, self._pause = spec, listing, pause
-        self._life = anyio.CancelScope(deadline=anyio.current_time() + spec.start_timeout)
-        self._silence = f"it gave no answer within {spec.start_timeout:g} seconds"
+        self._scope = anyio.CancelScope(deadline=anyio.current_time() + spec.start_timeout)
+        self._timeout_fault = f"it gave no answer within {spec.start_timeout:g} seconds"
         self._calls: set[anyio.CancelScope] = set()
         self._stale = True
         self._wake = anyio.Event()
@@ -52,43 +52,43 @@ class Connection:
             validate_tool_results=False,
         )
 
-    async def run(self, came_up: Callable[[], None]) -> None:
+    async def run(self, on_connected: Callable[[], None]) -> None:
         """Returns once the server is gone, with its processes ended and `fault` set."""
         try:
-            with self._life:
+            with self._scope:
                 async with self._client, anyio.create_task_group() as tasks:
                     await self._refresh()
-                    self._life.deadline, self.is_up = float("inf"), self.fault is None
+                    self._scope.deadline, self.is_up = float("inf"), self.fault is None
                     tasks.start_soon(self._subscribe)
                     if self.is_up:
-                        came_up()
+                        on_connected()
                     await self._follow_changes()
                     tasks.cancel_scope.cancel()
         except Exception as error:
             self.lose(_described(error))
-        self.lose(self._silence)
+        self.lose(self._timeout_fault)
 
     def lose(self, fault: str) -> None:
-        if self._life.cancel_called:
-            fault = self._silence
+        if self._scope.cancel_called:
+            fault = self._timeout_fault
         # A connection that is up unwinds by itself, so that an HTTP server is told that the session is over.
-        self._life.deadline = min(self._life.deadline, anyio.current_time() + (3 if self.is_up else 0))
+        self._scope.deadline = min(self._scope.deadline, anyio.current_time() + (3 if self.is_up else 0))
         self.fault, self.is_up = self.fault or fault, False
         self._wake.set()
         for call in self._calls:
             call.cancel()
 
     async def call(self, name: str, arguments: Json) -> types.CallToolResult:
-        """Raises `Lost`, `TimeoutError` or the SDK's error. What the call showed of the server is known by then."""
+        """Raises `ConnectionLost`, `TimeoutError` or the SDK's error. The tool list is up to date by then."""
         try:
             result = await self._answer(name, arguments)
         except (ConnectionClosedError, SessionNotFoundError) as error:
             self.lose(_described(error))
-            raise Lost from None
+            raise ConnectionLost from None
         except (TimeoutError, MCPError) as error:
             # An error may come from a gateway whose server is gone.
             self._stale, timeout = True, self._spec.timeout
-            await self._check(timeout if isinstance(error, MCPError) else min(timeout, _SECONDS_TO_SHOW_LIFE))
+            await self._check(timeout if isinstance(error, MCPError) else min(timeout, _LIVENESS_SECONDS))
             raise
         await self._check(self._spec.timeout)
         return result
@@ -106,7 +106,7 @@ class Connection:
                 return await self._client.call_tool(name, arguments, progress_callback=wait_longer)
         finally:
             self._calls.remove(scope)
-        raise TimeoutError if self.is_up else Lost
+        raise TimeoutError if self.is_up else ConnectionLost
 
     async def _follow_changes(self) -> None:
         while self.is_up:

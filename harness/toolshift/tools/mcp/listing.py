@@ -7,7 +7,7 @@ from typing import Any
 from toolshift.errors import InvalidTool
 from toolshift.tools.choices import matches
 from toolshift.tools.mcp.secrets import Secrets
-from toolshift.tools.mcp.spec import Spec
+from toolshift.tools.mcp.spec import ServerSpec
 from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import Json
 
@@ -16,8 +16,8 @@ logger = logging.getLogger("toolshift")
 Caller = Callable[[str, Json], Awaitable[Any]]
 
 
-class Listing:
-    def __init__(self, spec: Spec, secrets: Secrets, call: Caller) -> None:
+class ToolList:
+    def __init__(self, spec: ServerSpec, secrets: Secrets, call: Caller) -> None:
         self.tools: Mapping[str, Tool] = {}
         self.skipped: Mapping[str, str] = {}
         self.names: set[str] = set()
@@ -55,7 +55,7 @@ class Listing:
                     accepted.append({"name": name, "inputSchema": {**tool.parameters, "type": "object"}})
             except InvalidTool as error:
                 fault = str(error).removeprefix(f"Cannot use the tool {full_name!r}: ")
-                skipped[full_name] = self._secrets.from_error(fault.removesuffix(" Correct its `parameters`."))
+                skipped[full_name] = self._secrets.redact_error(fault.removesuffix(" Correct its `parameters`."))
         return accepted
 
     def publish(self, tools: dict[str, Tool], skipped: dict[str, str]) -> None:
@@ -72,7 +72,7 @@ class Listing:
     def _tool(self, full_name: str, name: str, entry: Json) -> Tool:
         description = entry.get("description") or entry.get("title") or ""
         if isinstance(description, str):
-            description = self._secrets.from_result(description)
+            description = self._secrets.redact_result(description)
         schema = {"type": "object", "properties": {}} if entry.get("inputSchema") is None else entry["inputSchema"]
         known = self.tools.get(full_name)
         if known and (known.description, known.parameters) == (description, schema):

@@ -9,13 +9,13 @@ from contextlib import contextmanager
 from itertools import pairwise
 from urllib.parse import quote, unquote, urlsplit
 
-from toolshift.tools.mcp.spec import Spec
+from toolshift.tools.mcp.spec import ServerSpec
 
 # Wider than the rule for request fields: these name variables and flags, and a false match costs only a label.
 _SECRET_NAME = re.compile(
     r"key|token|secret|passw|auth(?!or(?!i))|credential|cookie|(?<![a-z])(?:pat|pass|pwd)(?![a-z])", re.I
 )
-_NAME_OF_A_PLACE = re.compile(r"[_-](?:file|path|dir|url|uri|host|name)$", re.I)
+_LOCATION_NAME = re.compile(r"[_-](?:file|path|dir|url|uri|host|name)$", re.I)
 _PASSWORD_IN_URL = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _FLAG = re.compile(r"-[\w-]+")
 _ASSIGNMENT = re.compile(r"-*(\w[\w-]*)[=:](.+)")
@@ -28,19 +28,19 @@ _LIBRARY_LOGGERS = ("httpx2", "client", "mcp.client.streamable_http", "mcp.clien
 
 
 class Secrets:
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: ServerSpec) -> None:
         self._in_errors: dict[str, str] = {}
         self._in_results: dict[str, str] = {}
         for name, value in _named_values(spec):
             self.add(name, value)
 
-    def from_error(self, text: str) -> str:
+    def redact_error(self, text: str) -> str:
         """Hides every value but the shortest, since any of them may be a key."""
-        return _hidden(text, self._in_errors)
+        return _redacted(text, self._in_errors)
 
-    def from_result(self, text: str) -> str:
+    def redact_result(self, text: str) -> str:
         """Hides only what is plainly a key, so that paths and other settings come through."""
-        return _hidden(text, self._in_results)
+        return _redacted(text, self._in_results)
 
     @contextmanager
     def kept_from_logs(self) -> Iterator[None]:
@@ -50,7 +50,7 @@ class Secrets:
         def hide(record: logging.LogRecord) -> bool:
             if record.thread == thread:
                 cause = f": {record.exc_info[1]}" if record.exc_info else ""
-                record.msg, record.args, record.exc_info = self.from_error(record.getMessage() + cause), None, None
+                record.msg, record.args, record.exc_info = self.redact_error(record.getMessage() + cause), None, None
             return True
 
         for name in _LIBRARY_LOGGERS:
@@ -64,7 +64,7 @@ class Secrets:
     def add(self, name: str, value: str) -> None:
         for password in _PASSWORD_IN_URL.findall(value):
             self.add("password", password)
-        is_secret = _SECRET_NAME.search(name) and not _NAME_OF_A_PLACE.search(name)
+        is_secret = _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name)
         token = re.sub(r"^(?:bearer|basic|token) +", "", value.strip(), flags=re.I)
         for form in (token, unquote(token), quote(token, safe="", errors="replace"), json.dumps(token)[1:-1]):
             if len(form) >= (_SHORTEST_SECRET if is_secret else _SHORTEST_VALUE):
@@ -73,7 +73,7 @@ class Secrets:
                 self._in_results[form] = f"[{name}]"
 
 
-def _named_values(spec: Spec) -> Iterator[tuple[str, str]]:
+def _named_values(spec: ServerSpec) -> Iterator[tuple[str, str]]:
     yield from spec.env.items()
     yield from spec.headers.items()
     for before, argument in pairwise(("", *spec.args)):
@@ -88,7 +88,7 @@ def _named_values(spec: Spec) -> Iterator[tuple[str, str]]:
     yield from (pair.partition("=")[::2] for pair in url.query.split("&"))
 
 
-def _hidden(text: str, labels: Mapping[str, str]) -> str:
+def _redacted(text: str, labels: Mapping[str, str]) -> str:
     for value in sorted(labels, key=len, reverse=True):
         text = text.replace(value, labels[value])
     return text

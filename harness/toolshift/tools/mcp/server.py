@@ -12,9 +12,9 @@ from toolshift.arguments import expect_flag
 from toolshift.errors import ToolError, UsageError, warn
 from toolshift.tools.choices import is_pattern
 from toolshift.tools.hosted_mcp import HostedServer
-from toolshift.tools.mcp.listing import Listing
+from toolshift.tools.mcp.listing import ToolList
 from toolshift.tools.mcp.secrets import Secrets
-from toolshift.tools.mcp.spec import Spec, Word, refusal, table, word, words
+from toolshift.tools.mcp.spec import Scalar, ServerSpec, as_text, as_text_map, as_texts, config_error
 from toolshift.tools.sources import ToolSource
 from toolshift.tools.tool import Tool
 from toolshift_adapters import bridge
@@ -23,10 +23,10 @@ from toolshift_adapters.jsons import Json
 from toolshift_capabilities import ConfigError, nearest
 
 if TYPE_CHECKING:
-    from toolshift.tools.mcp.link import Link
+    from toolshift.tools.mcp.supervisor import Supervisor
 
 
-class _Opens:
+class _ServerContext:
     """Starts its servers side by side. If one fails, none stays open."""
 
     def _servers(self) -> "list[MCPServer]":
@@ -52,12 +52,12 @@ class _Opens:
             await asyncio.gather(*map(asyncio.wrap_future, self._start(held)))
             self._warn()
         except BaseException:
-            await _released(held)
+            await _arelease(held)
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await _released(self._servers())
+        await _arelease(self._servers())
 
     def _open(self, held: "list[MCPServer]") -> None:
         for started in futures.as_completed(self._start(held)):
@@ -66,7 +66,7 @@ class _Opens:
 
     def _load_sdk(self) -> None:
         if self._servers():
-            import toolshift.tools.mcp.link  # noqa: F401
+            import toolshift.tools.mcp.supervisor  # noqa: F401
 
     def _start(self, held: "list[MCPServer]") -> list[futures.Future[None]]:
         starts = []
@@ -77,11 +77,11 @@ class _Opens:
 
     def _warn(self) -> None:
         for server in self._servers():
-            for message in server._oddities():
+            for message in server._warnings():
                 warn(message)
 
 
-class MCPServer(_Opens, ToolSource):
+class MCPServer(_ServerContext, ToolSource):
     """A server that is started with `command` or reached at `url`. Its tools are named `name.tool`.
 
     `confirm` and `exclude` hold names or patterns of its tools; `confirm=True` means all. A call fails after `timeout`
@@ -93,8 +93,8 @@ class MCPServer(_Opens, ToolSource):
         name: str,
         *,
         command: str | PathLike[str] | None = None,
-        args: Iterable[Word] = (),
-        env: Mapping[str, Word] | None = None,
+        args: Iterable[Scalar] = (),
+        env: Mapping[str, Scalar] | None = None,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
         confirm: bool | str | Iterable[str] = (),
@@ -108,14 +108,14 @@ class MCPServer(_Opens, ToolSource):
     ) -> None:
         expect_flag("hosted", hosted)
         self.name = name
-        self._spec = Spec(
+        self._spec = ServerSpec(
             name,
-            None if command is None else word(name, "`command`", command),
-            words(name, "args", args),
-            table(name, "env", env or {}),
-            None if cwd is None else word(name, "`cwd`", cwd),
+            None if command is None else as_text(name, "`command`", command),
+            as_texts(name, "args", args),
+            as_text_map(name, "env", env or {}),
+            None if cwd is None else as_text(name, "`cwd`", cwd),
             url,
-            {key: value.strip() for key, value in table(name, "headers", headers or {}).items()},
+            {key: value.strip() for key, value in as_text_map(name, "headers", headers or {}).items()},
             sse,
             _patterns(name, "confirm", confirm),
             _patterns(name, "exclude", exclude),
@@ -127,8 +127,8 @@ class MCPServer(_Opens, ToolSource):
         if not hosted:
             need_extra("mcp", f"use the MCP server {name!r}", "mcp", "psutil")
         self.secrets = Secrets(self._spec)
-        self._listing = Listing(self._spec, self.secrets, self._call)
-        self._link: Link | None = None
+        self._listing = ToolList(self._spec, self.secrets, self._call)
+        self._supervisor: Supervisor | None = None
         self._holds = 0
         self._was_opened = hosted
         self._lock = threading.Lock()
@@ -146,8 +146,8 @@ class MCPServer(_Opens, ToolSource):
     @property
     def problem(self) -> str | None:
         """Why its tools are withdrawn, if they are."""
-        link = self._link
-        return link.problem if link else None if self._hosted else "it is not open"
+        supervisor = self._supervisor
+        return supervisor.problem if supervisor else None if self._hosted else "it is not open"
 
     @property
     def skipped(self) -> Mapping[str, str]:
@@ -170,38 +170,38 @@ class MCPServer(_Opens, ToolSource):
         return [] if self._hosted else [self]
 
     async def _call(self, name: str, arguments: Json) -> Any:
-        if (link := self._link) is None:
+        if (supervisor := self._supervisor) is None:
             raise ToolError(f"The server {self.name} is closed. The call did not run.")
-        return await link.call(name, arguments)
+        return await supervisor.call(name, arguments)
 
-    def _hold(self) -> "Link":
+    def _hold(self) -> "Supervisor":
         """Nested and overlapping `with` blocks share one connection, which the last of them closes."""
-        from toolshift.tools.mcp.link import Link
+        from toolshift.tools.mcp.supervisor import Supervisor
 
         with self._lock:
-            if self._link is None:
-                self._link = Link(self._spec, self.secrets, self._listing)
+            if self._supervisor is None:
+                self._supervisor = Supervisor(self._spec, self.secrets, self._listing)
                 atexit.register(self._close_at_exit)
             self._holds += 1
             self._was_opened = True
-            return self._link
+            return self._supervisor
 
-    def _let_go(self) -> "Link | None":
+    def _drop_hold(self) -> "Supervisor | None":
         with self._lock:
             self._holds = max(self._holds - 1, 0)
-            if self._holds or self._link is None:
+            if self._holds or self._supervisor is None:
                 return None
-            link, self._link = self._link, None
+            supervisor, self._supervisor = self._supervisor, None
             atexit.unregister(self._close_at_exit)
-        link.stop()
-        return link
+        supervisor.stop()
+        return supervisor
 
     def _close_at_exit(self) -> None:
-        if link := self._link:
-            link.stop()
-            link.join()
+        if supervisor := self._supervisor:
+            supervisor.stop()
+            supervisor.join()
 
-    def _oddities(self) -> Iterator[str]:
+    def _warnings(self) -> Iterator[str]:
         yield from (f"Skipped the tool {name!r:.200}: {why}" for name, why in self.skipped.items())
         names = sorted(self._listing.names)
         for option, patterns in (("confirm", self._spec.confirm), ("exclude", self._spec.exclude)):
@@ -211,7 +211,7 @@ class MCPServer(_Opens, ToolSource):
                     yield f"No tool of the MCP server {self.name!r} matches {pattern!r} in `{option}`.{hint}"
 
 
-class MCPServers(_Opens):
+class MCPServers(_ServerContext):
     """Servers that open and close together. It goes wherever a list of them does, and `servers["name"]` is one."""
 
     def __init__(self, servers: Iterable[MCPServer]) -> None:
@@ -236,29 +236,35 @@ class MCPServers(_Opens):
         return [server for member in self._members for server in member._servers()]
 
 
-def _hosted(spec: Spec) -> HostedServer:
+def _hosted(spec: ServerSpec) -> HostedServer:
     if spec.url is None:
-        raise refusal(spec.name, "a provider cannot run a command. Give it a public `url`, or leave out hosted=True")
+        raise config_error(
+            spec.name, "a provider cannot run a command. Give it a public `url`, or leave out hosted=True"
+        )
     if spec.confirm:
-        raise refusal(spec.name, "the provider runs a hosted call, so we cannot hold it. Drop `confirm` or `hosted`")
+        raise config_error(
+            spec.name, "the provider runs a hosted call, so we cannot hold it. Drop `confirm` or `hosted`"
+        )
     if spec.exclude:
-        raise refusal(spec.name, "we do not see a hosted server's list. In place of `exclude`, call tools.remove(...)")
+        raise config_error(
+            spec.name, "we do not see a hosted server's list. In place of `exclude`, call tools.remove(...)"
+        )
     return HostedServer(spec.name, spec.url, spec.headers)
 
 
 def _patterns(server: str, option: str, given: bool | str | Iterable[str]) -> tuple[str, ...]:
     if isinstance(given, bool):
         return ("*",) if given else ()
-    return words(server, option, [given] if isinstance(given, str) else given)
+    return as_texts(server, option, [given] if isinstance(given, str) else given)
 
 
 def _release(servers: Iterable[MCPServer]) -> None:
-    for link in [server._let_go() for server in servers]:
-        if link:
-            link.join()
+    for supervisor in [server._drop_hold() for server in servers]:
+        if supervisor:
+            supervisor.join()
 
 
-async def _released(servers: Iterable[MCPServer]) -> None:
+async def _arelease(servers: Iterable[MCPServer]) -> None:
     closing = bridge.in_thread(lambda: _release(servers))
     try:
         await asyncio.wrap_future(closing)

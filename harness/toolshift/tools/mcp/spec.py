@@ -14,7 +14,7 @@ TOO_LARGE = f"The result was over {MAX_MESSAGE_BYTES:,} bytes, and was dropped. 
 _LONGEST_NAME = 128
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
-Word = str | PathLike[str] | int | float
+Scalar = str | PathLike[str] | int | float
 
 
 class ServerFailed(ToolshiftError):
@@ -22,7 +22,7 @@ class ServerFailed(ToolshiftError):
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Spec:
+class ServerSpec:
     name: str
     command: str | None = None
     args: tuple[str, ...] = ()
@@ -39,10 +39,10 @@ class Spec:
 
     def __post_init__(self) -> None:
         if fault := self._name_fault() or self._transport_fault() or self._time_fault():
-            raise refusal(self.name, fault)
+            raise config_error(self.name, fault)
 
     @property
-    def place(self) -> str:
+    def location(self) -> str:
         """Where the server is, without the parts that can hold a key."""
         return self.command or urlsplit(self.url or "").netloc.rpartition("@")[2]
 
@@ -76,28 +76,28 @@ class Spec:
         return None
 
 
-def refusal(name: object, fault: str) -> ConfigError:
+def config_error(name: object, fault: str) -> ConfigError:
     return ConfigError(f"Cannot use the MCP server {name!r:.140}: {fault}.")
 
 
-def word(server: str, option: str, value: object) -> str:
+def as_text(server: str, option: str, value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if not isinstance(value, str | PathLike | int | float):
-        raise refusal(server, f"{option} is {'missing' if value is None else 'not text'}. Give it a string")
+        raise config_error(server, f"{option} is {'missing' if value is None else 'not text'}. Give it a string")
     return str(value)
 
 
-def words(server: str, option: str, values: object) -> tuple[str, ...]:
+def as_texts(server: str, option: str, values: object) -> tuple[str, ...]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise refusal(server, f"`{option}` is not a list. Give a list of strings")
-    return tuple(word(server, f"an item of `{option}`", value) for value in values)
+        raise config_error(server, f"`{option}` is not a list. Give a list of strings")
+    return tuple(as_text(server, f"an item of `{option}`", value) for value in values)
 
 
-def table(server: str, option: str, values: object) -> dict[str, str]:
+def as_text_map(server: str, option: str, values: object) -> dict[str, str]:
     if not isinstance(values, Mapping):
-        raise refusal(server, f"`{option}` is not a mapping. Give names with their values")
-    return {str(name): word(server, f"{name!r:.80} in `{option}`", value) for name, value in values.items()}
+        raise config_error(server, f"`{option}` is not a mapping. Give names with their values")
+    return {str(name): as_text(server, f"{name!r:.80} in `{option}`", value) for name, value in values.items()}
 
 
 def _is_web_address(url: object) -> bool:

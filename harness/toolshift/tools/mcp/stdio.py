@@ -19,7 +19,7 @@ from mcp import types
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
-from toolshift.tools.mcp.spec import MAX_MESSAGE_BYTES, TOO_LARGE, Spec
+from toolshift.tools.mcp.spec import MAX_MESSAGE_BYTES, TOO_LARGE, ServerSpec
 
 ENDED = "its process ended"
 
@@ -31,8 +31,8 @@ _ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2\.0"\s
 _PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
-class Pipes:
-    def __init__(self, spec: Spec, lost: Callable[[str], None]) -> None:
+class StdioTransport:
+    def __init__(self, spec: ServerSpec, lost: Callable[[str], None]) -> None:
         self.output = b""
         """The end of what the server wrote to stderr, and of stdout that was no message."""
         self.exit_code: int | None = None
@@ -116,16 +116,16 @@ class Pipes:
     async def _stop(self, process: Process) -> None:
         """Closes stdin, then asks, then kills: the process, its group, and descendants that have left the group."""
         assert process.stdin
-        family = _family(process)
+        processes = _process_tree(process)
         with anyio.move_on_after(_GRACE_SECONDS), suppress(*_PIPE_ERRORS):
             await process.stdin.aclose()
             await _until(lambda: process.returncode is not None)
         self.exit_code = process.returncode
-        family += _in_group(process.pid)
+        processes += _in_group(process.pid)
         for forceful in (False, True):
-            _signal(process.pid, family, forceful)
+            _signal(process.pid, processes, forceful)
             with anyio.move_on_after(_GRACE_SECONDS):
-                await _until(lambda: process.returncode is not None and not any(map(_is_alive, family)))
+                await _until(lambda: process.returncode is not None and not any(map(_is_alive, processes)))
         with anyio.move_on_after(_GRACE_SECONDS):
             await process.aclose()
 
@@ -151,7 +151,7 @@ def _failure(line: bytes, why: str) -> types.JSONRPCError | None:
     return types.JSONRPCError(jsonrpc="2.0", id=int(found[1]), error=error) if found else None
 
 
-def _family(process: Process) -> list[psutil.Process]:
+def _process_tree(process: Process) -> list[psutil.Process]:
     if process.returncode is None:
         with suppress(psutil.Error):
             leader = psutil.Process(process.pid)
@@ -170,8 +170,8 @@ def _in_group(group: int) -> list[psutil.Process]:
     return members
 
 
-def _signal(group: int, family: list[psutil.Process], forceful: bool) -> None:
-    living = [member for member in family if _is_alive(member)]
+def _signal(group: int, processes: list[psutil.Process], forceful: bool) -> None:
+    living = [member for member in processes if _is_alive(member)]
     if living and forceful and sys.platform != "win32":
         with suppress(OSError):
             os.killpg(group, signal.SIGKILL)

@@ -26,7 +26,7 @@ _KEPT = 8
 _WORD = re.compile(r"\w+(?:[./-]\w+)*")
 
 
-class _Recent(Generic[T]):
+class _LruCache(Generic[T]):
     def __init__(self) -> None:
         self._values: OrderedDict[Hashable, T] = OrderedDict()
         self._lock = threading.Lock()
@@ -57,10 +57,10 @@ class _LazyIndex:
 
 
 # By the tools themselves, so that sets that are made anew from one list share an index too.
-_indexes: _Recent[_LazyIndex] = _Recent()
+_indexes: _LruCache[_LazyIndex] = _LruCache()
 
 
-class Pool:
+class SearchPool:
     def __init__(self, key: Hashable, indexes: Iterable[Selection]) -> None:
         self.key = key
         self.groups: list[Group] = []
@@ -97,19 +97,21 @@ class Pool:
         return self._indexes[id(ranker)].built()
 
 
-class Pools:
+class SearchPools:
     """A set's recent pools. Its copies share them."""
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
-        self._recent: _Recent[Pool] = _Recent()
+        self._recent: _LruCache[SearchPool] = _LruCache()
 
-    def get(self, chosen: frozenset[str], late: ToolIndex, sources: Iterable[ToolSource], last: Pool | None) -> Pool:
+    def get(
+        self, chosen: frozenset[str], late: ToolIndex, sources: Iterable[ToolSource], last: SearchPool | None
+    ) -> SearchPool:
         listed = tuple((source, source.index()) for source in sources)
         key = (chosen, late, *(index for _, index in listed))
         if last and last.key == key:
             return last
-        return self._recent.get(key, lambda: Pool(key, self._indexes(chosen, late, listed)))
+        return self._recent.get(key, lambda: SearchPool(key, self._indexes(chosen, late, listed)))
 
     def _indexes(
         self, chosen: frozenset[str], late: ToolIndex, listed: Iterable[tuple[ToolSource, ToolIndex]]
@@ -122,25 +124,25 @@ class Pools:
         )
         yield None, late, chosen
         for source, index in listed:
-            is_searchable = catalogue.standings.get(f"{source.name}.*") == "searchable"
+            is_searchable = catalogue.visibilities.get(f"{source.name}.*") == "searchable"
             yield source, index, ["*"] if is_searchable else chosen
 
 
 class SearchableCache:
     """Whether one conversation has anything left to find, which is asked at each request."""
 
-    def __init__(self, pool: Pool, widenings: int) -> None:
-        self.pool, self.widenings = pool, widenings
+    def __init__(self, pool: SearchPool, search_version: int) -> None:
+        self.pool, self.search_version = pool, search_version
         self._groups = list(pool.groups)
-        self._witness: str | None = None
+        self._last_findable: str | None = None
 
     def any(self, is_searchable: Callable[[str], bool], is_findable: Callable[[str], bool]) -> bool:
-        if self._witness is not None and is_findable(self._witness):
+        if self._last_findable is not None and is_findable(self._last_findable):
             return True
         for position, (source, names) in enumerate(self._groups):
             if source is None or source.available:
-                self._witness = next(filter(is_findable, names), None)
-                if self._witness is not None:
+                self._last_findable = next(filter(is_findable, names), None)
+                if self._last_findable is not None:
                     return True
                 # A tool that is no longer searchable stays so until the next widening.
                 self._groups[position] = (source, list(filter(is_searchable, names)))

@@ -1,12 +1,12 @@
 """Anthropic's Messages API, on the Claude API, Bedrock, Vertex and Foundry."""
 
 from ..wire import Wire
-from .reading import ClaudeReading
 from .replies import respond
+from .request import ClaudeRequest
 from .streaming import error_body, error_event, stream
 
 MESSAGES = Wire(
-    ClaudeReading,
+    ClaudeRequest,
     respond,
     stream,
     error_body,

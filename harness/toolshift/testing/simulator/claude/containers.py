@@ -4,7 +4,7 @@ import re
 
 from ..answer import Answer
 from ..cache import HOUR
-from ..scene import Scene
+from ..model_context import ModelContext
 from ..wire import Account, Json, Rejection, Request
 
 LIFETIME = 30 * 24 * HOUR
@@ -20,7 +20,7 @@ def runs_code(definition: Json) -> bool:
     return family == "code_execution" or any(caller != "direct" for caller in callers)
 
 
-def check_container(request: Request, account: Account, scene: Scene, waiting: list[Json]) -> str | None:
+def check_container(request: Request, account: Account, context: ModelContext, waiting: list[Json]) -> str | None:
     """The id of the container that the request goes on in."""
     given = request.body.get("container")
     id = given.get("id") if isinstance(given, dict) else given
@@ -28,7 +28,7 @@ def check_container(request: Request, account: Account, scene: Scene, waiting: l
         if id:
             raise Rejection("container: Extra inputs are not permitted")
         return None
-    with_code = {name for name, tool in scene.offered.items() if runs_code(dict(tool.definition))}
+    with_code = {name for name, tool in context.offered.items() if runs_code(dict(tool.definition))}
     if not id:
         if any(call["name"] in with_code or call["name"].endswith("code_execution") for call in waiting):
             raise Rejection(

@@ -3,91 +3,95 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from ..answer import Answer, Call, Found
+from ..answer import Answer, Call, SearchResult
 from ..prompt import Usage, compact, estimate_tokens
 from ..script import Unknown
 from ..view import VisibleTool
 from ..wire import Json
 from .containers import new_container
 from .history import is_server_result
-from .reading import ClaudeReading, advice_in
+from .request import ClaudeRequest, advice_in
 from .settings import BINDING_CONTROLS, ITERATIONS, MCP_INLINE
 
 STOP_REASONS = {"malformed_call": "schema_enforcement_failed"}
 
 
-def respond(reading: ClaudeReading, answer: Answer, usage: Usage) -> Json:
+def respond(parsed: ClaudeRequest, answer: Answer, usage: Usage) -> Json:
     if answer.stop == "pause_turn":
-        _leave_a_call_waiting(reading, answer)
+        _leave_a_call_waiting(parsed, answer)
     stop = answer.stop or ("tool_use" if answer.awaits_client else "end_turn")
     message: Json = {
         "id": f"msg_01{answer.id}",
         "type": "message",
         "role": "assistant",
-        "model": reading.model.id,
-        "content": list(_thinking_again(reading, _content(reading, answer))),
+        "model": parsed.model.id,
+        "content": list(_thinking_again(parsed, _content(parsed, answer))),
         "stop_reason": STOP_REASONS.get(stop, stop),
         "stop_sequence": None,
         "stop_details": None,
         "usage": _usage(usage, answer),
     }
-    if container := reading.container or new_container(answer, reading.account.now):
+    if container := parsed.container or new_container(answer, parsed.account.now):
         # Claude's date moves on with each use, and falls long before the container is really gone.
         message["container"] = {"id": container, "expires_at": (datetime.now(UTC) + timedelta(hours=1)).isoformat()}
-    if reading.betas & ITERATIONS:
-        message["usage"]["iterations"] = _iterations(reading, answer)
+    if parsed.betas & ITERATIONS:
+        message["usage"]["iterations"] = _iterations(parsed, answer)
     if stop == "refusal":
         message["stop_details"] = {"type": "refusal", "category": None, "explanation": "The request was declined."}
-    if BINDING_CONTROLS in reading.betas:
-        message["input_transformations"] = reading.transformations
+    if BINDING_CONTROLS in parsed.betas:
+        message["input_transformations"] = parsed.transformations
     return message
 
 
-def _leave_a_call_waiting(reading: ClaudeReading, answer: Answer) -> None:
+def _leave_a_call_waiting(parsed: ClaudeRequest, answer: Answer) -> None:
     """Only the provider's own tool loop pauses, so a paused turn always holds one of its calls."""
     if not any(call.hosted for call in answer.calls) and not answer.searches:
-        declared = reading.scene.offered.get("web_search")
+        declared = parsed.context.offered.get("web_search")
         tool = declared if declared and declared.kind == "server" else VisibleTool("web_search", kind="server")
         answer.parts.append(Call(answer.id, tool, {"query": "more"}, '{"query":"more"}', wait=True))
 
 
-def _content(reading: ClaudeReading, answer: Answer) -> Iterator[Json]:
-    for call in reading.waiting.values():
+def _content(parsed: ClaudeRequest, answer: Answer) -> Iterator[Json]:
+    for call in parsed.waiting.values():
         yield _server_result(call, "Done.")
-    if answer.thinking is not None and not reading.waiting:
-        yield _thinking(reading, answer.thinking, answer.redacted)
-    if reading.betas & MCP_INLINE:
-        for server in sorted(reading.toolbox.unpinned):
-            yield {"type": "mcp_tool_listing", "mcp_server_name": server, "tools": reading.toolbox.listings[server]}
+    if answer.thinking is not None and not parsed.waiting:
+        yield _thinking(parsed, answer.thinking, answer.redacted)
+    if parsed.betas & MCP_INLINE:
+        for server in sorted(parsed.request_tools.unpinned):
+            yield {
+                "type": "mcp_tool_listing",
+                "mcp_server_name": server,
+                "tools": parsed.request_tools.listings[server],
+            }
     for part in answer.parts:
         if isinstance(part, str):
             yield {"type": "text", "text": part}
         elif isinstance(part, Unknown):
             yield {"type": part.type, "payload": "opaque"}
-        elif isinstance(part, Found):
-            yield from _search(part, reading.scene.hosted_search)
+        elif isinstance(part, SearchResult):
+            yield from _search(part, parsed.context.hosted_search)
         else:
             yield from _call(part)
 
 
-def _thinking_again(reading: ClaudeReading, blocks: Iterator[Json]) -> Iterator[Json]:
+def _thinking_again(parsed: ClaudeRequest, blocks: Iterator[Json]) -> Iterator[Json]:
     """A reply that began with thinking thinks again after each result of a server tool."""
     before: Json = {"type": ""}
     signature = None
     for block in blocks:
         if signature and is_server_result(before):
-            yield (thinking := _thinking(reading, "", False, signature))
+            yield (thinking := _thinking(parsed, "", False, signature))
             signature = thinking["signature"]
         yield (before := block)
         signature = block.get("signature", signature)
 
 
-def _thinking(reading: ClaudeReading, text: str, redacted: bool, after: str | None = None) -> Json:
+def _thinking(parsed: ClaudeRequest, text: str, redacted: bool, after: str | None = None) -> Json:
     if redacted:
-        return {"type": "redacted_thinking", "data": reading.signature("")}
-    if reading.model.generation < 4.7 or reading.thinking.get("display") == "summarized":
+        return {"type": "redacted_thinking", "data": parsed.signature("")}
+    if parsed.model.generation < 4.7 or parsed.thinking.get("display") == "summarized":
         text = text or "Thinking it over."
-    return {"type": "thinking", "thinking": text, "signature": reading.signature(text, after)}
+    return {"type": "thinking", "thinking": text, "signature": parsed.signature(text, after)}
 
 
 def _call(call: Call) -> Iterator[Json]:
@@ -125,7 +129,7 @@ def _server_result(call: Json, text: str) -> Json:
     return {"type": f"{name}_tool_result", "tool_use_id": call["id"], "content": contents.get(name, ran)}
 
 
-def _search(found: Found, style: str | None) -> Iterator[Json]:
+def _search(found: SearchResult, style: str | None) -> Iterator[Json]:
     id = f"srvtoolu_01{found.id}"
     arguments = {"pattern" if style == "regex" else "query": found.query}
     yield {"type": "server_tool_use", "id": id, "name": f"tool_search_tool_{style}", "input": arguments}
@@ -142,12 +146,12 @@ def _search_result(id: str, content: Json) -> Json:
     return {"type": "tool_search_tool_result", "tool_use_id": id, "content": content}
 
 
-def _iterations(reading: ClaudeReading, answer: Answer) -> list[Json]:
+def _iterations(parsed: ClaudeRequest, answer: Answer) -> list[Json]:
     """An advisor reads the whole prompt with no cache, and the top-level counts leave that out."""
-    first, *others = ({"type": "message", "model": reading.model.id, **_counts(it)} for it in reading.passes)
+    first, *others = ({"type": "message", "model": parsed.model.id, **_counts(it)} for it in parsed.passes)
     advice = [
         {"type": "advisor_message", "model": call.tool.definition.get("model")}
-        | _counts(Usage(reading.prompt.tokens, output=estimate_tokens(call.result)))
+        | _counts(Usage(parsed.prompt.tokens, output=estimate_tokens(call.result)))
         for call in advice_in(answer)
     ]
     return [first, *advice, *others]

@@ -3,20 +3,20 @@
 from ..wire import Wire, bare_event
 from . import generate_replies, interaction_replies
 from .cached_contents import manage_cache
-from .generate import GenerateReading
-from .interactions import InteractionReading
+from .generate import GenerateRequest
+from .interactions import InteractionRequest
 
 __all__ = ["GENERATE", "INTERACTIONS", "manage_cache"]
 
 INTERACTIONS = Wire(
-    InteractionReading,
+    InteractionRequest,
     interaction_replies.respond,
     interaction_replies.stream,
     interaction_replies.error_body,
     interaction_replies.error_event,
 )
 GENERATE = Wire(
-    GenerateReading,
+    GenerateRequest,
     generate_replies.respond,
     generate_replies.stream,
     generate_replies.error_body,

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ..prompt import compact, digest
 from ..wire import Account, Json, Rejection, Request
-from .generate import GenerateReading, camel, find_cached_content
+from .generate import GenerateRequest, camel, find_cached_content
 
 HELD = ("contents", "systemInstruction", "tools", "toolConfig")
 
@@ -24,10 +24,10 @@ def manage_cache(request: Request, account: Account) -> Json:
 
 def _create(request: Request, body: Json, account: Account) -> Json:
     held = {name: body[name] for name in HELD if name in body}
-    reading = GenerateReading(replace(request, body=held), account)
-    tokens, minimum = reading.prompt.tokens, reading.model.cache_minimum
-    if reading.model.generation >= 4:
-        raise Rejection(f"models/{reading.model.id} is not supported for createCachedContent.", 404)
+    parsed = GenerateRequest(replace(request, body=held), account)
+    tokens, minimum = parsed.prompt.tokens, parsed.model.cache_minimum
+    if parsed.model.generation >= 4:
+        raise Rejection(f"models/{parsed.model.id} is not supported for createCachedContent.", 404)
     if tokens < minimum:
         raise Rejection(f"Cached content is too small. total_token_count={tokens}, min_total_token_count={minimum}")
     name = f"cachedContents/{digest(compact([held, len(account.stored.items)]))}"

@@ -7,7 +7,7 @@ from ..answer import Answer
 from ..cache import MINUTE, SharedPrefix
 from ..prompt import compact, digest
 from ..signatures import decoded, sign
-from ..wire import Account, Json, Reading, Rejection, Request, first_repeat, unknown_key
+from ..wire import Account, Json, ParsedRequest, Rejection, Request, first_repeat, unknown_key
 from .long_decode import MOST_TOKENS, MOST_TOKENS_STREAMED, Unfinished, split
 from .models import find_model
 
@@ -24,7 +24,7 @@ PARAMETER_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 MOST_FUNCTIONS = {"gemini": 512, "vertex": 128}
 
 
-class GeminiReading(Reading):
+class GeminiRequest(ParsedRequest):
     def __init__(self, request: Request, account: Account) -> None:
         super().__init__(request, account)
         self.checks = not account.lax
@@ -135,17 +135,17 @@ class GeminiReading(Reading):
             self.prompt.add("tool", tool)
         for text in system:
             self.prompt.add("system prompt", text)
-            self.scene.system(text)
-        self.scene.output_schema = schema
+            self.context.system(text)
+        self.context.output_schema = schema
 
     def restrict(self, mode: str, allowed: list[str] | None) -> None:
         mode = mode.lower()
         if allowed and mode not in (("any",) if self.request.platform == "vertex" else ("any", "validated")):
             raise Rejection("Please set allowed_function_names only when function calling mode is ANY.")
-        if unknown := [name for name in allowed or [] if name not in self.scene.offered]:
+        if unknown := [name for name in allowed or [] if name not in self.context.offered]:
             raise Rejection(f"Allowed function name `{unknown[0]}` is not among the function declarations.")
-        self.scene.mask = set() if mode == "none" else set(allowed) if allowed else None
-        self.scene.must_call = mode == "any"
+        self.context.mask = set() if mode == "none" else set(allowed) if allowed else None
+        self.context.must_call = mode == "any"
 
     def check_size(self) -> None:
         if self.checks and self.prompt.tokens > WINDOW and self.request.action != "count":

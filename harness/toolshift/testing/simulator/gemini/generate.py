@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
-from ..cache import Prepaid
+from ..cache import ExplicitCache
 from ..prompt import compact, fields
 from ..schemas import subschemas
 from ..view import VisibleTool
 from ..wire import Account, Json, Rejection, Request, words
-from .common import GeminiReading
+from .common import GeminiRequest
 
 FIELDS = words("""
     cachedContent contents continuationToken generationConfig labels model modelArmorConfig safetySettings
@@ -42,7 +42,7 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value] if value else []
 
 
-class GenerateReading(GeminiReading):
+class GenerateRequest(GeminiRequest):
     def __init__(self, request: Request, account: Account) -> None:
         super().__init__(request, account)
         body = camel(request.body)
@@ -74,7 +74,7 @@ class GenerateReading(GeminiReading):
                 "tools or tool_config."
             )
         cached = find_cached_content(body["cachedContent"], self.account)
-        self.cache_rule = Prepaid(cached["tokens"])
+        self.cache_rule = ExplicitCache(cached["tokens"])
         stored: Json = cached["body"]
         return body | stored | {"contents": as_list(stored.get("contents")) + as_list(body.get("contents"))}
 
@@ -82,12 +82,12 @@ class GenerateReading(GeminiReading):
         for index, entry in enumerate(map(camel, entries)):
             self.check_known(entry, entry.keys() - {"type", "name"}, f"tools[{index}]")
             for kind in sorted(entry.keys() - {"functionDeclarations"}):
-                self.scene.declare(VisibleTool(HOSTED.get(kind, kind), kind="server", definition=entry))
+                self.context.declare(VisibleTool(HOSTED.get(kind, kind), kind="server", definition=entry))
                 yield {kind: entry[kind]}
             for place, function in enumerate(map(camel, as_list(entry.get("functionDeclarations")))):
                 self._check_declaration(function, f"tools[{index}].function_declarations[{place}]")
                 schema = function.get("parametersJsonSchema") or function.get("parameters") or {}
-                self.scene.declare(
+                self.context.declare(
                     VisibleTool(function["name"], function.get("description", ""), schema, definition=function)
                 )
                 yield fields(function)
@@ -154,20 +154,20 @@ class GenerateReading(GeminiReading):
 
     def _read_part(self, part: Json, role: str) -> None:
         if role == "model":
-            self.scene.model()
+            self.context.model()
         if signature := part.get("thoughtSignature"):
             self.check_signature(signature)
             self.prompt.thinking("", signature.replace("-", "+").replace("_", "/"))
         if "text" in part:
             self.prompt.add(role, part["text"])
             if not part.get("thought"):
-                (self.scene.model if role == "model" else self.scene.user)(part["text"])
+                (self.context.model if role == "model" else self.context.user)(part["text"])
         elif "functionResponse" in part:
             self._read_response(camel(part["functionResponse"]))
         elif "functionCall" in part:
             self.prompt.add("call", fields(part["functionCall"]))
         elif media := camel(part.get("inlineData") or part.get("fileData")):
-            self.scene.media.append(media.get("mimeType", "file"))
+            self.context.media.append(media.get("mimeType", "file"))
             self.prompt.media("media", media)
         else:
             self.prompt.add("part", fields(part, "thoughtSignature"))
@@ -186,7 +186,7 @@ class GenerateReading(GeminiReading):
         for part in media:
             self._read_part(part, "user")
         only = next(iter(response.values())) if len(response) == 1 else None
-        self.scene.result(answer["name"], only if isinstance(only, str) else compact(response), "error" in response)
+        self.context.result(answer["name"], only if isinstance(only, str) else compact(response), "error" in response)
 
 
 def _having(field: str, parts: list[Json]) -> list[Json]:

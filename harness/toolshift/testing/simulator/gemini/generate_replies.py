@@ -6,7 +6,7 @@ from ..answer import Answer, Call
 from ..prompt import Usage
 from ..script import Unknown
 from ..wire import Json, Rejection, Request, bare_event, fragments
-from .generate import GenerateReading
+from .generate import GenerateRequest
 
 FINISH_REASONS = {
     "max_tokens": "MAX_TOKENS",
@@ -36,9 +36,9 @@ def error_body(request: Request, rejection: Rejection) -> Json:
     return {"error": error}
 
 
-def respond(reading: GenerateReading, answer: Answer, usage: Usage) -> Json:
-    candidate = _ending(reading, answer)
-    parts = [] if candidate["finishReason"] in ("SAFETY", "MALFORMED_FUNCTION_CALL") else _parts(reading, answer)
+def respond(parsed: GenerateRequest, answer: Answer, usage: Usage) -> Json:
+    candidate = _ending(parsed, answer)
+    parts = [] if candidate["finishReason"] in ("SAFETY", "MALFORMED_FUNCTION_CALL") else _parts(parsed, answer)
     candidate |= {"content": {"role": "model", "parts": parts} if parts else {"role": "model"}, "index": 0}
     if queries := [call.arguments.get("query", "") for call in answer.calls if call.tool.name == "google_search"]:
         candidate["groundingMetadata"] = {"webSearchQueries": queries}
@@ -52,12 +52,12 @@ def respond(reading: GenerateReading, answer: Answer, usage: Usage) -> Json:
     return {
         "candidates": [candidate],
         "usageMetadata": {name: count for name, count in counts.items() if count},
-        "modelVersion": reading.model.id,
+        "modelVersion": parsed.model.id,
         "responseId": answer.id,
     }
 
 
-def _ending(reading: GenerateReading, answer: Answer) -> Json:
+def _ending(parsed: GenerateRequest, answer: Answer) -> Json:
     broken = [call.text for call in answer.calls if call.broken]
     if answer.stop == "malformed_call" or (broken and answer.stop is None):
         return {
@@ -68,14 +68,14 @@ def _ending(reading: GenerateReading, answer: Answer) -> Json:
         return {"finishReason": "CONTINUATION", "continuationToken": answer.continuation}
     if answer.stop:
         return {"finishReason": FINISH_REASONS.get(answer.stop, answer.stop)}
-    undeclared = [call.tool.name for call in answer.calls if call.tool.name not in reading.scene.offered]
-    if undeclared and reading.request.platform == "vertex":
+    undeclared = [call.tool.name for call in answer.calls if call.tool.name not in parsed.context.offered]
+    if undeclared and parsed.request.platform == "vertex":
         message = f"Unexpected tool call: Model tried to call an undeclared function: {undeclared[0]}"
         return {"finishReason": "UNEXPECTED_TOOL_CALL", "finishMessage": message}
     return {"finishReason": "STOP"}
 
 
-def _parts(reading: GenerateReading, answer: Answer) -> list[Json]:
+def _parts(parsed: GenerateRequest, answer: Answer) -> list[Json]:
     parts: list[Json] = []
     for part in answer.parts:
         if isinstance(part, str):
@@ -83,12 +83,12 @@ def _parts(reading: GenerateReading, answer: Answer) -> list[Json]:
         elif isinstance(part, Unknown):
             parts.append({part.type: {"payload": "opaque"}})
         elif isinstance(part, Call) and not part.broken:
-            parts += _call(part, with_id=reading.model.generation >= 3 and reading.request.platform != "vertex")
+            parts += _call(part, with_id=parsed.model.generation >= 3 and parsed.request.platform != "vertex")
     calls = [part for part in parts if "functionCall" in part]
-    signed = calls[:1] or (parts[-1:] if reading.model.generation >= 3 else [])
-    if signed and (answer.thinking is not None or reading.model.generation >= 3):
-        signed[0]["thoughtSignature"] = reading.signature(answer.id)
-    if answer.thinking or (answer.thinking is not None and reading.thinking.get("includeThoughts")):
+    signed = calls[:1] or (parts[-1:] if parsed.model.generation >= 3 else [])
+    if signed and (answer.thinking is not None or parsed.model.generation >= 3):
+        signed[0]["thoughtSignature"] = parsed.signature(answer.id)
+    if answer.thinking or (answer.thinking is not None and parsed.thinking.get("includeThoughts")):
         parts.insert(0, {"text": answer.thinking or "Thinking it over.", "thought": True})
     return parts
 

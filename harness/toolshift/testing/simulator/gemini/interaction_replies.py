@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from ..answer import Answer, Call, Found
+from ..answer import Answer, Call, SearchResult
 from ..prompt import Usage
 from ..script import Unknown
 from ..wire import Json, Rejection, Request, fragments, named_event
-from .interactions import InteractionReading
+from .interactions import InteractionRequest
 
 ERROR_CODES = {
     400: "invalid_request",
@@ -35,14 +35,14 @@ def error_event(request: Request, rejection: Rejection) -> bytes:
     return named_event({"event_type": "error", **error_body(request, rejection)})
 
 
-def respond(reading: InteractionReading, answer: Answer, usage: Usage) -> Json:
+def respond(parsed: InteractionRequest, answer: Answer, usage: Usage) -> Json:
     if answer.stop == "refusal":
         raise Rejection("The response was blocked for safety reasons.", code="safety")
     if answer.stop == "malformed_call" or (answer.stop is None and any(call.broken for call in answer.calls)):
         raise Rejection("The model generated a malformed function call.", code="malformed_function_call")
-    steps, id = list(_steps(reading, answer)), f"v1_{answer.id}"
-    if reading.body.get("store") is not False:
-        reading.account.stored.keep(id, reading.history + steps)
+    steps, id = list(_steps(parsed, answer)), f"v1_{answer.id}"
+    if parsed.body.get("store") is not False:
+        parsed.account.stored.keep(id, parsed.history + steps)
     ending: Json = {"continuation_token": answer.continuation} if answer.continuation else {}
     if answer.stop == "failed":
         ending["errors"] = [{"code": "api_error", "message": "The model could not finish its reply."}]
@@ -50,7 +50,7 @@ def respond(reading: InteractionReading, answer: Answer, usage: Usage) -> Json:
         **ending,
         "id": id,
         "object": "interaction",
-        "model": reading.model.id,
+        "model": parsed.model.id,
         "status": STATUSES.get(answer.stop or "", answer.stop)
         or ("requires_action" if answer.awaits_client else "completed"),
         "steps": steps,
@@ -58,36 +58,36 @@ def respond(reading: InteractionReading, answer: Answer, usage: Usage) -> Json:
         "updated": CREATED,
         "service_tier": "standard",
         "usage": {
-            "total_input_tokens": reading.prompt.tokens,
+            "total_input_tokens": parsed.prompt.tokens,
             "total_cached_tokens": usage.cache_read,
             "total_output_tokens": usage.output - answer.thinking_tokens,
             "total_thought_tokens": answer.thinking_tokens,
-            "total_tool_use_tokens": usage.prompt_tokens - reading.prompt.tokens,
+            "total_tool_use_tokens": usage.prompt_tokens - parsed.prompt.tokens,
             "total_tokens": usage.prompt_tokens + usage.output,
         },
     }
 
 
-def _steps(reading: InteractionReading, answer: Answer) -> Iterator[Json]:
-    if answer.thinking is not None or (answer.awaits_client and reading.model.generation >= 3):
-        summary = answer.thinking or ("Thinking it over." if reading.config.get("thinking_summaries") == "auto" else "")
+def _steps(parsed: InteractionRequest, answer: Answer) -> Iterator[Json]:
+    if answer.thinking is not None or (answer.awaits_client and parsed.model.generation >= 3):
+        summary = answer.thinking or ("Thinking it over." if parsed.config.get("thinking_summaries") == "auto" else "")
         shown = {"summary": [{"type": "text", "text": summary}]} if summary else {}
-        yield {"type": "thought", "signature": reading.signature(answer.id), **shown}
+        yield {"type": "thought", "signature": parsed.signature(answer.id), **shown}
     for part in answer.parts:
         if isinstance(part, str):
             yield {"type": "model_output", "content": [{"type": "text", "text": part}]}
         elif isinstance(part, Unknown):
             yield {"type": part.type, "payload": "opaque"}
-        elif isinstance(part, Found):
+        elif isinstance(part, SearchResult):
             names = {"function_names": [tool.name for tool in part.tools] or [part.query]}
             definitions = [tool.definition for tool in part.tools]
-            yield from _hosted("tool_search", part.id, names, definitions, {"signature": reading.signature(part.id)})
+            yield from _hosted("tool_search", part.id, names, definitions, {"signature": parsed.signature(part.id)})
         else:
-            yield from _call(part, reading)
+            yield from _call(part, parsed)
 
 
-def _call(call: Call, reading: InteractionReading) -> Iterator[Json]:
-    tool, signed = call.tool, {"signature": reading.signature(call.id)}
+def _call(call: Call, parsed: InteractionRequest) -> Iterator[Json]:
+    tool, signed = call.tool, {"signature": parsed.signature(call.id)}
     if tool.kind == "mcp":
         yield from _hosted(
             "mcp_server_tool", call.id, call.arguments, call.result, {"name": tool.name, "server_name": tool.group}

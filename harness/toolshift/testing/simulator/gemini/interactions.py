@@ -8,7 +8,7 @@ from ..answer import Answer
 from ..prompt import Usage, compact, fields
 from ..view import Via, VisibleTool
 from ..wire import Account, Json, Rejection, Request, words
-from .common import GeminiReading
+from .common import GeminiRequest
 from .generate import as_list, check_references
 
 FIELDS = words("""
@@ -28,7 +28,7 @@ STEP_TYPES = {*CLIENT_STEPS, "model_output", "thought", "function_call"} | {
 NOT_CIRCULATED = "Server side tool call context must be circulated when using deferred loading functions."
 
 
-class InteractionReading(GeminiReading):
+class InteractionRequest(GeminiRequest):
     def __init__(self, request: Request, account: Account) -> None:
         super().__init__(request, account)
         body = self.body
@@ -77,8 +77,8 @@ class InteractionReading(GeminiReading):
             self._read_search(searches)
         for index, entry in enumerate(entries):
             for tool in self._members(entry, f"tools[{index}]", "declared"):
-                self.scene.declare(tool, deferred=bool(entry.get("defer_loading")))
-        if self.scene.deferred and not self.scene.hosted_search:
+                self.context.declare(tool, deferred=bool(entry.get("defer_loading")))
+        if self.context.deferred and not self.context.hosted_search:
             raise Rejection("tool_search tool must be specified when using defer_loading.")
         return [fields(entry, "headers", *(["parameters"] if entry.get("defer_loading") else [])) for entry in entries]
 
@@ -95,7 +95,7 @@ class InteractionReading(GeminiReading):
             elif search.keys() & {"name", "description", "parameters"}:
                 raise Rejection("A server-side tool_search tool takes no name, description or parameters.")
             else:
-                self.scene.hosted_search = "names"
+                self.context.hosted_search = "names"
 
     def _is_preview(self) -> bool:
         return "/v1beta" in self.request.path
@@ -165,18 +165,20 @@ class InteractionReading(GeminiReading):
     def _read_step(self, step: Json, path: str) -> None:
         kind = step["type"]
         if kind not in CLIENT_STEPS:
-            self.scene.model()
+            self.context.model()
         if signature := step.get("signature"):
             self.check_signature(signature)
             self.prompt.thinking("", signature)
         if kind in ("user_input", "model_output", "system_input"):
             self.prompt.add("step", kind, 1)
-            hear = {"user_input": self.scene.user, "system_input": self.scene.system}.get(kind, self.scene.model)
+            read_text = {"user_input": self.context.user, "system_input": self.context.system}.get(
+                kind, self.context.model
+            )
             texts = self._read_content(kind, step.get("content"))
             if kind == "user_input" and self.checks and (not step.get("content") or "" in texts):
                 raise Rejection(f"{path}: a user_input step needs content.")
             for text in texts:
-                hear(text)
+                read_text(text)
         if kind == "system_input":
             self._read_changes(step, path)
         elif kind == "function_result":
@@ -190,7 +192,7 @@ class InteractionReading(GeminiReading):
             self._names[step["id"]] = name = step["name"]
             if not isinstance(step["arguments"], dict):
                 raise Rejection(f"{path}.arguments: expected an object.")
-            if name in self.scene.deferred and name not in self.scene.offered and name not in self._searched:
+            if name in self.context.deferred and name not in self.context.offered and name not in self._searched:
                 raise Rejection(NOT_CIRCULATED)
         if kind.startswith("tool_search") and not step.get("signature"):
             raise Rejection("Tool call part is missing thought_signature.")
@@ -208,20 +210,20 @@ class InteractionReading(GeminiReading):
             for entry in step.get("added_tools") or []
             for tool in self._members(entry, f"{path}.added_tools", "added")
         ]
-        if clashes := [tool.name for tool in added if tool.key in self.scene.offered]:
+        if clashes := [tool.name for tool in added if tool.key in self.context.offered]:
             raise Rejection(f"Duplicate function declaration found: {clashes[0]}")
         for entry in step.get("removed_tools") or []:
             name = entry.get("name") or entry["type"]
             keys = [
-                key for key, tool in self.scene.offered.items() if name in (key, tool.group) and tool.via != "loaded"
+                key for key, tool in self.context.offered.items() if name in (key, tool.group) and tool.via != "loaded"
             ]
             if not keys:
                 raise Rejection(f"{path}.removed_tools: `{name}` is not a declared tool.")
             for key in keys:
-                self.scene.remove(key)
+                self.context.remove(key)
         for tool in added:
-            self.scene.add(tool)
-        self.check_function_names(list(self.scene.offered))
+            self.context.add(tool)
+        self.check_function_names(list(self.context.offered))
         for name in ("removed_tools", "added_tools"):
             for entry in step.get(name) or []:
                 self.prompt.add(name, fields(entry, "headers"))
@@ -235,12 +237,12 @@ class InteractionReading(GeminiReading):
             result = compact(result)
         if isinstance(result, list) and name == self._client_search:
             self._load([block for block in result if block["type"] == "function"], path)
-        self.scene.result(name, "\n".join(self._read_content("result", result)), is_error)
+        self.context.result(name, "\n".join(self._read_content("result", result)), is_error)
 
     def _load(self, entries: list[Json], path: str) -> None:
         for entry in entries:
             for tool in self._members(entry, f"{path}.result", "loaded"):
-                self.scene.add(self.scene.offered.get(tool.key, tool))
+                self.context.add(self.context.offered.get(tool.key, tool))
 
     def _read_content(self, kind: str, content: Any) -> list[str]:
         texts = []
@@ -249,7 +251,7 @@ class InteractionReading(GeminiReading):
                 texts.append(block["text"])
                 self.prompt.add(kind, block["text"])
             elif block["type"] in CONTENT_TYPES:
-                self.scene.media.append(block.get("mime_type") or block["type"])
+                self.context.media.append(block.get("mime_type") or block["type"])
                 self.prompt.media(block["type"], block)
             elif block["type"] == "function" and kind == "result":
                 self.prompt.add("loaded tool", fields(block))

@@ -2,12 +2,12 @@
 
 from ..wire import Wire, bare_event
 from . import chat_replies, replies
-from .chat import ChatReading
+from .chat import ChatRequest
 from .common import error_body
-from .responses import ResponsesReading
+from .responses import ResponsesRequest
 
 RESPONSES = Wire(
-    ResponsesReading,
+    ResponsesRequest,
     replies.respond,
     replies.stream,
     error_body,
@@ -15,7 +15,7 @@ RESPONSES = Wire(
     lambda request, tokens: {"object": "response.input_tokens", "input_tokens": tokens},
 )
 CHAT = Wire(
-    ChatReading,
+    ChatRequest,
     chat_replies.respond,
     chat_replies.stream,
     error_body,

@@ -5,7 +5,7 @@ from typing import Any
 from ..prompt import fields
 from ..view import VisibleTool
 from ..wire import Account, Json, Rejection, Request, words
-from .common import OpenAIReading, empty_array, unknown_choice
+from .common import OpenAIRequest, empty_array, unknown_choice
 from .definitions import check_function, check_known, check_length, check_name
 
 FIELDS = words("""
@@ -25,7 +25,7 @@ MOST_TOOLS = 128
 LONGEST_CALL_ID = 40
 
 
-class ChatReading(OpenAIReading):
+class ChatRequest(OpenAIRequest):
     def __init__(self, request: Request, account: Account) -> None:
         super().__init__(request, account)
         body = self.body
@@ -99,7 +99,7 @@ class ChatReading(OpenAIReading):
             check_function(function, f"{path}.function")
         self.prompt.add("tool", fields(function))
         description, parameters = function.get("description") or "", function.get("parameters") or {}
-        self.scene.declare(VisibleTool(function["name"], description, parameters, definition=entry))
+        self.context.declare(VisibleTool(function["name"], description, parameters, definition=entry))
 
     def _read_message(self, message: Json, path: str) -> None:
         role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
@@ -109,9 +109,9 @@ class ChatReading(OpenAIReading):
             self.prompt.add("result of", message["tool_call_id"])
         texts = self.read_content(role, content, f"{path}.content", PARTS.get(role, ()))
         if role == "tool":
-            self.scene.result(self.names.get(message["tool_call_id"], ""), "\n".join(texts))
+            self.context.result(self.names.get(message["tool_call_id"], ""), "\n".join(texts))
         else:
-            self.hear(role, texts)
+            self.read_text(role, texts)
         for call in calls or []:
             function = call.get("custom") or call["function"]
             self.names[call["id"]] = function["name"]
@@ -120,17 +120,17 @@ class ChatReading(OpenAIReading):
 
     def _read_choice(self, choice: Any) -> None:
         if not isinstance(choice, dict):
-            self.scene.mask = set() if choice == "none" else None
-            self.scene.must_call = choice == "required"
+            self.context.mask = set() if choice == "none" else None
+            self.context.must_call = choice == "required"
             return
         subset: Json = (
             choice["allowed_tools"] if choice["type"] == "allowed_tools" else {"mode": "required", "tools": [choice]}
         )
         if not subset["tools"]:
             raise empty_array("tool_choice.allowed_tools.tools")
-        self.scene.must_call = subset["mode"] == "required"
-        self.scene.mask = {tool[tool["type"]]["name"] for tool in subset["tools"]}
-        if unknown := sorted(self.scene.mask - self.scene.offered.keys()):
+        self.context.must_call = subset["mode"] == "required"
+        self.context.mask = {tool[tool["type"]]["name"] for tool in subset["tools"]}
+        if unknown := sorted(self.context.mask - self.context.offered.keys()):
             raise unknown_choice(unknown[0])
 
 

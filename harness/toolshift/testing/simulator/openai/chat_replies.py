@@ -6,14 +6,14 @@ from ..answer import Answer
 from ..prompt import Usage
 from ..script import Unknown
 from ..wire import Json, Request, bare_event, fragments
-from .chat import ChatReading
+from .chat import ChatRequest
 from .common import CREATED
 
 FINISH_REASONS = {"max_tokens": "length", "refusal": "stop", "pause_turn": None, "malformed_call": None}
 REFUSAL = "I can't help with that."
 
 
-def respond(reading: ChatReading, answer: Answer, usage: Usage) -> Json:
+def respond(parsed: ChatRequest, answer: Answer, usage: Usage) -> Json:
     text = "".join(part for part in answer.parts if isinstance(part, str))
     message: Json = {"role": "assistant", "content": text or (None if answer.calls else ""), "refusal": None}
     if answer.stop == "refusal":
@@ -28,8 +28,8 @@ def respond(reading: ChatReading, answer: Answer, usage: Usage) -> Json:
     return {
         "id": f"chatcmpl-{answer.id}",
         "object": "chat.completion",
-        "created": CREATED + int(reading.account.now),
-        "model": reading.model.id,
+        "created": CREATED + int(parsed.account.now),
+        "model": parsed.model.id,
         "choices": [{"index": 0, "message": message, "logprobs": None, "finish_reason": finish}],
         "usage": {
             "prompt_tokens": usage.prompt_tokens,

@@ -7,7 +7,7 @@ from typing import Any
 from ..answer import Answer
 from ..cache import HOUR, MINUTE, Breakpoints, SharedPrefix
 from ..prompt import Usage, fields
-from ..wire import Account, Json, Reading, Rejection, Request
+from ..wire import Account, Json, ParsedRequest, Rejection, Request
 from .definitions import check_known, check_length, strict_problem
 from .models import find_model
 
@@ -25,7 +25,7 @@ ERROR_KINDS = {
 }
 
 
-class OpenAIReading(Reading):
+class OpenAIRequest(ParsedRequest):
     def __init__(self, request: Request, account: Account) -> None:
         super().__init__(request, account)
         self.checks = not account.lax
@@ -66,7 +66,7 @@ class OpenAIReading(Reading):
         if not format or format.get("type") == "text":
             return
         self.prompt.add("output format", fields(format))
-        self.scene.output_schema = format.get("schema")
+        self.context.output_schema = format.get("schema")
         if self.checks and format.get("strict") and (problem := strict_problem(format["schema"])):
             raise Rejection(
                 f"Invalid schema for response_format '{format.get('name')}': {problem}",
@@ -90,18 +90,18 @@ class OpenAIReading(Reading):
                 texts.append(text)
                 self.prompt.add(role, text)
             else:
-                self.scene.media.append(_media_type(part))
+                self.context.media.append(_media_type(part))
                 self.prompt.media(part["type"], fields(part, "prompt_cache_breakpoint"))
             if marker := part.get("prompt_cache_breakpoint"):
                 self._mark(marker, role, f"{path}[{index}].prompt_cache_breakpoint")
         return texts
 
-    def hear(self, role: str, texts: list[str]) -> None:
+    def read_text(self, role: str, texts: list[str]) -> None:
         if role == "assistant":
-            self.scene.model("".join(texts))
+            self.context.model("".join(texts))
             return
         for text in texts:
-            (self.scene.user if role == "user" else self.scene.system)(text)
+            (self.context.user if role == "user" else self.context.system)(text)
 
     def end_item(self, role: str) -> None:
         self._endings.append((role, len(self.prompt)))

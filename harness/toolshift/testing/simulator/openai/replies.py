@@ -3,7 +3,7 @@
 import base64
 from collections.abc import Iterator
 
-from ..answer import Answer, Call, Found
+from ..answer import Answer, Call, SearchResult
 from ..prompt import Usage
 from ..script import Unknown
 from ..signatures import sign
@@ -11,24 +11,24 @@ from ..wire import Json, Rejection, Request, fragments, named_event
 from .chat_replies import REFUSAL
 from .common import CREATED, error_body
 from .items import ID_PREFIXES, REASONED
-from .responses import ResponsesReading
-from .toolbox import needs_namespace
+from .responses import ResponsesRequest
+from .tools import needs_namespace
 
 INCOMPLETE_REASONS = {"max_tokens": "max_output_tokens", "refusal": None, "pause_turn": None, "malformed_call": None}
 OTHER_PREFIXES = {"web_search_call": "ws", "mcp_call": "mcp", "mcp_list_tools": "mcpl", "mcp_approval_request": "mcpr"}
 
 
-def respond(reading: ResponsesReading, answer: Answer, usage: Usage) -> Json:
-    body, output = reading.body, _output(reading, answer)
+def respond(parsed: ResponsesRequest, answer: Answer, usage: Usage) -> Json:
+    body, output = parsed.body, _output(parsed, answer)
     reason = INCOMPLETE_REASONS.get(answer.stop or "", answer.stop)
     response: Json = {
         "id": f"resp_{answer.id}",
         "object": "response",
-        "created_at": CREATED + int(reading.account.now),
+        "created_at": CREATED + int(parsed.account.now),
         "status": "incomplete" if reason else "completed",
         "error": None,
         "incomplete_details": {"reason": reason} if reason else None,
-        "model": reading.model.id,
+        "model": parsed.model.id,
         "output": output,
         "parallel_tool_calls": body.get("parallel_tool_calls", True),
         "previous_response_id": body.get("previous_response_id"),
@@ -41,56 +41,56 @@ def respond(reading: ResponsesReading, answer: Answer, usage: Usage) -> Json:
         error = {"code": "server_error", "message": "The model failed to generate a response."}
         response |= {"status": "failed", "incomplete_details": None, "error": error}
     if response["store"]:
-        reading.account.stored.keep(response["id"], reading.items + output)
+        parsed.account.stored.keep(response["id"], parsed.items + output)
         for item in (it for it in output if it["type"] == "image_generation_call"):
-            reading.account.stored.keep(item["id"], True)
+            parsed.account.stored.keep(item["id"], True)
         if answer.thinking is not None:
-            reading.account.stored.keep(f"rs_{REASONED}{answer.id}", True)
+            parsed.account.stored.keep(f"rs_{REASONED}{answer.id}", True)
     return response
 
 
-def _output(reading: ResponsesReading, answer: Answer) -> list[Json]:
+def _output(parsed: ResponsesRequest, answer: Answer) -> list[Json]:
     stem = answer.id if answer.thinking is None else REASONED + answer.id
     listings = [
         {"type": "mcp_list_tools", "id": f"mcpl_{answer.id}{index:02x}", "server_label": label, "tools": tools}
-        for index, (label, tools) in enumerate(reading.toolbox.unlisted.items())
+        for index, (label, tools) in enumerate(parsed.request_tools.unlisted.items())
     ]
-    items = list(_items(reading, answer))
+    items = list(_items(parsed, answer))
     for index, item in enumerate(items):
         item["id"] = f"{(ID_PREFIXES | OTHER_PREFIXES).get(item['type'], 'item')}_{stem}{index:02x}"
     if answer.thinking is None:
         return listings + items
-    summary = answer.thinking or ("Thinking it over." if reading.reasoning.get("summary") else "")
+    summary = answer.thinking or ("Thinking it over." if parsed.reasoning.get("summary") else "")
     reasoning = {
         "type": "reasoning",
         "id": f"rs_{stem}",
         "summary": [{"type": "summary_text", "text": summary}] if summary else [],
-        "encrypted_content": sign(reading.request.platform, f"rs_{stem}", reading.family),
+        "encrypted_content": sign(parsed.request.platform, f"rs_{stem}", parsed.family),
     }
     return [*listings, reasoning, *items]
 
 
-def _items(reading: ResponsesReading, answer: Answer) -> Iterator[Json]:
-    for asked in reading.approved:
+def _items(parsed: ResponsesRequest, answer: Answer) -> Iterator[Json]:
+    for asked in parsed.approved:
         yield asked | {"type": "mcp_call", "approval_request_id": asked["id"], "output": "Done.", "error": None}
     for part in answer.parts or ([REFUSAL] if answer.stop == "refusal" else []):
         if isinstance(part, str):
-            yield _message(part, reading, answer)
+            yield _message(part, parsed, answer)
         elif isinstance(part, Unknown):
             yield {"type": part.type, "payload": "opaque"}
-        elif isinstance(part, Found):
+        elif isinstance(part, SearchResult):
             yield from _search(part)
         else:
             status = "incomplete" if part.broken and answer.stop == "max_tokens" else "completed"
             yield _mcp_call(part) if part.tool.kind == "mcp" else _call(part) | {"status": status}
 
 
-def _message(text: str, reading: ResponsesReading, answer: Answer) -> Json:
+def _message(text: str, parsed: ResponsesRequest, answer: Answer) -> Json:
     refused = answer.stop == "refusal"
     part = {"type": "refusal", "refusal": text} if refused else {"type": "output_text", "text": text, "annotations": []}
     status = "incomplete" if answer.stop == "max_tokens" else "completed"
     phase = (
-        {"phase": "commentary" if answer.awaits_client else "final_answer"} if reading.model.generation >= 5.3 else {}
+        {"phase": "commentary" if answer.awaits_client else "final_answer"} if parsed.model.generation >= 5.3 else {}
     )
     return {"type": "message", "role": "assistant", "status": status, "content": [part], **phase}
 
@@ -122,7 +122,7 @@ def _mcp_call(call: Call) -> Json:
     return item | {"type": "mcp_approval_request"}
 
 
-def _search(found: Found) -> Iterator[Json]:
+def _search(found: SearchResult) -> Iterator[Json]:
     common = {"execution": "server", "call_id": None, "status": "completed"}
     entries: dict[str, Json] = {}
     for tool in found.tools:

@@ -2,9 +2,9 @@
 
 from ..prompt import fields
 from ..wire import Account, Json, Rejection, Request, words
-from .common import OpenAIReading, listed
+from .common import OpenAIRequest, listed
 from .items import check_items, is_from_model, is_output, type_of
-from .toolbox import Toolbox, needs_namespace
+from .tools import RequestTools, needs_namespace
 
 FIELDS = words("""
     access_programs background background_options context_management conversation image include input instructions
@@ -17,7 +17,7 @@ OUTPUT_PARTS = words("output_text refusal")
 SMALLEST_OUTPUT = 16
 
 
-class ResponsesReading(OpenAIReading):
+class ResponsesRequest(OpenAIRequest):
     def __init__(self, request: Request, account: Account) -> None:
         super().__init__(request, account)
         body = self.body
@@ -33,11 +33,11 @@ class ResponsesReading(OpenAIReading):
         self.items: list[Json] = earlier + ([{"role": "user", "content": sent}] if isinstance(sent, str) else sent)
         if self.checks:
             check_items(self.items, len(earlier))
-        self.toolbox = Toolbox(self.model, account, self.scene, self.prompt, self.items)
-        self.toolbox.declare(body.get("tools") or [])
+        self.request_tools = RequestTools(self.model, account, self.context, self.prompt, self.items)
+        self.request_tools.declare(body.get("tools") or [])
         self.read_format(text.get("format"), "text.format.schema")
         self._read_input(len(earlier))
-        self.toolbox.restrict(body.get("tool_choice"))
+        self.request_tools.restrict(body.get("tool_choice"))
         self.choose_cache_rule()
         if self.checks and self.prompt.tokens > self.model.max_input and body.get("truncation") != "auto":
             raise Rejection(
@@ -96,7 +96,7 @@ class ResponsesReading(OpenAIReading):
 
     def _read_input(self, sent_from: int) -> None:
         if instructions := self.body.get("instructions"):
-            self.scene.system(instructions)
+            self.context.system(instructions)
             if not self.model.late_instructions:
                 self.prompt.add("instructions", instructions)
         context = self.reasoning.get("context") or "auto"
@@ -105,7 +105,7 @@ class ResponsesReading(OpenAIReading):
         for index, item in enumerate(self.items):
             kind = type_of(item)
             if is_from_model(item):
-                self.scene.model()
+                self.context.model()
             if kind == "reasoning":
                 self._read_reasoning(item, kept=all_turns or index > turn_start)
             elif kind == "configuration_update":
@@ -119,18 +119,18 @@ class ResponsesReading(OpenAIReading):
     def _read_item(self, item: Json, kind: str, path: str) -> None:
         if kind == "message":
             parts = OUTPUT_PARTS if item["role"] == "assistant" else INPUT_PARTS
-            self.hear(item["role"], self.read_content(item["role"], item["content"], f"{path}.content", parts))
+            self.read_text(item["role"], self.read_content(item["role"], item["content"], f"{path}.content", parts))
         elif kind == "additional_tools":
-            self.toolbox.add(item["tools"], path, "added")
+            self.request_tools.add(item["tools"], path, "added")
         elif kind == "tool_search_output":
             self.prompt.add("search result", item.get("call_id") or "")
-            self.toolbox.add(item["tools"], path, "loaded")
+            self.request_tools.add(item["tools"], path, "loaded")
             if is_output(item):
-                self.scene.result("tool_search", "")
+                self.context.result("tool_search", "")
         elif kind in ("function_call_output", "custom_tool_call_output"):
             self.prompt.add("result of", item["call_id"])
             texts = self.read_content("tool", item["output"], f"{path}.output", INPUT_PARTS)
-            self.scene.result(self.names.get(item["call_id"], ""), "\n".join(texts))
+            self.context.result(self.names.get(item["call_id"], ""), "\n".join(texts))
         else:
             self._read_other(item, kind)
 
@@ -140,7 +140,7 @@ class ResponsesReading(OpenAIReading):
             raise _not_stored(item.get("id", ""))
         self.prompt.add(kind, fields(item, "type", "id", "status"))
         if is_output(item):
-            self.scene.result(self.names.get(item.get("call_id", ""), ""), str(item.get("output", "")))
+            self.context.result(self.names.get(item.get("call_id", ""), ""), str(item.get("output", "")))
         elif item.get("call_id"):
             self.names[item["call_id"]] = item.get("name") or kind.removesuffix("_call")
         if kind == "function_call" and not item.get("namespace"):
@@ -151,7 +151,7 @@ class ResponsesReading(OpenAIReading):
             self.approved = [asked for asked in self.approved if asked["id"] != item.get("approval_request_id")]
 
     def _check_namespace(self, name: str) -> None:
-        offered = self.scene.offered
+        offered = self.context.offered
         tool = offered.get(name) or next((t for t in offered.values() if t.name == name and t.kind == "function"), None)
         if self.checks and tool and needs_namespace(tool):
             raise Rejection(

@@ -8,11 +8,11 @@ from typing import Any
 
 from .view import Result, View, VisibleTool, find_tool, wire_spelling
 
-GATEWAYS = ("call_tool", "delegate")
+DISPATCHERS = ("call_tool", "delegate")
 TAGS = ("tool_changes", "system_instruction")
 
 
-class Scene:
+class ModelContext:
     def __init__(self) -> None:
         self.offered: dict[str, VisibleTool] = {}
         self.deferred: dict[str, VisibleTool] = {}
@@ -29,7 +29,7 @@ class Scene:
         self._results: list[Result] = []
         self._last_user_text = ""
         self._turns = 0
-        self._model_is_speaking = False
+        self._in_model_turn = False
 
     def declare(self, tool: VisibleTool, *, deferred: bool = False) -> None:
         (self.deferred if deferred else self.offered)[tool.key] = tool
@@ -48,25 +48,25 @@ class Scene:
             self._withdrawn.add(key)
 
     def system(self, text: str) -> None:
-        self._model_is_speaking = False
+        self._in_model_turn = False
         if prose := self._read(text):
             self._instructions.append(prose)
 
     def user(self, text: str) -> None:
-        self._model_is_speaking = False
+        self._in_model_turn = False
         if prose := self._read(text):
             self._last_user_text = prose
 
     def model(self, text: str = "") -> None:
-        if not self._model_is_speaking:
+        if not self._in_model_turn:
             self._turns += 1
             self._results.clear()
-        self._model_is_speaking = True
+        self._in_model_turn = True
         if text:
             self.texts.append(text)
 
     def result(self, name: str, text: str, is_error: bool = False) -> None:
-        self._model_is_speaking = False
+        self._in_model_turn = False
         self.texts.append(text)
         self._results.append(Result(name, text, is_error))
 
@@ -86,7 +86,7 @@ class Scene:
             return "it was removed" if {name, wire_spelling(name)} & self.removed else "it was never shown"
         if tool.key in self._withdrawn:
             return "a notice withdrew it"
-        if tool.via in GATEWAYS:
+        if tool.via in DISPATCHERS:
             return f"it was announced as text, but {tool.via} is not callable"
         if tool.key in self.offered:
             return "the tool choice masks it"

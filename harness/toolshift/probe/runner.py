@@ -9,9 +9,9 @@ from toolshift.conversation.facade import Conversation
 from toolshift.conversation.state.reply import total_cost
 from toolshift.planning.verdict import as_usage
 from toolshift.probe import trial as trials
-from toolshift.probe.findings import Finding, Report, Value, Verdict
-from toolshift.probe.frugal import lowest_effort
-from toolshift.probe.trial import Observation, Tap, Trial
+from toolshift.probe.findings import Finding, ProbeReport, Value, Verdict
+from toolshift.probe.measuring import lowest_effort
+from toolshift.probe.trial import Observation, RecordingConnection, Trial
 from toolshift.routing.route import Route
 from toolshift_adapters.errors import (
     AuthenticationFailed,
@@ -47,7 +47,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class _Result:
+class _TrialResult:
     verdict: Verdict
     detail: str
 
@@ -88,8 +88,8 @@ class Probe:
         costs = [total_cost(map(self.route.cost, usages)) for usages in (likely, possible)]
         return Estimate(len(likely), costs[0], len(possible), costs[1])
 
-    def run(self, report: Callable[[str], None] = lambda text: None) -> Report:
-        return _Survey(self, report).run()
+    def run(self, progress: Callable[[str], None] = lambda text: None) -> ProbeReport:
+        return _ProbeRun(self, progress).run()
 
 
 def _enough_padding(route: Route) -> int:
@@ -100,28 +100,30 @@ def _enough_padding(route: Route) -> int:
     return max(1_200, round(1.2 * (profile.cache_min + profile.cache_tail)))
 
 
-class _Survey:
-    def __init__(self, probe: Probe, report: Callable[[str], None]) -> None:
-        self._probe, self._route, self._report = probe, probe.route, report
-        self._tap = Tap(probe.route)
+class _ProbeRun:
+    def __init__(self, probe: Probe, progress: Callable[[str], None]) -> None:
+        self._probe, self._route, self._progress = probe, probe.route, progress
+        self._recorder = RecordingConnection(probe.route)
         self._controls: dict[tuple[str, bool], _Control] = {}
         self._found: dict[str, Finding] = {}
 
-    def run(self) -> Report:
-        self._report("control")
+    def run(self) -> ProbeReport:
+        self._progress("control")
         control = self._control(Trial("add"))
         for fact in self._probe.mechanisms:
-            self._report(fact)
+            self._progress(fact)
             result, value = self._investigate(fact)
             registry = getattr(self._route.capabilities.profile, fact)
             self._found[fact] = Finding(fact, result.verdict, result.detail, value, registry)
-        usages = [answer.usage for answer in self._tap.answers]
+        usages = [decoded.usage for decoded in self._recorder.responses]
         summary = f"With no change, the model {'called' if control.passed else 'did not reliably call'} a declared tool"
         summary += f", and {_cached(control.best)}."
         cost = total_cost(map(self._route.cost, usages))
-        return Report(self._route, list(self._found.values()), summary, self._tap.sent, sum(usages, Usage()), cost)
+        return ProbeReport(
+            self._route, list(self._found.values()), summary, self._recorder.sent, sum(usages, Usage()), cost
+        )
 
-    def _investigate(self, fact: str) -> tuple[_Result, Value | None]:
+    def _investigate(self, fact: str) -> tuple[_TrialResult, Value | None]:
         adding = next(({it: True} for it in ("inline_tools", "tool_references") if self._works(it)), {})
         match fact:
             case "redefine":
@@ -139,21 +141,21 @@ class _Survey:
             case "changes_in_loop" if self._works("system_messages"):
                 result = self._judge(Trial("instruct", {"system_messages": True}, in_loop=True))
             case "changes_in_loop":
-                result = _Result("not tried", "nothing was shown to work between turns")
+                result = _TrialResult("not tried", "nothing was shown to work between turns")
             case _:
                 result = self._judge(Trial("add", {fact: True}))
         return result, result.value(True, False)
 
-    def _redefining(self) -> tuple[_Result, Value | None]:
+    def _redefining(self) -> tuple[_TrialResult, Value | None]:
         if not self._works("inline_tools"):
-            return _Result("not tried", "it needs inline_tools"), "no" if self._fails("inline_tools") else None
+            return _TrialResult("not tried", "it needs inline_tools"), "no" if self._fails("inline_tools") else None
         result = self._judge(Trial("redefine", {"inline_tools": True, "redefine": "any"}))
         if result.value("any", "no") == "no" and self._route.host.api == _INLINE_HEAD:
             result = self._judge(Trial("redefine", {"inline_tools": True, "redefine": "inline"}))
             return result, result.value("inline", "no")
         return result, result.value("any", "no")
 
-    def _masking(self) -> tuple[_Result, Value | None]:
+    def _masking(self) -> tuple[_TrialResult, Value | None]:
         result = self._judge(Trial("mask", {"mask": "declared"}))
         if result.verdict != "works" or self._route.host.api != _INLINE_HEAD or self._fails("inline_tools"):
             return result, result.value("declared", "no")
@@ -170,11 +172,11 @@ class _Survey:
 
     def _observe(self, trial: Trial) -> Observation:
         probe = self._probe
-        return trials.run(trial, self._route, self._tap, padding=probe.padding, max_tokens=probe.max_tokens)
+        return trials.run(trial, self._route, self._recorder, padding=probe.padding, max_tokens=probe.max_tokens)
 
     def _control(self, trial: Trial) -> _Control:
         control = trial.control
-        key = (control.act, control.in_loop)
+        key = (control.action, control.in_loop)
         if key not in self._controls:
             runs = [self._observe(control)]
             while len(runs) < REPEATS and runs[-1].seen == "used":
@@ -182,14 +184,14 @@ class _Survey:
             self._controls[key] = _Control(runs[-1].seen == "used", min(runs, key=lambda run: run.missed))
         return self._controls[key]
 
-    def _judge(self, trial: Trial) -> _Result:
+    def _judge(self, trial: Trial) -> _TrialResult:
         try:
             return self._repeated(trial)
         except (AuthenticationFailed, QuotaExhausted):
             raise
         except ProviderError as error:
             refused = isinstance(error, RequestRejected) and not isinstance(error, ContextOverflow)
-            return _Result("rejected" if refused and error.status in (400, 422) else "inconclusive", error.detail)
+            return _TrialResult("rejected" if refused and error.status in (400, 422) else "inconclusive", error.detail)
 
     def _is_reliable(self, trial: Trial) -> bool:
         try:
@@ -198,7 +200,7 @@ class _Survey:
             # The control holds no mechanism, so this must not count against one.
             return False
 
-    def _repeated(self, trial: Trial) -> _Result:
+    def _repeated(self, trial: Trial) -> _TrialResult:
         """One run can prove that a model knew something, or that the cache held. The reverse takes several."""
         usual_miss, slack = self._control(Trial("add")).best.missed, self._probe.padding / 2
         measurable = usual_miss < slack
@@ -209,18 +211,18 @@ class _Survey:
             used = used or run.seen == "used"
             kept = kept or run.missed < usual_miss + slack
             if used and trial.withdraws:
-                return _Result("ignored", "accepted, but the model still called the tool")
+                return _TrialResult("ignored", "accepted, but the model still called the tool")
             if not used and not self._is_reliable(trial):
-                return _Result("inconclusive", "the model is not reliable even with no change")
+                return _TrialResult("inconclusive", "the model is not reliable even with no change")
             if used and (kept or not measurable):
                 break
         if not (used and kept) and any(run.seen == "unclear" for run in runs):
-            return _Result("inconclusive", "a reply was cut off, empty or beside the point")
+            return _TrialResult("inconclusive", "a reply was cut off, empty or beside the point")
         if not used and not trial.withdraws:
-            return _Result("ignored", f"accepted, but {_NOT_USED[trial.act]}")
+            return _TrialResult("ignored", f"accepted, but {_NOT_USED[trial.action]}")
         if not measurable:
-            return _Result("inconclusive", "the model obeyed, but the cache cannot be measured")
-        return _Result("works" if kept else "loses cache", _cached(min(runs, key=lambda run: run.missed)))
+            return _TrialResult("inconclusive", "the model obeyed, but the cache cannot be measured")
+        return _TrialResult("works" if kept else "loses cache", _cached(min(runs, key=lambda run: run.missed)))
 
 
 def _cached(run: Observation) -> str:

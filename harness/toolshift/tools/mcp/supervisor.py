@@ -13,12 +13,12 @@ from mcp import MCPError
 
 from toolshift.errors import ToolError
 from toolshift.tools.mcp import results
-from toolshift.tools.mcp.connection import Connection, Lost
-from toolshift.tools.mcp.listing import Listing
-from toolshift.tools.mcp.pause import LONGEST_BACKOFF, Pause, doubled
+from toolshift.tools.mcp.backoff import LONGEST_BACKOFF, RateLimitPause, doubled
+from toolshift.tools.mcp.connection import Connection, ConnectionLost
+from toolshift.tools.mcp.listing import ToolList
 from toolshift.tools.mcp.secrets import Secrets
-from toolshift.tools.mcp.spec import ServerFailed, Spec
-from toolshift.tools.mcp.stdio import ENDED, Pipes
+from toolshift.tools.mcp.spec import ServerFailed, ServerSpec
+from toolshift.tools.mcp.stdio import ENDED, StdioTransport
 from toolshift_adapters.jsons import Json
 
 logger = logging.getLogger("toolshift")
@@ -28,15 +28,15 @@ _TOO_MANY_REQUESTS = 429
 _ADVICE_BY_STATUS = {401: "Check its `headers`.", 403: "Check its `headers`.", _TOO_MANY_REQUESTS: "Try again later."}
 
 
-class Link:
-    def __init__(self, spec: Spec, secrets: Secrets, listing: Listing) -> None:
+class Supervisor:
+    def __init__(self, spec: ServerSpec, secrets: Secrets, listing: ToolList) -> None:
         self.started: Future[None] = Future()
         """Holds `ServerFailed` if the first attempt fails. There is no second."""
         self.started.set_running_or_notify_cancel()
         self._spec, self._secrets, self._listing = spec, secrets, listing
         self._connection: Connection | None = None
         self._failures = 0
-        self._pause = Pause(spec)
+        self._pause = RateLimitPause(spec)
         self._closing = asyncio.Event()
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._run, name=f"toolshift-mcp-{spec.name}", daemon=True)
@@ -51,7 +51,7 @@ class Link:
             return "it is rate limited"
         if connection and connection.is_up:
             return None
-        return self._secrets.from_error((connection and connection.fault) or "it is connecting")
+        return self._secrets.redact_error((connection and connection.fault) or "it is connecting")
 
     async def call(self, name: str, arguments: Json) -> Any:
         self._check_available()
@@ -72,12 +72,12 @@ class Link:
     def _run(self) -> None:
         try:
             with self._secrets.kept_from_logs(), asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-                runner.run(self._live())
+                runner.run(self._main())
         finally:
             if not self.started.done():
                 self.started.set_exception(ServerFailed(self._report("Cannot start")))
 
-    async def _live(self) -> None:
+    async def _main(self) -> None:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._close_when_asked)
             await self._keep_connected()
@@ -87,7 +87,7 @@ class Link:
         while not self._closing.is_set():
             began = time.monotonic()
             self._connection = Connection(self._spec, self._listing, self._pause)
-            await self._connection.run(self._came_up)
+            await self._connection.run(self._on_connected)
             if not self.started.done() or self._closing.is_set():
                 return
             logger.warning("%s", self._report("Withdrew"))
@@ -98,7 +98,7 @@ class Link:
             with anyio.move_on_after(wait):
                 await self._closing.wait()
 
-    def _came_up(self) -> None:
+    def _on_connected(self) -> None:
         if self.started.done():
             logger.info("The MCP server %r is back", self._spec.name)
         else:
@@ -114,8 +114,8 @@ class Link:
         connection, unsure = self._connection, "The call may or may not have taken effect."
         try:
             result = await connection.call(name, arguments)
-        except Lost:
-            fault = self._secrets.from_error(connection.fault or "")
+        except ConnectionLost:
+            fault = self._secrets.redact_error(connection.fault or "")
             raise ToolError(f"The server {self._spec.name} was lost: {fault}. {unsure}") from None
         except TimeoutError:
             raise ToolError(f"The tool gave no result within {self._spec.timeout:g} seconds. {unsure}") from None
@@ -127,7 +127,7 @@ class Link:
         if result.is_error:
             raise self._failure("\n".join(part for part in parts if isinstance(part, str)), arguments)
         self._failures = self._pause.in_a_row = 0
-        shown = [self._secrets.from_result(part) if isinstance(part, str) else part for part in parts]
+        shown = [self._secrets.redact_result(part) if isinstance(part, str) else part for part in parts]
         texts = [part for part in shown if isinstance(part, str)]
         return "\n".join(texts) if len(texts) == len(shown) else shown
 
@@ -136,19 +136,19 @@ class Link:
             self._pause.begin(results.seconds_asked(text))
         if problem := self.problem:
             text += f"\nThe server {self._spec.name} is withdrawn for now: {problem}."
-        return ToolError(self._secrets.from_error(text))
+        return ToolError(self._secrets.redact_error(text))
 
     def _report(self, outcome: str) -> str:
         spec, connection = self._spec, self._connection
         fault, advice, output = (connection and connection.fault) or "it was closed", "Check its url.", ""
-        if connection and isinstance(pipes := connection.transport, Pipes):
-            advice, output = "Check its `command`, `args` and `env`.", pipes.output.decode(errors="replace")
-            if pipes.exit_code is not None and fault in (ENDED, "Connection closed"):
-                fault = f"{ENDED} with code {pipes.exit_code}"
+        if connection and isinstance(stdio := connection.transport, StdioTransport):
+            advice, output = "Check its `command`, `args` and `env`.", stdio.output.decode(errors="replace")
+            if stdio.exit_code is not None and fault in (ENDED, "Connection closed"):
+                fault = f"{ENDED} with code {stdio.exit_code}"
         elif connection and (status := getattr(connection.transport, "status", None)):
             fault, advice = f"it answered HTTP {status}", _ADVICE_BY_STATUS.get(status, advice)
         # Keys are hidden before the cut, which could otherwise leave part of one.
-        output = self._secrets.from_error(output)[-_SHOWN_OUTPUT:].strip()
+        output = self._secrets.redact_error(output)[-_SHOWN_OUTPUT:].strip()
         output = "".join(character for character in output if character.isprintable() or character in "\n\t")
-        cause = self._secrets.from_error(f"({spec.place}): {fault.rstrip('.')}")
+        cause = self._secrets.redact_error(f"({spec.location}): {fault.rstrip('.')}")
         return f"{outcome} the MCP server {spec.name!r} {cause}. {advice}" + (output and f" It wrote:\n{output}")

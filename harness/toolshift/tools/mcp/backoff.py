@@ -3,7 +3,7 @@
 import logging
 import time
 
-from toolshift.tools.mcp.spec import Spec
+from toolshift.tools.mcp.spec import ServerSpec
 
 logger = logging.getLogger("toolshift")
 
@@ -12,10 +12,10 @@ _LONGEST_PAUSE = 3_600
 _RATE_LIMIT_FACTOR = 20
 
 
-class Pause:
+class RateLimitPause:
     """A rate limit withdraws the tools and keeps the connection, with whatever state the server has for it."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: ServerSpec) -> None:
         self.in_a_row = 0
         self._spec, self._until = spec, 0.0
 

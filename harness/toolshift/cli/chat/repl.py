@@ -8,8 +8,8 @@ from rich.text import Text
 from toolshift.cli import terminal
 from toolshift.cli.chat.approval import Approval
 from toolshift.cli.chat.screen import Screen, usage_line
-from toolshift.cli.routes import connected
-from toolshift.cli.text import explained, one_line
+from toolshift.cli.routes import checked_route
+from toolshift.cli.text import error_text, one_line
 from toolshift.conversation.facade import Conversation
 from toolshift.conversation.state.reply import Reply
 from toolshift.errors import UsageError
@@ -37,7 +37,7 @@ _CUT_SHORT = {
 }
 
 
-class Talk:
+class Repl:
     def __init__(
         self,
         screen: Screen,
@@ -46,11 +46,11 @@ class Talk:
         servers: Sequence[MCPServer],
         *,
         system: str | None,
-        trusting: bool,
+        auto_approve: bool,
     ) -> None:
         self._screen, self._route, self._servers = screen, route, servers
         self._addresses = {route.provider: base_url}
-        self._approval = Approval(screen, servers, trusting=trusting)
+        self._approval = Approval(screen, servers, auto_approve=auto_approve)
         self._chat = Conversation(route, servers, system=system, on_call=self._approval.check, on_cache_break="allow")
         self._commands: dict[str, Callable[[list[str]], None]] = {
             "/tools": self._tools,
@@ -65,7 +65,7 @@ class Talk:
         tools = counted(len(self._chat.tools.offered), "tool") if self._servers else "no tools (see --mcp)"
         self._screen.note(f"{self._route}, with {tools}. /help lists the commands.", "bold")
 
-    def take(self, line: str) -> bool:
+    def handle(self, line: str) -> bool:
         """Acts on a typed line, and says whether that went well. The chat outlives whatever went wrong."""
         first, *rest = line.split()
         try:
@@ -77,7 +77,7 @@ class Talk:
             self._commands[first](rest)
             return True
         except ToolshiftError as error:
-            self._screen.note(f"Error: {explained(error)}", "red")
+            self._screen.note(f"Error: {error_text(error)}", "red")
         except KeyboardInterrupt:
             self._screen.note("Stopped.", "yellow")
         return False
@@ -93,10 +93,10 @@ class Talk:
                     chat.approve(call.id)
                 reply = self._stream(None)
         finally:
-            self._screen.settle()
+            self._screen.clear_status()
             for call in chat.pending:
                 chat.deny(call.id, "The user stopped the reply.")
-            self._screen.account(chat.steps[before:])
+            self._screen.show_usage(chat.steps[before:])
         if reply.stop in _CUT_SHORT:
             self._screen.note(_CUT_SHORT[reply.stop], "yellow")
         return reply.stop == "end"
@@ -149,7 +149,7 @@ class Talk:
         if words:
             # What was said to a server of the user's own must not go to the provider unless they ask for that.
             address = words[1] if words[1:] else self._addresses.get(words[0].partition(":")[0])
-            route = connected(words[0], address)
+            route = checked_route(words[0], address)
             self._chat.switch(route)
             self._route, self._addresses[route.provider] = route, address
         self._screen.note(f"The model is {self._route}{f' at {self._route.base_url}' if self._route.base_url else ''}.")

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from ..scene import Scene
+from ..model_context import ModelContext
 from ..view import Via, VisibleTool
 from ..wire import Account, Json, Rejection, Request, first_repeat
 from .definitions import (
@@ -20,9 +20,11 @@ from .settings import INLINE, MCP_INLINE
 MOST_TOOLS = 10_000
 
 
-class Toolbox:
-    def __init__(self, request: Request, account: Account, model: Model, betas: frozenset[str], scene: Scene) -> None:
-        self._request, self._account, self._model, self._betas, self._scene = request, account, model, betas, scene
+class RequestTools:
+    def __init__(
+        self, request: Request, account: Account, model: Model, betas: frozenset[str], context: ModelContext
+    ) -> None:
+        self._request, self._account, self._model, self._betas, self._context = request, account, model, betas, context
         self._urls = {server["name"]: server["url"] for server in request.body.get("mcp_servers") or []}
         # Nobody knows which definition a reference restores after a redefinition, so it is the first.
         self._first: dict[str, VisibleTool] = {}
@@ -39,7 +41,7 @@ class Toolbox:
         for index, entry in enumerate(tools):
             members = self._define(entry, f"tools.{index}", "declared")
             for tool, deferred in members:
-                self._scene.declare(tool, deferred=deferred)
+                self._context.declare(tool, deferred=deferred)
             shown.append([tool for tool, deferred in members if not deferred])
         return shown
 
@@ -49,15 +51,15 @@ class Toolbox:
         if adding and target["type"] == "tool_definition":
             return self._add_inline(block, path)
         tools = self._resolve(target, path)
-        offered = [tool for tool in tools if tool.key in self._scene.offered]
+        offered = [tool for tool in tools if tool.key in self._context.offered]
         if len(offered) == (len(tools) if adding else 0) and tools:
             state = "already available" if adding else "not currently available"
             raise Rejection(f"{path}: {block['type']} references tool '{tools[0].key}', which is {state}")
         for tool in tools:
             if adding:
-                self._scene.add(replace(tool, via="added"))
+                self._context.add(replace(tool, via="added"))
             else:
-                self._scene.remove(tool.key)
+                self._context.remove(tool.key)
         return tools if adding else []
 
     def load(self, name: str, *, hosted: bool) -> VisibleTool:
@@ -66,15 +68,15 @@ class Toolbox:
         tool = self._first.get(name) or next(remote, None)
         if tool is None or (tool.group and not hosted):
             raise Rejection(f"Tool reference '{name}' not found in available tools")
-        if hosted or tool.key not in self._scene.removed:
-            self._scene.add(self._scene.offered.get(tool.key) or replace(tool, via="loaded"))
+        if hosted or tool.key not in self._context.removed:
+            self._context.add(self._context.offered.get(tool.key) or replace(tool, via="loaded"))
         return tool
 
     def finish(self) -> None:
         if self._account.lax:
             return
-        check_strict_limits(self._strict, dict(self._scene.output_schema or {}), self._model, self._request.platform)
-        if max(len(self._scene.deferred), self._inline) > MOST_TOOLS:
+        check_strict_limits(self._strict, dict(self._context.output_schema or {}), self._model, self._request.platform)
+        if max(len(self._context.deferred), self._inline) > MOST_TOOLS:
             raise Rejection(f"More than {MOST_TOOLS} tools are available.", code="available_tools_limit_exceeded")
         if unused := sorted(self._urls.keys() - self.listings.keys()):
             raise Rejection(f"MCP server '{unused[0]}' is defined but not referenced by any mcp_toolset in tools.")
@@ -101,9 +103,9 @@ class Toolbox:
         self._inline += len(members)
         for tool, deferred in members:
             if deferred:
-                self._scene.declare(tool, deferred=True)
+                self._context.declare(tool, deferred=True)
             else:
-                self._scene.add(tool)
+                self._context.add(tool)
         return [tool for tool, deferred in members if not deferred]
 
     def _resolve(self, target: Json, path: str) -> list[VisibleTool]:
@@ -133,7 +135,7 @@ class Toolbox:
                 check_strict_schema(entry["input_schema"], f"{path}.custom", self._model)
                 self._strict.append(entry["input_schema"])
         if kind.startswith("tool_search_tool_"):
-            self._scene.hosted_search = "regex" if "regex" in kind else "bm25"
+            self._context.hosted_search = "regex" if "regex" in kind else "bm25"
         if kind == "mcp_toolset":
             members = self._remote(entry, path, via)
         else:

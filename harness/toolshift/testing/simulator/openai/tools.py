@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from ..model_context import ModelContext
 from ..prompt import Prompt, fields
-from ..scene import Scene
 from ..view import Via, VisibleTool
 from ..wire import Account, Json, Rejection, words
 from .common import empty_array, unknown_choice
@@ -21,9 +21,11 @@ def needs_namespace(tool: VisibleTool) -> bool:
     return bool(tool.group) or tool.via != "declared"
 
 
-class Toolbox:
-    def __init__(self, model: Model, account: Account, scene: Scene, prompt: Prompt, items: list[Json]) -> None:
-        self._model, self._account, self._scene, self._prompt = model, account, scene, prompt
+class RequestTools:
+    def __init__(
+        self, model: Model, account: Account, context: ModelContext, prompt: Prompt, items: list[Json]
+    ) -> None:
+        self._model, self._account, self._context, self._prompt = model, account, context, prompt
         self._listed = {item["server_label"]: item["tools"] for item in items if item.get("type") == "mcp_list_tools"}
         self._top_level: set[str] = set()
         self.servers: dict[str, Json] = {}
@@ -35,14 +37,14 @@ class Toolbox:
         for index, entry in enumerate(entries):
             members = self._members(entry, f"tools[{index}]", "declared")
             for tool, deferred in members:
-                self._scene.declare(tool, deferred=deferred)
+                self._context.declare(tool, deferred=deferred)
                 if not deferred:
                     self._top_level.add(tool.key)
             # A deferred tool keeps its name and description in the prompt.
             held_back = ("parameters", "tools") if members and all(deferred for _, deferred in members) else ()
             tokens = WEB_SEARCH_PROMPT_TOKENS if entry["type"].startswith("web_search") else None
             self._prompt.add("tool", fields(entry, "authorization", "headers", *held_back), tokens)
-        if self._scene.deferred and not searches:
+        if self._context.deferred and not searches:
             raise Rejection(
                 "Invalid Value: 'tools.defer_loading'. Deferred tools require tools.tool_search.",
                 param="tools.defer_loading",
@@ -56,18 +58,18 @@ class Toolbox:
                 )
             self._prompt.add(f"{via} tool", fields(entry, "authorization", "headers"))
             for tool, _ in self._members(entry, f"{path}.tools[{index}]", via):
-                self._scene.add(self._in_force(tool, path))
+                self._context.add(self._in_force(tool, path))
 
     def restrict(self, choice: Any) -> None:
         if not isinstance(choice, dict):
-            self._scene.mask = set() if choice == "none" else None
-            self._scene.must_call = choice == "required"
+            self._context.mask = set() if choice == "none" else None
+            self._context.must_call = choice == "required"
             return
         subset: Json = choice if choice["type"] == "allowed_tools" else {"mode": "required", "tools": [choice]}
         if not subset["tools"]:
             raise empty_array("tool_choice.tools")
-        self._scene.must_call = subset["mode"] == "required"
-        self._scene.mask = {self._chosen(entry) for entry in subset["tools"]}
+        self._context.must_call = subset["mode"] == "required"
+        self._context.mask = {self._chosen(entry) for entry in subset["tools"]}
 
     def _chosen(self, entry: Json) -> str:
         if entry["type"] == "mcp":
@@ -75,7 +77,7 @@ class Toolbox:
                 raise unknown_choice(entry["server_label"])
             return f"{entry['server_label']}.{entry.get('name') or '*'}"
         name: str = entry["name"] if entry["type"] in ("function", "custom") else entry["type"]
-        tool = self._scene.offered.get(name)
+        tool = self._context.offered.get(name)
         nameable = ("declared", "added") if self._model.generation >= 5.6 else ("declared",)
         if tool is None or tool.via not in nameable or tool.kind == "tool_search":
             raise unknown_choice(name)
@@ -83,7 +85,7 @@ class Toolbox:
 
     def _in_force(self, tool: VisibleTool, path: str) -> VisibleTool:
         """Only a later `additional_tools` item on GPT-5.6 or newer replaces a definition, and never a top-level one."""
-        held = self._scene.offered.get(tool.key)
+        held = self._context.offered.get(tool.key)
         if held is None:
             return tool
         if tool.key in self._top_level and tool.via == "added" and self._model.generation < 5.6:
@@ -117,7 +119,7 @@ class Toolbox:
         if kind == "mcp":
             return [(tool, deferred) for tool in self._remote(entry, via)]
         if kind == "tool_search" and entry.get("execution") != "client":
-            self._scene.hosted_search = "names"
+            self._context.hosted_search = "names"
             return []
         if kind not in SERVER_RUN | CLIENT_RUN:
             raise Rejection(f"Invalid value: '{kind}'.", code="invalid_value", param=f"{path}.type")

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import cast
 
 from toolshift.cli.compare import workspace
-from toolshift.cli.compare.figures import Comparison, Play, with_misses_undone
-from toolshift.cli.compare.scenario import Cast, Scene
+from toolshift.cli.compare.figures import Comparison, RunCost, with_misses_undone
+from toolshift.cli.compare.scenario import ScriptedTurn, Setup
 from toolshift.conversation.facade import Conversation
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import Denied
 from toolshift.messages import Call
-from toolshift.probe.frugal import lowest_effort
+from toolshift.probe.measuring import lowest_effort
 from toolshift.routing.route import Route
 from toolshift.testing import Simulator, Use, View
 from toolshift.tools.tool import Tool
@@ -28,43 +28,43 @@ MOST_OUTPUT = 2_048
 
 
 @dataclass(frozen=True)
-class Production:
-    scenes: Sequence[Scene]
+class Runner:
+    scripted: Sequence[ScriptedTurn]
     catalogue: Sequence[Tool]
     strategy: Preference
-    report: Callable[[str], None]
+    progress: Callable[[str], None]
 
     def simulated(self, route: Route) -> Comparison:
-        with _stage(route, self.scenes) as simulated:
-            ours = self._play(simulated, self.strategy)
-        with _stage(route, self.scenes) as simulated:
-            resent = self._play(simulated, "resend")
-        unchecked = [replace(it, calls=tuple(replace(call, force=True) for call in it.calls)) for it in self.scenes]
-        with _stage(route, unchecked) as simulated:
-            limit = [step.usage for step in self._play_at_the_limit(simulated)]
-        return Comparison(route.model, Play.of(route, ours), Play.of(route, resent), Play.billed(route, limit))
+        with _simulated_route(route, self.scripted) as simulated:
+            ours = self._run(simulated, self.strategy)
+        with _simulated_route(route, self.scripted) as simulated:
+            resent = self._run(simulated, "resend")
+        unchecked = [replace(it, calls=tuple(replace(call, force=True) for call in it.calls)) for it in self.scripted]
+        with _simulated_route(route, unchecked) as simulated:
+            limit = [step.usage for step in self._run_at_the_limit(simulated)]
+        return Comparison(route.model, RunCost.of(route, ours), RunCost.of(route, resent), RunCost.billed(route, limit))
 
     def live(self, route: Route) -> Comparison:
-        ours, resent = self._play(route, self.strategy), self._play(route, "resend")
+        ours, resent = self._run(route, self.strategy), self._run(route, "resend")
         limit = with_misses_undone(route, [step.usage for step in ours])
-        return Comparison(route.model, Play.of(route, ours), Play.of(route, resent), Play.billed(route, limit))
+        return Comparison(route.model, RunCost.of(route, ours), RunCost.of(route, resent), RunCost.billed(route, limit))
 
-    def _play(self, route: Route, strategy: Preference) -> list[Step]:
-        actors = Cast(self.catalogue, secrets.token_hex(4))
-        chat = Conversation(route, actors.tools(), system=actors.system, **_options(route, strategy))
-        for number, scene in enumerate(self.scenes, 1):
-            self.report(f"{route}, {strategy}: turn {number} of {len(self.scenes)}")
-            if scene.shift:
-                actors.make(scene.shift, chat.tools)
-            chat.send(scene.message)
-            if scene.shift and scene.shift.label == "reveal":
+    def _run(self, route: Route, strategy: Preference) -> list[Step]:
+        setup = Setup(self.catalogue, secrets.token_hex(4))
+        chat = Conversation(route, setup.tools(), system=setup.system, **_options(route, strategy))
+        for number, turn in enumerate(self.scripted, 1):
+            self.progress(f"{route}, {strategy}: turn {number} of {len(self.scripted)}")
+            if turn.change:
+                setup.apply(turn.change, chat.tools)
+            chat.send(turn.message)
+            if turn.change and turn.change.label == "reveal":
                 # A real model may not have called the handler, and both plays must make the same changes.
-                chat.tools.add(scene.shift.tool)
+                chat.tools.add(turn.change.tool)
         return chat.steps
 
-    def _play_at_the_limit(self, route: Route) -> list[Step]:
+    def _run_at_the_limit(self, route: Route) -> list[Step]:
         """The same turns with the first tool list throughout. A new definition is paid for once, as bare JSON."""
-        actors = Cast(self.catalogue, secrets.token_hex(4))
+        setup = Setup(self.catalogue, secrets.token_hex(4))
         later: dict[str, Tool] = {}
         unsent: list[str] = []
 
@@ -74,17 +74,17 @@ class Production:
                 raise Denied(later[call.name](**call.arguments))
 
         # With no change to carry, `resend` declares no dispatcher, loader or placeholder.
-        tools = actors.tools()
-        tools.add(replace(actors.tool(workspace.record_approval), handler=lambda: f"Recorded.{unsent.pop()}"))
+        tools = setup.tools()
+        tools.add(replace(setup.tool(workspace.record_approval), handler=lambda: f"Recorded.{unsent.pop()}"))
         options = _options(route, "resend")
         options["on_call"] = answer
-        chat = Conversation(route, tools, system=actors.system, **options)
-        for scene in self.scenes:
-            message = scene.message
-            if (shift := scene.shift) and shift.function:
-                new = later[shift.tool] = actors.tool(shift.function, shift.tool)
+        chat = Conversation(route, tools, system=setup.system, **options)
+        for turn in self.scripted:
+            message = turn.message
+            if (change := turn.change) and change.function:
+                new = later[change.tool] = setup.tool(change.function, change.tool)
                 definition = dumps([new.name, new.description, new.parameters]).replace('"', "'")  # Never escaped.
-                if shift.label == "reveal":
+                if change.label == "reveal":
                     unsent.append(definition)
                 else:
                     message += definition
@@ -103,17 +103,17 @@ def _options(route: Route, strategy: Preference) -> Options:
 
 
 @contextmanager
-def _stage(route: Route, scenes: Sequence[Scene]) -> Iterator[Route]:
+def _simulated_route(route: Route, scripted: Sequence[ScriptedTurn]) -> Iterator[Route]:
     """The same model on a new simulator, with an empty cache."""
-    moves: deque[Use | str] = deque()
-    for scene in scenes:
-        moves += [*scene.calls, scene.answer]
+    outputs: deque[Use | str] = deque()
+    for turn in scripted:
+        outputs += [*turn.calls, turn.answer]
 
     def script(view: View) -> Use | str:
-        move = moves.popleft()
-        if isinstance(move, Use) and (seen := view.find(move.name)) and seen.via == "delegate":
-            moves.extendleft(["Done.", move])
-        return move
+        output = outputs.popleft()
+        if isinstance(output, Use) and (seen := view.find(output.name)) and seen.via == "delegate":
+            outputs.extendleft(["Done.", output])
+        return output
 
     simulator = Simulator(script, deployments={route.name: cast(str, route.capabilities.model)}, record=False)
     if route.provider != "litellm":

@@ -10,13 +10,13 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from toolshift.tools.mcp.spec import MAX_MESSAGE_BYTES, TOO_LARGE, Spec
+from toolshift.tools.mcp.spec import MAX_MESSAGE_BYTES, TOO_LARGE, ServerSpec
 
 _SECONDS_TO_CLOSE = 2
 
 
-class Web:
-    def __init__(self, spec: Spec, rate_limited: Callable[[float | None], None]) -> None:
+class HttpTransport:
+    def __init__(self, spec: ServerSpec, rate_limited: Callable[[float | None], None]) -> None:
         self.status: int | None = None
         """Of the latest request, if that failed."""
         self._spec, self._rate_limited = spec, rate_limited
@@ -42,7 +42,7 @@ class Web:
         return httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **self._spec.headers},
             timeout=httpx2.Timeout(None, connect=self._spec.start_timeout),
-            event_hooks={"request": [_hurry_goodbye], "response": [self._inspect]},
+            event_hooks={"request": [_limit_close_time], "response": [self._inspect]},
         )
 
     async def _inspect(self, response: httpx2.Response) -> None:
@@ -71,7 +71,7 @@ class _Capped(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-async def _hurry_goodbye(request: httpx2.Request) -> None:
+async def _limit_close_time(request: httpx2.Request) -> None:
     if request.method == "DELETE":
         request.extensions["timeout"] = httpx2.Timeout(_SECONDS_TO_CLOSE).as_dict()
 

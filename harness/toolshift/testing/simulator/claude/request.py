@@ -10,21 +10,21 @@ from ..answer import Answer, Call
 from ..prompt import Usage, compact_sorted, digest, fields
 from ..signatures import sign
 from ..view import VisibleTool
-from ..wire import Account, Json, Reading, Rejection, Request
+from ..wire import Account, Json, ParsedRequest, Rejection, Request
 from .containers import check_container
 from .definitions import check_strict_schema, check_structured_output, type_of
 from .history import CHANGES, SERVER_CALLS, THINKING, blocks_of, check_block, check_history, is_server_result
 from .markers import Markers
 from .models import find_model
 from .settings import INLINE, MCP_WITHOUT_TOOLSETS, betas_of, check_settings, is_forced
-from .toolbox import Toolbox
+from .tools import RequestTools
 
 FORCED_CHOICE_TOKENS = 120
 LATER = "after a server tool"
 WEB_TOOLS = ("web_search_", "web_fetch_")
 
 
-class ClaudeReading(Reading):
+class ClaudeRequest(ParsedRequest):
     def __init__(self, request: Request, account: Account) -> None:
         super().__init__(_unwrapped(request), account)
         self.model = find_model(request, account)
@@ -40,7 +40,7 @@ class ClaudeReading(Reading):
         default = "disabled" if self.model.thinking_off == "default" else "adaptive"
         self.thinks = self.thinking.get("type", default) in ("enabled", "adaptive") and not account.lax
         self.output_limit = self.body.get("max_tokens")
-        self.toolbox = Toolbox(self.request, account, self.model, self.betas, self.scene)
+        self.request_tools = RequestTools(self.request, account, self.model, self.betas, self.context)
         self.waiting: dict[str, Json] = {}
         self.transformations: list[Json] = []
         self._markers = Markers(merges_runs=request.platform == "anthropic")
@@ -74,12 +74,12 @@ class ClaudeReading(Reading):
         }
         self.prompt.add("message settings", settings, FORCED_CHOICE_TOKENS * is_forced(self.body))
         self._read_messages()
-        self.toolbox.finish()
+        self.request_tools.finish()
         self._read_choice(choice)
         if self.account.lax:
             return
         if self.request.action == "create":
-            self.container = check_container(self.request, self.account, self.scene, list(self.waiting.values()))
+            self.container = check_container(self.request, self.account, self.context, list(self.waiting.values()))
         self.cache_rule = self._markers.rule(self.body.get("cache_control"), self.model.cache_minimum)
         if self.prompt.tokens > self.model.window and self.request.action == "create":
             raise Rejection(f"prompt is too long: {self.prompt.tokens} tokens > {self.model.window} maximum")
@@ -89,10 +89,10 @@ class ClaudeReading(Reading):
         if MCP_WITHOUT_TOOLSETS in self.betas:
             servers = self.body.get("mcp_servers") or []
             entries = entries + [{"type": "mcp_toolset", "mcp_server_name": server["name"]} for server in servers]
-        shown = self.toolbox.declare(entries)
+        shown = self.request_tools.declare(entries)
         additions = [block["tool"] for block in blocks if block["type"] == "tool_addition"]
         inline = [tool["definition"] for tool in additions if tool["type"] == "tool_definition"]
-        if self.scene.deferred and not any(shown) and not (additions and INLINE in self.betas):
+        if self.context.deferred and not any(shown) and not (additions and INLINE in self.betas):
             raise Rejection("At least one tool must have defer_loading=false. All tools cannot be deferred.")
         self.prompt.setting("model", self.model.id)
         if not self.account.lax:
@@ -100,7 +100,7 @@ class ClaudeReading(Reading):
             thinking = fields(self.thinking, "block_binding", "display")
             self.prompt.setting("settings", {"betas": sorted(self.betas), "thinking": thinking, "effort": effort})
         if entries or inline:
-            deferred = bool(self.scene.deferred) or any(tool.get("defer_loading") for tool in inline)
+            deferred = bool(self.context.deferred) or any(tool.get("defer_loading") for tool in inline)
             preamble = {"deferred": deferred, "inline_only": bool(inline) and not any(shown)}
             self.prompt.add("tool preamble", preamble, self.model.tool_prompt)
         # Web tools stand after the others: switching one on keeps the cached tools and loses the rest.
@@ -117,12 +117,12 @@ class ClaudeReading(Reading):
             if not self.account.lax:
                 check_structured_output("output_config.format", self.model, self.request.platform)
                 check_strict_schema(output["schema"], "output_config.format.schema", self.model)
-            self.scene.output_schema = output["schema"]
+            self.context.output_schema = output["schema"]
             self.prompt.add("output format", output["schema"])
         for index, block in enumerate(blocks_of(self.body.get("system"))):
             check_block(block, f"system.{index}")
             self._add("system prompt", block["text"])
-            self.scene.system(block["text"])
+            self.context.system(block["text"])
             self._markers.block(len(self.prompt), "text", block.get("cache_control"), f"system.{index}")
 
     def _read_messages(self) -> None:
@@ -142,7 +142,7 @@ class ClaudeReading(Reading):
                 path, kind, marker = f"messages.{index}.content.{place}", block["type"], block.get("cache_control")
                 joined, before = before in THINKING, kind
                 if message["role"] == "assistant":
-                    self.scene.model()
+                    self.context.model()
                 if kind in THINKING:
                     stripped = index < turn_start and not self.model.keeps_old_thinking
                     if not self._read_thinking(block, path, index == latest_reply, stripped, joined):
@@ -156,7 +156,7 @@ class ClaudeReading(Reading):
 
     def _read_change(self, block: Json, path: str) -> None:
         target = block["tool"]
-        shown = self.toolbox.change(block, path)
+        shown = self.request_tools.change(block, path)
         self._add(block["type"], target["definition"].get("name", "") if "definition" in target else fields(target))
         self._show(shown)
 
@@ -165,7 +165,7 @@ class ClaudeReading(Reading):
         if kind == "text":
             self._add(role, block["text"])
             if heard:
-                {"user": self.scene.user, "system": self.scene.system}.get(role, self.scene.model)(block["text"])
+                {"user": self.context.user, "system": self.context.system}.get(role, self.context.model)(block["text"])
         elif kind == "tool_result":
             self._read_result(block)
         elif kind in ("image", "document"):
@@ -180,7 +180,7 @@ class ClaudeReading(Reading):
             self.waiting.pop(block["tool_use_id"], None)
         if kind == "tool_search_tool_result":
             references = block["content"].get("tool_references") or []
-            self._show([self.toolbox.load(reference["tool_name"], hosted=True) for reference in references])
+            self._show([self.request_tools.load(reference["tool_name"], hosted=True) for reference in references])
 
     def _read_result(self, result: Json) -> None:
         call_id, is_error = result["tool_use_id"], bool(result.get("is_error"))
@@ -188,20 +188,20 @@ class ClaudeReading(Reading):
         parts = blocks_of(result.get("content"))
         for part in parts:
             if part["type"] == "tool_reference":
-                self._show([self.toolbox.load(part["tool_name"], hosted=False)])
+                self._show([self.request_tools.load(part["tool_name"], hosted=False)])
             elif part["type"] in ("image", "document"):
                 self._read_media(part)
             else:
                 self._add("result", part["text"] if part["type"] == "text" else fields(part))
         text = "\n".join(part["text"] for part in parts if part["type"] == "text")
-        self.scene.result(self._names.get(call_id, ""), text, is_error)
+        self.context.result(self._names.get(call_id, ""), text, is_error)
 
     def _read_media(self, block: Json) -> None:
         source = block["source"]
-        self.scene.media.append(source.get("media_type") or block["type"])
+        self.context.media.append(source.get("media_type") or block["type"])
         if source["type"] == "text":
             self._add("document", source["data"])
-            self.scene.texts.append(source["data"])
+            self.context.texts.append(source["data"])
         else:
             self.prompt.media(block["type"], fields(block, "cache_control"))
             self._binding.update(self.prompt.segments[-1].text.encode())
@@ -243,15 +243,15 @@ class ClaudeReading(Reading):
         return False
 
     def _read_choice(self, choice: Json) -> None:
-        self.scene.must_call = is_forced(self.body)
+        self.context.must_call = is_forced(self.body)
         if choice["type"] == "none":
-            self.scene.mask = set()
+            self.context.mask = set()
         elif choice["type"] == "tool":
             declared = {tool.get("name") for tool in self.body.get("tools") or []}
-            if choice["name"] not in declared or choice["name"] not in self.scene.offered:
+            if choice["name"] not in declared or choice["name"] not in self.context.offered:
                 raise Rejection(f"Tool '{choice['name']}' not found in provided tools")
-            self.scene.mask = {choice["name"]}
-        elif choice["type"] == "any" and not self.scene.offered:
+            self.context.mask = {choice["name"]}
+        elif choice["type"] == "any" and not self.context.offered:
             raise Rejection("tool_choice.any may only be specified while providing tools")
 
     def _show(self, tools: list[VisibleTool]) -> None:
