@@ -9,7 +9,7 @@ from itertools import pairwise
 from toolshift.gateway.evidence import proofs_in, wording_of
 from toolshift.gateway.matcher import ConversationMatcher, digest, ever_offered, fingerprint
 from toolshift.gateway.memory import LogCache, Rendered, new_id
-from toolshift.store.place import Place
+from toolshift.store.position import LogPosition
 from toolshift_adapters.inbound.splice import AlignedTurn
 from toolshift_adapters.inbound.values import ClientTurn, Passthrough
 from toolshift_adapters.inbound.wires import RequestContext
@@ -58,7 +58,7 @@ class HistorySync:
         self.known = known = self._matcher.find(self.offered)
         self.before = known.reply if known else ClientReply()
         """The record of the reply that this request follows."""
-        self._start = known.place if known else Place(new_id(), 0)
+        self._start = known.place if known else LogPosition(new_id(), 0)
         self.log_id = self._start.id
         cached = logs.memory.take_rendered(known.place) if known else None
         self.log, self.renderers = cached or Rendered(Log(known.events if known else ()), {})

@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from toolshift.gateway.evidence import SPACES, has_wording, proofs_in
 from toolshift.gateway.memory import LogCache
-from toolshift.store.place import Place
+from toolshift.store.position import LogPosition
 from toolshift_adapters.inbound.values import ClientRequest, ClientTurn, Gap
 from toolshift_adapters.transcript.events import (
     Baseline,
@@ -31,7 +31,7 @@ _SLOTS = 4
 class Known:
     """A log, as it stood after one of its replies."""
 
-    place: Place
+    place: LogPosition
     events: list[Event]
     turns: int
     """How many of the request's turns it holds."""
@@ -109,7 +109,7 @@ class ConversationMatcher:
         turns = reversed(self._inbound.turns[: known.turns]) if issued else ()
         return next((proof for turn in turns for proof in proofs_in(turn) if proof in issued), None)
 
-    def _choose(self, slots: list[Place], turns: int, offered: Mapping[str, Definition]) -> Known | None:
+    def _choose(self, slots: list[LogPosition], turns: int, offered: Mapping[str, Definition]) -> Known | None:
         read = [known for place in slots if (known := self._read(place, turns))]
         found = [known for known in read if self._is_unedited(known)]
         # Branches share their trunk's ids, and the caller's own may have no slot, or have been forgotten.
@@ -149,7 +149,7 @@ class ConversationMatcher:
         theirs = self._inbound.unmanaged_names
         return None if theirs and any(tool.name in theirs for tool in ever_offered(known.events)) else known
 
-    def _read(self, place: Place, turns: int) -> Known | None:
+    def _read(self, place: LogPosition, turns: int) -> Known | None:
         events = self._logs.events(place)
         is_ours = events and isinstance(events[-1], ClientReply)
         return Known(place, events, turns) if events and is_ours else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from toolshift.errors import ConversationBusy
-from toolshift.store.place import Place
+from toolshift.store.position import LogPosition
 from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.transcript.events import Event, ModelTurn, Note
 from toolshift_adapters.transcript.log import Log
@@ -47,23 +47,23 @@ class Memory:
     def __init__(self, conversations: int = MAX_CONVERSATIONS, size: int = MAX_REQUEST_BYTES) -> None:
         self._most, self._budget, self._size = conversations, size, 0
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
-        self._index: dict[str, Place] = {}
+        self._index: dict[str, LogPosition] = {}
         self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._entries)
 
-    def find(self, keys: Iterable[str]) -> dict[str, Place]:
+    def find(self, keys: Iterable[str]) -> dict[str, LogPosition]:
         with self._lock:
             return {key: place for key in keys if (place := self._index.get(key))}
 
-    def events(self, place: Place) -> list[Event]:
+    def events(self, place: LogPosition) -> list[Event]:
         """As many of the events up to the place as are here."""
         with self._lock:
             entry = self._entries.get(place.id)
             return entry.events[: min(place.position, entry.length)] if entry else []
 
-    def take_rendered(self, place: Place) -> Rendered | None:
+    def take_rendered(self, place: LogPosition) -> Rendered | None:
         """The log, if it ends at the place. Only one request gets it."""
         with self._lock:
             entry = self._entries.get(place.id)
@@ -72,16 +72,18 @@ class Memory:
             rendered, entry.rendered = entry.rendered, None
             return rendered
 
-    def keep(self, start: Place, rendered: Rendered, keys: Mapping[str, int], size: int, *, may_branch: bool) -> None:
+    def keep(
+        self, start: LogPosition, rendered: Rendered, keys: Mapping[str, int], size: int, *, may_branch: bool
+    ) -> None:
         with self._lock:
             entry = self._entries.get(start.id)
             if entry and entry.length != start.position and may_branch:
-                start, entry = Place(new_id(), 0), None
+                start, entry = LogPosition(new_id(), 0), None
             self._size += size - (entry.size if entry else 0)
             known = [*entry.keys, *keys] if entry else [*keys]
             self._entries[start.id] = _Entry(rendered.log.events, len(rendered.log), rendered, size, known)
             self._entries.move_to_end(start.id)
-            self._index.update((key, Place(start.id, position)) for key, position in keys.items())
+            self._index.update((key, LogPosition(start.id, position)) for key, position in keys.items())
             while len(self._entries) > self._most or (self._size > self._budget and len(self._entries) > 1):
                 self._forget(*self._entries.popitem(last=False))
 
@@ -103,7 +105,7 @@ class LogCache:
     memory: Memory
     store: "Store | None" = None
 
-    def find(self, keys: Sequence[str]) -> dict[str, Place]:
+    def find(self, keys: Sequence[str]) -> dict[str, LogPosition]:
         if self.store is not None:
             try:
                 return self.store.logs.find(keys)
@@ -111,7 +113,7 @@ class LogCache:
                 logger.warning("The shim goes on without its store. %s", error)
         return self.memory.find(keys)
 
-    def events(self, place: Place) -> list[Event] | None:
+    def events(self, place: LogPosition) -> list[Event] | None:
         events = self.memory.events(place)
         if len(events) < place.position and self.store is not None:
             try:
@@ -120,7 +122,7 @@ class LogCache:
                 logger.warning("The shim goes on without a stored conversation. %s", error)
         return events if len(events) == place.position else None
 
-    def keep(self, start: Place, rendered: Rendered, keys: Mapping[str, int], size: int) -> None:
+    def keep(self, start: LogPosition, rendered: Rendered, keys: Mapping[str, int], size: int) -> None:
         """Adds what was logged since `start`. If another request got there first, this is a branch."""
         stored = None
         if self.store is not None:
@@ -129,7 +131,7 @@ class LogCache:
             except ToolshiftError as error:
                 logger.warning("The shim could not store a conversation. %s", error)
                 # Another process may go on under the stored id, with other events.
-                start = Place(new_id(), 0)
+                start = LogPosition(new_id(), 0)
         self.memory.keep(stored or start, rendered, keys, size, may_branch=stored is None)
 
 
@@ -137,11 +139,11 @@ def new_id() -> str:
     return f"shim-{uuid.uuid4().hex}"
 
 
-def _stored(store: "Store", start: Place, events: list[Event], keys: Mapping[str, int]) -> Place:
+def _stored(store: "Store", start: LogPosition, events: list[Event], keys: Mapping[str, int]) -> LogPosition:
     try:
         store.logs.append(start.id, events[start.position :], at=start.position, keys=keys)
     except ConversationBusy:
-        branch = Place(new_id(), 0)
+        branch = LogPosition(new_id(), 0)
         store.logs.append(branch.id, [*map(_copied, events[: start.position]), *events[start.position :]], keys=keys)
         return branch
     return start

@@ -13,7 +13,7 @@ from toolshift.errors import ConversationBusy
 from toolshift.store import erasure, schema
 from toolshift.store.database import Database
 from toolshift.store.errors import ConversationExists, UnknownConversation
-from toolshift.store.place import Place
+from toolshift.store.position import LogPosition
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.events import Event
 from toolshift_adapters.transcript.storage import VERSION, check_version, dump_event, load_events
@@ -103,13 +103,15 @@ class Logs:
         number, texts = self.database.read(f"open {checked_id(id)!r}", work)
         return number, load_events(texts)
 
-    def find(self, keys: Iterable[str]) -> dict[str, Place]:
+    def find(self, keys: Iterable[str]) -> dict[str, LogPosition]:
         """Where each of the keys points, if it is known."""
         wanted = {_digest(text): text for text in keys}
         digests = list(wanted)
         query = select(key.digest, conversation.id, key.position).where(key.conversation == conversation.number)
         pages = (query.where(key.digest.in_(digests[at : at + PAGE])) for at in range(0, len(digests), PAGE))
-        return {wanted[digest]: Place(id, at) for page in pages for digest, id, at in self._rows("look up keys", page)}
+        return {
+            wanted[digest]: LogPosition(id, at) for page in pages for digest, id, at in self._rows("look up keys", page)
+        }
 
     def ids(self, prefix: str = "") -> Iterator[str]:
         """Oldest first."""

@@ -3,6 +3,6 @@
 from typing import NamedTuple
 
 
-class Place(NamedTuple):
+class LogPosition(NamedTuple):
     id: str
     position: int
