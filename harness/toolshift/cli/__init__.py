@@ -49,10 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             application()(arguments, prog_name="toolshift")
-        except OSError as error:
-            print(escape_controls(f"Error: {error}"), file=sys.stderr)
-            sys.exit(1)
-        except ToolshiftError as error:
+        except (OSError, ToolshiftError) as error:
             print(escape_controls(f"Error: {error_text(error)}"), file=sys.stderr)
             sys.exit(1)
 

@@ -4,7 +4,6 @@ import re
 from decimal import Decimal
 
 from toolshift_adapters.errors import AuthenticationFailed, ContextOverflow, ProviderError, QuotaExhausted
-from toolshift_capabilities import ToolshiftError
 
 # Control characters, but for the tab and the line feed, and those that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -25,7 +24,7 @@ def dollars(cost: Decimal | None) -> str:
     return f"${cost:,.{4 if 0 < cost < Decimal('0.01') else 3 if cost < 10 else 2}f}"
 
 
-def error_text(error: ToolshiftError) -> str:
+def error_text(error: Exception) -> str:
     """The error, without advice that is meant for a program."""
     if (
         not isinstance(error, ProviderError)

@@ -52,9 +52,7 @@ class _TrialResult:
     detail: str
 
     def value(self, working: Value, failing: Value) -> Value | None:
-        return (
-            working if self.verdict == "works" else None if self.verdict in ("inconclusive", "not tried") else failing
-        )
+        return {"works": working, "inconclusive": None, "not tried": None}.get(self.verdict, failing)
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,13 +113,11 @@ class _ProbeRun:
             result, value = self._investigate(fact)
             registry = getattr(self._route.capabilities.profile, fact)
             self._found[fact] = Finding(fact, result.verdict, result.detail, value, registry)
-        usages = [decoded.usage for decoded in self._recorder.responses]
+        sent, usages = self._recorder.sent, [decoded.usage for decoded in self._recorder.responses]
         summary = f"With no change, the model {'called' if control.passed else 'did not reliably call'} a declared tool"
         summary += f", and {_cached(control.best)}."
         cost = total_cost(map(self._route.cost, usages))
-        return ProbeReport(
-            self._route, list(self._found.values()), summary, self._recorder.sent, sum(usages, Usage()), cost
-        )
+        return ProbeReport(self._route, [*self._found.values()], summary, sent, sum(usages, Usage()), cost)
 
     def _investigate(self, fact: str) -> tuple[_TrialResult, Value | None]:
         adding = next(({it: True} for it in ("inline_tools", "tool_references") if self._works(it)), {})

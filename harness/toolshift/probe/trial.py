@@ -134,9 +134,8 @@ def run(trial: Trial, route: Route, recorder: RecordingConnection, *, padding: i
     chat.send(message)
 
     decoded = recorder.responses[-1]
-    seen = (
-        _mentioned(decoded, room) if trial.action == "instruct" else _called(decoded, None if trial.withdraws else new)
-    )
+    is_used = _mentions(decoded, room) if trial.action == "instruct" else _calls(decoded, trial, new)
+    seen: Seen = "used" if is_used else "unused" if decoded.stop in ("end", "calls") else "unclear"
     if not trial.is_control and seen == ("unused" if trial.withdraws else "used"):
         # A server may take a change at the end of a request, and reject it once a reply follows it.
         chat.send(OPENING)
@@ -169,18 +168,10 @@ def weather(parameter: str) -> Tool:
     return Tool("get_weather", "Get the current weather in a city.", schema, lambda **_: "Sunny.")
 
 
-def _called(decoded: DecodedResponse, parameter: str | None) -> Seen:
-    calls = [part for part in decoded.parts if isinstance(part, ToolCall) and part.name == "get_weather"]
-    return (
-        "used"
-        if any(parameter is None or parameter in call.arguments for call in calls)
-        else _unused_or_unclear(decoded)
-    )
+def _calls(decoded: DecodedResponse, trial: Trial, parameter: str) -> bool:
+    calls = (part for part in decoded.parts if isinstance(part, ToolCall) and part.name == "get_weather")
+    return any(trial.withdraws or parameter in call.arguments for call in calls)
 
 
-def _mentioned(decoded: DecodedResponse, room: str) -> Seen:
-    return "used" if room in text_of(decoded.parts).replace(",", "") else _unused_or_unclear(decoded)
-
-
-def _unused_or_unclear(decoded: DecodedResponse) -> Seen:
-    return "unused" if decoded.stop in ("end", "calls") else "unclear"
+def _mentions(decoded: DecodedResponse, room: str) -> bool:
+    return room in text_of(decoded.parts).replace(",", "")

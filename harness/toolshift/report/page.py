@@ -57,9 +57,7 @@ def _group(group: Group) -> Iterator[_Content]:
     yield (_comparison(group, arm) for arm in group.arms if arm.differences)
     rows = list(wording.sizes(group))
     if not all(len(arm.differences) == len(group.metrics) for arm in group.arms[1:] or group.arms):
-        rows += (
-            wording.Row(it.label, it.basis, [wording.arm_figure(a, it) for a in group.arms]) for it in group.metrics
-        )
+        rows += wording.figures(group)
     totals = _table(
         ["", *(_name(group, arm) for arm in group.arms)], ([_label(it.label, it.basis), *it.cells] for it in rows)
     )
@@ -123,13 +121,7 @@ def _misses(group: Group) -> _Markup:
 
     causes = wording.causes(group)
     top = max((each(arm, cause) for arm in group.arms for cause in causes), default=0)
-    charts = (
-        [
-            _tag("h4", cause.replace("_", " ")),
-            [bar(arm, cause) for arm in group.arms],
-        ]
-        for cause in causes
-    )
+    charts = ([_tag("h4", cause.replace("_", " ")), [bar(arm, cause) for arm in group.arms]] for cause in causes)
     note = "Bars show the loss per conversation." if causes else "Nothing was lost to a cache miss."
     return _tag("div.card", _tag("h3", _label("Lost to cache misses", "estimated")), charts, _tag("p.note", note))
 

@@ -38,7 +38,7 @@ def _figures(group: Group) -> Table:
     table = _table(["", ""], [arm.name for arm in group.arms])
     rows = [
         *wording.sizes(group),
-        *(wording.Row(it.label, it.basis, [wording.arm_figure(arm, it) for arm in group.arms]) for it in group.metrics),
+        *wording.figures(group),
         *(
             wording.Row(f"Lost to {cause}", "estimated", [wording.loss(arm.misses.get(cause)) for arm in group.arms])
             for cause in wording.causes(group)

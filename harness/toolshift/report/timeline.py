@@ -1,6 +1,6 @@
 """One conversation, request by request. It holds no message, argument or result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from toolshift.report.tally import losses_of, own_events, tally_of
 from toolshift.store import Store
@@ -77,15 +77,5 @@ def timeline_of(store: Store, id: str) -> Timeline:
 def _entry(step: Step, calls: tuple[CallOutcome, ...]) -> Entry:
     misses = tuple(CacheMiss(reason.cause, reason.what, tokens, cost) for reason, tokens, cost in losses_of(step))
     cost = None if step.cost is None else float(step.cost)
-    return Entry(
-        step.at,
-        step.route,
-        step.purpose,
-        step.usage,
-        cost,
-        step.seconds,
-        step.changes,
-        misses,
-        step.failed_routes,
-        calls,
-    )
+    request = Entry(step.at, step.route, step.purpose, step.usage, cost, step.seconds)
+    return replace(request, changes=step.changes, misses=misses, failed_routes=step.failed_routes, calls=calls)

@@ -80,6 +80,10 @@ def sizes(group: Group) -> Iterator[Row]:
     yield Row("95th percentile", "measured", [figure(arm.p95_seconds, "seconds") for arm in arms])
 
 
+def figures(group: Group) -> Iterator[Row]:
+    return (Row(it.label, it.basis, [arm_figure(arm, it) for arm in group.arms]) for it in group.metrics)
+
+
 def arm_figure(arm: Arm, metric: Metric) -> str:
     count = arm.scored.get(metric.name.removeprefix("score:")) if metric.basis == "recorded" else None
     return figure(arm.figures[metric.name], metric.unit) + (f" (n={count:,})" if count else "")

@@ -3,7 +3,7 @@
 import inspect
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from itertools import chain
 from typing import NamedTuple, Self
@@ -225,10 +225,8 @@ class ToolState:
 
     def _pool(self) -> SearchPool:
         with self.lock:
-            chosen, last = (
-                self.choices.ever_searchable(),
-                self._searchable_cache.pool if self._searchable_cache else None,
-            )
+            chosen = self.choices.ever_searchable()
+            last = self._searchable_cache.pool if self._searchable_cache else None
             return self._pools.get(chosen, self._index_of_late() if chosen else EMPTY, self._sources.values(), last)
 
     def _can_search(self) -> bool:
@@ -251,9 +249,7 @@ class ToolState:
     def _entry(self, name: str) -> _Entry | None:
         tool, source, key = self._late.get(name) or self.catalogue.tools.get(name), None, name
         if tool is None:
-            listed: Iterable[tuple[ToolSource, Mapping[str, Tool]]] = (
-                (it, it.tools()) for it in self._sources.values()
-            )
+            listed = ((it, it.tools()) for it in self._sources.values())
             source, tool = next(((it, tools[name]) for it, tools in listed if name in tools), (None, None))
             if source is None or tool is None:
                 return None

@@ -50,7 +50,8 @@ def checked_schema(tool: str, schema: object) -> Json:
             # Many schemas use an older form than the draft that they name.
             text = compiled(in_latest_draft(schema))
     except jsonschema_rs.ValidationError as error:
-        raise invalid(f"its schema is invalid{_where(error)}: {_clipped(error.message)}") from None
+        where = f" at {_path(error)}" if error.instance_path else ""
+        raise invalid(f"its schema is invalid{where}: {_clipped(error.message)}") from None
     except (TypeError, ValueError, RecursionError, jsonschema_rs.ReferencingError) as error:
         raise invalid(f"its schema is invalid: {_clipped(str(error))}") from None
     kinds = schema.get("type", "object")
@@ -125,10 +126,6 @@ def _explained(error: jsonschema_rs.ValidationError) -> str:
 
 def _path(error: jsonschema_rs.ValidationError) -> str:
     return ".".join(map(str, error.instance_path))
-
-
-def _where(error: jsonschema_rs.ValidationError) -> str:
-    return f" at {_path(error)}" if error.instance_path else ""
 
 
 def _clipped(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import partial
 
 from rich.text import Text
 
@@ -54,8 +55,8 @@ class Repl:
         self._chat = Conversation(route, servers, system=system, on_call=self._approval.check, on_cache_break="allow")
         self._commands: dict[str, Callable[[list[str]], None]] = {
             "/tools": self._tools,
-            "/add": self._add,
-            "/remove": self._remove,
+            "/add": partial(self._change, "/add", self._chat.tools.add),
+            "/remove": partial(self._change, "/remove", self._chat.tools.remove),
             "/model": self._model,
             "/cost": self._cost,
             "/help": self._help,
@@ -123,12 +124,6 @@ class Repl:
         for server in self._servers:
             if server.problem:
                 self._screen.note(f"{server.name} is unavailable: {server.problem}", "yellow")
-
-    def _add(self, patterns: list[str]) -> None:
-        self._change("/add", self._chat.tools.add, patterns)
-
-    def _remove(self, patterns: list[str]) -> None:
-        self._change("/remove", self._chat.tools.remove, patterns)
 
     def _change(self, command: str, act: Callable[..., None], patterns: list[str]) -> None:
         if not patterns:

@@ -25,9 +25,8 @@ def show(screen: Console, results: Sequence[Comparison], *, turns: int, tools: i
     else:
         heading = "Simulated run.", " No provider was contacted. Add --live to use real models."
     screen.print(Text.assemble((heading[0], "bold"), heading[1]))
-    screen.print(
-        f"Plan, execute, review: {turns} turns, {counted(tools, 'tool')} at the start, {len(TOOL_CHANGES)} changes."
-    )
+    changes = len(TOOL_CHANGES)
+    screen.print(f"Plan, execute, review: {turns} turns, {counted(tools, 'tool')} at the start, {changes} changes.")
     for title, body in (
         ("How each change reached the model", _strategies(results)),
         (f"Input tokens of each request ({source})", _chart(results, screen.width)),

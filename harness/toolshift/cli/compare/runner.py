@@ -93,13 +93,8 @@ class Runner:
 
 
 def _options(route: Route, strategy: Preference) -> Options:
-    return Options(
-        strategy=strategy,
-        on_cache_break="allow",
-        effort=lowest_effort(route),
-        max_steps=MOST_STEPS,
-        max_tokens=MOST_OUTPUT,
-    )
+    limits = Options(effort=lowest_effort(route), max_steps=MOST_STEPS, max_tokens=MOST_OUTPUT)
+    return limits | Options(strategy=strategy, on_cache_break="allow")
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import os
 import socket
 import sys
 from pathlib import Path
-from typing import Any
 
 from toolshift.cli.text import escape_controls
 from toolshift.gateway.serve import app
@@ -12,6 +11,7 @@ from toolshift.gateway.serve.config import ANY_MODEL, Config, token_for
 from toolshift.store import Store
 from toolshift_adapters.errors import MissingKey
 from toolshift_adapters.extras import need_extra
+from toolshift_adapters.jsons import Json
 from toolshift_capabilities import ConfigError
 
 _IDLE_SECONDS = 75
@@ -19,13 +19,7 @@ _SHUTDOWN_SECONDS = 10
 
 
 def run(
-    file: Path | None,
-    flags: dict[str, Any],
-    *,
-    to: str | None,
-    base_url: str | None,
-    routes: list[str],
-    upstreams: list[str],
+    file: Path | None, flags: Json, *, to: str | None, base_url: str | None, routes: list[str], upstreams: list[str]
 ) -> None:
     if base_url and not to:
         raise ConfigError("Cannot use --base-url without --to. Give --to, or use --upstream.")

@@ -4,24 +4,7 @@ It shares no code or data with the adapters, so that one misreading of a provide
 """
 
 from .core import Exchange, Simulator
-from .prompt import Segment, Usage, estimate_tokens
-from .script import Fail, Script, ScriptError, Search, Turn, Unknown, Use
-from .view import Result, View, VisibleTool
+from .script import Fail, ScriptError, Search, Turn, Unknown, Use
+from .view import Result, View
 
-__all__ = [
-    "Exchange",
-    "Fail",
-    "Result",
-    "Script",
-    "ScriptError",
-    "Search",
-    "Segment",
-    "Simulator",
-    "Turn",
-    "Unknown",
-    "Usage",
-    "Use",
-    "View",
-    "VisibleTool",
-    "estimate_tokens",
-]
+__all__ = ["Exchange", "Fail", "Result", "ScriptError", "Search", "Simulator", "Turn", "Unknown", "Use", "View"]

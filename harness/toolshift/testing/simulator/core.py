@@ -87,13 +87,7 @@ class Simulator:
         self._record = record
         stored = Stored(100_000 if record else 64)
         self._account = Account(
-            deployments or {},
-            mcp_servers or {},
-            lax,
-            trust_foreign_signatures,
-            stored,
-            output_per_request,
-            verified=verified,
+            deployments or {}, mcp_servers or {}, lax, trust_foreign_signatures, stored, output_per_request, verified
         )
         self._cache = Cache(1_000_000 if record else 100_000)
         self._queue: deque[ScriptItem] = deque()

@@ -23,6 +23,10 @@ def digest(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=10).hexdigest()
 
 
+def without(block: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {key: value for key, value in block.items() if key not in names}
+
+
 def fields(block: Mapping[str, Any], *skipped: str) -> dict[str, Any]:
     """A block as a server parses it: its own key order and nulls are lost, the order inside its values is not."""
     return {key: block[key] for key in sorted(block) if key not in skipped and block[key] is not None}

@@ -3,7 +3,8 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-from .wire import Json, Rejection, Request
+from .prompt import without
+from .wire import Rejection, Request
 
 Proxy = Literal["strips_betas", "rejects_changes"]
 
@@ -15,7 +16,7 @@ HISTORY_FIELDS = ("messages", "input")
 def through_proxy(request: Request, proxy: Proxy | None) -> Request:
     if proxy == "strips_betas":
         return replace(
-            request, headers=_without(request.headers, "anthropic-beta"), body=_without(request.body, "anthropic_beta")
+            request, headers=without(request.headers, "anthropic-beta"), body=without(request.body, "anthropic_beta")
         )
     if proxy == "rejects_changes":
         for name in HISTORY_FIELDS:
@@ -25,17 +26,13 @@ def through_proxy(request: Request, proxy: Proxy | None) -> Request:
 
 def as_lax_server_reads(request: Request) -> Request:
     """The request without masks, deferral, tool search and tool changes."""
-    body = _without(request.body, "tool_choice", "toolConfig", "tool_config")
+    body = without(request.body, "tool_choice", "toolConfig", "tool_config")
     if isinstance(body.get("generation_config"), dict):
-        body["generation_config"] = _without(body["generation_config"], "tool_choice")
+        body["generation_config"] = without(body["generation_config"], "tool_choice")
     tools = [tool for tool in body.get("tools") or [] if not str(tool.get("type")).startswith("tool_search")]
-    body["tools"] = [_without(tool, "defer_loading") for tool in tools]
+    body["tools"] = [without(tool, "defer_loading") for tool in tools]
     body |= {name: _without_ignored(body[name]) for name in HISTORY_FIELDS if name in body}
     return replace(request, body=body)
-
-
-def _without(block: Json, *names: str) -> Json:
-    return {key: value for key, value in block.items() if key not in names}
 
 
 def _without_ignored(blocks: Any) -> Any:

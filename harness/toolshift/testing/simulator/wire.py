@@ -64,8 +64,8 @@ class Account:
     trusts_foreign: bool
     stored: Stored
     output_per_request: int | None = None
-    now: float = 0.0
     verified: bool = True
+    now: float = 0.0
 
     def remote_tools(self, url: str) -> list[Json]:
         """The tools of an MCP server, in MCP's spelling or Claude's."""

@@ -155,8 +155,7 @@ class _Variables:
         if not value and default is not None:
             return str(default)
         if value is None:
-            raise config_error(
-                self._server, f"it uses {found[0]}, and {variable} is not set. Set it, or disable the server"
-            )
+            fault = f"it uses {found[0]}, and {variable} is not set. Set it, or disable the server"
+            raise config_error(self._server, fault)
         self.used[variable] = value
         return value

@@ -35,7 +35,9 @@ class _ServerContext:
     def __enter__(self) -> Self:
         held: list[MCPServer] = []
         try:
-            self._open(held)
+            for started in futures.as_completed(self._start(held)):
+                started.result()
+            self._warn()
         except BaseException:
             _release(held)
             raise
@@ -58,11 +60,6 @@ class _ServerContext:
 
     async def __aexit__(self, *_: object) -> None:
         await _arelease(self._servers())
-
-    def _open(self, held: "list[MCPServer]") -> None:
-        for started in futures.as_completed(self._start(held)):
-            started.result()
-        self._warn()
 
     def _load_sdk(self) -> None:
         if self._servers():
@@ -238,18 +235,14 @@ class MCPServers(_ServerContext):
 
 def _hosted(spec: ServerSpec) -> HostedServer:
     if spec.url is None:
-        raise config_error(
-            spec.name, "a provider cannot run a command. Give it a public `url`, or leave out hosted=True"
-        )
-    if spec.confirm:
-        raise config_error(
-            spec.name, "the provider runs a hosted call, so we cannot hold it. Drop `confirm` or `hosted`"
-        )
-    if spec.exclude:
-        raise config_error(
-            spec.name, "we do not see a hosted server's list. In place of `exclude`, call tools.remove(...)"
-        )
-    return HostedServer(spec.name, spec.url, spec.headers)
+        fault = "a provider cannot run a command. Give it a public `url`, or leave out hosted=True"
+    elif spec.confirm:
+        fault = "the provider runs a hosted call, so we cannot hold it. Drop `confirm` or `hosted`"
+    elif spec.exclude:
+        fault = "we do not see a hosted server's list. In place of `exclude`, call tools.remove(...)"
+    else:
+        return HostedServer(spec.name, spec.url, spec.headers)
+    raise config_error(spec.name, fault)
 
 
 def _patterns(server: str, option: str, given: bool | str | Iterable[str]) -> tuple[str, ...]:

@@ -117,11 +117,8 @@ class SearchPools:
         self, chosen: frozenset[str], late: ToolIndex, listed: Iterable[tuple[ToolSource, ToolIndex]]
     ) -> Iterator[Selection]:
         catalogue = self._catalogue
-        yield (
-            None,
-            catalogue.index,
-            [*(key for key in catalogue.given["searchable"] if key in catalogue.tools), *chosen],
-        )
+        given = (key for key in catalogue.given["searchable"] if key in catalogue.tools)
+        yield None, catalogue.index, [*given, *chosen]
         yield None, late, chosen
         for source, index in listed:
             is_searchable = catalogue.visibilities.get(f"{source.name}.*") == "searchable"

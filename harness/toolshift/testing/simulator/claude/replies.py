@@ -57,12 +57,9 @@ def _content(parsed: ClaudeRequest, answer: Answer) -> Iterator[Json]:
     if answer.thinking is not None and not parsed.waiting:
         yield _thinking(parsed, answer.thinking, answer.redacted)
     if parsed.betas & MCP_INLINE:
-        for server in sorted(parsed.request_tools.unpinned):
-            yield {
-                "type": "mcp_tool_listing",
-                "mcp_server_name": server,
-                "tools": parsed.request_tools.listings[server],
-            }
+        tools = parsed.request_tools
+        for server in sorted(tools.unpinned):
+            yield {"type": "mcp_tool_listing", "mcp_server_name": server, "tools": tools.listings[server]}
     for part in answer.parts:
         if isinstance(part, str):
             yield {"type": "text", "text": part}

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Iterator
 
 from ..answer import Answer
-from ..prompt import compact
+from ..prompt import compact, without
 from ..wire import Json, Rejection, Request, fragments, named_event
 
 ERROR_TYPES = {
@@ -57,12 +57,9 @@ def _events(message: Json, answer: Answer) -> Iterator[Json]:
     ending = {
         key: message[key] for key in ("stop_reason", "stop_sequence", "stop_details", "container") if key in message
     }
-    opening_usage = message["usage"] | {"output_tokens": 1, "output_tokens_details": None}
-    opening_usage.pop("iterations", None)
-    yield {
-        "type": "message_start",
-        "message": message | dict.fromkeys(ending) | {"content": [], "usage": opening_usage},
-    }
+    opening_usage = without(message["usage"], "iterations") | {"output_tokens": 1, "output_tokens_details": None}
+    started = message | dict.fromkeys(ending) | {"content": [], "usage": opening_usage}
+    yield {"type": "message_start", "message": started}
     written = {call.id: call.text for call in answer.calls}
     for index, block in enumerate(message["content"]):
         opening, deltas = _split(block, written)
@@ -72,7 +69,7 @@ def _events(message: Json, answer: Answer) -> Iterator[Json]:
         for delta in deltas:
             yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
-    usage = {key: value for key, value in message["usage"].items() if key not in ("cache_creation", "service_tier")}
+    usage = without(message["usage"], "cache_creation", "service_tier")
     yield {"type": "message_delta", "delta": ending, "usage": usage}
     yield {"type": "message_stop"}
 
@@ -83,10 +80,8 @@ def _split(block: Json, written: dict[str, str]) -> tuple[Json, list[Json]]:
         return {"text": ""}, [{"type": "text_delta", "text": piece} for piece in fragments(block["text"])]
     if block["type"] == "thinking":
         deltas = [{"type": "thinking_delta", "thinking": piece} for piece in fragments(block["thinking"])]
-        return {"thinking": "", "signature": ""}, [
-            *deltas,
-            {"type": "signature_delta", "signature": block["signature"]},
-        ]
+        deltas.append({"type": "signature_delta", "signature": block["signature"]})
+        return {"thinking": "", "signature": ""}, deltas
     if "input" in block:
         text = written.get(block["id"].partition("_01")[2], compact(block["input"]))
         pieces = ["", *fragments("" if text == "{}" else text)]

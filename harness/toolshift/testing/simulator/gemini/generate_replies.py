@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..answer import Answer, Call
-from ..prompt import Usage
+from ..prompt import Usage, without
 from ..script import Unknown
 from ..wire import Json, Rejection, Request, bare_event, fragments
 from .generate import GenerateRequest
@@ -95,12 +95,8 @@ def _parts(parsed: GenerateRequest, answer: Answer) -> list[Json]:
 
 def _call(call: Call, *, with_id: bool) -> list[Json]:
     if not call.hosted:
-        return [
-            {
-                "functionCall": {"name": call.tool.name, "args": call.arguments}
-                | ({"id": call.id[:8]} if with_id else {})
-            }
-        ]
+        id = {"id": call.id[:8]} if with_id else {}
+        return [{"functionCall": {"name": call.tool.name, "args": call.arguments, **id}}]
     if call.tool.name != "code_execution":
         return []
     return [
@@ -126,7 +122,6 @@ def _pieces(part: Json) -> Iterator[Json]:
     if "text" not in part:
         yield part
         return
-    unsigned = {name: value for name, value in part.items() if name != "thoughtSignature"}
-    yield from (unsigned | {"text": piece} for piece in fragments(part["text"]))
+    yield from (without(part, "thoughtSignature") | {"text": piece} for piece in fragments(part["text"]))
     if "thoughtSignature" in part:
         yield part | {"text": ""}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..answer import Answer, Call, SearchResult
-from ..prompt import Usage
+from ..prompt import Usage, without
 from ..script import Unknown
 from ..wire import Json, Rejection, Request, fragments, named_event
 from .interactions import InteractionRequest
@@ -23,12 +23,8 @@ CREATED = "2026-12-31T00:00:00Z"
 
 
 def error_body(request: Request, rejection: Rejection) -> Json:
-    return {
-        "error": {
-            "code": rejection.code or ERROR_CODES.get(rejection.status, "api_error"),
-            "message": rejection.message,
-        }
-    }
+    code = rejection.code or ERROR_CODES.get(rejection.status, "api_error")
+    return {"error": {"code": code, "message": rejection.message}}
 
 
 def error_event(request: Request, rejection: Rejection) -> bytes:
@@ -120,10 +116,7 @@ def _events(interaction: Json, written: dict[str, str]) -> Iterator[tuple[str, J
         yield "step.start", {"index": index, "step": start}
         yield from (("step.delta", {"index": index, "delta": delta}) for delta in deltas)
         yield "step.stop", {"index": index}
-    yield (
-        "interaction.completed",
-        {"interaction": {name: value for name, value in interaction.items() if name != "steps"}},
-    )
+    yield "interaction.completed", {"interaction": without(interaction, "steps")}
 
 
 def _split(step: Json, written: dict[str, str]) -> tuple[Json, list[Json]]:

@@ -171,9 +171,8 @@ class InteractionRequest(GeminiRequest):
             self.prompt.thinking("", signature)
         if kind in ("user_input", "model_output", "system_input"):
             self.prompt.add("step", kind, 1)
-            read_text = {"user_input": self.context.user, "system_input": self.context.system}.get(
-                kind, self.context.model
-            )
+            readers = {"user_input": self.context.user, "system_input": self.context.system}
+            read_text = readers.get(kind, self.context.model)
             texts = self._read_content(kind, step.get("content"))
             if kind == "user_input" and self.checks and (not step.get("content") or "" in texts):
                 raise Rejection(f"{path}: a user_input step needs content.")

@@ -6,7 +6,7 @@ from ..prompt import fields
 from ..view import VisibleTool
 from ..wire import Account, Json, Rejection, Request, words
 from .common import OpenAIRequest, empty_array, unknown_choice
-from .definitions import check_function, check_known, check_length, check_name
+from .definitions import check_function, check_known, check_length, check_name, too_long
 
 FIELDS = words("""
     audio frequency_penalty function_call functions logit_bias logprobs max_completion_tokens max_tokens messages
@@ -85,12 +85,7 @@ class ChatRequest(OpenAIRequest):
                 param="reasoning_effort",
             )
         if len(tools) > MOST_TOOLS:
-            raise Rejection(
-                f"Invalid 'tools': array too long. Expected an array with maximum length {MOST_TOOLS}, "
-                f"but got an array with length {len(tools)} instead.",
-                code="array_above_max_length",
-                param="tools",
-            )
+            raise too_long("tools", "array", MOST_TOOLS, len(tools))
 
     def _read_tool(self, entry: Json, path: str) -> None:
         function = entry["custom" if entry["type"] == "custom" else "function"]

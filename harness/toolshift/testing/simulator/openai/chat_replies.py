@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..answer import Answer
-from ..prompt import Usage
+from ..prompt import Usage, without
 from ..script import Unknown
 from ..wire import Json, Request, bare_event, fragments
 from .chat import ChatRequest
@@ -55,7 +55,7 @@ def stream(request: Request, completion: Json, answer: Answer) -> Iterator[bytes
 
 
 def _deltas(message: Json) -> Iterator[Json]:
-    opening = {key: value for key, value in message.items() if key != "tool_calls"}
+    opening = without(message, "tool_calls")
     yield opening | {name: message[name] and "" for name in ("content", "refusal")}
     for name in ("content", "refusal"):
         yield from ({name: piece} for piece in fragments(message[name] or ""))

@@ -8,7 +8,7 @@ from ..answer import Answer
 from ..cache import HOUR, MINUTE, Breakpoints, SharedPrefix
 from ..prompt import Usage, fields
 from ..wire import Account, Json, ParsedRequest, Rejection, Request
-from .definitions import check_known, check_length, strict_problem
+from .definitions import check_known, check_length, invalid, strict_problem, unknown_parameter
 from .models import find_model
 
 CACHE_MINIMUM = 1024
@@ -145,7 +145,7 @@ class OpenAIRequest(ParsedRequest):
 
     def _mark(self, marker: Json, role: str, param: str) -> None:
         if self.checks and (not self.model.has_breakpoints or role == "assistant"):
-            raise Rejection(f"Unknown parameter: '{param}'.", code="unknown_parameter", param=param)
+            raise unknown_parameter(param)
         self._explicit[len(self.prompt)] = marker.get("ttl")
 
     def _check_effort(self, effort: str | None, param: str) -> None:
@@ -166,12 +166,9 @@ class OpenAIRequest(ParsedRequest):
         temperature = self.body.get("temperature") or 0
         if not 0 <= temperature <= 2:
             side, bound = ("below minimum", ">= 0") if temperature < 0 else ("above maximum", "<= 2")
-            raise Rejection(
-                f"Invalid 'temperature': decimal {side} value. Expected a value {bound}, but got "
-                f"{temperature} instead.",
-                code="decimal_below_min_value" if temperature < 0 else "decimal_above_max_value",
-                param="temperature",
-            )
+            code = "decimal_below_min_value" if temperature < 0 else "decimal_above_max_value"
+            problem = f"decimal {side} value. Expected a value {bound}, but got {temperature} instead"
+            raise invalid("temperature", code, problem)
 
     def _check_cache_options(self) -> None:
         options = self.body.get("prompt_cache_options")
@@ -197,10 +194,8 @@ def unknown_choice(name: str) -> Rejection:
 
 
 def empty_array(param: str) -> Rejection:
-    message = (
-        f"Invalid '{param}': empty array. Expected an array with minimum length 1, but got an empty array instead."
-    )
-    return Rejection(message, code="empty_array", param=param)
+    problem = "empty array. Expected an array with minimum length 1, but got an empty array instead"
+    return invalid(param, "empty_array", problem)
 
 
 def listed(values: Iterable[str]) -> str:

@@ -17,37 +17,37 @@ REFERENCE = re.compile(r"#(/(\$defs|definitions)/[^/]+)?")
 DEEPEST = 10
 
 
+def invalid(param: str, code: str, problem: str) -> Rejection:
+    return Rejection(f"Invalid '{param}': {problem}.", code=code, param=param)
+
+
+def too_long(param: str, kind: str, longest: int, length: int) -> Rejection:
+    one = "an array" if kind == "array" else "a string"
+    problem = f"Expected {one} with maximum length {longest}, but got {one} with length {length} instead"
+    return invalid(param, f"{kind}_above_max_length", f"{kind} too long. {problem}")
+
+
+def unknown_parameter(param: str) -> Rejection:
+    return Rejection(f"Unknown parameter: '{param}'.", code="unknown_parameter", param=param)
+
+
 def check_known(block: Json, known: Collection[str], path: str = "") -> None:
     if extra := unknown_key(block, known):
-        param = f"{path}.{extra}" if path else extra
-        raise Rejection(f"Unknown parameter: '{param}'.", code="unknown_parameter", param=param)
+        raise unknown_parameter(f"{path}.{extra}" if path else extra)
 
 
 def check_length(text: str, longest: int, param: str) -> None:
     if not text:
-        raise Rejection(
-            f"Invalid '{param}': empty string. Expected a string with minimum length 1.",
-            code="empty_string",
-            param=param,
-        )
+        raise invalid(param, "empty_string", "empty string. Expected a string with minimum length 1")
     if len(text) > longest:
-        raise Rejection(
-            f"Invalid '{param}': string too long. Expected a string with maximum length {longest}, "
-            f"but got a string with length {len(text)} instead.",
-            code="string_above_max_length",
-            param=param,
-        )
+        raise too_long(param, "string", longest, len(text))
 
 
 def check_name(name: str, param: str, longest: int = 64) -> None:
     check_length(name, longest, param)
     if not NAME.fullmatch(name):
-        raise Rejection(
-            f"Invalid '{param}': string does not match pattern. Expected a string that matches the pattern "
-            f"'^{NAME.pattern}$'.",
-            code="invalid_value",
-            param=param,
-        )
+        problem = f"string does not match pattern. Expected a string that matches the pattern '^{NAME.pattern}$'"
+        raise invalid(param, "invalid_value", problem)
 
 
 def check_function(function: Json, path: str, longest_name: int = 64) -> None:

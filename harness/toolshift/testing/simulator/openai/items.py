@@ -3,7 +3,7 @@
 import re
 
 from ..wire import Json, Rejection, first_repeat, words
-from .definitions import check_known, check_length, check_name
+from .definitions import check_known, check_length, check_name, invalid
 
 # The ids of a response that reasoned carry this mark and the reasoning item's id, so the tie needs no stored state.
 REASONED = "5ea50ed0"
@@ -71,11 +71,7 @@ def _check_item(item: Json, path: str) -> None:
     if id := item.get("id"):
         check_length(id, 64, f"{path}.id")
         if not id.startswith(prefix := ID_PREFIXES.get(kind, "")):
-            raise Rejection(
-                f"Invalid '{path}.id': '{id}'. Expected an ID that begins with '{prefix}'.",
-                code="invalid_value",
-                param=f"{path}.id",
-            )
+            raise invalid(f"{path}.id", "invalid_value", f"'{id}'. Expected an ID that begins with '{prefix}'")
     if kind in ("function_call", "function_call_output"):
         check_length(item["call_id"], 64, f"{path}.call_id")
     if kind == "function_call":

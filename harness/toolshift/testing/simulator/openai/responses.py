@@ -3,6 +3,7 @@
 from ..prompt import fields
 from ..wire import Account, Json, Rejection, Request, words
 from .common import OpenAIRequest, listed
+from .definitions import invalid
 from .items import check_items, is_from_model, is_output, type_of
 from .tools import RequestTools, needs_namespace
 
@@ -58,12 +59,8 @@ class ResponsesRequest(OpenAIRequest):
                 param="tools",
             )
         if self.output_limit is not None and self.output_limit < SMALLEST_OUTPUT:
-            raise Rejection(
-                f"Invalid 'max_output_tokens': integer below minimum value. Expected a value >= {SMALLEST_OUTPUT}, "
-                f"but got {self.output_limit} instead.",
-                code="integer_below_min_value",
-                param="max_output_tokens",
-            )
+            problem = f"Expected a value >= {SMALLEST_OUTPUT}, but got {self.output_limit} instead"
+            raise invalid("max_output_tokens", "integer_below_min_value", f"integer below minimum value. {problem}")
         if self.reasoning.get("summary") and not self.account.verified:
             raise Rejection(
                 "Your organization must be verified to generate reasoning summaries.",

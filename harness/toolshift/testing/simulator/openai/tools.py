@@ -123,12 +123,8 @@ class RequestTools:
             return []
         if kind not in SERVER_RUN | CLIENT_RUN:
             raise Rejection(f"Invalid value: '{kind}'.", code="invalid_value", param=f"{path}.type")
-        return [
-            (
-                VisibleTool(kind, description, parameters, via, "server" if kind in SERVER_RUN else kind, None, entry),
-                False,
-            )
-        ]
+        runner = "server" if kind in SERVER_RUN else kind
+        return [(VisibleTool(kind, description, parameters, via, runner, None, entry), False)]
 
     def _remote(self, entry: Json, via: Via) -> list[VisibleTool]:
         label, allowed = entry["server_label"], entry.get("allowed_tools")
