@@ -22,7 +22,7 @@ class Connection(ABC):
 
     def __init__(self, endpoint: Endpoint, client: Any = None) -> None:
         self.endpoint = endpoint
-        self.given = client
+        self.user_client = client
         self._clients: dict[asyncio.AbstractEventLoop | None, Any] = {}
         self._lock = threading.Lock()
 
@@ -46,26 +46,26 @@ class Connection(ABC):
         """The base URL of a client that the user built."""
         return str(getattr(client, "base_url", None) or "") or None
 
-    def given_suits(self, *, asynchronous: bool) -> bool:
+    def user_client_suits(self, *, asynchronous: bool) -> bool:
         """Whether the caller's own client can be called in this style without a bridge."""
         return True
 
     def check(self) -> None:
         """Raises if there is no way to send, such as a missing key."""
-        if self.given is None and not self._clients:
+        if self.user_client is None and not self._clients:
             self._client(asynchronous=False)
 
     def send(self, request: Request) -> Json:
         if self._needs_bridge(asynchronous=False):
             return bridge.wait_for(self.asend(request))
         with self._as_failure(request):
-            return _safe(self.post(self._client(asynchronous=False), _filled(request)), request)
+            return _redacted(self.post(self._client(asynchronous=False), _filled(request)), request)
 
     async def asend(self, request: Request) -> Json:
         if self._needs_bridge(asynchronous=True):
             return await asyncio.wrap_future(bridge.in_thread(lambda: self.send(request)))
         with self._as_failure(request):
-            return _safe(await self.apost(self._client(asynchronous=True), _filled(request)), request)
+            return _redacted(await self.apost(self._client(asynchronous=True), _filled(request)), request)
 
     def stream(self, request: Request) -> Generator[Json]:
         if self._needs_bridge(asynchronous=False):
@@ -76,7 +76,7 @@ class Connection(ABC):
             closing(self.events(self._client(asynchronous=False), _filled(request))) as events,
         ):
             for event in events:
-                yield _safe(event, request)
+                yield _redacted(event, request)
 
     async def astream(self, request: Request) -> AsyncGenerator[Json]:
         with self._as_failure(request):
@@ -86,11 +86,11 @@ class Connection(ABC):
                 events = self.aevents(self._client(asynchronous=True), _filled(request))
             async with aclosing(events):
                 async for event in events:
-                    yield _safe(event, request)
+                    yield _redacted(event, request)
 
     def secrets(self, settings: Any) -> tuple[str, ...]:
         """What must be kept out of errors: this connection's credentials, and those among `settings`."""
-        of_client = (getattr(self.given, name, None) for name in ("api_key", "auth_token"))
+        of_client = (getattr(self.user_client, name, None) for name in ("api_key", "auth_token"))
         found = (*self.endpoint.secrets, *of_client, *secrets_in([settings, dict(self.endpoint.client_options)]))
         return tuple(secret for secret in found if isinstance(secret, str) and len(secret) > 7 and secret != NO_KEY)
 
@@ -98,11 +98,11 @@ class Connection(ABC):
         return as_failure(request.secrets, self.secrets({"headers": request.headers}))
 
     def _needs_bridge(self, *, asynchronous: bool) -> bool:
-        return self.given is not None and not self.given_suits(asynchronous=asynchronous)
+        return self.user_client is not None and not self.user_client_suits(asynchronous=asynchronous)
 
     def _client(self, *, asynchronous: bool) -> Any:
-        if self.given is not None:
-            return self.given
+        if self.user_client is not None:
+            return self.user_client
         # An async client's connections belong to one event loop.
         loop = asyncio.get_running_loop() if asynchronous else None
         with self._lock:
@@ -121,5 +121,5 @@ def _filled(request: Request) -> Request:
     return replace(request, body=filled_in(request.body, request.secrets)) if request.secrets else request
 
 
-def _safe(response: Json, request: Request) -> Json:
+def _redacted(response: Json, request: Request) -> Json:
     return redact(response, request.secrets) if request.secrets else response

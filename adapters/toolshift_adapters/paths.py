@@ -20,13 +20,13 @@ def put(body: Json, path: str, value: Any) -> Json:
     return without(body, key) if value is None else {**body, key: value}
 
 
-def beyond(body: Json, known: Collection[str], prefix: str = "") -> Iterator[str]:
+def unknown_paths(body: Json, known: Collection[str], prefix: str = "") -> Iterator[str]:
     """The paths that ask for something and are not among those `known`."""
     for key, value in body.items():
         path = prefix + key
         if path in known or value is None or value is False or value in ("", [], {}):
             continue
         if isinstance(value, dict) and any(name.startswith(f"{path}.") for name in known):
-            yield from beyond(value, known, f"{path}.")
+            yield from unknown_paths(value, known, f"{path}.")
         else:
             yield path

@@ -32,13 +32,13 @@ class PostingConnection(Connection):
 
     def takes_bytes(self) -> bool:
         """Ready bytes spare the SDK a copy of the body, but a client that rewrites requests needs the dict."""
-        return self.given is None
+        return self.user_client is None
 
     def headers(self, client: Any, request: Request) -> dict[str, str]:
         return request.headers
 
-    def given_suits(self, *, asynchronous: bool) -> bool:
-        return iscoroutinefunction(self.given.post) == asynchronous
+    def user_client_suits(self, *, asynchronous: bool) -> bool:
+        return iscoroutinefunction(self.user_client.post) == asynchronous
 
     def post(self, client: Any, request: Request) -> Json:
         response: Json = client.post(self.path, **self._arguments(client, request, request.body))

@@ -42,8 +42,8 @@ def as_failure(secrets: Mapping[str, Any], keys: tuple[str, ...] = ()) -> Iterat
         origin = error.__cause__ if is_wrapper and error.__cause__ else error
         hidden = {**secrets, "keys": list(keys)}
         if _NO_CREDENTIALS.match(_summary(origin)):
-            said = redact(str(origin), hidden, is_error=True).rstrip(".")
-            raise MissingKey(f"Cannot send without credentials: {said}. Sign in, or pass api_key= to Route.") from None
+            why = redact(str(origin), hidden, is_error=True).rstrip(".")
+            raise MissingKey(f"Cannot send without credentials: {why}. Sign in, or pass api_key= to Route.") from None
         if not is_remote(origin):
             raise _without_keys(origin, hidden) from _safe_cause(origin, hidden)
         status = getattr(error, "status_code", None) or getattr(error, "code", None)

@@ -25,7 +25,7 @@ Factors = Mapping[str, tuple[Lost, tuple[str, ...]]]
 """For each setting in the provider's cache key: what a change loses, and its paths in the body."""
 ToolChoice = Literal["auto", "none", "required"] | WireTool
 
-_MISSHAPEN = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
+_SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,25 +102,25 @@ class Delta(NamedTuple):
 class StreamAccumulator(ABC):
     """Folds a stream into the response that a plain request would have got."""
 
-    _half = ""
+    _high_surrogate = ""
 
     def add(self, event: Json) -> Sequence[Delta]:
         try:
-            return [it if it.text.isascii() else self._whole(it) for it in self.feed(event)]
-        except _MISSHAPEN as error:
+            return [it if it.text.isascii() else self._with_whole_characters(it) for it in self.feed(event)]
+        except _SHAPE_ERRORS as error:
             raise _not_understood("stream", error) from error
 
     def finish(self) -> Json:
         try:
             return self.response()
-        except _MISSHAPEN as error:
+        except _SHAPE_ERRORS as error:
             raise _not_understood("stream", error) from error
 
-    def _whole(self, delta: Delta) -> Delta:
+    def _with_whole_characters(self, delta: Delta) -> Delta:
         """A server may split a character between two events, and half of one cannot be printed or sent on."""
-        text = self._half + delta.text
-        self._half = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
-        return Delta(delta.type, well_formed(text.removesuffix(self._half)))
+        text = self._high_surrogate + delta.text
+        self._high_surrogate = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
+        return Delta(delta.type, well_formed(text.removesuffix(self._high_surrogate)))
 
     @abstractmethod
     def feed(self, event: Json) -> Sequence[Delta]: ...
@@ -133,7 +133,7 @@ class StreamAccumulator(ABC):
         """What the provider has reported up to here, for a stream that is left or breaks off."""
         try:
             return sum((it.usage for it in self.passes_so_far()), Usage())
-        except _MISSHAPEN:
+        except _SHAPE_ERRORS:
             return Usage()
 
     def passes_so_far(self) -> Sequence[Pass]:
@@ -153,7 +153,7 @@ class Wire(ABC):
     def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]: ...
 
     @abstractmethod
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request: ...
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request: ...
 
     @abstractmethod
     def decode(self, response: Json) -> DecodedResponse: ...
@@ -166,7 +166,7 @@ class Wire(ABC):
         """`encode_messages`, as a function for a renderer to keep."""
         return self.encode_messages
 
-    def narrow(self, profile: Profile, ask: RequestSettings) -> Json:
+    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
         """The capability facts that these settings change."""
         return {}
 
@@ -178,23 +178,24 @@ class Wire(ABC):
         """The body, with as much of `prompt.state` as this request can use."""
         return body
 
-    def request(self, prompt: Prompt, ask: RequestSettings) -> Request:
+    def request(self, prompt: Prompt, settings: RequestSettings) -> Request:
         """The encoded request with the route's own options laid over it."""
-        in_words = ask.output.parameters if ask.output and not prompt.table.takes_output(ask.output) else None
+        output = settings.output
+        in_words = output.parameters if output and not prompt.table.takes_output(output) else None
         if in_words:
             system = f"{prompt.system}\n\n{OUTPUT_IN_WORDS}\n{dumps(in_words)}".lstrip()
-            prompt, ask = replace(prompt, system=system), replace(ask, output=None)
-        plain = self.encode(prompt, ask)
-        body = self.with_state(merged(plain.body, without(ask.options, "extra_headers")), prompt)
+            prompt, settings = replace(prompt, system=system), replace(settings, output=None)
+        plain = self.encode(prompt, settings)
+        body = self.with_state(merged(plain.body, without(settings.options, "extra_headers")), prompt)
         # Some hosts miss the cache unless the history comes last.
         body[self.history_field] = body.pop(self.history_field)
-        headers = with_headers(plain.headers, ask.options.get("extra_headers", {}))
+        headers = with_headers(plain.headers, settings.options.get("extra_headers", {}))
         return Request(plain.model, body, headers, output_in_words=in_words)
 
     def read(self, response: Json) -> DecodedResponse:
         try:
             return _checked(self.decode(response))
-        except _MISSHAPEN as error:
+        except _SHAPE_ERRORS as error:
             raise _not_understood("response", error) from error
 
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
@@ -214,13 +215,13 @@ def with_headers(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[st
     return result
 
 
-def _checked(answer: DecodedResponse) -> DecodedResponse:
+def _checked(decoded: DecodedResponse) -> DecodedResponse:
     """What a decoder passes through goes into the log, which must open again."""
-    if not all(isinstance(block, dict) for block in answer.raw):
+    if not all(isinstance(block, dict) for block in decoded.raw):
         raise TypeError("a block is not an object")
-    if not all(isinstance(part, ToolCall) or isinstance(part.text, str) for part in answer.parts):
+    if not all(isinstance(part, ToolCall) or isinstance(part.text, str) for part in decoded.parts):
         raise TypeError("a text is not a string")
-    return answer
+    return decoded
 
 
 def _not_understood(what: str, error: Exception) -> Failure:

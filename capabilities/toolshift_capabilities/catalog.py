@@ -54,8 +54,8 @@ def behind_gateway(gateway: Host, name: str) -> tuple[Host, str]:
 def identify(where: Host, name: str) -> Model | None:
     """The model that `name` means on a host. Never a prefix match: Sonnet 5 and Sonnet 5.5 behave differently."""
     where, name = behind_gateway(where, name)
-    if where.spelling and (spelt := re.fullmatch(where.spelling, name)):
-        name = "-".join(part for part in spelt.groups() if part)
+    if where.spelling and (match := re.fullmatch(where.spelling, name)):
+        name = "-".join(part for part in match.groups() if part)
     return _index(where.folder).get((where.name, name))
 
 

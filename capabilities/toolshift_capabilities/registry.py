@@ -58,7 +58,7 @@ def _resolve(
     transparent: bool,
     behind: Model | None,
     overrides: tuple[tuple[str, Any], ...],
-    files: tuple[settings.Version, ...],
+    files: tuple[settings.FileVersion, ...],
 ) -> Capabilities:
     where = host(provider)
     trusted = transparent or where.is_official(base_url)
@@ -91,7 +91,7 @@ def _shipped_layers(provider: str, model: Model | None, trusted: bool) -> Iterat
             yield {name: check_fact(name, value) for name, value in claim.values.items()}, claim.evidence
 
 
-def _entries_at(file: settings.Version, provider: str, base_url: str | None) -> list[settings.Entry]:
+def _entries_at(file: settings.FileVersion, provider: str, base_url: str | None) -> list[settings.Entry]:
     """A probe speaks only for the address that it tested. An override that gives none speaks for all of them."""
     addresses = {base_url} if file.kind == "probe" else {base_url, None}
     found = [entry for entry in settings.entries(file) if entry.provider == provider and entry.base_url in addresses]

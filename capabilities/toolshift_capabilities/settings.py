@@ -36,7 +36,7 @@ class Entry:
     evidence: Evidence
 
 
-class Version(NamedTuple):
+class FileVersion(NamedTuple):
     """One state of a file. What was read from it stays valid until this changes."""
 
     path: str
@@ -79,17 +79,17 @@ def _expand(path: str) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def _version(path: Path, kind: Kind) -> Version | None:
+def _version(path: Path, kind: Kind) -> FileVersion | None:
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}. Fix that, or set TOOLSHIFT_HOME.") from error
-    return Version(str(path), kind, status.st_ino, status.st_size, status.st_mtime_ns)
+    return FileVersion(str(path), kind, status.st_ino, status.st_size, status.st_mtime_ns)
 
 
-def current_files() -> tuple[Version, ...]:
+def current_files() -> tuple[FileVersion, ...]:
     """The settings files that exist now, the weaker first."""
     home, chosen = _home(), os.environ.get("TOOLSHIFT_OVERRIDES")
     overrides = _version(_expand(chosen) if chosen else home / "overrides.toml", "override")
@@ -99,14 +99,14 @@ def current_files() -> tuple[Version, ...]:
 
 
 @lru_cache(maxsize=8)
-def entries(file: Version) -> tuple[Entry, ...]:
+def entries(file: FileVersion) -> tuple[Entry, ...]:
     return tuple(_Reader(file).entries())
 
 
 class _Reader:
     """Turns a file into entries, or into an error that names the line."""
 
-    def __init__(self, file: Version) -> None:
+    def __init__(self, file: FileVersion) -> None:
         self._file = file
         self._line = 0
         try:

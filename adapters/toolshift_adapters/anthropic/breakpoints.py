@@ -24,7 +24,7 @@ def mark(tools: list[Json], system: list[Json], messages: list[Json], answered: 
             spare -= 1
 
 
-def settle_given(tools: list[Json], marker: Json, room: int) -> int:
+def fit_user_markers(tools: list[Json], marker: Json, room: int) -> int:
     """Makes the markers in the caller's own definitions legal ahead of `marker`, and counts them."""
     marked = [index for index, tool in enumerate(tools) if tool.get("cache_control")]
     for index in marked[:-room]:

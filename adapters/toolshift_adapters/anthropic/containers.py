@@ -32,9 +32,9 @@ def with_container(body: Json, prompt: Prompt) -> Json:
 
 def _can_run_code(body: Json, prompt: Prompt) -> bool:
     """Claude refuses a container in a request that has no use for one."""
-    slots = prompt.table.slots.values()
-    withdrawn = {slot.wire.name for slot in slots if slot.withdrawn}
-    entries = [*(body.get("tools") or ()), *(slot.wire.provided.entry for slot in slots if slot.wire.provided)]
+    rows = prompt.table.slots.values()
+    withdrawn = {row.wire.name for row in rows if row.withdrawn}
+    entries = [*(body.get("tools") or ()), *(row.wire.provided.entry for row in rows if row.wire.provided)]
     return any(_runs_code(entry) for entry in entries if entry.get("name") not in withdrawn)
 
 

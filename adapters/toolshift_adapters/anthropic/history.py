@@ -99,7 +99,7 @@ def _assistant(turn: Assistant) -> list[Json]:
     calls = iter(turn.calls)
     abandoned = unanswered_server_calls(turn.raw) if turn.abandoned else set()
     blocks: list[Json] = []
-    follows_gap = False
+    follows_dropped = False
     for block in turn.raw:
         kind, kept = block.get("type"), len(blocks)
         if kind == "tool_use":
@@ -111,12 +111,12 @@ def _assistant(turn: Assistant) -> list[Json]:
                 blocks.append(block if turn.own else without(block, "citations"))
         elif kind in THINKING:
             # Claude refuses two runs of thinking that meet because what stood between them was left out.
-            joins = follows_gap and blocks and blocks[-1].get("type") in THINKING
+            joins = follows_dropped and blocks and blocks[-1].get("type") in THINKING
             if turn.thinking_valid and (block.get("signature") or block.get("data")) and not joins:
                 blocks.append(block)
         elif turn.own and block.get("id") not in abandoned:
             blocks.append(block)
-        follows_gap = len(blocks) == kept
+        follows_dropped = len(blocks) == kept
     while blocks and blocks[-1].get("type") in THINKING:
         blocks.pop()
     return blocks

@@ -10,7 +10,7 @@ from toolshift_adapters.anthropic.reader import MessagesReader, blocks_of
 from toolshift_adapters.anthropic.wire import INLINE_BETA, REFERENCE_BETA
 from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
-from toolshift_adapters.inbound.values import ClientRequest, Settings
+from toolshift_adapters.inbound.values import ClientRequest, ClientSettings
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, Usage
@@ -33,8 +33,8 @@ class MessagesStreamWriter(IndexedStreamWriter):
     start_type, item_field = "content_block_start", "content_block"
     opening_types, closing_types = ("message_start",), ("message_delta", "message_stop")
 
-    def opening(self) -> list[Json]:
-        return [{"type": "message_start", "message": {**self.shell, "usage": self.codec.usage(Usage())}}]
+    def opening_events(self) -> list[Json]:
+        return [{"type": "message_start", "message": {**self.empty_reply, "usage": self.codec.usage(Usage())}}]
 
     def item_start(self, item: Json) -> list[Json]:
         return [self.event(self.start_type, content_block=item)]
@@ -45,7 +45,7 @@ class MessagesStreamWriter(IndexedStreamWriter):
     def item_end(self, item: Json) -> list[Json]:
         return [self.event("content_block_stop")]
 
-    def whole(self, item: Json) -> list[Json]:
+    def whole_item(self, item: Json) -> list[Json]:
         if item["type"] in ("text", "thinking"):
             events = self.item_start({**item, item["type"]: ""}) + self.item_text(item, item[item["type"]])
         elif "input" in item:
@@ -69,19 +69,19 @@ class MessagesCodec(InboundCodec):
     api, reader, stream_writer = "messages", MessagesReader, MessagesStreamWriter
     history_field, system_field, items_field, event_name_field = "messages", "system", "content", "type"
     call_type, result_type, arguments_field = "tool_use", "tool_result", "input"
-    calls_in = results_in = "content"
-    result_address = ("tool_use_id",)
+    calls_field = results_field = "content"
+    result_id_paths = ("tool_use_id",)
     host_fields, choice_settings = ("anthropic_version",), ("disable_parallel_tool_use",)
-    carried = frozenset(
+    translated_paths = frozenset(
         {"model", "messages", "system", "tools", "tool_choice", "stream", "max_tokens", "thinking", "cache_control"}
         | {"output_config.effort", "output_config.format", "output_format", "anthropic_version"}
     )
-    hints = frozenset({"metadata", "service_tier", "speed", "diagnostics"})
+    hint_paths = frozenset({"metadata", "service_tier", "speed", "diagnostics"})
 
-    def settings(self, body: Json) -> Settings:
+    def settings(self, body: Json) -> ClientSettings:
         thinking = (body.get("thinking") or {}).get("type")
         effort = effort_named(at(body, "output_config.effort")) or effort_for(at(body, "thinking.budget_tokens"))
-        return Settings(
+        return ClientSettings(
             body.get("max_tokens"),
             "none" if thinking == "disabled" else effort,
             not at(body, "tool_choice.disable_parallel_tool_use"),

@@ -4,8 +4,8 @@ from typing import Any
 
 from toolshift_adapters.anthropic.history import THINKING
 from toolshift_adapters.decoding import read_call
-from toolshift_adapters.inbound.reader import Reader, image_at, less, media, words
-from toolshift_adapters.inbound.values import Result, Unreadable
+from toolshift_adapters.inbound.reader import Reader, image_at, media, omitting, text_parts
+from toolshift_adapters.inbound.values import ClientResult, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text
 
@@ -35,8 +35,8 @@ class MessagesReader(Reader):
         if body.get("thread") or body.get("compaction"):
             raise Unreadable("the provider holds or rewrites its history")
         self._read_tools(body)
-        self.inbound.system = "\n\n".join(self._marked(block)["text"] for block in blocks_of(body.get("system")))
-        self._marked(body)
+        self.inbound.system = "\n\n".join(self._note_marker(block)["text"] for block in blocks_of(body.get("system")))
+        self._note_marker(body)
         match (choice := body.get("tool_choice") or {}).get("type", "auto"):
             case "tool":
                 self.force(choice["name"])
@@ -52,7 +52,7 @@ class MessagesReader(Reader):
             systems = (message for message in body["messages"] if message["role"] == "system")
             hosted = not any(block["type"] in _CHANGES for it in systems for block in blocks_of(it["content"]))
         for entry in tools:
-            self._marked(entry)
+            self._note_marker(entry)
             if hosted and (_is_search(entry) or entry.get("defer_loading")):
                 self.inbound.unmanaged.append(entry)
             elif searches and _is_search(entry):
@@ -64,9 +64,9 @@ class MessagesReader(Reader):
                 self.leave_to_provider(entry, entry["type"])
 
     def _definition(self, entry: Json) -> Definition:
-        return self.definition(entry, entry.get("input_schema"), less(entry, "cache_control", "defer_loading"))
+        return self.definition(entry, entry.get("input_schema"), omitting(entry, "cache_control", "defer_loading"))
 
-    def _marked(self, block: Json) -> Json:
+    def _note_marker(self, block: Json) -> Json:
         if block.get("cache_control"):
             self.inbound.markers.append(block["cache_control"])
         return block
@@ -76,7 +76,7 @@ class MessagesReader(Reader):
 
     def read_message(self, message: Json) -> None:
         if message["role"] == "user" and isinstance(message["content"], str):
-            self.gap(message).said += words(message["content"])
+            self.add_to_gap(message).said += text_parts(message["content"])
             return
         blocks = blocks_of(message["content"])
         match message["role"]:
@@ -87,20 +87,20 @@ class MessagesReader(Reader):
             case "system":
                 self._read_system(message, blocks)
             case role:
-                self.gap(message)
-                self.opaque(message, f"a message with the role {role}")
+                self.add_to_gap(message)
+                self.add_opaque(message, f"a message with the role {role}")
 
     def _read_assistant(self, message: Json, blocks: list[Json]) -> None:
         if all(block["type"] == "text" and not block["text"].strip() for block in blocks):
-            self.blank_turn(message)
+            self.add_blank_turn(message)
             return
-        turn = self.turn(message)
+        turn = self.add_to_turn(message)
         turn.blocks += blocks
         for block in blocks:
-            kind = self._marked(block)["type"]
+            kind = self._note_marker(block)["type"]
             if kind == "text":
                 turn.parts.append(Text(block["text"]))
-                self.note_extras(block, _TEXT_FIELDS)
+                self.note_ignored(block, _TEXT_FIELDS)
             elif kind == "tool_use":
                 turn.parts.append(read_call(block["id"], block["name"], block["input"]))
             elif kind == "tool_search_tool_result":
@@ -111,13 +111,13 @@ class MessagesReader(Reader):
                 self.inbound.foreign.append(f"a {kind} block")
 
     def _read_user(self, message: Json, blocks: list[Json]) -> None:
-        gap, kept = self.gap(), []
+        gap, kept = self.add_to_gap(), []
         for block in blocks:
             if block["type"] == "tool_result":
-                block = self._without_references(self._marked(block))
-                self.note_extras(block, _RESULT_FIELDS)
+                block = self._without_references(self._note_marker(block))
+                self.note_ignored(block, _RESULT_FIELDS)
                 parts = self._contents(blocks_of(block.get("content")))
-                gap.results.append(Result(block["tool_use_id"], "", tuple(parts), bool(block.get("is_error"))))
+                gap.results.append(ClientResult(block["tool_use_id"], "", tuple(parts), bool(block.get("is_error"))))
             else:
                 gap.said += self._contents([block])
             kept.append(block)
@@ -130,7 +130,7 @@ class MessagesReader(Reader):
             return result
         names = [reference["tool_name"] for reference in content]
         self._load(content)
-        if not all(map(self.knows, names)):
+        if not all(map(self.has_tool, names)):
             return result
         return {**result, "content": f"Found: {dumps(names)}"}
 
@@ -142,46 +142,46 @@ class MessagesReader(Reader):
     def _contents(self, blocks: list[Json]) -> list[Content]:
         parts: list[Content] = []
         for block in blocks:
-            kind = self._marked(block)["type"]
+            kind = self._note_marker(block)["type"]
             if kind == "text":
-                parts += words(block["text"])
-                self.note_extras(block, _TEXT_FIELDS)
+                parts += text_parts(block["text"])
+                self.note_ignored(block, _TEXT_FIELDS)
             elif kind in ("image", "document") and (found := _attachment(block)):
                 parts += [*self.labels(document_title=block.get("title"), document_context=block.get("context")), found]
-                self.note_extras(block, _MEDIA_FIELDS)
+                self.note_ignored(block, _MEDIA_FIELDS)
             elif kind == "tool_reference":
-                self.opaque(block, f"a reference to {block['tool_name']!r}, which is not in tools")
+                self.add_opaque(block, f"a reference to {block['tool_name']!r}, which is not in tools")
             else:
-                self.opaque(block, f"a {kind} block")
+                self.add_opaque(block, f"a {kind} block")
         return parts
 
     def _read_system(self, message: Json, blocks: list[Json]) -> None:
-        rest = [block for block in blocks if not self._take_change(self._marked(block))]
+        rest = [block for block in blocks if not self._read_change(self._note_marker(block))]
         self.inbound.has_unmanaged_changes |= any(block["type"] in _CHANGES for block in rest)
         has_settings = any(without(message, "role", "content").values())
         if has_settings or any(block["type"] != "text" for block in rest):
             kept = {**message, "content": rest}
-            self.gap(kept)
+            self.add_to_gap(kept)
             odd = next((block for block in rest if block["type"] != "text"), without(message, "role", "content"))
             named = {**kept, "content": [without(block, "cache_control") for block in rest]}
-            self.opaque(named, f"a system message with {dumps(without(odd, 'cache_control')):.120}")
+            self.add_opaque(named, f"a system message with {dumps(without(odd, 'cache_control')):.120}")
         elif rest:
             whole = message if len(rest) == len(blocks) else {**message, "content": rest}
-            self.instruct(whole, "\n\n".join(block["text"] for block in rest))
+            self.add_instruction(whole, "\n\n".join(block["text"] for block in rest))
         else:
-            self.gap()
+            self.add_to_gap()
 
-    def _take_change(self, block: Json) -> bool:
+    def _read_change(self, block: Json) -> bool:
         if block["type"] not in _CHANGES:
             return False
         inbound, tool = self.inbound, block["tool"]
-        if tool["type"] == "tool_definition" and _is_function(entry := self._marked(tool["definition"])):
+        if tool["type"] == "tool_definition" and _is_function(entry := self._note_marker(tool["definition"])):
             if entry["name"] in inbound.unmanaged_names:
                 return False
             inbound.deferred[entry["name"]] = definition = self._definition(entry)
             if not entry.get("defer_loading"):
                 inbound.changes[entry["name"]] = definition
-        elif tool["type"] == "tool_reference" and self.knows(name := tool["name"]):
+        elif tool["type"] == "tool_reference" and self.has_tool(name := tool["name"]):
             added = inbound.deferred.get(name) or inbound.listed[name]
             inbound.changes[name] = added if block["type"] == "tool_addition" else None
         else:

@@ -66,7 +66,7 @@ class MessagesConnection(PostingConnection):
         return super().takes_bytes() and self.endpoint.host.name == "anthropic"
 
     def headers(self, client: Any, request: Request) -> dict[str, str]:
-        if self.given is None:
+        if self.user_client is None:
             return request.headers
         betas = {name: value for name, value in client.default_headers.items() if name.lower() == "anthropic-beta"}
         return with_headers(request.headers, betas)

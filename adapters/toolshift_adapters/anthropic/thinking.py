@@ -12,31 +12,31 @@ LEAST_THINKING_BUDGET = 1_024
 _MAX_TOKENS_AT = {"xhigh": 64_000, "max": 64_000}
 
 
-def settings(profile: Profile, ask: RequestSettings) -> Json:
+def limits(profile: Profile, settings: RequestSettings) -> Json:
     """The request's `max_tokens`, `thinking` and effort."""
-    fields = thinking(profile, ask)
-    sent = merged(fields, ask.options)
+    fields = thinking(profile, settings)
+    sent = merged(fields, settings.options)
     default = _MAX_TOKENS_AT.get(str(at(sent, "output_config.effort")), DEFAULT_MAX_TOKENS)
     budget = at(sent, "thinking.budget_tokens")
-    limit = ask.max_tokens or default + (budget if isinstance(budget, int) else 0)
+    limit = settings.max_tokens or default + (budget if isinstance(budget, int) else 0)
     return {"max_tokens": min(limit, profile.max_output or limit), **fields}
 
 
-def thinking(profile: Profile, ask: RequestSettings) -> Json:
-    level = ask.level(profile)
+def thinking(profile: Profile, settings: RequestSettings) -> Json:
+    level = settings.level(profile)
     # A route's own `thinking` may be of a type that refuses this field.
-    shown = {"display": "summarized"} if profile.thinking_text and "thinking" not in ask.options else {}
+    shown = {"display": "summarized"} if profile.thinking_text and "thinking" not in settings.options else {}
     if level is None:
         by_default = profile.reasons_by_default and profile.thinking == "adaptive"
         return {"thinking": {"type": "adaptive", **shown}} if by_default and shown else {}
-    if level == "none" or (profile.thinking == "manual" and ask.effort == "none"):
+    if level == "none" or (profile.thinking == "manual" and settings.effort == "none"):
         return {"thinking": {"type": profile.thinking_off}}
     if profile.thinking != "manual":
         return {"thinking": {"type": "adaptive", **shown}, "output_config": {"effort": level}}
-    if ask.max_tokens is not None and ask.max_tokens <= LEAST_THINKING_BUDGET:
+    if settings.max_tokens is not None and settings.max_tokens <= LEAST_THINKING_BUDGET:
         raise Unsupported(
-            f"Cannot think within max_tokens={ask.max_tokens} on {ask.model}: its thinking takes at least "
+            f"Cannot think within max_tokens={settings.max_tokens} on {settings.model}: its thinking takes at least "
             f"{LEAST_THINKING_BUDGET:,}. Raise max_tokens, or set effort='none'."
         )
-    budget = max(LEAST_THINKING_BUDGET, min(THINKING_BUDGETS[level], (ask.max_tokens or 10**9) // 2))
+    budget = max(LEAST_THINKING_BUDGET, min(THINKING_BUDGETS[level], (settings.max_tokens or 10**9) // 2))
     return {"thinking": {"type": "enabled", "budget_tokens": budget, **shown}}

@@ -59,41 +59,41 @@ class Messages(Wire):
     def accumulator(self) -> StreamAccumulator:
         return MessagesAccumulator()
 
-    def narrow(self, profile: Profile, ask: RequestSettings) -> Json:
-        asked = ask.options.get("thinking") or thinking.thinking(profile, ask).get("thinking", {})
+    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
+        asked = settings.options.get("thinking") or thinking.thinking(profile, settings).get("thinking", {})
         # With a thinking budget, a model turn that we write without thinking is unproven, and no call can be forced.
         return {"search_results": False, "forced_choice": False} if asked.get("type") == "enabled" else {}
 
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         table, profile = prompt.table, prompt.table.profile
         tools = [history.declaration(tool) for tool in table.declared]
         system = [{"type": "text", "text": prompt.system}] if prompt.system.strip() else []
         messages = list(prompt.messages)
         if profile.cache == "markers":
             # The caller's own top-level marker sets the lifetime: two lifetimes on one block are refused.
-            theirs = ask.options.get("cache_control")
-            marker = theirs or {"type": "ephemeral", **present(ttl=ask.cache_ttl)}
+            theirs = settings.options.get("cache_control")
+            marker = theirs or {"type": "ephemeral", **present(ttl=settings.cache_ttl)}
             spare = breakpoints.MOST_MARKERS - bool(theirs)
-            spare -= breakpoints.settle_given(tools, marker, spare)
+            spare -= breakpoints.fit_user_markers(tools, marker, spare)
             breakpoints.mark(tools, system, messages, prompt.answered, marker, spare)
 
-        settings = thinking.settings(profile, ask)
-        if ask.output:
-            output_format = {"type": "json_schema", "schema": ask.output.parameters}
-            settings["output_config"] = {**settings.get("output_config", {}), "format": output_format}
-        provided = (slot.wire.provided for slot in table.slots.values())
+        fields = thinking.limits(profile, settings)
+        if settings.output:
+            output_format = {"type": "json_schema", "schema": settings.output.parameters}
+            fields["output_config"] = {**fields.get("output_config", {}), "format": output_format}
+        provided = (row.wire.provided for row in table.slots.values())
         servers = [hosting.address(tool) for tool in provided if tool and tool.is_server]
         body = {
             **present(anthropic_version=profile.api_version),
-            "model": ask.model,
-            **settings,
+            "model": settings.model,
+            **fields,
             **present(mcp_servers=servers),
-            **present(tool_choice=_tool_choice(ask) if tools else None, tools=tools, system=system),
+            **present(tool_choice=_tool_choice(settings) if tools else None, tools=tools, system=system),
             "messages": messages,
         }
         native = table.preferred != "resend" and "native" in strategies.available(profile)
         changes = [INLINE_BETA if profile.inline_tools else REFERENCE_BETA] if native else []
-        return Request(ask.model, body, present(**{"anthropic-beta": ",".join([*changes, *table.betas])}))
+        return Request(settings.model, body, present(**{"anthropic-beta": ",".join([*changes, *table.betas])}))
 
     def with_state(self, body: Json, prompt: Prompt) -> Json:
         return containers.with_container(body, prompt)
@@ -130,14 +130,14 @@ def _call(block: Json) -> ToolCall:
     return replace(call, arguments={**call.arguments, "action": block["name"]}, form="toolset")
 
 
-def _tool_choice(ask: RequestSettings) -> Json | None:
-    if ask.tool_choice == "none":
+def _tool_choice(settings: RequestSettings) -> Json | None:
+    if settings.tool_choice == "none":
         return {"type": "none"}
     choice: Json
-    if isinstance(ask.tool_choice, WireTool):
-        choice = {"type": "tool", "name": ask.tool_choice.name}
+    if isinstance(settings.tool_choice, WireTool):
+        choice = {"type": "tool", "name": settings.tool_choice.name}
     else:
-        choice = {"type": "any" if ask.tool_choice == "required" else "auto"}
-    if not ask.parallel_calls:
+        choice = {"type": "any" if settings.tool_choice == "required" else "auto"}
+    if not settings.parallel_calls:
         choice["disable_parallel_tool_use"] = True
     return None if choice == {"type": "auto"} else choice

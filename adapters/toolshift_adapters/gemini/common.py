@@ -51,13 +51,13 @@ class UsageFields(NamedTuple):
         return passes
 
 
-def calling_mode(prompt: Prompt, ask: RequestSettings) -> tuple[str, list[str]]:
+def calling_mode(prompt: Prompt, settings: RequestSettings) -> tuple[str, list[str]]:
     """The function-calling mode, and the names that it is limited to."""
-    if isinstance(ask.tool_choice, WireTool):
-        return "any", [ask.tool_choice.name]
+    if isinstance(settings.tool_choice, WireTool):
+        return "any", [settings.tool_choice.name]
     mask = prompt.table.mask()
-    if ask.tool_choice == "none" or mask == ():
+    if settings.tool_choice == "none" or mask == ():
         return "none", []
     names = [tool.name for tool in mask or ()]
     # "auto" takes no list. "validated" does, and still allows a text reply.
-    return "any" if ask.tool_choice == "required" else "validated" if names else "auto", names
+    return "any" if settings.tool_choice == "required" else "validated" if names else "auto", names

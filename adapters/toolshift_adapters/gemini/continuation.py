@@ -40,7 +40,7 @@ class Continuation(ABC):
             yield replace(self._request, body=body)
 
     @contextmanager
-    def keeping_what_came(self) -> Iterator[None]:
+    def keeping_partial_reply(self) -> Iterator[None]:
         """Once part of the reply has been paid for, a failure leaves it as an unfinished reply."""
         try:
             yield
@@ -70,7 +70,7 @@ class Continuation(ABC):
     def _is_later(self) -> bool:
         return len(self._usages) > 1
 
-    def _go_on(self, token: object, body: Json) -> bool:
+    def _schedule_next(self, token: object, body: Json) -> bool:
         most = MOST_REQUESTS_UNDER_A_LIMIT if at(body, self.limit_path) else MOST_REQUESTS
         if not token or not isinstance(token, str) or token in self._tokens or len(self._usages) >= most:
             return False
@@ -116,7 +116,7 @@ class GenerateContinuation(Continuation):
         candidate = _candidate(ending)
         self._token = token = candidate.get("continuationToken") or self._token
         is_unfinished = candidate.get("finishReason") == "CONTINUATION"
-        return is_unfinished and self._go_on(token, {**self._request.body, "continuationToken": token})
+        return is_unfinished and self._schedule_next(token, {**self._request.body, "continuationToken": token})
 
 
 class InteractionsContinuation(Continuation):
@@ -155,7 +155,7 @@ class InteractionsContinuation(Continuation):
         if body.get("store") is not False and ending.get("id"):
             # The server has the input, and takes the token only with the interaction that gave it.
             body = {**without(body, "input"), "previous_interaction_id": ending["id"]}
-        return self._go_on(token, {**body, "continuation_token": token})
+        return self._schedule_next(token, {**body, "continuation_token": token})
 
 
 def _objects(value: Any) -> list[Json]:

@@ -13,14 +13,14 @@ from toolshift_adapters.failures import error_fields
 LONGEST_WAIT = 60
 
 
-def heed_server(retrying: Any) -> None:
+def obey_retry_after(retrying: Any) -> None:
     """`retrying` is one of the SDK's tenacity objects."""
-    backoff, is_spent = retrying.wait, retrying.stop
-    retrying.wait = lambda state: _asked_wait(state.outcome.exception()) or backoff(state)
-    retrying.stop = lambda state: is_spent(state) or _asked_wait(state.outcome.exception()) > LONGEST_WAIT
+    backoff, should_stop = retrying.wait, retrying.stop
+    retrying.wait = lambda state: _requested_wait(state.outcome.exception()) or backoff(state)
+    retrying.stop = lambda state: should_stop(state) or _requested_wait(state.outcome.exception()) > LONGEST_WAIT
 
 
-def _asked_wait(error: BaseException) -> float:
+def _requested_wait(error: BaseException) -> float:
     """Seconds, from `Retry-After` or a `RetryInfo` in the body, or 0."""
     if not isinstance(error, APIError):
         return 0

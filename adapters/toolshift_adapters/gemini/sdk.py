@@ -14,7 +14,7 @@ from typing import Any
 
 from google import genai
 
-from toolshift_adapters.gemini.retries import heed_server
+from toolshift_adapters.gemini.retries import obey_retry_after
 from toolshift_adapters.jsons import Json
 from toolshift_capabilities import ConfigError
 
@@ -48,8 +48,8 @@ def check(client: Any) -> None:
 
 def new_client(**options: Any) -> Any:
     check(client := genai.Client(**options))
-    heed_server(client._api_client._retry)
-    heed_server(client._api_client._async_retry)
+    obey_retry_after(client._api_client._retry)
+    obey_retry_after(client._api_client._async_retry)
     return client
 
 
@@ -109,7 +109,7 @@ def with_http_clients(client: Any, wrap: Callable[..., Any]) -> Any:
     layer._http_options = old._http_options.model_copy(
         update={"httpx_client": layer._httpx_client, "httpx_async_client": layer._async_httpx_client}
     )
-    twin = object.__new__(type(client))
-    twin._get_api_client = lambda **_: layer
-    twin.__init__()
-    return twin
+    clone = object.__new__(type(client))
+    clone._get_api_client = lambda **_: layer
+    clone.__init__()
+    return clone

@@ -52,14 +52,14 @@ class _GoogleConnection(Connection):
 
     def send(self, request: Request) -> Json:
         reply = self.continuation(request)
-        with reply.keeping_what_came():
+        with reply.keeping_partial_reply():
             for each in reply.requests():
                 reply.add(super().send(each))
         return reply.response
 
     async def asend(self, request: Request) -> Json:
         reply = self.continuation(request)
-        with reply.keeping_what_came():
+        with reply.keeping_partial_reply():
             for each in reply.requests():
                 reply.add(await super().asend(each))
         return reply.response
@@ -83,7 +83,7 @@ class _GoogleConnection(Connection):
         It leaves alone a header in exactly this spelling.
         """
         deadline = math.ceil(max(self.endpoint.timeout, _STREAM_DEADLINE if streamed else _LEAST_DEADLINE))
-        sent = request.headers.get("x-server-timeout") or (str(deadline) if self.given is None else None)
+        sent = request.headers.get("x-server-timeout") or (str(deadline) if self.user_client is None else None)
         return without(request.headers, "x-server-timeout") | present(**{"X-Server-Timeout": sent})
 
     @abstractmethod

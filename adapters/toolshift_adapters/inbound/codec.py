@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pydantic_core import to_json
 
 from toolshift_adapters.inbound.reader import Reader
-from toolshift_adapters.inbound.values import ClientRequest, Passthrough, Settings, Unreadable
+from toolshift_adapters.inbound.values import ClientRequest, ClientSettings, Passthrough, Unreadable
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.paths import put
@@ -40,15 +40,15 @@ class InboundCodec(ABC):
     arguments_field: ClassVar[str] = "arguments"
     event_name_field: ClassVar[str | None] = None
     trailer: ClassVar[bytes] = b""
-    calls_in: ClassVar[str | None] = None
+    calls_field: ClassVar[str | None] = None
     """The field of a message that lists its calls, or None where each call is a message."""
-    results_in: ClassVar[str | None] = None
-    result_address: ClassVar[tuple[str, ...]]
+    results_field: ClassVar[str | None] = None
+    result_id_paths: ClassVar[tuple[str, ...]]
     """The paths by which a result names its call."""
 
-    carried: ClassVar[frozenset[str]]
+    translated_paths: ClassVar[frozenset[str]]
     """The paths that are read, and so reach another API."""
-    hints: ClassVar[frozenset[str]] = frozenset()
+    hint_paths: ClassVar[frozenset[str]] = frozenset()
     """The paths that do not bear on what the model says."""
     host_fields: ClassVar[tuple[str, ...]] = ()
     """The request fields whose values depend on the host. On another host, the wire's replace the caller's."""
@@ -70,7 +70,7 @@ class InboundCodec(ABC):
         return inbound
 
     @abstractmethod
-    def settings(self, body: Json) -> Settings: ...
+    def settings(self, body: Json) -> ClientSettings: ...
 
     def is_call(self, block: Json) -> bool:
         return block.get("type") == self.call_type
@@ -84,7 +84,7 @@ class InboundCodec(ABC):
     def is_user(self, message: Json) -> bool:
         return message.get("role") in ("user", None)
 
-    def replayed(self, call: Json, wire: WireCall, original: Json | None, profile: Profile) -> Json:
+    def call_to_replay(self, call: Json, wire: WireCall, original: Json | None, profile: Profile) -> Json:
         """The caller's copy of a call, with whatever else the provider wants back."""
         return call
 

@@ -52,12 +52,12 @@ class Reader(ABC):
     @abstractmethod
     def read_message(self, message: Json) -> None: ...
 
-    def gap(self, *raw: Json) -> Gap:
+    def add_to_gap(self, *raw: Json) -> Gap:
         self._in_turn = False
         self.inbound.gaps[-1].raw += raw
         return self.inbound.gaps[-1]
 
-    def turn(self, raw: Json) -> ClientTurn:
+    def add_to_turn(self, raw: Json) -> ClientTurn:
         if not self._in_turn:
             self._in_turn = True
             self.inbound.turns.append(ClientTurn())
@@ -65,20 +65,20 @@ class Reader(ABC):
         self.inbound.turns[-1].raw.append(raw)
         return self.inbound.turns[-1]
 
-    def blank_turn(self, raw: Json) -> None:
+    def add_blank_turn(self, raw: Json) -> None:
         (self.inbound.turns[-1] if self._in_turn else self.inbound.gaps[-1]).raw.append(raw)
 
-    def instruct(self, message: Json, text: str) -> None:
+    def add_instruction(self, message: Json, text: str) -> None:
         if self.passthrough.system_messages:
-            self.gap(message).opaque.append({"system": text})
+            self.add_to_gap(message).opaque.append({"system": text})
         elif text.strip():
-            self.gap().instructions.append(text)
+            self.add_to_gap().instructions.append(text)
 
-    def opaque(self, block: Json, what: str) -> None:
+    def add_opaque(self, block: Json, what: str) -> None:
         self.inbound.gaps[-1].opaque.append({key: value for key, value in block.items() if key != "cache_control"})
         self.inbound.foreign.append(what)
 
-    def note_extras(self, block: Json, known: frozenset[str]) -> None:
+    def note_ignored(self, block: Json, known: frozenset[str]) -> None:
         if not known.issuperset(block):
             self.inbound.ignored.update(key for key in block.keys() - known if block[key])
 
@@ -89,7 +89,7 @@ class Reader(ABC):
         return [Text(f"[{name.replace('_', ' ').capitalize()}: {dumps(it)}]") for name, it in fields.items() if it]
 
     def definition(self, fields: Json, schema: Any, written: Json) -> Definition:
-        self.note_extras(fields, self.tool_fields)
+        self.note_ignored(fields, self.tool_fields)
         if (callers := fields.get("allowed_callers")) and "direct" not in callers:
             self.inbound.foreign.append(f"allowed_callers, which keeps the model from calling {fields['name']}")
         name, description, schema = fields["name"], fields.get("description") or "", schema or NO_PARAMETERS
@@ -107,7 +107,7 @@ class Reader(ABC):
         self.inbound.unmanaged.append(entry)
         self.inbound.foreign.append(f"the provider's own tool {kind}")
 
-    def knows(self, name: object) -> bool:
+    def has_tool(self, name: object) -> bool:
         inbound = self.inbound
         return name in inbound.listed or name in inbound.deferred or name in inbound.changes
 
@@ -142,15 +142,15 @@ class StatefulReader(Reader):
                 self.leave_to_provider(entry, entry["type"])
 
     def function(self, entry: Json) -> Definition:
-        return self.definition(entry, entry.get("parameters"), less(entry, *self.deferral_fields))
+        return self.definition(entry, entry.get("parameters"), omitting(entry, *self.deferral_fields))
 
 
-def less(entry: Json, *keys: str) -> Json:
+def omitting(entry: Json, *keys: str) -> Json:
     """The entry without those keys. It seldom has one, and then it is not copied."""
     return entry if entry.keys().isdisjoint(keys) else without(entry, *keys)
 
 
-def words(text: Any) -> list[Content]:
+def text_parts(text: Any) -> list[Content]:
     """Blank text is no content."""
     return [] if text.isspace() or not text else [Text(text)]
 

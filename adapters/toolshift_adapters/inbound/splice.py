@@ -14,14 +14,14 @@ from toolshift_adapters.paths import at, put
 from toolshift_adapters.transcript.values import Text
 from toolshift_adapters.wire import Wire
 
-_STAND_IN = (Text("-"),)
+_PLACEHOLDER = (Text("-"),)
 
 
 class AlignedTurn(NamedTuple):
     """The caller's side of one logged turn and the gap after it. A round that the caller never saw has neither."""
 
     gap: Gap | None = None
-    spoken: ClientTurn | None = None
+    client_turn: ClientTurn | None = None
     position: int = 0
     issuer: str | None = None
     """None for a turn that the caller brought."""
@@ -45,63 +45,63 @@ class Splicer:
         rest = items[1:] if turn else items
         if aligned.gap is None:
             return self._encode_messages(items)
-        if turn and self._is_plain(turn, rest, aligned) and with_turn and aligned.spoken:
-            return aligned.spoken.raw + aligned.gap.raw
+        if turn and self._is_plain(turn, rest, aligned) and with_turn and aligned.client_turn:
+            return aligned.client_turn.raw + aligned.gap.raw
         results = rest[0].results if turn and rest and isinstance(rest[0], Results) else ()
-        spoken: list[Json] = []
+        turn_messages: list[Json] = []
         theirs, calls = aligned.gap.raw, None
         if turn:
-            spoken, calls = self._turn(turn, aligned)
-        if calls is not None and results and aligned.spoken:
+            turn_messages, calls = self._turn(turn, aligned)
+        if calls is not None and results and aligned.client_turn:
             theirs = self._with_results(
                 aligned, [replace(it, call=call) for it, call in zip(results, calls, strict=True)]
             )
         ours = list(self._without_theirs(rest[1:] if results else rest, aligned.gap))
-        return [*(spoken if with_turn else ()), *(self._among(theirs, ours) if ours else theirs)]
+        return [*(turn_messages if with_turn else ()), *(self._interleaved(theirs, ours) if ours else theirs)]
 
     def _is_plain(self, turn: Assistant, rest: list[Item], aligned: AlignedTurn) -> bool:
         """Most stretches are: the caller's copy of the turn stands as it is, and we have added nothing."""
         assert aligned.gap
         if aligned.issuer is None:
-            stands = aligned.position >= self._table.baseline.replay_from and not turn.calls
+            is_unchanged = aligned.position >= self._table.baseline.replay_from and not turn.calls
         else:
-            stands = turn.own and aligned.as_written and not (self._table.profile.call_namespaces and turn.calls)
-        if not stands:
+            is_unchanged = turn.own and aligned.as_written and not (self._table.profile.call_namespaces and turn.calls)
+        if not is_unchanged:
             return False
-        said = len(aligned.gap.said)
+        user_parts = len(aligned.gap.said)
         own = rest[1:] if rest and isinstance(rest[0], Results) else rest
-        return len(own) == 1 and isinstance(own[0], User) and len(own[0].parts) == said if said else not own
+        return len(own) == 1 and isinstance(own[0], User) and len(own[0].parts) == user_parts if user_parts else not own
 
     def _turn(self, turn: Assistant, aligned: AlignedTurn) -> tuple[list[Json], list[WireCall] | None]:
         """The turn's messages, and its calls unless the caller's results already fit them."""
-        baseline, spoken = self._table.baseline, aligned.spoken
-        usable = spoken is not None and aligned.as_written and aligned.issuer in (None, baseline.issuer)
-        messages = spoken.raw if spoken and usable else None
+        baseline, client_turn = self._table.baseline, aligned.client_turn
+        usable = client_turn is not None and aligned.as_written and aligned.issuer in (None, baseline.issuer)
+        messages = client_turn.raw if client_turn and usable else None
         stale = aligned.position < baseline.replay_from or (aligned.issuer is not None and not turn.thinking_valid)
         if messages and stale:
             messages = self._codec.without_thinking(messages)
-        if spoken is None or messages is None or len(spoken.calls) != len(turn.calls):
+        if client_turn is None or messages is None or len(client_turn.calls) != len(turn.calls):
             return self._encode_messages([turn]), turn.calls
         if not turn.calls:
             return messages, None
-        pairs = list(zip(spoken.calls, turn.calls, strict=True))
+        pairs = list(zip(client_turn.calls, turn.calls, strict=True))
         calls = [
             replace(wire, id=theirs.wire_id, anonymous=not theirs.wire_id, name=self._name(theirs.name, wire))
             for theirs, wire in pairs
         ]
         renamed = [call.name != theirs.name for call, (theirs, _) in zip(calls, pairs, strict=True)]
-        originals = [it for it in turn.raw or () if self._codec.is_call(it)] if self._codec.calls_in is None else []
-        edits = enumerate(zip(calls, renamed, spoken.calls, strict=True))
+        originals = [it for it in turn.raw or () if self._codec.is_call(it)] if self._codec.calls_field is None else []
+        edits = enumerate(zip(calls, renamed, client_turn.calls, strict=True))
 
-        def respelt(block: Json) -> Json:
+        def with_wire_call(block: Json) -> Json:
             index, (wire, is_renamed, theirs) = next(edits)
             block = self._codec.renamed(block, wire.name, wire.arguments) if is_renamed else block
             if theirs.name not in self._table.slots:
                 return block
-            return self._codec.replayed(block, wire, originals[index] if originals else None, self._table.profile)
+            return self._codec.call_to_replay(block, wire, originals[index] if originals else None, self._table.profile)
 
-        if any(renamed) or self._codec.calls_in is None:
-            messages = [self._with_calls(message, respelt) for message in messages]
+        if any(renamed) or self._codec.calls_field is None:
+            messages = [self._with_calls(message, with_wire_call) for message in messages]
         return messages, calls if any(renamed) else None
 
     def _name(self, theirs: str, wire: WireCall) -> str:
@@ -109,7 +109,7 @@ class Splicer:
         return wire.name if theirs in self._table.slots and not wire.as_written else theirs
 
     def _with_calls(self, message: Json, change: Callable[[Json], Json]) -> Json:
-        field, is_call = self._codec.calls_in, self._codec.is_call
+        field, is_call = self._codec.calls_field, self._codec.is_call
         if field is None:
             return change(message) if is_call(message) else message
         if not isinstance(message.get(field), list):
@@ -118,18 +118,18 @@ class Splicer:
 
     def _with_results(self, aligned: AlignedTurn, lowered: list[WireResult]) -> list[Json]:
         """The gap with one result for each call, in their order and under their names on the wire."""
-        assert aligned.gap and aligned.spoken
-        codec, field, messages = self._codec, self._codec.results_in, aligned.gap.raw
+        assert aligned.gap and aligned.client_turn
+        codec, field, messages = self._codec, self._codec.results_field, aligned.gap.raw
         theirs = [block for message in messages for block in self._blocks(message) if codec.is_result(block)]
-        answers = iter(aligned.spoken.answers_in(aligned.gap))
+        answers = iter(aligned.client_turn.answers_in(aligned.gap))
         results = []
         for index, result in enumerate(lowered):
             answer = None if index in aligned.hidden else next(answers, None)
-            spelt = self._encode_messages([Results((result if answer is None else replace(result, parts=_STAND_IN),))])
-            block = ours = self._blocks(spelt[0])[0]
+            result = result if answer is None else replace(result, parts=_PLACEHOLDER)
+            block = ours = self._blocks(self._encode_messages([Results((result,))])[0])[0]
             if answer is not None:
                 block = theirs[answer]
-                for path in codec.result_address:
+                for path in codec.result_id_paths:
                     block = put(block, path, at(ours, path))
             results.append(block)
         if field is None:
@@ -139,7 +139,7 @@ class Splicer:
         return [{"role": "user", field: results}, *rest]
 
     def _blocks(self, message: Json) -> list[Json]:
-        inner = message.get(self._codec.results_in) if self._codec.results_in else None
+        inner = message.get(self._codec.results_field) if self._codec.results_field else None
         return inner if isinstance(inner, list) else [message]
 
     @staticmethod
@@ -152,26 +152,26 @@ class Splicer:
             if parts and parts != (Text(CONTINUE),):
                 yield User(parts)
 
-    def _among(self, theirs: list[Json], ours: list[Item]) -> list[Json]:
+    def _interleaved(self, theirs: list[Json], ours: list[Item]) -> list[Json]:
         """Notices go ahead of the user's words, a search exchange after them, and on Claude system sections last."""
         end = len(theirs)
         while self._system_last and end and theirs[end - 1].get("role") == "system":
             end -= 1
-        words = end
-        while words and self._is_only_words(theirs[words - 1]):
-            words -= 1
+        user_start = end
+        while user_start and self._is_plain_user_message(theirs[user_start - 1]):
+            user_start -= 1
         last: list[Item] = [item for item in ours if isinstance(item, System) and self._system_last]
         search: list[Item] = [item for item in ours if isinstance(item, Assistant | Results)]
         first = [item for item in ours if item not in last and item not in search]
         encode_messages = self._encode_messages
         return [
-            *theirs[:words],
+            *theirs[:user_start],
             *encode_messages(first),
-            *theirs[words:end],
+            *theirs[user_start:end],
             *encode_messages(search),
             *theirs[end:],
             *encode_messages(last),
         ]
 
-    def _is_only_words(self, message: Json) -> bool:
+    def _is_plain_user_message(self, message: Json) -> bool:
         return self._codec.is_user(message) and not any(map(self._codec.is_result, self._blocks(message)))

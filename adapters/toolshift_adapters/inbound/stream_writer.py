@@ -16,12 +16,12 @@ class StreamWriter(ABC):
     it is. The rest of that turn is told once it is whole.
     """
 
-    def __init__(self, codec: InboundCodec, inbound: ClientRequest, shell: Json) -> None:
-        self.codec, self.inbound, self.shell = codec, inbound, shell
+    def __init__(self, codec: InboundCodec, inbound: ClientRequest, empty_reply: Json) -> None:
+        self.codec, self.inbound, self.empty_reply = codec, inbound, empty_reply
         self.items: list[Json] = []
         """What the caller has been told, up to the last request that was answered."""
         self.has_content = self.opened = False
-        self._saying: tuple[str, list[str], Json] | None = None
+        self._open_text: tuple[str, list[str], Json] | None = None
         self.begin(lambda name: True)
 
     def begin(self, passes: Callable[[str], bool]) -> None:
@@ -31,7 +31,7 @@ class StreamWriter(ABC):
         self.opened = self.opened and self.has_content
         self.is_first = not self.opened
 
-    def lets_through(self, name: object) -> bool:
+    def may_relay(self, name: object) -> bool:
         self.holding = self.holding or not self.passes(str(name or ""))
         self.passed_calls += not self.holding
         return not self.holding
@@ -39,33 +39,33 @@ class StreamWriter(ABC):
     def say(self, delta: Delta) -> list[Json]:
         """A piece of text from another API."""
         events = self.open()
-        if self._saying and self._saying[0] != delta.type:
+        if self._open_text and self._open_text[0] != delta.type:
             events += self.end_saying()
-        if not self._saying:
-            self._saying = (delta.type, [], self._item(delta.type, ""))
-            events += self.item_start(self._saying[2])
-        self._saying[1].append(delta.text)
+        if not self._open_text:
+            self._open_text = (delta.type, [], self._item(delta.type, ""))
+            events += self.item_start(self._open_text[2])
+        self._open_text[1].append(delta.text)
         self.has_content = True
-        return events + self.item_text(self._saying[2], delta.text)
+        return events + self.item_text(self._open_text[2], delta.text)
 
     def end_saying(self) -> list[Json]:
-        if not self._saying:
+        if not self._open_text:
             return []
-        (kind, pieces, started), self._saying = self._saying, None
+        (kind, pieces, started), self._open_text = self._open_text, None
         item = self._item(kind, "".join(pieces)) | {key: started[key] for key in started.keys() & {"id"}}
         events = self.item_end(item)
         self.items.append(item)
         return events
 
     def tell(self, item: Json) -> list[Json]:
-        events = self.open() + self.whole(item)
+        events = self.open() + self.whole_item(item)
         self.items.append(item)
         self.has_content = True
         return events
 
     def open(self) -> list[Json]:
         opened, self.opened = self.opened, True
-        return [] if opened else self.opening()
+        return [] if opened else self.opening_events()
 
     def _item(self, kind: str, text: str) -> Json:
         return self.codec.item(Text(text) if kind == "text" else Thought(text))
@@ -75,7 +75,7 @@ class StreamWriter(ABC):
         """Events that end the reply are kept in `closing`."""
 
     @abstractmethod
-    def whole(self, item: Json) -> list[Json]: ...
+    def whole_item(self, item: Json) -> list[Json]: ...
 
     @abstractmethod
     def item_text(self, item: Json, text: str) -> list[Json]: ...
@@ -83,7 +83,7 @@ class StreamWriter(ABC):
     @abstractmethod
     def close(self, response: Json) -> list[Json]: ...
 
-    def opening(self) -> list[Json]:
+    def opening_events(self) -> list[Json]:
         return []
 
     def item_start(self, item: Json) -> list[Json]:
@@ -126,7 +126,7 @@ class IndexedStreamWriter(StreamWriter):
         if kind == self.start_type and not self.holding:
             item, self._held_from = event[self.item_field], index
             if self.codec.is_call(item):
-                self.lets_through(item.get("name"))
+                self.may_relay(item.get("name"))
         if self.holding and index >= self._held_from:
             return []
         self.has_content = True

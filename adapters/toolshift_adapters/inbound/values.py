@@ -22,7 +22,7 @@ class Passthrough(NamedTuple):
     hosted_search: bool = False
 
 
-class Settings(NamedTuple):
+class ClientSettings(NamedTuple):
     """What a request asks of the reply, in terms that every API has."""
 
     max_tokens: int | None = None
@@ -33,7 +33,7 @@ class Settings(NamedTuple):
     shows_thoughts: bool = False
 
 
-class Result(NamedTuple):
+class ClientResult(NamedTuple):
     call_id: str
     name: str
     parts: tuple[Content, ...]
@@ -46,7 +46,7 @@ class Gap:
 
     raw: list[Json] = field(default_factory=list)
     """The caller's messages, less the tool changes and instructions that are lowered afresh."""
-    results: list[Result] = field(default_factory=list)
+    results: list[ClientResult] = field(default_factory=list)
     said: list[Content] = field(default_factory=list)
     instructions: list[str] = field(default_factory=list)
     opaque: list[Json] = field(default_factory=list)
@@ -84,7 +84,7 @@ class ClientTurn:
 @dataclass
 class ClientRequest:
     body: Json
-    settings: Settings = field(default_factory=Settings)
+    settings: ClientSettings = field(default_factory=ClientSettings)
     system: str = ""
     opening: list[Json] = field(default_factory=list)
     """The leading messages that are part of the system prompt."""

@@ -20,12 +20,12 @@ from toolshift_adapters.lowering.notices import DISPATCHER
 from toolshift_adapters.lowering.renderer import MessageEncoder, Prompt
 from toolshift_adapters.lowering.strict import strict_schema
 from toolshift_adapters.lowering.tool_table import ToolTable
-from toolshift_adapters.paths import at, beyond, put
+from toolshift_adapters.paths import at, put, unknown_paths
 from toolshift_adapters.wire import DecodedResponse, Request, RequestSettings, StreamAccumulator, Wire, with_headers
 from toolshift_capabilities import Api, Profile
 
 _MOST_NAMED = 5
-_RANDOMNESS = ("temperature", "top_p", "top_k")
+_SAMPLER_SETTINGS = ("temperature", "top_p", "top_k")
 
 
 @dataclass(slots=True)
@@ -72,7 +72,7 @@ class _GatewayWire(Wire):
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
         return self.inner.cache_factors(request, prompt)
 
-    def _limits(self) -> Json:
+    def _tool_facts(self) -> Json:
         return {} if self.context.declares_tools else {"tools": "no"}
 
 
@@ -95,15 +95,15 @@ class PassthroughWire(_GatewayWire):
     def salvage(self, failure: Failure) -> Json | None:
         return None
 
-    def narrow(self, profile: Profile, ask: RequestSettings) -> Json:
+    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
         inbound = self.context.inbound
-        facts = self.inner.narrow(profile, replace(ask, options={**inbound.body, **ask.options}))
+        facts = self.inner.narrow(profile, replace(settings, options={**inbound.body, **settings.options}))
         if self._is_callers:
             # What the caller may ask of its own provider is for that provider to say.
             facts |= {"tools": "yes", "forced_choice": True}
         if inbound.unmanaged:
             facts["mask"] = "no"
-        return {name: value for name, value in (facts | self._limits()).items() if getattr(profile, name) != value}
+        return {name: value for name, value in (facts | self._tool_facts()).items() if getattr(profile, name) != value}
 
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
         # Claude keeps deferred tools out of the prefix.
@@ -116,21 +116,21 @@ class PassthroughWire(_GatewayWire):
         tools = {"provider_tools": hashlib.sha256(to_json(shown)).hexdigest()[:16]} if shown else {}
         return super().cache_factors(request, prompt) | tools
 
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         codec, inbound, table = self.context.codec, self.context.inbound, prompt.table
-        bare = replace(prompt, system="", messages=[], answered=0, table=self._allowing(table))
-        shell = self.inner.encode(bare, replace(ask, options={}))
-        body, opening, answered = self._with_history(prompt, shell.body[codec.history_field])
+        without_history = replace(prompt, system="", messages=[], answered=0, table=self._with_allow_list(table))
+        encoded = self.inner.encode(without_history, replace(settings, options={}))
+        body, opening, answered = self._with_history(prompt, encoded.body[codec.history_field])
         if table.profile.tools != "no":
-            body = codec.with_tools(body, shell.body.get("tools", []), inbound)
-            if not self._choice_stands(table):
-                body = put(body, codec.choice_path, self._choice(at(shell.body, codec.choice_path)))
+            body = codec.with_tools(body, encoded.body.get("tools", []), inbound)
+            if not self._choice_is_valid(table):
+                body = put(body, codec.choice_path, self._choice(at(encoded.body, codec.choice_path)))
         if not self._is_callers:
-            own = present(**{name: shell.body.get(name) for name in ("model", *codec.host_fields)})
+            own = present(**{name: encoded.body.get(name) for name in ("model", *codec.host_fields)})
             body = {**without(body, "stream", *codec.host_fields), **own}
-        body = codec.with_markers(body, inbound, opening, answered, table.profile, ask.cache_ttl)
+        body = codec.with_markers(body, inbound, opening, answered, table.profile, settings.cache_ttl)
         betas = present(**codec.beta_headers(self.context.headers, inbound))
-        return Request(ask.model, body, with_headers(shell.headers, betas))
+        return Request(settings.model, body, with_headers(encoded.headers, betas))
 
     def _with_history(self, prompt: Prompt, head: list[Json]) -> tuple[Json, int, int]:
         """The body, and how many messages stand ahead of its history and ahead of what is new in that."""
@@ -144,10 +144,10 @@ class PassthroughWire(_GatewayWire):
         stored = bool(inbound.previous) and self._has_state
         stored = stored and context.aligned_turns[context.follows].issuer in (None, baseline.issuer)
         # Tools that were added to the stored chain may clash with a new list, so where the log can, it starts anew.
-        stored = stored and (self._has_head(prompt) or bool(context.unseen))
+        stored = stored and (self._stored_under_baseline(prompt) or bool(context.unseen))
         if stored:
             # The provider has the start. Tools that were declared anew since then follow the results that it awaits.
-            opening, start, head, late = [], context.follows, [], [] if self._has_head(prompt) else head
+            opening, start, head, late = [], context.follows, [], [] if self._stored_under_baseline(prompt) else head
         elif inbound.previous:
             _refuse(list(context.unseen), baseline.route)
         if codec.previous_field and inbound.previous:
@@ -165,17 +165,17 @@ class PassthroughWire(_GatewayWire):
             messages += (codec.without_thinking(inbound.tail.raw) if is_stale else None) or inbound.tail.raw
         return {**body, codec.history_field: messages}, before, answered
 
-    def _has_head(self, prompt: Prompt) -> bool:
+    def _stored_under_baseline(self, prompt: Prompt) -> bool:
         """Whether the stored reply was made under this baseline."""
         turn = prompt.messages[self.context.follows]["items"][:1]
         return self.context.follows > 0 and bool(turn and turn[0].own)
 
-    def _choice_stands(self, table: ToolTable) -> bool:
+    def _choice_is_valid(self, table: ToolTable) -> bool:
         inbound = self.context.inbound
         if inbound.forces or inbound.allowed is not None:
             names = [inbound.choice] if inbound.allowed is None else inbound.allowed
-            slots = (slot for name in names if (slot := table.slots.get(name)))
-            return all(table.can_name(slot) and slot.wire.name == slot.definition.name for slot in slots)
+            rows = (row for name in names if (row := table.slots.get(name)))
+            return all(table.can_name(row) and row.wire.name == row.definition.name for row in rows)
         return inbound.choice in ("", "none") or table.mask() is None
 
     def _choice(self, ours: Any) -> Any:
@@ -184,17 +184,17 @@ class PassthroughWire(_GatewayWire):
         kept = {name: theirs[name] for name in codec.choice_settings if isinstance(theirs, dict) and name in theirs}
         return {**ours, **kept} if kept and ours else ours
 
-    def _allowing(self, table: ToolTable) -> ToolTable:
+    def _with_allow_list(self, table: ToolTable) -> ToolTable:
         """The board, masked by the caller's own allow-list."""
         allowed = self.context.inbound.allowed
-        if allowed is None or self._choice_stands(table):
+        if allowed is None or self._choice_is_valid(table):
             return table
-        slots = [slot for name in allowed if (slot := table.slots.get(name)) and not slot.withdrawn]
-        tools = {it.wire.name: it.wire for it in slots if it.is_declared}
-        if any(slot.via == "dispatch" for slot in slots):
+        rows = [row for name in allowed if (row := table.slots.get(name)) and not row.withdrawn]
+        tools = {it.wire.name: it.wire for it in rows if it.is_declared}
+        if any(row.via == "dispatch" for row in rows):
             tools[DISPATCHER] = table.own_tools[DISPATCHER]
         # Where the list cannot name them all it is left out, and other calls are refused as they come.
-        mask = tuple(tools.values()) if all(slot.via == "dispatch" or table.can_name(slot) for slot in slots) else None
+        mask = tuple(tools.values()) if all(row.via == "dispatch" or table.can_name(row) for row in rows) else None
         return table.masked(mask)
 
 
@@ -202,40 +202,40 @@ class TranslatingWire(_GatewayWire):
     def __init__(self, inner: Wire, context: RequestContext, api: Api) -> None:
         super().__init__(inner, context)
         self._source, self._target = api_spec(context.codec.api), api_spec(api)
-        self._settings = context.inbound.settings
+        self._client_settings = context.inbound.settings
 
     def salvage(self, failure: Failure) -> Json | None:
         return self.inner.salvage(failure)
 
-    def narrow(self, profile: Profile, ask: RequestSettings) -> Json:
-        return self.inner.narrow(profile, replace(ask, effort=self._settings.effort)) | self._limits()
+    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
+        return self.inner.narrow(profile, replace(settings, effort=self._client_settings.effort)) | self._tool_facts()
 
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
-        codec, inbound, settings = self.context.codec, self.context.inbound, self._settings
-        known = {*codec.carried, *self._source.sampling.values()}
-        unknown = [f"the field {path}" for path in beyond(inbound.body, known | codec.hints)]
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
+        codec, inbound, wanted = self.context.codec, self.context.inbound, self._client_settings
+        known = {*codec.translated_paths, *self._source.sampling.values()}
+        unknown = [f"the field {path}" for path in unknown_paths(inbound.body, known | codec.hint_paths)]
         problems = [*unknown, *self.context.unseen, *inbound.foreign, *(["this tool_choice"] * (not inbound.choice))]
-        ask = replace(ask, effort=settings.effort, parallel_calls=settings.parallel_calls)
-        options = self._options(problems, self._untaken(prompt.table, ask))
+        settings = replace(settings, effort=wanted.effort, parallel_calls=wanted.parallel_calls)
+        options = self._options(problems, self._unsupported_sampling(prompt.table, settings))
         output = self._output(prompt.table, problems)
         _refuse(problems, prompt.table.baseline.route)
-        self.context.ignored |= inbound.ignored | set(beyond(inbound.body, known))
-        limit = settings.max_tokens and min(settings.max_tokens, prompt.table.profile.max_output or settings.max_tokens)
-        request = self.inner.encode(prompt, replace(ask, max_tokens=limit, output=output))
+        self.context.ignored |= inbound.ignored | set(unknown_paths(inbound.body, known))
+        limit = wanted.max_tokens and min(wanted.max_tokens, prompt.table.profile.max_output or wanted.max_tokens)
+        request = self.inner.encode(prompt, replace(settings, max_tokens=limit, output=output))
         return replace(request, body=merged(request.body, options))
 
-    def _untaken(self, table: ToolTable, ask: RequestSettings) -> list[str]:
+    def _unsupported_sampling(self, table: ToolTable, settings: RequestSettings) -> list[str]:
         """The sampling settings to leave out. Raises for one that would matter, unless the route says to ignore it."""
         sampling = table.profile.sampling
-        if sampling == "yes" or (sampling == "without_reasoning" and not ask.reasons(table.profile)):
+        if sampling == "yes" or (sampling == "without_reasoning" and not settings.reasons(table.profile)):
             return []
-        paths = {name: self._source.sampling[name] for name in _RANDOMNESS if name in self._source.sampling}
+        paths = {name: self._source.sampling[name] for name in _SAMPLER_SETTINGS if name in self._source.sampling}
         given = present(**{name: at(self.context.inbound.body, path) for name, path in paths.items()})
         # Frameworks send 1, which is the default, without being asked to.
-        if sampling != "ignored" and (matter := [paths[it] for it in given if it == "top_k" or given[it] != 1]):
+        if sampling != "ignored" and (significant := [paths[it] for it in given if it == "top_k" or given[it] != 1]):
             when = " while it reasons" if sampling == "without_reasoning" else ""
             raise Unsupported(
-                f"Cannot carry {' and '.join(matter)} to {table.baseline.route}: it takes no such setting{when}. "
+                f"Cannot carry {' and '.join(significant)} to {table.baseline.route}: it takes no such setting{when}. "
                 "Leave it out, or give the route the override sampling='ignored'."
             )
         self.context.ignored.update(paths[name] for name in given)
@@ -252,16 +252,16 @@ class TranslatingWire(_GatewayWire):
                 options = put(options, self._target.sampling[name], [value] if is_one_stop else value)
             else:
                 problems.append(f"the field {path}")
-        if not isinstance(self._settings.max_tokens, int | None):
+        if not isinstance(self._client_settings.max_tokens, int | None):
             problems.append("a token limit that is not a whole number")
-        if self._settings.any_json and not self._settings.schema:
+        if self._client_settings.any_json and not self._client_settings.schema:
             options = merged(options, self._target.json_mode or {})
             problems += [] if self._target.json_mode else ["JSON output without a schema"]
         return options
 
     def _output(self, table: ToolTable, problems: list[str]) -> WireTool | None:
         """A schema that the route would not enforce is a problem, since nothing checks the reply on its way back."""
-        if not (schema := self._settings.schema):
+        if not (schema := self._client_settings.schema):
             return None
         closed = strict_schema(schema, self.dialect.schemas)
         # OpenAI's strict mode needs an object at the root. It also writes null for an optional field, which the

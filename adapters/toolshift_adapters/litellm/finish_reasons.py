@@ -6,7 +6,7 @@ from toolshift_adapters.jsons import Json, parse_object
 from toolshift_adapters.paths import at, put
 
 
-class OwnReason:
+class FinishReasonListener:
     """The provider's finish reason for one request, where LiteLLM's response would not hold it."""
 
     def __init__(self) -> None:

@@ -13,7 +13,7 @@ from typing import Any
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.extras import need_extra
 from toolshift_adapters.jsons import Json, present
-from toolshift_adapters.litellm.finish_reasons import OwnReason
+from toolshift_adapters.litellm.finish_reasons import FinishReasonListener
 from toolshift_adapters.wire import Request
 
 _STREAMED: Json = {"stream": True, "stream_options": {"include_usage": True}}
@@ -46,11 +46,11 @@ class LiteLLMConnection(Connection):
     def _retried(self, client: Any, request: Request, *, streamed: bool) -> Generator[Json]:
         """The events of a stream, or the one response. LiteLLM may send a stream's request only as it is read."""
         for retries in count():
-            reason, began = OwnReason(), False
+            reason, began = FinishReasonListener(), False
             try:
-                answer = client.completion(**self._arguments(request, reason, streamed=streamed))
-                reason.watch(answer)
-                for chunk in answer if streamed else [answer]:
+                response = client.completion(**self._arguments(request, reason, streamed=streamed))
+                reason.watch(response)
+                for chunk in response if streamed else [response]:
                     began = True
                     yield reason.added_to(_plain(chunk))
                 return
@@ -61,15 +61,15 @@ class LiteLLMConnection(Connection):
 
     async def _aretried(self, client: Any, request: Request, *, streamed: bool) -> AsyncGenerator[Json]:
         for retries in count():
-            reason, began = OwnReason(), False
+            reason, began = FinishReasonListener(), False
             try:
-                answer = await client.acompletion(**self._arguments(request, reason, streamed=streamed))
+                response = await client.acompletion(**self._arguments(request, reason, streamed=streamed))
                 if not streamed:
-                    yield reason.added_to(_plain(answer))
+                    yield reason.added_to(_plain(response))
                     return
-                reason.watch(answer)
-                async with aclosing(answer):
-                    async for chunk in answer:
+                reason.watch(response)
+                async with aclosing(response):
+                    async for chunk in response:
                         began = True
                         yield reason.added_to(_plain(chunk))
                 return
@@ -81,18 +81,19 @@ class LiteLLMConnection(Connection):
     def _wait_after(self, error: Exception, retries: int) -> float | None:
         """Seconds until the next try, or None. LiteLLM's `max_retries` reaches only the providers that speak Chat."""
         status, limit = getattr(error, "status_code", 0), self.endpoint.max_retries
-        if self.given is not None or retries >= limit or not (status in (408, 409, 429) or status >= 500):
+        if self.user_client is not None or retries >= limit or not (status in (408, 409, 429) or status >= 500):
             return None
         headers = getattr(error, "litellm_response_headers", None) or {}
         if headers.get("x-should-retry") == "false":
             return None
         return float(import_module("litellm.utils").calculate_retry_after(limit - retries, limit, headers))
 
-    def _arguments(self, request: Request, reason: OwnReason, *, streamed: bool) -> Json:
+    def _arguments(self, request: Request, reason: FinishReasonListener, *, streamed: bool) -> Json:
         endpoint = self.endpoint
         arguments = present(api_base=endpoint.base_url, api_key=endpoint.key, extra_headers=request.headers)
         # A caller's own client, such as a Router, does its own retrying.
-        arguments |= {"timeout": endpoint.timeout, "max_retries": 0 if self.given is None else endpoint.max_retries}
+        retries = 0 if self.user_client is None else endpoint.max_retries
+        arguments |= {"timeout": endpoint.timeout, "max_retries": retries}
         arguments |= _STREAMED if streamed else {"logger_fn": reason.log}
         # LiteLLM edits what it is given, and the messages are shared with later requests.
         return {**arguments, **dict(endpoint.client_options), **deepcopy(request.body)}

@@ -24,22 +24,22 @@ class LiteLLM(Chat):
         "tool_choice": ("messages", ("tool_choice",)),
     }
 
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
-        request = super().encode(prompt, ask)
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
+        request = super().encode(prompt, settings)
         if prompt.table.profile.cache != "markers":
             return request
         messages = list(request.body["messages"])
         opening = len(messages) - len(prompt.messages)
-        marker = {"type": "ephemeral", **present(ttl=ask.cache_ttl)}
+        marker = {"type": "ephemeral", **present(ttl=settings.cache_ttl)}
         for index in {opening - 1, opening + prompt.answered - 1, len(messages) - 1} - {-1}:
             messages[index] = _marked(messages[index], marker)
-        return replace(request, body={**_with_claudes_format(request.body, prompt, ask), "messages": messages})
+        return replace(request, body={**_with_claudes_format(request.body, prompt, settings), "messages": messages})
 
 
-def _with_claudes_format(body: Json, prompt: Prompt, ask: RequestSettings) -> Json:
+def _with_claudes_format(body: Json, prompt: Prompt, settings: RequestSettings) -> Json:
     """For a Claude that LiteLLM does not know, it turns `response_format` into a tool that the model may ignore."""
-    schema = ask.output and strict_schema(ask.output.parameters, "anthropic")
-    if not schema or not prompt.table.profile.structured_output or ask.model.startswith(_CONVERSE):
+    schema = settings.output and strict_schema(settings.output.parameters, "anthropic")
+    if not schema or not prompt.table.profile.structured_output or settings.model.startswith(_CONVERSE):
         return body
     return {**without(body, "response_format"), "output_format": {"type": "json_schema", "schema": schema}}
 

@@ -20,8 +20,8 @@ def real_call(table: ToolTable, call: ToolCall) -> ToolCall:
             call = _unwrapped(call)
             if DISPATCHER in table.slots:
                 break
-        slot = table.slots.get(call.name) or table.slots.get(table.real_names.get(call.name, ""))
-        return _to_declared(call, slot) if slot else call
+        row = table.slots.get(call.name) or table.slots.get(table.real_names.get(call.name, ""))
+        return _to_declared(call, row) if row else call
     if call.wire_name in table.own_tools:
         return call
     if retired := table.retired.get(call.wire_name):
@@ -31,8 +31,8 @@ def real_call(table: ToolTable, call: ToolCall) -> ToolCall:
         how = {"dispatch": f"through {DISPATCHER}", "child": f"through {DELEGATE}"}.get(current.via)
         problem = f"This tool was redefined. Use its new definition, {how or f'named {current.wire.name}'}."
         return replace(call, name=retired.definition.name, fault="refused", problem=problem)
-    slot = table.slots.get(table.real_names.get(call.wire_name) or call.wire_name)
-    return _to_declared(call, slot) if slot else call
+    row = table.slots.get(table.real_names.get(call.wire_name) or call.wire_name)
+    return _to_declared(call, row) if row else call
 
 
 def is_own_call(table: ToolTable, call: ToolCall) -> bool:
@@ -40,12 +40,12 @@ def is_own_call(table: ToolTable, call: ToolCall) -> bool:
     return call.wire_name in (LOADER, DELEGATE) and call.wire_name in table.own_tools
 
 
-def _to_declared(call: ToolCall, slot: DeclaredTool) -> ToolCall:
-    schema = slot.definition.parameters
-    arguments = {slot.wire.renamed.get(name, name): value for name, value in call.arguments.items()}
-    if slot.wire.strict:
+def _to_declared(call: ToolCall, row: DeclaredTool) -> ToolCall:
+    schema = row.definition.parameters
+    arguments = {row.wire.renamed.get(name, name): value for name, value in call.arguments.items()}
+    if row.wire.strict:
         arguments = without_filler_nulls(arguments, schema)
-    return replace(call, name=slot.definition.name, arguments=decoded(arguments, schema))
+    return replace(call, name=row.definition.name, arguments=decoded(arguments, schema))
 
 
 def _unwrapped(call: ToolCall) -> ToolCall:
@@ -79,17 +79,17 @@ def _nested(flat: Json) -> Json | None:
 
 def wire_call(table: ToolTable, call: ToolCall, call_id: str, *, before_baseline: bool) -> WireCall:
     """A call from another baseline, as the model would write it under this one."""
-    slot = table.slots.get(call.name)
-    if slot and slot.wire.provided:
-        form = call.form if call.form == slot.wire.provided.form and not call.malformed else ""
-        return WireCall(call_id, slot.wire.name, call.arguments, form=form)
+    row = table.slots.get(call.name)
+    if row and row.wire.provided:
+        form = call.form if call.form == row.wire.provided.form and not call.malformed else ""
+        return WireCall(call_id, row.wire.name, call.arguments, form=form)
     # Gemini refuses a call to a deferred tool that no search has loaded.
-    if slot and slot.is_declared and not (slot.via == "deferred" and DISPATCHER in table.own_tools):
-        spelling = {name: wire for wire, name in slot.wire.renamed.items()}
+    if row and row.is_declared and not (row.via == "deferred" and DISPATCHER in table.own_tools):
+        spelling = {name: wire for wire, name in row.wire.renamed.items()}
         arguments = {spelling.get(name, name): value for name, value in call.arguments.items()}
-        return WireCall(call_id, slot.wire.name, arguments, top_level=slot.via == "declared")
-    if DISPATCHER in table.own_tools and (slot or (call.name not in table.own_tools and not before_baseline)):
+        return WireCall(call_id, row.wire.name, arguments, top_level=row.via == "declared")
+    if DISPATCHER in table.own_tools and (row or (call.name not in table.own_tools and not before_baseline)):
         carried = call.arguments if table.profile.dispatch_arguments == "object" else dumps(call.arguments)
-        return WireCall(call_id, DISPATCHER, {"name": slot.wire.name if slot else call.name, "arguments": carried})
+        return WireCall(call_id, DISPATCHER, {"name": row.wire.name if row else call.name, "arguments": carried})
     name = legal_name(call.name, table.profile.max_name_length)
     return WireCall(call_id, name, call.arguments, top_level=name in table.own_tools)

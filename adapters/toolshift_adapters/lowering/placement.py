@@ -22,19 +22,19 @@ def place(
     notice = plan.notice()
     # Some chat templates want one user message at a time. A cache that is keyed on message endings wants them apart.
     earlier = messages[:-1] if profile.cache == "breakpoints" else ()
-    said = [part for message in messages[len(earlier) :] for part in message]
-    if not results and not said:
-        said = [Text(notices.CONTINUE)]
+    user_parts = [part for message in messages[len(earlier) :] for part in message]
+    if not results and not user_parts:
+        user_parts = [Text(notices.CONTINUE)]
 
     texts: tuple[str, ...] = ()
-    if profile.system_messages and (profile.changes_in_loop or said):
+    if profile.system_messages and (profile.changes_in_loop or user_parts):
         # Where the system section may follow tool results, models distrust its text, so a notice goes as the user's.
         as_user = bool(notice) and dialect.system_last
         texts = (*instructions, notice) if notice and not as_user else tuple(instructions)
-        said = [Text(notice), *said] if as_user else said
+        user_parts = [Text(notice), *user_parts] if as_user else user_parts
     else:
-        asides = [*map(notices.instruction, instructions), *([notice] if notice else [])]
-        said = [*map(Text, asides), *said]
+        as_text = [*map(notices.instruction, instructions), *([notice] if notice else [])]
+        user_parts = [*map(Text, as_text), *user_parts]
 
     section: list[Item] = []
     if texts or plan.removed or plan.referenced or plan.added:
@@ -43,8 +43,8 @@ def place(
     items += (User(tuple(message)) for message in earlier)
     if not dialect.system_last:
         items += section
-    if said:
-        items.append(User(tuple(said)))
+    if user_parts:
+        items.append(User(tuple(user_parts)))
     if plan.loaded:
         call = WireCall(hashed_id(f"search {position}", profile.max_call_id_length), notices.LOADER, {}, loads=True)
         items += [Assistant((call,)), Results((WireResult(call, loaded=tuple(plan.loaded)),))]

@@ -15,7 +15,7 @@ Wanted = Mapping[str, Definition | None]
 
 
 class _Withdrawal(NamedTuple):
-    slot: DeclaredTool
+    row: DeclaredTool
     replaced: bool
     """A new definition has taken its place, so the tool itself is still offered."""
 
@@ -40,7 +40,7 @@ class Plan:
         if self._withdrawing:
             self._withdraw()
         if wanted:
-            self._settle()
+            self._finish()
 
     @property
     def needs_resend(self) -> bool:
@@ -49,66 +49,66 @@ class Plan:
     def notice(self) -> str:
         if not self.changes:
             return ""
-        refused = (slot.wire.label for slot in self.table.every_tool() if slot.withdrawn in ("mask", "notice"))
+        refused = (row.wire.label for row in self.table.every_tool() if row.withdrawn in ("mask", "notice"))
         return self._notice.text(refused, self.table.profile.dispatch_arguments)
 
     def _change(self, name: str, definition: Definition | None) -> None:
-        slot = self.table.slots.get(name)
-        if slot and slot.via == "deferred" and self.table.dialect.declares_loaded:
+        row = self.table.slots.get(name)
+        if row and row.via == "deferred" and self.table.dialect.declares_loaded:
             # Nothing refers to it, so it is outside the prefix.
-            self.table.forget(slot)
-            self._forgotten.add(slot.wire.name)
+            self.table.forget(row)
+            self._forgotten.add(row.wire.name)
             self._report(name, "add" if definition else "remove", self._add(definition) if definition else "search")
-        elif slot and provided.is_same_server(slot, definition):
-            self._change_server(slot, definition)
+        elif row and provided.is_same_server(row, definition):
+            self._change_server(row, definition)
         elif definition is None:
-            if slot and not slot.withdrawn:
-                self.table.slots[name] = replace(slot, withdrawn="notice")
-                self._withdrawing.append(_Withdrawal(slot, replaced=False))
-        elif slot is None:
+            if row and not row.withdrawn:
+                self.table.slots[name] = replace(row, withdrawn="notice")
+                self._withdrawing.append(_Withdrawal(row, replaced=False))
+        elif row is None:
             self._report(name, "add", self._add(definition))
-        elif slot.definition != replace(definition, deferred=False):
-            self._report(name, "redefine", self._redefine(slot, definition))
-        elif slot.via != "found" and definition.deferred != (slot.via == "deferred"):
-            self._report(name, "remove" if definition.deferred else "add", self._redefine(slot, definition))
-        elif slot.withdrawn:
-            self._report(name, "restore", self._restore(slot))
+        elif row.definition != replace(definition, deferred=False):
+            self._report(name, "redefine", self._redefine(row, definition))
+        elif row.via != "found" and definition.deferred != (row.via == "deferred"):
+            self._report(name, "remove" if definition.deferred else "add", self._redefine(row, definition))
+        elif row.withdrawn:
+            self._report(name, "restore", self._restore(row))
 
     def _report(self, name: str, kind: ChangeKind, strategy: Strategy) -> None:
         self.changes.append(Change(name, kind, strategy))
 
-    def _way_to_add(self) -> Strategy:
+    def _adding_strategy(self) -> Strategy:
         table = self.table
-        way = strategies.for_adding(table.profile, table.preferred, in_loop=self._in_loop)
+        strategy = strategies.for_adding(table.profile, table.preferred, in_loop=self._in_loop)
         limit = table.profile.max_tools
-        if limit is None or way in ("dispatch", "child") or len(table.real_names) < limit:
-            return way
+        if limit is None or strategy in ("dispatch", "child") or len(table.real_names) < limit:
+            return strategy
         return "dispatch" if notices.DISPATCHER in table.own_tools else "resend"
 
     def _add(self, definition: Definition, wire_name: str | None = None) -> Strategy:
         if definition.provided:
-            return self._provide(None, definition)
+            return self._add_provider_tool(None, definition)
         if definition.deferred:
             return self._defer(definition)
-        table, way = self.table, self._way_to_add()
+        table, strategy = self.table, self._adding_strategy()
         if definition.name in table.overflow and table.overflow[definition.name] == definition:
-            way = "dispatch"
-        if way == "native" and table.profile.inline_tools:
+            strategy = "dispatch"
+        if strategy == "native" and table.profile.inline_tools:
             self._add_inline(table.place(definition, "inline", wire_name).wire)
-        elif way == "native":
+        elif strategy == "native":
             self.referenced.append(self._declare_deferred(table.place(definition, "reference").wire))
-        elif way == "search":
+        elif strategy == "search":
             wire = table.place(definition, "search").wire
             self.loaded.append(self._declare_deferred(wire) if table.dialect.declares_loaded else wire)
-        elif way == "dispatch":
-            slot = table.place(definition, "dispatch")
-            self._notice.dispatched.append(replace(slot.definition, name=slot.wire.name))
-        elif way == "child":
+        elif strategy == "dispatch":
+            row = table.place(definition, "dispatch")
+            self._notice.dispatched.append(replace(row.definition, name=row.wire.name))
+        elif strategy == "child":
             self._notice.delegated.append(table.place(definition, "child").definition)
-        return way
+        return strategy
 
-    def _provide(self, slot: DeclaredTool | None, definition: Definition) -> Strategy:
-        if not provided.fits_inline(self.table, slot, definition.provided, in_loop=self._in_loop):
+    def _add_provider_tool(self, row: DeclaredTool | None, definition: Definition) -> Strategy:
+        if not provided.fits_inline(self.table, row, definition.provided, in_loop=self._in_loop):
             return "resend"
         self._add_inline(self.table.place(definition, "inline").wire)
         return "native"
@@ -120,15 +120,15 @@ class Plan:
         self._declare_deferred(table.place(definition, "deferred").wire)
         return "search"
 
-    def _change_server(self, slot: DeclaredTool, definition: Definition | None) -> None:
+    def _change_server(self, row: DeclaredTool, definition: Definition | None) -> None:
         scope = definition.provided if definition else None
-        way, removed, restored = provided.server_change(self.table, slot, scope, in_loop=self._in_loop)
-        self.table.slots[slot.definition.name] = (
-            replace(slot, definition=definition, withdrawn=None) if definition else replace(slot, withdrawn=way)
+        strategy, removed, restored = provided.server_change(self.table, row, scope, in_loop=self._in_loop)
+        self.table.slots[row.definition.name] = (
+            replace(row, definition=definition, withdrawn=None) if definition else replace(row, withdrawn=strategy)
         )
-        self.changes += [Change(tool.label, "remove", way) for tool in removed]
-        self.changes += [Change(tool.label, "restore", way) for tool in restored]
-        if way == "native":
+        self.changes += [Change(tool.label, "remove", strategy) for tool in removed]
+        self.changes += [Change(tool.label, "restore", strategy) for tool in restored]
+        if strategy == "native":
             self.removed += removed
             self.referenced += restored
         else:
@@ -144,79 +144,79 @@ class Plan:
         self._deferring.append(replace(wire, deferred=True))
         return wire
 
-    def _redefine(self, slot: DeclaredTool, definition: Definition) -> Strategy:
-        if slot.definition.provided or definition.provided:
-            return self._provide(slot, definition)
+    def _redefine(self, row: DeclaredTool, definition: Definition) -> Strategy:
+        if row.definition.provided or definition.provided:
+            return self._add_provider_tool(row, definition)
         table = self.table
-        if self._replaces_in_place(slot, definition):
-            if slot.withdrawn in ("mask", "notice") and table.profile.native_removal:
-                self._notice.restored.append(slot.wire.name)
-            return self._add(definition, slot.wire.name)
-        if slot.is_declared:
-            table.retired[slot.wire.name] = slot
-        way = self._add(definition)
-        renamed = slot.is_declared or table.slots[definition.name].wire.name != slot.wire.name
-        if renamed and not slot.withdrawn and slot.via != "deferred":
-            self._withdrawing.append(_Withdrawal(slot, replaced=True))
-        return way
+        if self._replaces_in_place(row, definition):
+            if row.withdrawn in ("mask", "notice") and table.profile.native_removal:
+                self._notice.restored.append(row.wire.name)
+            return self._add(definition, row.wire.name)
+        if row.is_declared:
+            table.retired[row.wire.name] = row
+        strategy = self._add(definition)
+        renamed = row.is_declared or table.slots[definition.name].wire.name != row.wire.name
+        if renamed and not row.withdrawn and row.via != "deferred":
+            self._withdrawing.append(_Withdrawal(row, replaced=True))
+        return strategy
 
-    def _replaces_in_place(self, slot: DeclaredTool, definition: Definition) -> bool:
+    def _replaces_in_place(self, row: DeclaredTool, definition: Definition) -> bool:
         """Whether an inline definition under the same wire name would take the old one's place."""
         profile = self.table.profile
-        if definition.deferred or not profile.inline_tools or self._way_to_add() != "native":
+        if definition.deferred or not profile.inline_tools or self._adding_strategy() != "native":
             return False
-        if slot.via == "deferred":
-            return self.table.dialect.hosting.reveals_deferred and slot.definition == definition
-        return slot.is_declared if profile.redefine == "any" else profile.redefine == slot.via
+        if row.via == "deferred":
+            return self.table.dialect.hosting.reveals_deferred and row.definition == definition
+        return row.is_declared if profile.redefine == "any" else profile.redefine == row.via
 
-    def _restore(self, slot: DeclaredTool) -> Strategy:
-        table, name = self.table, slot.definition.name
-        assert slot.withdrawn
-        if slot.withdrawn != "native":
-            table.slots[name] = replace(slot, withdrawn=None)
-            self._notice.restored.append(slot.wire.name)
-            return slot.withdrawn
+    def _restore(self, row: DeclaredTool) -> Strategy:
+        table, name = self.table, row.definition.name
+        assert row.withdrawn
+        if row.withdrawn != "native":
+            table.slots[name] = replace(row, withdrawn=None)
+            self._notice.restored.append(row.wire.name)
+            return row.withdrawn
         if self._in_loop and not table.profile.changes_in_loop:
-            table.retired[slot.wire.name] = slot
-            return self._add(slot.definition)
-        if table.profile.tool_references and slot.via != "inline":
-            table.slots[name] = replace(slot, withdrawn=None)
-            self.referenced.append(slot.wire)
+            table.retired[row.wire.name] = row
+            return self._add(row.definition)
+        if table.profile.tool_references and row.via != "inline":
+            table.slots[name] = replace(row, withdrawn=None)
+            self.referenced.append(row.wire)
         else:
-            table.slots[name] = replace(slot, withdrawn=None, via="inline")
-            self._add_inline(slot.wire)
+            table.slots[name] = replace(row, withdrawn=None, via="inline")
+            self._add_inline(row.wire)
         return "native"
 
     def _withdraw(self) -> None:
         # Last, because whether a mask will do depends on all else that is offered.
         table = self.table
         maskable = table.can_mask()
-        for slot, replaced in self._withdrawing:
-            way = self._way_to_remove(slot, maskable=maskable)
-            if way == "native" and replaced and table.slots[slot.definition.name].wire.name == slot.wire.name:
+        for row, replaced in self._withdrawing:
+            strategy = self._removal_strategy(row, maskable=maskable)
+            if strategy == "native" and replaced and table.slots[row.definition.name].wire.name == row.wire.name:
                 # The new definition has just come as text under this name, and a removal would contradict it.
-                way = "notice"
-            if way == "native":
-                self.removed.append(slot.wire)
+                strategy = "notice"
+            if strategy == "native":
+                self.removed.append(row.wire)
             else:
-                self._notice.removed.append(slot.wire.name)
+                self._notice.removed.append(row.wire.name)
             if not replaced:
-                table.slots[slot.definition.name] = replace(slot, withdrawn=way)
-                self._report(slot.definition.name, "remove", way)
-            elif slot.is_declared:
-                table.retired[slot.wire.name] = replace(slot, withdrawn=way)
+                table.slots[row.definition.name] = replace(row, withdrawn=strategy)
+                self._report(row.definition.name, "remove", strategy)
+            elif row.is_declared:
+                table.retired[row.wire.name] = replace(row, withdrawn=strategy)
 
-    def _way_to_remove(self, slot: DeclaredTool, *, maskable: bool) -> Strategy:
+    def _removal_strategy(self, row: DeclaredTool, *, maskable: bool) -> Strategy:
         table, in_loop = self.table, self._in_loop
-        if slot.wire.provided:
-            return provided.way_to_remove(table, slot.wire.provided, in_loop=in_loop)
+        if row.wire.provided:
+            return provided.removal_strategy(table, row.wire.provided, in_loop=in_loop)
         # Where a search result carries the definition itself, no removal can name it.
-        named = slot.is_declared and (slot.via not in ("deferred", "found") or table.dialect.declares_loaded)
+        named = row.is_declared and (row.via not in ("deferred", "found") or table.dialect.declares_loaded)
         return strategies.for_removing(
             table.profile, table.preferred, in_loop=in_loop, declared=named, maskable=maskable
         )
 
-    def _settle(self) -> None:
+    def _finish(self) -> None:
         table = self.table
         kept = (tool for tool in table.declared if tool.name not in self._forgotten or not tool.deferred)
         table.declared = (*kept, *self._deferring)

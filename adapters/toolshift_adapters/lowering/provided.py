@@ -11,7 +11,7 @@ from toolshift_adapters.transcript.values import Definition, Provided
 
 
 class ServerChange(NamedTuple):
-    way: Strategy
+    strategy: Strategy
     removed: list[WireTool]
     restored: list[WireTool]
 
@@ -20,21 +20,21 @@ def is_native_now(table: ToolTable, *, in_loop: bool) -> bool:
     return table.preferred != "resend" and (table.profile.changes_in_loop or not in_loop)
 
 
-def fits_inline(table: ToolTable, slot: DeclaredTool | None, new: Provided | None, *, in_loop: bool) -> bool:
+def fits_inline(table: ToolTable, row: DeclaredTool | None, new: Provided | None, *, in_loop: bool) -> bool:
     """Whether a definition in the history can add `new`, or put it in the place of `slot`."""
     hosting, profile = table.dialect.hosting, table.profile
     if new is None or not (profile.inline_tools and is_native_now(table, in_loop=in_loop)):
         return False
     if not hosting.takes_inline(new) or not set(hosting.betas(new)) <= set(table.betas):
         return False
-    if slot is None:
+    if row is None:
         return new.is_server or new.name not in table.real_names
-    old = slot.definition.provided
+    old = row.definition.provided
     same_kind = old is not None and (old.family, old.name) == (new.family, new.name)
     return same_kind and profile.redefine == "any" and not new.is_server
 
 
-def way_to_remove(table: ToolTable, tool: Provided, *, in_loop: bool) -> Strategy:
+def removal_strategy(table: ToolTable, tool: Provided, *, in_loop: bool) -> Strategy:
     if table.preferred == "resend":
         return "resend"
     # A toolset has no name for a removal to refer to.
@@ -45,33 +45,33 @@ def way_to_remove(table: ToolTable, tool: Provided, *, in_loop: bool) -> Strateg
     return "resend" if tool.on_server else "notice"
 
 
-def is_same_server(slot: DeclaredTool | None, definition: Definition | None) -> bool:
-    old = slot.definition.provided if slot else None
+def is_same_server(row: DeclaredTool | None, definition: Definition | None) -> bool:
+    old = row.definition.provided if row else None
     if old is None or not old.is_server:
         return False
     return definition is None or (definition.provided is not None and definition.provided.entry == old.entry)
 
 
-def server_change(table: ToolTable, slot: DeclaredTool, new: Provided | None, *, in_loop: bool) -> ServerChange:
+def server_change(table: ToolTable, row: DeclaredTool, new: Provided | None, *, in_loop: bool) -> ServerChange:
     """How to get from the tools of a server that are offered now to those of `new`."""
-    declared, old = slot.wire.provided, None if slot.withdrawn else slot.definition.provided
+    declared, old = row.wire.provided, None if row.withdrawn else row.definition.provided
     assert declared
-    way, listing = way_to_remove(table, declared, in_loop=in_loop), table.listings.get(declared.name)
+    strategy, listing = removal_strategy(table, declared, in_loop=in_loop), table.listings.get(declared.name)
     if new is None:
         any_left = old is not None and (listing is None or any(map(old.permits, listing)))
-        return ServerChange(way, [slot.wire] if any_left else [], [])
+        return ServerChange(strategy, [row.wire] if any_left else [], [])
     if old is None and new == declared:
-        return ServerChange(way, [], [slot.wire])
+        return ServerChange(strategy, [], [row.wire])
     # A reference to a tool that the provider has not listed would fail every later request.
-    if _widens(declared, new) or (listing is None and way == "native"):
-        way = "resend"
+    if _widens(declared, new) or (listing is None and strategy == "native"):
+        strategy = "resend"
     named = (name for scope in (old, new) if scope for name in (*(scope.only or ()), *scope.excluded))
-    names = sorted({*(listing or ()), *(() if way == "native" else named)})
+    names = sorted({*(listing or ()), *(() if strategy == "native" else named)})
     before, after = ({name for name in names if scope and scope.permits(name)} for scope in (old, new))
     removed, restored = (
-        [replace(slot.wire, member=name) for name in sorted(it)] for it in (before - after, after - before)
+        [replace(row.wire, member=name) for name in sorted(it)] for it in (before - after, after - before)
     )
-    return ServerChange(way, removed, restored or ([slot.wire] if way == "resend" and not removed else []))
+    return ServerChange(strategy, removed, restored or ([row.wire] if strategy == "resend" and not removed else []))
 
 
 def labels(table: ToolTable, tools: list[WireTool]) -> Iterator[str]:
@@ -84,18 +84,18 @@ def labels(table: ToolTable, tools: list[WireTool]) -> Iterator[str]:
 
 def unenforced(table: ToolTable) -> Iterator[Change]:
     """Removals that rest on a mask that can no longer be sent."""
-    for name, slot in table.slots.items():
-        tool = slot.definition.provided
-        if tool and tool.on_server and table.needs_mask(slot) and not table.can_mask():
+    for name, row in table.slots.items():
+        tool = row.definition.provided
+        if tool and tool.on_server and table.needs_mask(row) and not table.can_mask():
             yield Change(name, "remove", "resend")
 
 
 def urgent(table: ToolTable, wanted: Mapping[str, Definition | None]) -> Iterator[Change]:
     """Changes that cannot wait for a paused turn to end, since the provider would go on running the tool."""
     for name, definition in wanted.items():
-        slot = table.slots.get(name)
-        tool = slot.definition.provided if slot and not slot.withdrawn else None
-        if slot and tool and tool.on_server and definition != slot.definition:
+        row = table.slots.get(name)
+        tool = row.definition.provided if row and not row.withdrawn else None
+        if row and tool and tool.on_server and definition != row.definition:
             yield Change(name, "redefine" if definition else "remove", "resend")
 
 

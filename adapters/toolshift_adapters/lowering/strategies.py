@@ -30,7 +30,7 @@ def for_removing(profile: Profile, preferred: Preference, *, in_loop: bool, decl
     return _first(preferred, {"native": declared and native, "mask": declared and maskable, "notice": True})
 
 
-def ways_to_add(profile: Profile, preferred: Preference) -> set[Strategy]:
+def adding_strategies(profile: Profile, preferred: Preference) -> set[Strategy]:
     """Every strategy that a baseline must prepare for."""
     if profile.tools == "no":
         return {"resend"}

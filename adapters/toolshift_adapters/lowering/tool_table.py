@@ -61,7 +61,7 @@ class ToolTable:
         self.real_names.update(dict.fromkeys(self.own_tools, ""))
         self.overflow = self._place_first(offered)
         """Tools past the provider's limit. They are announced with the first request."""
-        self.head = tuple(slot.wire for slot in self.slots.values() if slot.via == "inline")
+        self.head = tuple(row.wire for row in self.slots.values() if row.via == "inline")
         self.declared = self._first_list()
 
     def _place_first(self, offered: dict[str, Definition]) -> dict[str, Definition]:
@@ -73,54 +73,54 @@ class ToolTable:
         names.sort(key=lambda name: (not offered[name].provided, offered[name].deferred))
         room = len(names) if profile.max_tools is None else max(0, profile.max_tools - len(self.own_tools))
         # Where only inline tools can be redefined, every tool starts inline, at the head of the history.
-        at_head = profile.redefine == "inline" and "native" in strategies.ways_to_add(profile, self.preferred)
+        at_head = profile.redefine == "inline" and "native" in strategies.adding_strategies(profile, self.preferred)
         for name in names[:room]:
             tool = offered[name]
             self.place(tool, "deferred" if tool.deferred else "inline" if at_head and not tool.provided else "declared")
         return {name: offered[name] for name in names[room:]}
 
     def _first_list(self) -> tuple[WireTool, ...]:
-        slots = self.slots.values()
+        rows = self.slots.values()
         return (
             # A small model that must pick a declared name for an added tool falls back on the first.
             *(tool for name, tool in self.own_tools.items() if name == notices.DISPATCHER),
-            *(slot.wire for slot in slots if slot.via == "declared"),
+            *(row.wire for row in rows if row.via == "declared"),
             *(tool for name, tool in self.own_tools.items() if name != notices.DISPATCHER),
-            *(replace(slot.wire, deferred=True) for slot in slots if slot.via == "deferred"),
+            *(replace(row.wire, deferred=True) for row in rows if row.via == "deferred"),
         )
 
     def _own_tools(self, offered: dict[str, Definition]) -> dict[str, WireTool]:
         profile = self.profile
-        ways = strategies.ways_to_add(profile, self.preferred)
-        deferring = ("search" in ways and self.dialect.declares_loaded) or (
-            "native" in ways and not profile.inline_tools
+        adding = strategies.adding_strategies(profile, self.preferred)
+        deferring = ("search" in adding and self.dialect.declares_loaded) or (
+            "native" in adding and not profile.inline_tools
         )
         deferring = deferring or (self.search is not None and self.dialect.declares_loaded)
-        anchored = self.search or any(not (it.provided and it.provided.is_server) for it in offered.values())
-        anchorless = self.dialect.needs_declared_tool and "native" in ways and not anchored
+        has_declared_tool = self.search or any(not (it.provided and it.provided.is_server) for it in offered.values())
+        needs_loader = self.dialect.needs_declared_tool and "native" in adding and not has_declared_tool
         tools = [WireTool(self.search.name, "", {}, provided=self.search)] if self.search else []
-        if "search" in ways or anchorless:
-            tools.append(notices.loader(loads="search" in ways))
-        if "child" in ways:
+        if "search" in adding or needs_loader:
+            tools.append(notices.loader(loads="search" in adding))
+        if "child" in adding:
             tools.append(notices.delegate())
         if deferring:
             # The first deferred tool changes the prompt, so there is one from the start.
             tools.append(notices.PLACEHOLDER)
-        if "dispatch" in ways or (profile.max_tools is not None and len(offered) + len(tools) > profile.max_tools):
+        if "dispatch" in adding or (profile.max_tools is not None and len(offered) + len(tools) > profile.max_tools):
             tools.append(notices.dispatcher(profile.dispatch_arguments))
         return {tool.name: tool for tool in tools}
 
     def masked(self, tools: tuple[WireTool, ...] | None) -> Self:
         """The board with another mask."""
-        twin = copy(self)
-        twin._mask = tools
-        return twin
+        clone = copy(self)
+        clone._mask = tools
+        return clone
 
     def copy(self) -> Self:
-        twin = copy(self)
-        vars(twin).pop("_mask", None)
-        twin.slots, twin.retired, twin.real_names = dict(self.slots), dict(self.retired), dict(self.real_names)
-        return twin
+        clone = copy(self)
+        vars(clone).pop("_mask", None)
+        clone.slots, clone.retired, clone.real_names = dict(self.slots), dict(self.retired), dict(self.real_names)
+        return clone
 
     def place(self, definition: Definition, via: Via, wire_name: str | None = None) -> DeclaredTool:
         if definition.deferred:
@@ -140,8 +140,8 @@ class ToolTable:
             name = wire_name or legal_name(definition.name, self.profile.max_name_length, self.real_names)
             self.real_names[name] = definition.name
             wire = self._wire_tool(name, definition)
-        self.slots[definition.name] = slot = DeclaredTool(definition, wire, via)
-        return slot
+        self.slots[definition.name] = row = DeclaredTool(definition, wire, via)
+        return row
 
     def _wire_tool(self, name: str, definition: Definition) -> WireTool:
         if definition.written and (written := definition.written.get(self.baseline.api)):
@@ -170,9 +170,9 @@ class ToolTable:
         limits = self.dialect.max_strict or load
         return load if all(used <= limit for used, limit in zip(load, limits, strict=True)) else None
 
-    def forget(self, slot: DeclaredTool) -> None:
+    def forget(self, row: DeclaredTool) -> None:
         """Drops a deferred declaration that nothing has loaded."""
-        del self.slots[slot.definition.name], self.real_names[slot.wire.name]
+        del self.slots[row.definition.name], self.real_names[row.wire.name]
 
     def after(self, raw: Sequence[Json]) -> Self:
         """The board once the provider has searched and listed as it did in this turn."""
@@ -182,11 +182,11 @@ class ToolTable:
         table = self.copy()
         table.listings = self.listings | listed
         for name in found:
-            slot = table.slots.get(table.real_names.get(name, ""))
-            if slot and slot.wire.name == name:
+            row = table.slots.get(table.real_names.get(name, ""))
+            if row and row.wire.name == name:
                 # A search can bring back a removed tool. From there, only our refusal keeps it out.
-                via = "found" if slot.via == "deferred" else slot.via
-                table.slots[slot.definition.name] = replace(slot, via=via, withdrawn=slot.withdrawn and "notice")
+                via = "found" if row.via == "deferred" else row.via
+                table.slots[row.definition.name] = replace(row, via=via, withdrawn=row.withdrawn and "notice")
         return table
 
     def every_tool(self) -> Iterator[DeclaredTool]:
@@ -197,11 +197,11 @@ class ToolTable:
         """Whether an allow-list can name every declared tool that is on offer."""
         if self.profile.mask == "no" or self.search:
             return False
-        return all(self.can_name(slot) for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
+        return all(self.can_name(row) for row in self.slots.values() if row.is_declared and not row.withdrawn)
 
-    def can_name(self, slot: DeclaredTool) -> bool:
+    def can_name(self, row: DeclaredTool) -> bool:
         """Whether `tool_choice` can name the tool, to force it or to allow it."""
-        return slot.via == "declared" or (slot.via == "inline" and self.profile.mask == "any")
+        return row.via == "declared" or (row.via == "inline" and self.profile.mask == "any")
 
     def mask(self) -> tuple[WireTool, ...] | None:
         """The tools that the provider should let the model call, or None for no restriction."""
@@ -212,16 +212,16 @@ class ToolTable:
         # A board is changed only as a fresh copy, before anything asks for its mask.
         if self.profile.mask == "no" or not any(map(self.needs_mask, self.every_tool())) or not self.can_mask():
             return None
-        offered = (slot for slot in self.slots.values() if slot.is_declared and not slot.withdrawn)
-        named = (tool for slot in offered for tool in self._named_in_mask(slot))
+        offered = (row for row in self.slots.values() if row.is_declared and not row.withdrawn)
+        named = (tool for row in offered for tool in self._named_in_mask(row))
         return (*named, *(tool for tool in self.own_tools.values() if not tool.deferred))
 
-    def needs_mask(self, slot: DeclaredTool) -> bool:
-        narrowed = self.dialect.hosting.masks and slot.definition.provided != slot.wire.provided
-        return slot.withdrawn == "mask" or narrowed
+    def needs_mask(self, row: DeclaredTool) -> bool:
+        narrowed = self.dialect.hosting.masks and row.definition.provided != row.wire.provided
+        return row.withdrawn == "mask" or narrowed
 
-    def _named_in_mask(self, slot: DeclaredTool) -> list[WireTool]:
-        tool = slot.definition.provided
+    def _named_in_mask(self, row: DeclaredTool) -> list[WireTool]:
+        tool = row.definition.provided
         if tool and not self.dialect.hosting.masks:
             return []
-        return [replace(slot.wire, member=name) for name in tool.only] if tool and tool.only else [slot.wire]
+        return [replace(row.wire, member=name) for name in tool.only] if tool and tool.only else [row.wire]

@@ -26,24 +26,24 @@ _SAFE_LOOKBACK = 18
 
 
 def tool_choice(
-    prompt: Prompt, ask: RequestSettings, name: Callable[[WireTool], Json], subset: Callable[[Json], Json]
+    prompt: Prompt, settings: RequestSettings, name: Callable[[WireTool], Json], subset: Callable[[Json], Json]
 ) -> Json | str | None:
-    if isinstance(ask.tool_choice, WireTool):
-        return name(ask.tool_choice)
+    if isinstance(settings.tool_choice, WireTool):
+        return name(settings.tool_choice)
     mask = prompt.table.mask()
-    if ask.tool_choice == "none" or mask == ():
+    if settings.tool_choice == "none" or mask == ():
         return "none"
     if mask is None:
-        return None if ask.tool_choice == "auto" else ask.tool_choice
-    return {"type": "allowed_tools", **subset({"mode": ask.tool_choice, "tools": [name(tool) for tool in mask]})}
+        return None if settings.tool_choice == "auto" else settings.tool_choice
+    return {"type": "allowed_tools", **subset({"mode": settings.tool_choice, "tools": [name(tool) for tool in mask]})}
 
 
 def output_format(output: WireTool) -> Json:
     return {"name": output.name, "schema": output.parameters, "strict": output.strict}
 
 
-def cache_options(prompt: Prompt, ask: RequestSettings) -> Json:
-    return present(ttl=ask.cache_ttl) if prompt.table.profile.cache == "breakpoints" else {}
+def cache_options(prompt: Prompt, settings: RequestSettings) -> Json:
+    return present(ttl=settings.cache_ttl) if prompt.table.profile.cache == "breakpoints" else {}
 
 
 def with_breakpoints(prompt: Prompt, opening: list[Json], text_type: str) -> list[Json]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from toolshift_adapters.inbound.codec import InboundCodec, by_status
-from toolshift_adapters.inbound.reader import Reader, image_at, less, media, words
+from toolshift_adapters.inbound.reader import Reader, image_at, media, omitting, text_parts
 from toolshift_adapters.inbound.values import ClientRequest
 from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.openai import common
@@ -48,20 +48,22 @@ class OpenAIReader(Reader):
 
     def contents(self, content: Any) -> list[Content]:
         if isinstance(content, str):
-            return words(content)
+            return text_parts(content)
         parts: list[Content] = []
         for part in content or []:
             if part.get("prompt_cache_breakpoint"):
                 self.inbound.markers.append(part["prompt_cache_breakpoint"])
             if part["type"] in ("text", "input_text", "output_text", "refusal"):
-                parts += words(part.get("text") or part.get("refusal") or "")
-                self.note_extras(part, _TEXT_FIELDS)
+                parts += text_parts(part.get("text") or part.get("refusal") or "")
+                self.note_ignored(part, _TEXT_FIELDS)
             elif found := _attachment(part):
                 fields = {**part, **next((it for it in map(part.get, _NESTED) if isinstance(it, dict)), {})}
                 parts += [*self.labels(file_name=fields.get("filename")), found]
-                self.note_extras(less(fields, "detail") if fields.get("detail") == "auto" else fields, _MEDIA_FIELDS)
+                fields = omitting(fields, "detail") if fields.get("detail") == "auto" else fields
+                self.note_ignored(fields, _MEDIA_FIELDS)
             else:
-                self.opaque(without(part, "prompt_cache_breakpoint"), f"a {part['type']} part that only OpenAI reads")
+                what = f"a {part['type']} part that only OpenAI reads"
+                self.add_opaque(without(part, "prompt_cache_breakpoint"), what)
         return parts
 
     def read_choice(self, choice: Any) -> None:
@@ -112,7 +114,7 @@ def output_schema(output: Any) -> Json | None:
     return {**schema, "description": "\n\n".join(texts)}
 
 
-def counted(usage: Usage, names: Iterable[str]) -> Json:
+def usage_object(usage: Usage, names: Iterable[str]) -> Json:
     prompt, output = names
     return {
         prompt: usage.prompt,

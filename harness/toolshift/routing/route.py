@@ -21,7 +21,7 @@ from toolshift_adapters.wire import Wire
 from toolshift_capabilities import Capabilities, ConfigError, cost, host, known_models, nearest, resolve
 from toolshift_capabilities.settings import plain_url
 
-_OURS = ("model", "messages", "input", "contents", "tools", "stream", "system", "instructions", "system_instruction")
+_WRITTEN = ("model", "messages", "input", "contents", "tools", "stream", "system", "instructions", "system_instruction")
 
 
 class Route:
@@ -87,17 +87,17 @@ class Route:
     @cached_property
     def key(self) -> str:
         """Routes with one key share a prompt cache."""
-        return f"{self.model}{self._place}"
+        return f"{self.model}{self._address_suffix}"
 
     @cached_property
     def issuer(self) -> str:
         """Routes with one issuer can read each other's signatures and encrypted reasoning."""
-        return self.key if self._api.signs_per_model else f"{self.provider}{self._place}"
+        return self.key if self._api.signs_per_model else f"{self.provider}{self._address_suffix}"
 
     @cached_property
-    def _place(self) -> str:
-        at_home = self.host.is_official(self.base_url) and not self.host.cache_per_address
-        return "" if at_home or self.transparent or self.base_url is None else f"@{self.base_url}"
+    def _address_suffix(self) -> str:
+        shares_cache = self.host.is_official(self.base_url) and not self.host.cache_per_address
+        return "" if shares_cache or self.transparent or self.base_url is None else f"@{self.base_url}"
 
     @cached_property
     def connection(self) -> Connection:
@@ -232,7 +232,7 @@ def _check_digits(key: str | None) -> str | None:
 
 
 def _checked_options(options: Mapping[str, Any], wire: Wire) -> Json:
-    if ours := [name for name in (*_OURS, wire.history_field) if name in options]:
+    if ours := [name for name in (*_WRITTEN, wire.history_field) if name in options]:
         raise ConfigError(f"Cannot set {ours[0]!r} in a route's options: the conversation writes it. Leave it out.")
     try:
         copied: Json = json.loads(json.dumps(dict(options), allow_nan=False))

@@ -11,9 +11,9 @@ from toolshift_adapters.decoding import read_call
 from toolshift_adapters.gemini.generate.wire import candidate_of, parts_of
 from toolshift_adapters.gemini.interactions.inbound import GeminiReader
 from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named
-from toolshift_adapters.inbound.reader import media, words
+from toolshift_adapters.inbound.reader import media, text_parts
 from toolshift_adapters.inbound.stream_writer import StreamWriter
-from toolshift_adapters.inbound.values import ClientRequest, Passthrough, Result, Settings, Unreadable
+from toolshift_adapters.inbound.values import ClientRequest, ClientResult, ClientSettings, Passthrough, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.lowering.schemas import from_openapi
 from toolshift_adapters.paths import at
@@ -31,7 +31,7 @@ _FIELDS = (
     *("presencePenalty", "frequencyPenalty", "mimeType", "fileUri", "thoughtSignature", "displayName"),
 )
 _CAMEL = {to_snake(name): name for name in (*_OBJECTS, *_FIELDS)}
-_RESPELT = frozenset({*_CAMEL, *_OBJECTS})
+_RENAMED_OR_NESTED = frozenset({*_CAMEL, *_OBJECTS})
 _LARGEST_KEPT = 8_000
 _MEDIA_FIELDS = frozenset({"inlineData", "fileData", "mimeType", "data", "fileUri", "displayName"})
 _FINISHES = {
@@ -52,10 +52,10 @@ _ERRORS = {
 
 
 def _camel(node: Json) -> Json:
-    if _RESPELT.isdisjoint(node):
+    if _RENAMED_OR_NESTED.isdisjoint(node):
         return node
-    spelt = {_CAMEL.get(key, key): value for key, value in node.items()}
-    return {key: _camel(it) if key in _OBJECTS and isinstance(it, dict) else it for key, it in spelt.items()}
+    renamed = {_CAMEL.get(key, key): value for key, value in node.items()}
+    return {key: _camel(it) if key in _OBJECTS and isinstance(it, dict) else it for key, it in renamed.items()}
 
 
 def _schema_in(text: bytes) -> Any:
@@ -99,19 +99,19 @@ class GenerateReader(GeminiReader):
         parts = [_camel(part) for part in _listed(message.get("parts"))]
         message = message if parts == message.get("parts") else {**message, "parts": parts}
         if message.get("role") != "model":
-            gap = self.gap(message)
+            gap = self.add_to_gap(message)
             for part in parts:
                 if part.get("functionResponse"):
                     gap.results.append(self._result(part["functionResponse"]))
                 else:
                     gap.said += self._contents([part])
         elif not parts:
-            self.blank_turn(message)
+            self.add_blank_turn(message)
         else:
             self._read_model(message)
 
     def _read_model(self, content: Json) -> None:
-        turn = self.turn(content)
+        turn = self.add_to_turn(content)
         for part in content["parts"]:
             if call := part.get("functionCall"):
                 turn.parts.append(read_call(call.get("id"), call["name"], call.get("args")))
@@ -120,28 +120,28 @@ class GenerateReader(GeminiReader):
             else:
                 self.inbound.foreign += [f"a {key} part" for key in part if not key.startswith("thought") and part[key]]
 
-    def _result(self, answer: Json) -> Result:
-        response = answer.get("response") or {}
+    def _result(self, function_response: Json) -> ClientResult:
+        response = function_response.get("response") or {}
         key = next(iter(response), "") if len(response) == 1 else ""
         is_plain = key in ("output", "result", "error") and isinstance(response[key], str)
-        parts = words(response[key] if is_plain else dumps(response))
-        parts += self._contents([_camel(part) for part in answer.get("parts") or []])
-        return Result(answer.get("id") or "", answer["name"], tuple(parts), key == "error")
+        parts = text_parts(response[key] if is_plain else dumps(response))
+        parts += self._contents([_camel(part) for part in function_response.get("parts") or []])
+        return ClientResult(function_response.get("id") or "", function_response["name"], tuple(parts), key == "error")
 
     def _contents(self, parts: list[Json]) -> list[Content]:
         contents: list[Content] = []
         for part in parts:
             if part.get("text") is not None:
-                contents += words(part["text"])
+                contents += text_parts(part["text"])
                 continue
             file = part.get("inlineData") or part.get("fileData") or {}
             # A file that was uploaded to Google has an address that only Google can read.
             url = None if "googleapis.com" in (file.get("fileUri") or "") else file.get("fileUri")
             if found := media(file.get("mimeType"), file.get("data"), url):
                 contents += [*self.labels(file_name=file.get("displayName")), found]
-                self.note_extras(part | file, _MEDIA_FIELDS)
+                self.note_ignored(part | file, _MEDIA_FIELDS)
             else:
-                self.opaque(part, f"a part with {file.get('mimeType') or ', '.join(part)} that only Gemini reads")
+                self.add_opaque(part, f"a part with {file.get('mimeType') or ', '.join(part)} that only Gemini reads")
         return contents
 
 
@@ -165,17 +165,17 @@ class GenerateStreamWriter(StreamWriter):
         return [event] if kept or not parts else []
 
     def _is_relayed(self, part: Json) -> bool:
-        return self.lets_through(part["functionCall"].get("name")) if self.codec.is_call(part) else not self.holding
+        return self.may_relay(part["functionCall"].get("name")) if self.codec.is_call(part) else not self.holding
 
     def item_text(self, item: Json, text: str) -> list[Json]:
-        return self.whole({**item, "text": text})
+        return self.whole_item({**item, "text": text})
 
-    def whole(self, item: Json) -> list[Json]:
-        return [self.codec.with_items(self.shell, [item])]
+    def whole_item(self, item: Json) -> list[Json]:
+        return [self.codec.with_items(self.empty_reply, [item])]
 
     def unfinished(self) -> list[Json]:
         parts = [part for event in self.closing for part in self.codec.items(event)]
-        return [self.codec.with_items(self.shell, parts)] if parts else []
+        return [self.codec.with_items(self.empty_reply, parts)] if parts else []
 
     def close(self, response: Json) -> list[Json]:
         # The SDK's chat drops a turn from its history if any chunk has no part.
@@ -185,20 +185,20 @@ class GenerateStreamWriter(StreamWriter):
 class GenerateCodec(InboundCodec):
     api, reader, stream_writer = "generate", GenerateReader, GenerateStreamWriter
     history_field, system_field, usage_field = "contents", "systemInstruction", "usageMetadata"
-    choice_path, calls_in, results_in = "toolConfig.functionCallingConfig", "parts", "parts"
+    choice_path, calls_field, results_field = "toolConfig.functionCallingConfig", "parts", "parts"
     tells_incomplete = True
-    result_address = ("functionResponse.id", "functionResponse.name")
-    carried = frozenset(
+    result_id_paths = ("functionResponse.id", "functionResponse.name")
+    translated_paths = frozenset(
         {"contents", "systemInstruction", "tools", "toolConfig.functionCallingConfig"}
         | {f"generationConfig.{name}" for name in ("maxOutputTokens", "candidateCount", "thinkingConfig")}
         | {f"generationConfig.response{name}" for name in ("MimeType", "Schema", "JsonSchema")}
     )
-    hints = frozenset({"labels", "serviceTier", "generationConfig.responseModalities"})
+    hint_paths = frozenset({"labels", "serviceTier", "generationConfig.responseModalities"})
 
-    def settings(self, body: Json) -> Settings:
+    def settings(self, body: Json) -> ClientSettings:
         config = body.get("generationConfig") or {}
         thinking = config.get("thinkingConfig") or {}
-        return Settings(
+        return ClientSettings(
             config.get("maxOutputTokens"),
             effort_named(thinking.get("thinkingLevel") or "") or effort_for(thinking.get("thinkingBudget")),
             schema=config.get("responseJsonSchema") or from_openapi(config.get("responseSchema")),

@@ -43,27 +43,27 @@ class Generate(Wire):
     def accumulator(self) -> StreamAccumulator:
         return GenerateAccumulator()
 
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         declarations = [_declaration(tool) for tool in prompt.table.declared if not tool.provided]
         provided = [hosting.generate_entry(tool.provided) for tool in prompt.table.declared if tool.provided]
-        mode, names = common.calling_mode(prompt, ask)
+        mode, names = common.calling_mode(prompt, settings)
         calling = present(mode=mode.upper(), allowedFunctionNames=names) if mode != "auto" else None
         # Beside functions, Gemini's own calls must come back in the history.
         mixed = bool(provided) and prompt.table.profile.circulates_server_calls
         tool_config = present(functionCallingConfig=calling, includeServerSideToolInvocations=mixed or None)
         config = present(
-            maxOutputTokens=ask.max_tokens,
-            thinkingConfig=_thinking(prompt.table.profile, ask),
-            responseMimeType=ask.output and "application/json",
-            responseJsonSchema=ask.output and ask.output.parameters,
+            maxOutputTokens=settings.max_tokens,
+            thinkingConfig=_thinking(prompt.table.profile, settings),
+            responseMimeType=settings.output and "application/json",
+            responseJsonSchema=settings.output and settings.output.parameters,
         )
-        settings = present(
+        fields = present(
             generationConfig=config,
             systemInstruction={"parts": [{"text": prompt.system}]} if prompt.system.strip() else None,
             tools=[{"functionDeclarations": declarations}, *provided] if declarations else provided,
             toolConfig=tool_config if declarations else None,
         )
-        return Request(ask.model, {**settings, "contents": prompt.messages}, {})
+        return Request(settings.model, {**fields, "contents": prompt.messages}, {})
 
     def decode(self, response: Json) -> DecodedResponse:
         if not response.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
@@ -95,10 +95,10 @@ def _declaration(tool: WireTool) -> Json:
     return {"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters}
 
 
-def _thinking(profile: Profile, ask: RequestSettings) -> Json:
-    level = ask.level(profile)
+def _thinking(profile: Profile, settings: RequestSettings) -> Json:
+    level = settings.level(profile)
     # A route's own settings may turn thinking off, or be in the other spelling, and either would clash with ours.
-    theirs = {*ask.options, *(ask.options.get("generationConfig") or ())}
+    theirs = {*settings.options, *(settings.options.get("generationConfig") or ())}
     is_ours = not theirs & {"generation_config", "thinkingConfig", "thinking_config"}
     shown = {"includeThoughts": True} if profile.thinking_text and is_ours and level != "none" else {}
     if level is None:

@@ -4,9 +4,9 @@ from typing import Any
 
 from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_named, own_id
-from toolshift_adapters.inbound.reader import Reader, StatefulReader, media, words
+from toolshift_adapters.inbound.reader import Reader, StatefulReader, media, text_parts
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
-from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
+from toolshift_adapters.inbound.values import ClientRequest, ClientResult, ClientSettings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Content, ModelPart, Stop, Text, Thought, Usage
@@ -60,22 +60,23 @@ class InteractionsReader(GeminiReader, StatefulReader):
     def read_message(self, message: Json) -> None:
         match kind := message["type"]:
             case "user_input":
-                self.gap(message).said += self._contents(message["content"])
+                self.add_to_gap(message).said += self._contents(message["content"])
             case "function_result":
-                gap, result = self.gap(message), message.get("result")
+                gap, result = self.add_to_gap(message), message.get("result")
                 parts = self._contents(result if isinstance(result, str | list) else dumps(result))
                 name, failed = message.get("name") or "", bool(message.get("is_error"))
-                gap.results.append(Result(message["call_id"], name, tuple(parts), failed))
+                gap.results.append(ClientResult(message["call_id"], name, tuple(parts), failed))
             case "system_input":
                 self._read_system(message)
             case "model_output":
                 contents = message.get("content") or []
-                self.turn(message).parts += [Text(content["text"]) for content in contents if "text" in content]
+                self.add_to_turn(message).parts += [Text(content["text"]) for content in contents if "text" in content]
                 self.inbound.foreign += [f"{it['type']} from the model" for it in contents if "text" not in it]
             case "function_call":
-                self.turn(message).parts.append(read_call(message.get("id"), message["name"], message.get("arguments")))
+                call = read_call(message.get("id"), message["name"], message.get("arguments"))
+                self.add_to_turn(message).parts.append(call)
             case _:
-                self.turn(message)
+                self.add_to_turn(message)
                 if kind != "thought" and not kind.startswith("tool_search"):
                     self.inbound.foreign.append(f"a {kind} step")
 
@@ -87,18 +88,18 @@ class InteractionsReader(GeminiReader, StatefulReader):
             raise Unreadable("a system_input step changes one of the provider's own tools")
         self.inbound.changes |= {entry["name"]: None for entry in removed}
         self.inbound.changes |= {entry["name"]: self.function(entry) for entry in added}
-        self.gap().instructions += [it["text"] for it in step.get("content") or [] if it["text"].strip()]
+        self.add_to_gap().instructions += [it["text"] for it in step.get("content") or [] if it["text"].strip()]
 
     def _contents(self, contents: Any) -> list[Content]:
         parts: list[Content] = []
         for content in [{"text": contents}] if isinstance(contents, str) else contents:
             if "text" in content:
-                parts += words(content["text"])
+                parts += text_parts(content["text"])
             elif found := media(content.get("mime_type"), content.get("data"), content.get("uri")):
                 parts.append(found)
-                self.note_extras(content, _MEDIA_FIELDS)
+                self.note_ignored(content, _MEDIA_FIELDS)
             else:
-                self.opaque(content, f"{content.get('mime_type') or content['type']} content")
+                self.add_opaque(content, f"{content.get('mime_type') or content['type']} content")
         return parts
 
 
@@ -106,8 +107,8 @@ class InteractionsStreamWriter(IndexedStreamWriter):
     type_field, start_type, item_field = "event_type", "step.start", "step"
     opening_types, closing_types = ("interaction.created", "interaction.status_update"), ("interaction.completed",)
 
-    def opening(self) -> list[Json]:
-        return [{"event_type": "interaction.created", "interaction": without(self.shell, "steps")}]
+    def opening_events(self) -> list[Json]:
+        return [{"event_type": "interaction.created", "interaction": without(self.empty_reply, "steps")}]
 
     def item_start(self, item: Json) -> list[Json]:
         return [self.event("step.start", step={"type": item["type"]})]
@@ -120,7 +121,7 @@ class InteractionsStreamWriter(IndexedStreamWriter):
     def item_end(self, item: Json) -> list[Json]:
         return [self.event("step.stop")]
 
-    def whole(self, item: Json) -> list[Json]:
+    def whole_item(self, item: Json) -> list[Json]:
         events = [self.event("step.start", step=item)]
         if item["type"] == "function_call":
             piece = {"type": "arguments_delta", "arguments": dumps(item["arguments"])}
@@ -136,20 +137,20 @@ class InteractionsStreamWriter(IndexedStreamWriter):
 class InteractionsCodec(InboundCodec):
     api, reader, stream_writer = "interactions", InteractionsReader, InteractionsStreamWriter
     history_field, system_field, previous_field = "input", "system_instruction", "previous_interaction_id"
-    choice_path, result_address = "generation_config.tool_choice", ("call_id", "name")
+    choice_path, result_id_paths = "generation_config.tool_choice", ("call_id", "name")
     items_field, event_name_field, tells_incomplete = "steps", "event_type", True
     call_type, result_type = "function_call", "function_result"
-    carried = frozenset(
+    translated_paths = frozenset(
         {"model", "input", "system_instruction", "tools", "stream", "previous_interaction_id"}
         | {"response_format.type", "response_format.mime_type", "response_format.schema"}
         | {f"generation_config.{name}" for name in ("tool_choice", "max_output_tokens", "thinking_level")}
         | {"generation_config.thinking_summaries"}
     )
-    hints = frozenset({"store", "service_tier", "labels"})
+    hint_paths = frozenset({"store", "service_tier", "labels"})
     trailer = b"event: done\ndata: [DONE]\n\n"
 
-    def settings(self, body: Json) -> Settings:
-        return Settings(
+    def settings(self, body: Json) -> ClientSettings:
+        return ClientSettings(
             at(body, "generation_config.max_output_tokens"),
             effort_named(at(body, "generation_config.thinking_level") or ""),
             schema=at(body, "response_format.schema"),

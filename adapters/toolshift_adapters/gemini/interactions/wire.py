@@ -26,24 +26,25 @@ class Interactions(Wire):
     def accumulator(self) -> StreamAccumulator:
         return InteractionsAccumulator()
 
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
-        mode, names = common.calling_mode(prompt, ask)
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
+        mode, names = common.calling_mode(prompt, settings)
         choice = {"allowed_tools": {"mode": mode, "tools": names}} if names else None if mode == "auto" else mode
-        level = ask.level(prompt.table.profile)
+        level = settings.level(prompt.table.profile)
         config = present(
-            max_output_tokens=ask.max_tokens,
+            max_output_tokens=settings.max_tokens,
             thinking_level="minimal" if level == "none" else level,
             thinking_summaries="auto" if prompt.table.profile.thinking_text else None,
             tool_choice=choice if prompt.table.real_names else None,
         )
-        output = ask.output and {"type": "text", "mime_type": "application/json", "schema": ask.output.parameters}
-        settings = present(
+        output = settings.output
+        fields = present(
             generation_config=config,
-            response_format=output,
+            response_format=output and {"type": "text", "mime_type": "application/json", "schema": output.parameters},
             system_instruction=prompt.system if prompt.system.strip() else None,
             tools=[history.declaration(tool) for tool in prompt.table.declared],
         )
-        return Request(ask.model, {"model": ask.model, "store": False, **settings, "input": prompt.messages}, {})
+        body = {"model": settings.model, "store": False, **fields, "input": prompt.messages}
+        return Request(settings.model, body, {})
 
     def salvage(self, failure: Failure) -> Json | None:
         code = str(error_fields(failure.body).get("code"))

@@ -12,7 +12,7 @@ _PIECEWISE = frozenset(
 _BLOCK_TEXTS = ("text", "summary", "thinking")
 
 
-class Fields:
+class StreamedObject:
     """An object that arrives in fragments."""
 
     def __init__(self) -> None:
@@ -23,10 +23,10 @@ class Fields:
         for name, value in fragment.items():
             held = values.get(name)
             if isinstance(value, dict):
-                values[name] = held = held if isinstance(held, Fields) else Fields()
+                values[name] = held = held if isinstance(held, StreamedObject) else StreamedObject()
                 held.add(value)
             elif isinstance(value, list) or (isinstance(value, str) and name in _PIECEWISE):
-                values[name] = held = held if isinstance(held, _Pieces) else _Pieces()
+                values[name] = held = held if isinstance(held, _StreamedSequence) else _StreamedSequence()
                 held.add(value)
             elif value not in (None, "") or name not in values:
                 values[name] = value
@@ -44,7 +44,7 @@ class Fields:
         return {name: _whole(value) for name, value in self._values.items()}
 
 
-class _Pieces:
+class _StreamedSequence:
     """A string or a list that arrives in pieces. Mistral sends one `content` as lists first, and then as strings."""
 
     def __init__(self) -> None:
@@ -64,8 +64,8 @@ class _Pieces:
             if not isinstance(block, dict):
                 blocks.append(block)
                 continue
-            if not (blocks and isinstance(blocks[-1], Fields) and blocks[-1].is_continued_by(block)):
-                blocks.append(Fields())
+            if not (blocks and isinstance(blocks[-1], StreamedObject) and blocks[-1].is_continued_by(block)):
+                blocks.append(StreamedObject())
             blocks[-1].add(block)
 
     def whole(self) -> str | list[Any]:
@@ -76,4 +76,4 @@ class _Pieces:
 
 
 def _whole(value: Any) -> Any:
-    return value.whole() if isinstance(value, Fields | _Pieces) else value
+    return value.whole() if isinstance(value, StreamedObject | _StreamedSequence) else value

@@ -6,9 +6,9 @@ from collections.abc import Callable
 from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.codec import effort_named, own_id
 from toolshift_adapters.inbound.stream_writer import StreamWriter
-from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
+from toolshift_adapters.inbound.values import ClientRequest, ClientResult, ClientSettings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
-from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, counted, output_schema
+from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, output_schema, usage_object
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, Usage
 
@@ -37,27 +37,27 @@ class ChatReader(OpenAIReader):
 
     def read_message(self, message: Json) -> None:
         role = message["role"]
-        self.note_extras(message, _MESSAGE_FIELDS)
+        self.note_ignored(message, _MESSAGE_FIELDS)
         if role == "user":
-            self.gap(message).said += self.labels(name=message.get("name")) + self.contents(message["content"])
+            self.add_to_gap(message).said += self.labels(name=message.get("name")) + self.contents(message["content"])
         elif role == "tool":
-            gap = self.gap(message)
-            gap.results.append(Result(message["tool_call_id"], "", tuple(self.contents(message.get("content")))))
+            gap = self.add_to_gap(message)
+            gap.results.append(ClientResult(message["tool_call_id"], "", tuple(self.contents(message.get("content")))))
         elif role == "assistant":
             self._read_assistant(message)
         elif self.is_instruction(message):
-            self.instruct(message, self.instruction(message))
+            self.add_instruction(message, self.instruction(message))
         else:
-            self.gap(message)
-            self.opaque(message, f"a {role} message that is not text")
+            self.add_to_gap(message)
+            self.add_opaque(message, f"a {role} message that is not text")
 
     def _read_assistant(self, message: Json) -> None:
         text, calls = self.text(message.get("content") or message.get("refusal")), message.get("tool_calls") or []
-        is_odd = message.get("audio") or message.get("function_call")
-        if not (calls or is_odd or text.strip()):
-            self.blank_turn(message)
+        is_untranslatable = message.get("audio") or message.get("function_call")
+        if not (calls or is_untranslatable or text.strip()):
+            self.add_blank_turn(message)
             return
-        parts = self.turn(message).parts
+        parts = self.add_to_turn(message).parts
         parts.append(Text(text))
         if (speaker := message.get("name")) != self._speaker:
             # It follows the turn, which has to stay as the model wrote it.
@@ -66,13 +66,13 @@ class ChatReader(OpenAIReader):
         for call in calls:
             function = call.get("function") or {}
             parts.append(read_call(call.get("id"), function.get("name"), function.get("arguments")))
-            is_odd = is_odd or not function
-        if is_odd:
+            is_untranslatable = is_untranslatable or not function
+        if is_untranslatable:
             self.inbound.foreign.append("an assistant message with audio, or a call that is not a function's")
 
 
 class ChatStreamWriter(StreamWriter):
-    _calls_told = 0
+    _calls_sent = 0
     _latest: Json | None = None
 
     def begin(self, passes: Callable[[str], bool]) -> None:
@@ -85,12 +85,12 @@ class ChatStreamWriter(StreamWriter):
             ends = bool(self.closing or event.get("usage"))
             self.closing += [event] if ends and self._wants_usage(event) else []
             return [] if ends else [event]
-        self._latest = self._latest or {key: event[key] for key in event.keys() & self.shell.keys() - {"choices"}}
+        self._latest = self._latest or {key: event[key] for key in event.keys() & self.empty_reply.keys() - {"choices"}}
         choice, delta = choices[0], choices[0].get("delta") or {}
         if fragments := delta.get("tool_calls"):
             kept = [fragment for fragment in fragments if self._is_relayed(fragment)]
             delta = {**delta, "tool_calls": kept} if kept else without(delta, "tool_calls")
-            self._calls_told = self.passed_calls
+            self._calls_sent = self.passed_calls
         if not self.is_first:
             delta, event = without(delta, "role"), {**event, **(self._latest or {})}
         if delta != (choice.get("delta") or {}):
@@ -105,7 +105,7 @@ class ChatStreamWriter(StreamWriter):
         if name := at(fragment, "function.name") or at(fragment, "custom.name"):
             known = (fragment.get("index"), fragment.get("id"), name)
             if known not in self._relayed:
-                self._relayed[known] = self.lets_through(name)
+                self._relayed[known] = self.may_relay(name)
             self._relayed[fragment.get("index")] = self._relayed[known]
         elif fragment.get("index") not in self._relayed:
             # Its name comes later, so it is told once it is whole.
@@ -117,19 +117,19 @@ class ChatStreamWriter(StreamWriter):
 
     def _chunk(self, delta: Json, finish: str | None = None) -> Json:
         choice = {"index": 0, "delta": delta, "finish_reason": finish}
-        return {**self.shell, **(self._latest or {}), "object": "chat.completion.chunk", "choices": [choice]}
+        return {**self.empty_reply, **(self._latest or {}), "object": "chat.completion.chunk", "choices": [choice]}
 
-    def opening(self) -> list[Json]:
+    def opening_events(self) -> list[Json]:
         return [self._chunk({"role": "assistant", "content": ""})]
 
     def item_text(self, item: Json, text: str) -> list[Json]:
         return [self._chunk({"content" if "content" in item else "reasoning_content": text})]
 
-    def whole(self, item: Json) -> list[Json]:
+    def whole_item(self, item: Json) -> list[Json]:
         if not self.codec.is_call(item):
             return [self._chunk(without(item, "role"))]
-        self._calls_told += 1
-        return [self._chunk({"tool_calls": [{**item, "index": self._calls_told - 1}]})]
+        self._calls_sent += 1
+        return [self._chunk({"tool_calls": [{**item, "index": self._calls_sent - 1}]})]
 
     def unfinished(self) -> list[Json]:
         deltas = [
@@ -145,18 +145,18 @@ class ChatStreamWriter(StreamWriter):
 
 class ChatCodec(OpenAICodec):
     api, reader, stream_writer = "chat", ChatReader, ChatStreamWriter
-    history_field, calls_in, text_type = "messages", "tool_calls", "text"
-    result_address = ("tool_call_id",)
-    carried = frozenset(
+    history_field, calls_field, text_type = "messages", "tool_calls", "text"
+    result_id_paths = ("tool_call_id",)
+    translated_paths = frozenset(
         {"model", "messages", "tools", "tool_choice", "stream", "stream_options", "max_tokens", "n"}
         | {"response_format.type", *(f"response_format.json_schema.{it}" for it in ("schema", "description"))}
         | {"max_completion_tokens", "reasoning_effort", "parallel_tool_calls"}
     )
-    hints = HINTS | {"prediction", "response_format.json_schema.name", "response_format.json_schema.strict"}
+    hint_paths = HINTS | {"prediction", "response_format.json_schema.name", "response_format.json_schema.strict"}
     trailer = b"data: [DONE]\n\n"
 
-    def settings(self, body: Json) -> Settings:
-        return Settings(
+    def settings(self, body: Json) -> ClientSettings:
+        return ClientSettings(
             body.get("max_completion_tokens") or body.get("max_tokens"),
             effort_named(body.get("reasoning_effort") or ""),
             body.get("parallel_tool_calls") is not False,
@@ -201,7 +201,7 @@ class ChatCodec(OpenAICodec):
         return {**head, "choices": [choice]}
 
     def usage(self, usage: Usage) -> Json:
-        return counted(usage, ("prompt_tokens", "completion_tokens"))
+        return usage_object(usage, ("prompt_tokens", "completion_tokens"))
 
     def new_id(self) -> str:
         return own_id("chatcmpl-")

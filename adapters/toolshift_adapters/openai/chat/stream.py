@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, dumps, merged, parse_object, present, without
 from toolshift_adapters.openai import common
-from toolshift_adapters.openai.chat.fields import Fields
+from toolshift_adapters.openai.chat.fields import StreamedObject
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Delta, StreamAccumulator
@@ -16,7 +16,7 @@ _ESCAPE = re.compile(r"\\.", re.DOTALL)
 _CONTENT = (str, list, dict)
 
 
-def words_in(message: Json) -> Iterator[Delta]:
+def deltas_in(message: Json) -> Iterator[Delta]:
     """The thinking and the text of a message, or of a delta."""
     thoughts = (message.get(name) for name in _REASONING_FIELDS)
     if thought := next((it for it in thoughts if it and isinstance(it, str)), None):
@@ -78,7 +78,7 @@ class ChatAccumulator(StreamAccumulator):
         self._ending: Json = {}
         self._usage = Usage()
         self._ends_with_usage = False
-        self._message = Fields()
+        self._message = StreamedObject()
         self._calls: list[_Call] = []
         self._latest_at: dict[object, _Call] = {}
 
@@ -101,7 +101,7 @@ class ChatAccumulator(StreamAccumulator):
         self._message.add({key: it for key, it in delta.items() if key != "tool_calls" and isinstance(it, _CONTENT)})
         for fragment in delta.get("tool_calls") or ():
             self._take_call(fragment)
-        return [piece for piece in words_in(delta) if piece.text]
+        return [piece for piece in deltas_in(delta) if piece.text]
 
     def _take_call(self, fragment: Json) -> None:
         piece = at(fragment, "function.arguments") or ""
@@ -117,11 +117,11 @@ class ChatAccumulator(StreamAccumulator):
 
     def response(self) -> Json:
         calls = [call.whole() for call in self._calls]
-        said = {**self._message.whole(), **present(tool_calls=calls)}
+        fields = {**self._message.whole(), **present(tool_calls=calls)}
         # Snowflake gives no finish reason. The event that holds only usage comes last, so it shows a whole stream too.
-        if not (self._ending or (said and self._ends_with_usage)):
+        if not (self._ending or (fields and self._ends_with_usage)):
             raise self.cut_short()
-        message = {"content": None, **said, "role": "assistant"}
+        message = {"content": None, **fields, "role": "assistant"}
         return {
             **self._completion,
             "choices": [{"index": 0, "finish_reason": None, **self._ending, "message": message}],

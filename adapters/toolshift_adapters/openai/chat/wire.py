@@ -8,7 +8,7 @@ from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common
 from toolshift_adapters.openai.chat import history
-from toolshift_adapters.openai.chat.stream import ChatAccumulator, words_in
+from toolshift_adapters.openai.chat.stream import ChatAccumulator, deltas_in
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought
 from toolshift_adapters.wire import DecodedResponse, Request, RequestSettings, StreamAccumulator, Wire
@@ -39,31 +39,31 @@ class Chat(Wire):
     def accumulator(self) -> StreamAccumulator:
         return ChatAccumulator()
 
-    def narrow(self, profile: Profile, ask: RequestSettings) -> Json:
-        return {"tools": "no"} if profile.tools == "without_reasoning" and ask.reasons(profile) else {}
+    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
+        return {"tools": "no"} if profile.tools == "without_reasoning" and settings.reasons(profile) else {}
 
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
-        profile = prompt.table.profile
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
+        profile, output = prompt.table.profile, settings.output
         tools = [_declaration(tool) for tool in prompt.table.declared]
-        settings = present(
-            **{profile.max_tokens_field: ask.max_tokens},
-            reasoning_effort=ask.level(profile),
-            response_format=ask.output and {"type": "json_schema", "json_schema": common.output_format(ask.output)},
-            prompt_cache_options=common.cache_options(prompt, ask),
-            parallel_tool_calls=False if tools and not ask.parallel_calls else None,
-            tool_choice=common.tool_choice(prompt, ask, _named, _subset) if tools else None,
+        fields = present(
+            **{profile.max_tokens_field: settings.max_tokens},
+            reasoning_effort=settings.level(profile),
+            response_format=output and {"type": "json_schema", "json_schema": common.output_format(output)},
+            prompt_cache_options=common.cache_options(prompt, settings),
+            parallel_tool_calls=False if tools and not settings.parallel_calls else None,
+            tool_choice=common.tool_choice(prompt, settings, _named, _subset) if tools else None,
             tools=tools,
         )
         opening = [{"role": "system", "content": prompt.system}] if prompt.system.strip() else []
         messages = common.with_breakpoints(prompt, opening, "text")
-        return Request(ask.model, {"model": ask.model, **settings, "messages": messages}, {})
+        return Request(settings.model, {"model": settings.model, **fields, "messages": messages}, {})
 
     def salvage(self, failure: Failure) -> Json | None:
         """Groq checks calls itself, and answers a bad one with an error that quotes it."""
-        fields = error_fields(failure.body)
-        if fields.get("code") != "tool_use_failed":
+        error = error_fields(failure.body)
+        if error.get("code") != "tool_use_failed":
             return None
-        written = parse_object(str(fields.get("failed_generation"))) or {}
+        written = parse_object(str(error.get("failed_generation"))) or {}
         function = {"name": written.get("name"), "arguments": dumps(written.get("arguments", {}))}
         calls = [{"type": "function", "function": function}] if isinstance(function["name"], str) else []
         message = {"role": "assistant", "content": None, **present(tool_calls=calls)}
@@ -76,8 +76,8 @@ class Chat(Wire):
         if choice.get("finish_reason") == "error":
             raise Failure(choice.get("error") or "the server ended the reply with an error")
         message = choice.get("message") or {}
-        words = list(words_in(message))
-        thought, text = ("".join(it.text for it in words if it.type == kind) for kind in ("thinking", "text"))
+        deltas = list(deltas_in(message))
+        thought, text = ("".join(it.text for it in deltas if it.type == kind) for kind in ("thinking", "text"))
         parts: list[ModelPart] = [*([Thought(thought)] if thought else []), *([Text(text)] if text else [])]
         for call in message.get("tool_calls") or []:
             function = call.get("function") or {}
@@ -92,8 +92,8 @@ def _stop(choice: Json, parts: list[ModelPart]) -> Stop:
     reason = choice.get("finish_reason") or "stop"
     # OpenRouter reports "tool_calls" for a call that was cut off, with the true reason beside it.
     native = str(choice.get("native_finish_reason")).lower()
-    beneath = (native if native in _STOPS else None, *(at(choice, path) for path in _KEPT_BY_LITELLM))
-    stops = [stop_for(it, _STOPS, parts) for it in (reason, *beneath) if it]
+    upstream_reasons = (native if native in _STOPS else None, *(at(choice, path) for path in _KEPT_BY_LITELLM))
+    stops = [stop_for(it, _STOPS, parts) for it in (reason, *upstream_reasons) if it]
     return next((stop for stop in stops if stop not in ("end", "calls", "empty")), stops[0])
 
 

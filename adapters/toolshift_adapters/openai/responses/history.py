@@ -10,20 +10,20 @@ _IMAGES_FOLLOW = "(What you generated above, for your reference. The user has no
 
 
 def encode_messages(items: list[Item], profile: Profile) -> list[Json]:
-    spelt: list[Json] = []
+    encoded: list[Json] = []
     for item in _with_images_shown(items):
         match item:
             case Assistant():
-                spelt += _assistant(item, profile)
+                encoded += _assistant(item, profile)
             case Results():
-                spelt += map(_result, item.results)
+                encoded += map(_result, item.results)
             case User():
-                spelt.append({"role": "user", "content": [_content(part) for part in item.parts]})
+                encoded.append({"role": "user", "content": [_content(part) for part in item.parts]})
             case System():
-                spelt += map(developer, item.texts)
+                encoded += map(developer, item.texts)
                 if item.added:
-                    spelt.append(additional_tools(item.added))
-    return spelt
+                    encoded.append(additional_tools(item.added))
+    return encoded
 
 
 def _with_images_shown(items: list[Item]) -> list[Item]:
@@ -98,13 +98,13 @@ def _call(call: WireCall, profile: Profile) -> Json:
     return {**item, "namespace": call.name} if profile.call_namespaces and not call.top_level else item
 
 
-def _said(text: str) -> Json:
+def _message(text: str) -> Json:
     return {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]}
 
 
 def _assistant(turn: Assistant, profile: Profile) -> list[Json]:
     if turn.raw is None:
-        return [_call(part, profile) if isinstance(part, WireCall) else _said(part.text) for part in turn.parts]
+        return [_call(part, profile) if isinstance(part, WireCall) else _message(part.text) for part in turn.parts]
     calls = iter(turn.calls)
     items: list[Json] = []
     # Reasoning and the item after it are accepted only together, or else with neither's id.

@@ -8,11 +8,11 @@ from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.codec import effort_named, own_id
 from toolshift_adapters.inbound.reader import StatefulReader
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
-from toolshift_adapters.inbound.values import ClientRequest, Result, Settings, Unreadable
+from toolshift_adapters.inbound.values import ClientRequest, ClientResult, ClientSettings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.notices import LOADER
-from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, counted, output_schema
+from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, output_schema, usage_object
 from toolshift_adapters.openai.responses.history import is_call
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, Usage
@@ -56,30 +56,30 @@ class ResponsesReader(OpenAIReader, StatefulReader):
     def read_message(self, message: Json) -> None:
         kind, role = message.get("type") or ("message" if "role" in message else "item_reference"), message.get("role")
         if kind == "message" and role == "user":
-            self.gap(message).said += self.contents(message["content"])
+            self.add_to_gap(message).said += self.contents(message["content"])
         elif kind == "message" and role == "assistant":
             pieces = [part for part in self.contents(message["content"]) if isinstance(part, Text)]
-            self.turn(message).parts += pieces or [Text("")]
+            self.add_to_turn(message).parts += pieces or [Text("")]
         elif kind == "message" and self.is_instruction(message):
-            self.instruct(message, self.text(message["content"]))
+            self.add_instruction(message, self.text(message["content"]))
         elif kind == "additional_tools":
             self._read_added(message)
         elif _is_result(message):
-            gap, is_plain = self.gap(message), kind == "function_call_output"
+            gap, is_plain = self.add_to_gap(message), kind == "function_call_output"
             parts = self.contents(message.get("output")) if is_plain else []
-            gap.results.append(Result(message["call_id"], "", tuple(parts)))
+            gap.results.append(ClientResult(message["call_id"], "", tuple(parts)))
             if not is_plain:
-                self.opaque(message, f"a {kind} item")
+                self.add_opaque(message, f"a {kind} item")
         elif kind == "message" or kind in _FROM_CALLER or kind.endswith("_call_output"):
             if message.get("tools"):
                 raise Unreadable("it changes tools with configuration_update")
-            self.gap(message)
-            self.opaque(message, f"a {kind} item")
+            self.add_to_gap(message)
+            self.add_opaque(message, f"a {kind} item")
         else:
             self._read_output(message, kind)
 
     def _read_output(self, item: Json, kind: str) -> None:
-        turn = self.turn(item)
+        turn = self.add_to_turn(item)
         if is_call(item):
             turn.parts.append(read_call(item.get("call_id"), item.get("name", LOADER), item.get("arguments")))
         if kind not in ("function_call", "reasoning") and (_is_client_search(item) or "tool_search" not in kind):
@@ -92,9 +92,9 @@ class ResponsesReader(OpenAIReader, StatefulReader):
                 self.inbound.changes[entry["name"]] = self.function(entry)
             else:
                 rest.append(entry)
-        self.gap(*([{**item, "tools": rest}] if rest else []))
+        self.add_to_gap(*([{**item, "tools": rest}] if rest else []))
         if rest:
-            self.opaque({"tools": rest}, f"the provider's own tool {rest[0]['type']}")
+            self.add_opaque({"tools": rest}, f"the provider's own tool {rest[0]['type']}")
 
 
 class ResponsesStreamWriter(IndexedStreamWriter):
@@ -106,8 +106,8 @@ class ResponsesStreamWriter(IndexedStreamWriter):
     _renumbers = False
     _identity: Json | None = None
 
-    def opening(self) -> list[Json]:
-        return [{"type": kind, "response": self.shell} for kind in self.opening_types[:2]]
+    def opening_events(self) -> list[Json]:
+        return [{"type": kind, "response": self.empty_reply} for kind in self.opening_types[:2]]
 
     def finished(self, event: Json) -> Json:
         self._renumbers = self._renumbers or self.holding or not self.is_first
@@ -122,7 +122,7 @@ class ResponsesStreamWriter(IndexedStreamWriter):
 
     def _numbers(self, event: Json) -> bool:
         """Some servers number no event, and theirs stay as they are."""
-        return self._sequence >= 0 or event.get("response") is self.shell
+        return self._sequence >= 0 or event.get("response") is self.empty_reply
 
     def _part(self, item: Json, kind: str, /, **fields: object) -> Json:
         """An event of a message's text, or of a reasoning item's summary."""
@@ -149,7 +149,7 @@ class ResponsesStreamWriter(IndexedStreamWriter):
         ends = [self._part(item, "text.done", text=part["text"]), self._part(item, "part.done", part=part)]
         return [*ends, self.event("response.output_item.done", item=item)]
 
-    def whole(self, item: Json) -> list[Json]:
+    def whole_item(self, item: Json) -> list[Json]:
         if item["type"] == "message" and len(item["content"]) == 1 and "text" in item["content"][0]:
             return self.item_start(item) + self.item_text(item, item["content"][0]["text"]) + self.item_end(item)
         events = [self.event(self.start_type, item=item)]
@@ -169,17 +169,17 @@ class ResponsesStreamWriter(IndexedStreamWriter):
 class ResponsesCodec(OpenAICodec):
     api, reader, stream_writer = "responses", ResponsesReader, ResponsesStreamWriter
     history_field, system_field, previous_field = "input", "instructions", "previous_response_id"
-    result_address, text_type, items_field, event_name_field = ("call_id",), "input_text", "output", "type"
+    result_id_paths, text_type, items_field, event_name_field = ("call_id",), "input_text", "output", "type"
     tells_incomplete, failure_types = True, ("error", "response.failed")
-    carried = frozenset(
+    translated_paths = frozenset(
         {"model", "input", "instructions", "tools", "tool_choice", "stream", "stream_options", "max_output_tokens"}
         | {"reasoning.effort", "reasoning.summary", "parallel_tool_calls", "previous_response_id"}
         | {"text.format.type", "text.format.schema", "text.format.description"}
     )
-    hints = HINTS | {"include", "truncation", "reasoning.context", "text.format.name", "text.format.strict"}
+    hint_paths = HINTS | {"include", "truncation", "reasoning.context", "text.format.name", "text.format.strict"}
 
-    def settings(self, body: Json) -> Settings:
-        return Settings(
+    def settings(self, body: Json) -> ClientSettings:
+        return ClientSettings(
             body.get("max_output_tokens"),
             effort_named(at(body, "reasoning.effort") or ""),
             body.get("parallel_tool_calls") is not False,
@@ -200,7 +200,7 @@ class ResponsesCodec(OpenAICodec):
     def renamed(self, call: Json, name: str, arguments: Json) -> Json:
         return {**without(call, "namespace"), "name": name, "arguments": dumps(arguments)}
 
-    def replayed(self, call: Json, wire: WireCall, original: Json | None, profile: Profile) -> Json:
+    def call_to_replay(self, call: Json, wire: WireCall, original: Json | None, profile: Profile) -> Json:
         needed = wire.name if profile.call_namespaces and not wire.top_level else None
         namespace = call.get("namespace") or (original.get("namespace") if original and wire.as_written else needed)
         return {**call, "namespace": namespace} if namespace else call
@@ -250,7 +250,7 @@ class ResponsesCodec(OpenAICodec):
         }
 
     def usage(self, usage: Usage) -> Json:
-        return counted(usage, ("input_tokens", "output_tokens"))
+        return usage_object(usage, ("input_tokens", "output_tokens"))
 
     def error_event(self, status: int, message: str, code: str | None = None) -> Json:
         # The API's own event is flat, but the SDKs raise only for a nested error.

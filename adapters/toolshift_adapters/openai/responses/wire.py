@@ -34,24 +34,24 @@ class Responses(Wire):
     def accumulator(self) -> StreamAccumulator:
         return ResponsesAccumulator()
 
-    def encode(self, prompt: Prompt, ask: RequestSettings) -> Request:
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         table = prompt.table
         opening = [history.additional_tools(table.head)] if table.head else []
         # Not `instructions`: some models place those after the history, where they are never cached.
         opening += [history.developer(prompt.system)] if prompt.system.strip() else []
         has_tools = bool(table.real_names)
-        shows_thinking = table.profile.thinking_text and ask.reasons(table.profile)
-        settings = present(
-            max_output_tokens=ask.max_tokens and max(ask.max_tokens, _LEAST_OUTPUT_TOKENS),
-            reasoning=present(effort=ask.level(table.profile), summary="auto" if shows_thinking else None),
-            text=ask.output and {"format": {"type": "json_schema", **common.output_format(ask.output)}},
-            prompt_cache_options=common.cache_options(prompt, ask),
-            parallel_tool_calls=None if ask.parallel_calls else False,
-            tool_choice=common.tool_choice(prompt, ask, _named, dict) if has_tools else None,
+        shows_thinking = table.profile.thinking_text and settings.reasons(table.profile)
+        fields = present(
+            max_output_tokens=settings.max_tokens and max(settings.max_tokens, _LEAST_OUTPUT_TOKENS),
+            reasoning=present(effort=settings.level(table.profile), summary="auto" if shows_thinking else None),
+            text=settings.output and {"format": {"type": "json_schema", **common.output_format(settings.output)}},
+            prompt_cache_options=common.cache_options(prompt, settings),
+            parallel_tool_calls=None if settings.parallel_calls else False,
+            tool_choice=common.tool_choice(prompt, settings, _named, dict) if has_tools else None,
             tools=[history.declaration(tool) for tool in table.declared],
         )
         messages = common.with_breakpoints(prompt, opening, "input_text")
-        return Request(ask.model, {"model": ask.model, "store": False, **settings, "input": messages}, {})
+        return Request(settings.model, {"model": settings.model, "store": False, **fields, "input": messages}, {})
 
     def decode(self, response: Json) -> DecodedResponse:
         if response.get("status") in ("failed", "cancelled", "queued", "in_progress"):
@@ -76,8 +76,8 @@ class Responses(Wire):
 
 def _reason(response: Json) -> object:
     """Why the response ended. Some compatible servers give no status, or mark only the item that was cut off."""
-    said = (item for item in response["output"] if item.get("type") == "message" or history.is_call(item))
-    is_cut = any(item.get("status") == "incomplete" for item in said)
+    output = (item for item in response["output"] if item.get("type") == "message" or history.is_call(item))
+    is_cut = any(item.get("status") == "incomplete" for item in output)
     status = "incomplete" if is_cut else response.get("status") or "completed"
     return at(response, "incomplete_details.reason") or status
 
