@@ -17,8 +17,8 @@ _END: Any = object()
 
 
 def background_loop() -> asyncio.AbstractEventLoop:
-    """A lasting event loop, since async clients stay tied to the loop that first used them."""
-    # Work that a background loop is itself waiting for gets the next loop down.
+    """An event loop that lasts as long as the process, since an async client is tied to the loop that first used it."""
+    # Work that starts on a background loop gets another loop, since the first may be blocked while it waits.
     key = (os.getpid(), _depth.get())
     with _loops_lock:
         if key not in _loops:
@@ -67,7 +67,7 @@ def iterate(events: AsyncGenerator[T]) -> Generator[T]:
 
 
 async def _closed(events: AsyncGenerator[Any]) -> None:
-    # One that was interrupted in mid-step is already being unwound by that cancellation.
+    # A generator that was cancelled while it ran is already being closed, and closing it again would raise.
     if not getattr(events, "ag_running", False):
         await events.aclose()
 

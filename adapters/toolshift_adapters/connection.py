@@ -1,4 +1,4 @@
-"""Sends finished requests through an SDK, in all four calling styles, and types what goes wrong."""
+"""The contract for sending a request: sync or async, and whole or streamed."""
 
 import asyncio
 import threading
@@ -18,28 +18,46 @@ from toolshift_capabilities import ConfigError, ToolshiftError
 
 
 class Connection(ABC):
-    """Raises `Failure`, with the SDK's exception as its cause."""
+    """Sends finished requests to one endpoint, usually through the provider's SDK.
+
+    An implementer writes the five abstract methods. Each sends `request.body` and `request.headers` unchanged, retries
+    up to `endpoint.max_retries` times, and returns plain JSON. For an error response it raises `Failure`. The errors of
+    sockets, HTTP libraries and the built-in SDKs are turned into `Failure` here.
+
+    Users of the class call `send`, `asend`, `stream` and `astream`, which also fill in secrets and keep them out of
+    errors. One connection serves many threads and conversations.
+    """
 
     def __init__(self, endpoint: Endpoint, client: Any = None) -> None:
         self.endpoint = endpoint
         self.user_client = client
+        """The client that was passed to `Route`, if any. It is used in place of one from `build`."""
         self._clients: dict[asyncio.AbstractEventLoop | None, Any] = {}
         self._lock = threading.Lock()
 
     @abstractmethod
-    def build(self, *, asynchronous: bool) -> Any: ...
+    def build(self, *, asynchronous: bool) -> Any:
+        """Returns a new client for `self.endpoint`. It is called once for sync use, and once for each event loop.
+
+        Raise `endpoint.missing_key()` if a key is needed and there is none, and send through `endpoint.transport` if it
+        is set.
+        """
 
     @abstractmethod
-    def post(self, client: Any, request: Request) -> Json: ...
+    def post(self, client: Any, request: Request) -> Json:
+        """Sends the request, and returns the whole response."""
 
     @abstractmethod
-    async def apost(self, client: Any, request: Request) -> Json: ...
+    async def apost(self, client: Any, request: Request) -> Json:
+        """Like `post`, with an async client."""
 
     @abstractmethod
-    def events(self, client: Any, request: Request) -> Generator[Json]: ...
+    def events(self, client: Any, request: Request) -> Generator[Json]:
+        """Sends the request as a stream, and yields each event. Closing the generator must close the response."""
 
     @abstractmethod
-    def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]: ...
+    def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
+        """Like `events`, with an async client."""
 
     @staticmethod
     def address_of(client: Any) -> str | None:
@@ -47,7 +65,7 @@ class Connection(ABC):
         return str(getattr(client, "base_url", None) or "") or None
 
     def user_client_suits(self, *, asynchronous: bool) -> bool:
-        """Whether the caller's own client can be called in this style without a bridge."""
+        """Whether the user's client can be called in this style. If not, it runs on another thread or event loop."""
         return True
 
     def check(self) -> None:
@@ -89,7 +107,7 @@ class Connection(ABC):
                     yield _redacted(event, request)
 
     def secrets(self, settings: Any) -> tuple[str, ...]:
-        """What must be kept out of errors: this connection's credentials, and those among `settings`."""
+        """The texts that must be kept out of errors: this connection's credentials, and those among `settings`."""
         of_client = (getattr(self.user_client, name, None) for name in ("api_key", "auth_token"))
         found = (*self.endpoint.secrets, *of_client, *secrets_in([settings, dict(self.endpoint.client_options)]))
         return tuple(secret for secret in found if isinstance(secret, str) and len(secret) > 7 and secret != NO_KEY)

@@ -8,7 +8,10 @@ from toolshift_adapters.wire import DecodedResponse, Pass
 
 
 def read_call(wire_id: object, name: object, arguments: object) -> ToolCall:
-    """A call from any wire, whose arguments may be an object or JSON text."""
+    """Builds a call from the provider's fields. The arguments may be an object or JSON text.
+
+    A call that cannot be read is marked as invalid and not raised, so that the model can be told to try again.
+    """
     parsed = parse_object(arguments) if isinstance(arguments, str) else {} if arguments is None else arguments
     call_id, wire_name = str(wire_id or ""), str(name or "")
     if isinstance(parsed, dict) and wire_name:
@@ -18,7 +21,10 @@ def read_call(wire_id: object, name: object, arguments: object) -> ToolCall:
 
 
 def stop_for(reason: object, known: Mapping[str, Stop], parts: Sequence[ModelPart]) -> Stop:
-    """The stop for a provider's finish reason. Only one that `known` maps to "end" is a success."""
+    """The stop for a provider's finish reason. `known` is keyed in lower case, and maps each success to "end".
+
+    An unknown reason gives "incomplete", so that a broken reply never passes for a whole one.
+    """
     stop = known.get(str(reason).lower(), "incomplete")
     if stop != "end":
         return stop

@@ -28,7 +28,7 @@ class Endpoint:
 
     @property
     def address(self) -> str | None:
-        """The base URL less its query, since an SDK adds its path at the very end."""
+        """The base URL without its query, since an SDK appends its path to the very end."""
         return self.base_url and self.base_url.strip().partition("?")[0]
 
     @property

@@ -61,7 +61,7 @@ QUOTA = _phrases(
 )
 BAD_KEY = _phrases(r"API key not valid|incorrect API key")
 NOT_THE_KEY = _phrases(r"CachedContent not found", r"input was flagged", r"permission to access the File")
-"""What Gemini and OpenRouter answer with 403, though another request under the same key would succeed."""
+"""Gemini and OpenRouter send these with a 403, though the key is good and another request would succeed."""
 OVERFLOW = _phrases(
     r"\b(prompt|input)( is)? too long",
     r"\bcontext[_ ](length|window|size)|ContextWindowExceeded|exceeds? (the )?context limit",
@@ -76,7 +76,7 @@ TEXT_ONLY = _phrases(
     r"(support|required for) (image|vision|pdf|file|multi.?modal) input",
     r"not (a )?multi.?modal|\btext.only|only (supports?|accepts?) text",
 )
-"""These hold under any status: llama.cpp and Ollama answer 500, and OpenRouter 404."""
+"""These phrases count under any status, since llama.cpp and Ollama answer 500 and OpenRouter 404."""
 ATTACHMENT = _phrases(
     r"\bimages?\b|image_url|input_(image|file)|\bvision\b|multi.?modal",
     r"\b(pdfs?|documents?|files?)\b|file_(data|url|uri)|inline_?data",

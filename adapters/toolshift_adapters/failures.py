@@ -35,7 +35,10 @@ _ATTACHMENT_ADVICE = "Check the image or PDF, and that this model takes such fil
 
 
 class Failure(Exception):
-    """A failed request as a wire describes it, before it is typed."""
+    """A failed request, with the provider's error body or a description.
+
+    `provider_error` makes a public error of it.
+    """
 
     def __init__(self, body: Any, status: int | None = None) -> None:
         super().__init__()
@@ -69,7 +72,7 @@ def provider_error(failure: Failure, route: str, secrets: tuple[str, ...] = ()) 
     error = kind(message, route=route, status=status, detail=detail, body=body)
     if isinstance(error, RequestRejected):
         error.about_attachment = about_attachment
-    # The SDK's exception would print a key that the provider quoted.
+    # The SDK's exception is dropped if the provider quoted a key, since a traceback would print it.
     error.__cause__ = failure.__cause__ if body == failure.body else None
     return error
 

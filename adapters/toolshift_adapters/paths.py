@@ -21,7 +21,7 @@ def put(body: Json, path: str, value: Any) -> Json:
 
 
 def unknown_paths(body: Json, known: Collection[str], prefix: str = "") -> Iterator[str]:
-    """The paths that ask for something and are not among those `known`."""
+    """The paths that are not among those `known` and that hold more than an empty or false value."""
     for key, value in body.items():
         path = prefix + key
         if path in known or value is None or value is False or value in ("", [], {}):

@@ -1,4 +1,4 @@
-"""The Anthropic and OpenAI SDKs take a finished body in the same way."""
+"""A connection for the Anthropic and OpenAI SDKs, whose clients take a finished body in the same way."""
 
 from collections.abc import AsyncGenerator, Generator
 from inspect import iscoroutinefunction
@@ -31,7 +31,7 @@ class PostingConnection(Connection):
         return arguments
 
     def takes_bytes(self) -> bool:
-        """Ready bytes spare the SDK a copy of the body, but a client that rewrites requests needs the dict."""
+        """Whether to give the SDK bytes, which saves it a copy. A client that rewrites requests needs the dict."""
         return self.user_client is None
 
     def headers(self, client: Any, request: Request) -> dict[str, str]:

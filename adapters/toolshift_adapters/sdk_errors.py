@@ -19,7 +19,7 @@ _NETWORK_PACKAGES = frozenset(
 )
 # A socket failed, or a body is not the JSON that it should be.
 _NETWORK_TYPES = (OSError, json.JSONDecodeError, UnicodeDecodeError)
-# The cloud SDKs look for credentials only as the first request leaves.
+# The cloud SDKs look for credentials only when the first request is sent, so these errors come late.
 _NO_CREDENTIALS = re.compile(
     r"\w*Credentials?Error|ProfileNotFound|TokenRetrievalError"
     r"|\w+: (Could not resolve (AWS credentials|API token|project_id|authentication)|No project_id was given)"
@@ -49,7 +49,7 @@ def as_failure(secrets: Mapping[str, Any], keys: tuple[str, ...] = ()) -> Iterat
         status = getattr(error, "status_code", None) or getattr(error, "code", None)
         body = getattr(error, "body", None) or getattr(error, "details", None) or _described(error)
         safe = redact(body, secrets, is_error=True) if secrets else body
-        # The SDK's exception would print whatever the provider quoted.
+        # The SDK's exception is dropped if the provider quoted a secret, since a traceback would print it.
         raise Failure(safe, status if isinstance(status, int) else None) from (error if safe == body else None)
 
 

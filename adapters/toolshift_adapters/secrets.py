@@ -1,4 +1,7 @@
-"""Credentials stay out of the log and of errors. A tool's have stand-ins, which are filled in as a request leaves."""
+"""Keeps credentials out of the log and out of errors.
+
+The log holds a placeholder for each secret of a provider's tool, and the connection fills it in as it sends.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,7 +29,7 @@ def has_placeholders(entry: Json) -> bool:
 
 
 def withheld(tool: str, value: Any, secrets: Json, path: str = "") -> Any:
-    """The value with a stand-in for each secret field. `secrets` gains what each stands for."""
+    """The value with a placeholder for each secret field. Each placeholder is added to `secrets`, with its secret."""
     if isinstance(value, list):
         return [withheld(tool, item, secrets, f"{path}{index}.") for index, item in enumerate(value)]
     if not isinstance(value, dict):
@@ -48,7 +51,7 @@ def without_secrets(value: Any) -> Any:
 
 
 def secrets_in(value: Any, *, is_secret: bool = False) -> Iterator[str]:
-    """The texts that `without_secrets` leaves out, but for beta headers, which an error must be able to name."""
+    """The texts that `without_secrets` leaves out. Beta headers are not among them, since errors must name those."""
     if isinstance(value, dict):
         for name, item in value.items():
             if not name.lower().endswith("-beta"):
@@ -61,7 +64,7 @@ def secrets_in(value: Any, *, is_secret: bool = False) -> Iterator[str]:
 
 
 def filled_in(body: Json, secrets: Mapping[str, Any]) -> Json:
-    """Only entries for provider tools are touched, so text that imitates a stand-in gains nothing."""
+    """The body with its secrets. Only the entries of provider tools are filled in, so other text cannot obtain one."""
     filled = _in_lists(body, secrets)
     if "input" in body:
         filled["input"] = [_in_lists(item, secrets) if item.get("type") in _CHANGES else item for item in body["input"]]
@@ -82,7 +85,7 @@ def redact(value: Any, secrets: Mapping[str, Any], *, is_error: bool = False) ->
 
 
 def redacted(text: str, secrets: Iterable[str]) -> str:
-    """The text without the secrets, and without anything that stands where credentials do."""
+    """The text without the secrets, and without any URL's password or query or any bearer token."""
     for piece in _quotable({"known": list(secrets)}):
         text = text.replace(piece, "[withheld]")
     return _CREDENTIALS.sub("[withheld]", text)

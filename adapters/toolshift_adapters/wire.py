@@ -1,4 +1,4 @@
-"""What every wire format provides, and the values that pass through it."""
+"""The contract of a wire format, and the values that pass through it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -21,6 +21,7 @@ THINKING_BUDGETS = dict(zip(EFFORTS, (0, 1_024, 2_048, 8_192, 16_384, 24_576, 32
 """Tokens for each effort, on models that take a budget."""
 
 Lost = Literal["everything", "system and messages", "messages"]
+"""The part of the cached prompt that is lost when a setting changes."""
 Factors = Mapping[str, tuple[Lost, tuple[str, ...]]]
 """For each setting in the provider's cache key: what a change loses, and its paths in the body."""
 ToolChoice = Literal["auto", "none", "required"] | WireTool
@@ -41,9 +42,10 @@ class RequestSettings:
     """The schema of a typed reply."""
     cache_ttl: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    """The route's own request fields, in the provider's form. `Wire.request` lays them over the body."""
 
     def level(self, profile: Profile) -> Effort | None:
-        """The effort that the model takes and that is nearest to the one asked for."""
+        """Of the efforts that the model takes, the one nearest to the effort that was asked for."""
         if self.effort is None or profile.thinking == "no":
             return None
         taken = [effort for effort in EFFORTS if effort in profile.efforts] or [self.effort]
@@ -60,47 +62,58 @@ class RequestSettings:
 
 @dataclass(frozen=True, slots=True)
 class Request:
+    """A finished request. A `Connection` sends its body as it is."""
+
     model: str
     body: Json
     headers: dict[str, str]
     secrets: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    """What the stand-ins in the body stand for. Only the connection fills them in."""
+    """The secret behind each placeholder in the body. Only the connection fills them in, so no log holds them."""
     output_in_words: Json | None = None
     """The reply's schema, where the system prompt asks for it because the provider would not take it."""
 
 
 class Pass(NamedTuple):
-    """One run of a model, where a response bills several."""
+    """One run of a model. A single response can bill several, such as an advisor's run beside the main one."""
 
     usage: Usage
     model: str = ""
-    """Set where it is not the model that was asked, such as an advisor."""
+    """The model that ran, or empty if it is the one that the request named."""
     aside: bool = False
-    """It was no reply to the conversation, so its size says nothing of the context."""
+    """The run was not a reply to the conversation, so its token counts do not show how full the context is."""
 
 
 @dataclass(frozen=True, slots=True)
 class DecodedResponse:
-    """A decoded response. Its calls still bear their wire names."""
+    """A response in neutral terms. Its calls still have their wire names."""
 
     parts: tuple[ModelPart, ...]
     raw: tuple[Json, ...]
+    """The provider's own content, which is logged and comes back to the wire as `Assistant.raw`."""
     stop: Stop
     usage: Usage
     waiting: bool = False
+    """The provider is running one of its own tools, and the result will come in the next response."""
     passes: tuple[Pass, ...] = ()
     """The runs that `usage` is the sum of, in order. Empty where there was one, or the provider does not say."""
     state: Json = field(default_factory=dict)
-    """It comes back as `Prompt.state`, for `Wire.with_state`."""
+    """What the provider wants to be sent in later requests, such as a container's id. See `Wire.with_state`."""
 
 
 class Delta(NamedTuple):
+    """A piece of a streamed reply that can be shown at once."""
+
     type: Literal["text", "thinking"]
     text: str
 
 
 class StreamAccumulator(ABC):
-    """Folds a stream into the response that a plain request would have got."""
+    """Collects the events of one stream into the response that an unstreamed request would have got.
+
+    An implementer writes `feed` and `response`. The result goes to `Wire.decode`, so that each API has one decoder.
+    Users of the class call `add` and `finish`, which turn the lookup and type errors of a malformed event into
+    `Failure`, so an implementer need not check shapes.
+    """
 
     _high_surrogate = ""
 
@@ -117,26 +130,31 @@ class StreamAccumulator(ABC):
             raise _not_understood("stream", error) from error
 
     def _with_whole_characters(self, delta: Delta) -> Delta:
-        """A server may split a character between two events, and half of one cannot be printed or sent on."""
+        """Holds back half of a surrogate pair until the next event, since half of one cannot be printed or sent on."""
         text = self._high_surrogate + delta.text
         self._high_surrogate = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
         return Delta(delta.type, well_formed(text.removesuffix(self._high_surrogate)))
 
     @abstractmethod
-    def feed(self, event: Json) -> Sequence[Delta]: ...
+    def feed(self, event: Json) -> Sequence[Delta]:
+        """Records one event, and returns the text and thinking in it. Raises `Failure` for an error event.
+
+        It must not change the event, which the gateway may relay, nor take longer as the stream grows.
+        """
 
     @abstractmethod
     def response(self) -> Json:
-        """Raises `Failure` if the stream ended early."""
+        """Returns the whole response. Raises `self.cut_short()` if the provider never marked the end of the stream."""
 
     def usage_so_far(self) -> Usage:
-        """What the provider has reported up to here, for a stream that is left or breaks off."""
+        """The usage that has been reported so far, with which a cancelled or broken stream is billed."""
         try:
             return sum((it.usage for it in self.passes_so_far()), Usage())
         except _SHAPE_ERRORS:
             return Usage()
 
     def passes_so_far(self) -> Sequence[Pass]:
+        """Override this, or `usage_so_far`, if the API reports usage before the end of a stream."""
         return ()
 
     @staticmethod
@@ -145,41 +163,69 @@ class StreamAccumulator(ABC):
 
 
 class Wire(ABC):
+    """Translates between lowered items and the JSON of one API.
+
+    An implementer sets `dialect` and `history_field`, and writes the four abstract methods. One instance serves every
+    conversation, so it keeps no state and does no I/O. The same input must always give the same JSON, or the provider's
+    cache is lost. Differences between models are read from the `Profile`, and never from a name.
+    """
+
     dialect: ClassVar[Dialect]
     history_field: ClassVar[str]
+    """The field of a request's body that holds the messages."""
     factors: ClassVar[Factors] = {"output": ("everything", ())}
+    """The settings that are part of the provider's cache key. They let a preview predict a miss and name its cause."""
 
     @abstractmethod
-    def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]: ...
+    def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
+        """Returns the API's messages for the items of one gap, which is a model turn and all that follows it.
+
+        The result is kept and joined to that of other gaps, so it must depend on nothing but the arguments. The items
+        are already legal and in order. A call that is `as_written` must be taken from its turn's `raw`.
+        """
 
     @abstractmethod
-    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request: ...
+    def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
+        """Returns the request for `prompt.system`, the tools in `prompt.table.declared` and `prompt.messages`.
+
+        The messages are shared with later requests, so copy any that needs a cache marker. Leave `settings.options`
+        out, since `request` adds them. Raise `Unsupported` for a setting that cannot be honoured.
+        """
 
     @abstractmethod
-    def decode(self, response: Json) -> DecodedResponse: ...
+    def decode(self, response: Json) -> DecodedResponse:
+        """Returns a whole response in neutral terms. Raises `Failure` if the response reports an error.
+
+        Build calls with `decoding.read_call` and the stop with `decoding.stop_for`. There is no need to check shapes,
+        since `read` turns lookup and type errors into `Failure`.
+        """
 
     @abstractmethod
-    def accumulator(self) -> StreamAccumulator: ...
+    def accumulator(self) -> StreamAccumulator:
+        """Returns a new accumulator, for one stream."""
 
     @property
     def message_encoder(self) -> MessageEncoder:
-        """`encode_messages`, as a function for a renderer to keep."""
+        """The function that a renderer keeps for encoding its gaps."""
         return self.encode_messages
 
     def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
-        """The capability facts that these settings change."""
+        """The facts that these settings change, such as `tools` on a model that takes none while it reasons."""
         return {}
 
     def salvage(self, failure: Failure) -> Json | None:
-        """A response for a failure that is really the model's outcome, such as a refusal sent as a 400."""
+        """A response to decode if the failure is really the model's outcome, such as a refusal sent as a 400."""
         return None
 
     def with_state(self, body: Json, prompt: Prompt) -> Json:
-        """The body, with as much of `prompt.state` as this request can use."""
+        """Adds to the body what it can use of `prompt.state`, the latest `DecodedResponse.state`."""
         return body
 
     def request(self, prompt: Prompt, settings: RequestSettings) -> Request:
-        """The encoded request with the route's own options laid over it."""
+        """Calls `encode`, and lays the route's options over the result.
+
+        An output schema that the provider would reject is asked for in the system prompt instead.
+        """
         output = settings.output
         in_words = output.parameters if output and not prompt.table.takes_output(output) else None
         if in_words:
@@ -193,6 +239,7 @@ class Wire(ABC):
         return Request(plain.model, body, headers, output_in_words=in_words)
 
     def read(self, response: Json) -> DecodedResponse:
+        """Calls `decode`, and raises `Failure` for a response that does not have this API's shape."""
         try:
             return _checked(self.decode(response))
         except _SHAPE_ERRORS as error:
@@ -206,7 +253,7 @@ class Wire(ABC):
 
 
 def with_headers(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[str, str]:
-    """Both sets of headers. Lists of betas are joined, where an SDK would let one replace the other."""
+    """Merges two sets of headers. Lists of betas are joined, because an SDK would let one replace the other."""
     result = dict(headers)
     for name, value in more.items():
         if name.lower().endswith("-beta") and (ours := result.get(name.lower())):
@@ -216,7 +263,7 @@ def with_headers(headers: Mapping[str, str], more: Mapping[str, str]) -> dict[st
 
 
 def _checked(decoded: DecodedResponse) -> DecodedResponse:
-    """What a decoder passes through goes into the log, which must open again."""
+    """Checks the types of what a decoder passed through, because a log that held others could not be loaded again."""
     if not all(isinstance(block, dict) for block in decoded.raw):
         raise TypeError("a block is not an object")
     if not all(isinstance(part, ToolCall) or isinstance(part.text, str) for part in decoded.parts):

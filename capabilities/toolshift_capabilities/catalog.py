@@ -43,7 +43,10 @@ def _index(folder: Path) -> dict[tuple[str, str], Model]:
 
 
 def behind_gateway(gateway: Host, name: str) -> tuple[Host, str]:
-    """The host that a gateway forwards `name` to, and the name there. Anything else comes back as it is."""
+    """The host that a gateway forwards `name` to, and the name there.
+
+    Any other host and name are returned unchanged.
+    """
     for prefix in sorted(gateway.forwards, key=len, reverse=True):
         if name.startswith(prefix):
             rest, behind = name.removeprefix(prefix), [host(target) for target in gateway.forwards[prefix]]
@@ -52,7 +55,10 @@ def behind_gateway(gateway: Host, name: str) -> tuple[Host, str]:
 
 
 def identify(where: Host, name: str) -> Model | None:
-    """The model that `name` means on a host. Never a prefix match: Sonnet 5 and Sonnet 5.5 behave differently."""
+    """The model that `name` means on a host.
+
+    A prefix never matches, since Sonnet 5 and Sonnet 5.5 behave differently.
+    """
     where, name = behind_gateway(where, name)
     if where.spelling and (match := re.fullmatch(where.spelling, name)):
         name = "-".join(part for part in match.groups() if part)

@@ -20,7 +20,7 @@ _MILLION = Decimal(1_000_000)
 class _Listing:
     listed: "ModelInfo | None"
     ours: Mapping[str, Any]
-    """Rates from our own data, under genai-prices' names. They count only where it has none."""
+    """Rates from our own data, under genai-prices' names. Each is used only if genai-prices lacks it."""
     as_of: datetime | None = None
 
     def rate(self, prices: "ModelPrice | None", key: str, prompt: int) -> Decimal | None:

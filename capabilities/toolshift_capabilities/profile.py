@@ -32,7 +32,7 @@ class Profile:
     system_messages: bool = False
     """System text in the middle of the history is obeyed, and stays where it stands."""
     text_before_system: bool = False
-    """System text that directly follows a tool result is taken for the tool's, so a line of user text goes between."""
+    """The model takes system text right after a tool result for the tool's output, so user text is put between them."""
     hosted_search: bool = False
     hosted_mcp: bool = False
     provider_tools: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class Profile:
     takes_container: bool = True
     """Claude's code container can be named in a later request."""
     circulates_server_calls: bool = False
-    """generateContent takes `includeServerSideToolInvocations`, which its own tools need beside functions."""
+    """generateContent takes `includeServerSideToolInvocations`, which is needed to mix its own tools with functions."""
 
     # Tools
     tools: Literal["yes", "without_reasoning", "no"] = "yes"

@@ -92,14 +92,14 @@ def _shipped_layers(provider: str, model: Model | None, trusted: bool) -> Iterat
 
 
 def _entries_at(file: settings.FileVersion, provider: str, base_url: str | None) -> list[settings.Entry]:
-    """A probe speaks only for the address that it tested. An override that gives none speaks for all of them."""
+    """The entries for an address. A probe holds only where it was run, and an override with no address everywhere."""
     addresses = {base_url} if file.kind == "probe" else {base_url, None}
     found = [entry for entry in settings.entries(file) if entry.provider == provider and entry.base_url in addresses]
     return sorted(found, key=lambda entry: entry.base_url is not None)
 
 
 def _entries_about(saved: list[settings.Entry], name: str, model: Model | None) -> list[settings.Entry]:
-    """An override under a canonical id covers each of its spellings. The more specific entry comes later."""
+    """The entries for a model, the most specific last. An override under its canonical id holds for all its names."""
     found = [
         entry
         for entry in saved

@@ -37,7 +37,7 @@ class Entry:
 
 
 class FileVersion(NamedTuple):
-    """One state of a file. What was read from it stays valid until this changes."""
+    """Identifies one state of a file, so that what was read from it can be cached until the file changes."""
 
     path: str
     kind: Kind
@@ -47,7 +47,7 @@ class FileVersion(NamedTuple):
 
 
 def plain_url(base_url: object) -> str:
-    """The address alone, in one spelling: no credentials, query, default port or final slash."""
+    """The URL in one canonical form, without credentials, query, default port or final slash."""
     try:
         parts = urlsplit(str(base_url).strip())
         if parts.scheme in _DEFAULT_PORTS and parts.hostname:
@@ -90,7 +90,7 @@ def _version(path: Path, kind: Kind) -> FileVersion | None:
 
 
 def current_files() -> tuple[FileVersion, ...]:
-    """The settings files that exist now, the weaker first."""
+    """The settings files that exist now. Overrides come last, since they win over probes."""
     home, chosen = _home(), os.environ.get("TOOLSHIFT_OVERRIDES")
     overrides = _version(_expand(chosen) if chosen else home / "overrides.toml", "override")
     if chosen and overrides is None:
@@ -196,7 +196,7 @@ def save_probe(provider: str, model: str, base_url: str | None, facts: Mapping[s
 
 
 def _replace(path: Path, text: str) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """Writes the file atomically, so that a reader sees the old one or the new one and never a part."""
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Cache markers: after tools and system, at the previous request's end, and at the end."""
+"""Places Claude's cache markers: at the end, at the end of the previous request, and after the tools and system."""
 
 from collections.abc import Callable
 
@@ -9,10 +9,10 @@ _MARKABLE = {"text", "image", "document", "tool_use", "tool_result", "tool_addit
 
 
 def mark(tools: list[Json], system: list[Json], messages: list[Json], answered: int, marker: Json, spare: int) -> None:
-    """Marks copies, in the three lists given. With fewer than three markers to `spare`, the end comes first."""
+    """Adds up to `spare` markers, the most useful first. It replaces entries of the three lists with marked copies."""
     places: list[Callable[[], bool]] = [
         lambda: _mark_message(messages, len(messages) - 1, marker),
-        # A read looks back only 20 blocks, and one turn can add more.
+        # The previous request's end is marked too, since a read looks back only 20 blocks and one turn can add more.
         lambda: _mark_message(messages, answered - 1, marker),
         lambda: (
             _mark_last(system, marker, _is_markable)
@@ -25,7 +25,7 @@ def mark(tools: list[Json], system: list[Json], messages: list[Json], answered: 
 
 
 def fit_user_markers(tools: list[Json], marker: Json, room: int) -> int:
-    """Makes the markers in the caller's own definitions legal ahead of `marker`, and counts them."""
+    """Makes the markers in the user's tools legal before `marker`, keeps the last `room`, and counts them."""
     marked = [index for index, tool in enumerate(tools) if tool.get("cache_control")]
     for index in marked[:-room]:
         tools[index] = without(tools[index], "cache_control")

@@ -21,7 +21,7 @@ def state_of(response: Json) -> Json:
 
 
 def with_container(body: Json, prompt: Prompt) -> Json:
-    """A container that the body already names stands."""
+    """Names the latest container in the body, unless the body already names one."""
     ours, theirs = prompt.state.get("container"), body.get("container")
     if not ours or not prompt.table.profile.takes_container or not _can_run_code(body, prompt):
         return body
@@ -31,7 +31,7 @@ def with_container(body: Json, prompt: Prompt) -> Json:
 
 
 def _can_run_code(body: Json, prompt: Prompt) -> bool:
-    """Claude refuses a container in a request that has no use for one."""
+    """Whether any tool on offer runs code. Claude refuses a container in a request that has no use for one."""
     rows = prompt.table.slots.values()
     withdrawn = {row.wire.name for row in rows if row.withdrawn}
     entries = [*(body.get("tools") or ()), *(row.wire.provided.entry for row in rows if row.wire.provided)]

@@ -74,7 +74,7 @@ def _system(section: System) -> list[Json]:
 
 
 def _definition(tool: WireTool) -> Json:
-    # A marker here would use up one of the four for good, and ours at the end covers it.
+    # The definition's own marker is dropped, since it would take one of the four places in every later request.
     return {"type": "tool_definition", "definition": without(declaration(tool), "cache_control")}
 
 
@@ -106,11 +106,11 @@ def _assistant(turn: Assistant) -> list[Json]:
             call = next(calls)
             blocks.append({**block, "id": call.id} if call.as_written else _call(call))
         elif kind == "text":
-            # Citations point into server results, which only the turn's own baseline keeps.
+            # Citations are dropped under another baseline, since the server results that they point to are dropped too.
             if block["text"].strip() or (block["text"] and turn.own and len(turn.raw) > 1):
                 blocks.append(block if turn.own else without(block, "citations"))
         elif kind in THINKING:
-            # Claude refuses two runs of thinking that meet because what stood between them was left out.
+            # Thinking is dropped if dropping a block would put it next to other thinking, since Claude refuses that.
             joins = follows_dropped and blocks and blocks[-1].get("type") in THINKING
             if turn.thinking_valid and (block.get("signature") or block.get("data")) and not joins:
                 blocks.append(block)

@@ -20,7 +20,7 @@ class ClaudeHosting(Hosting):
     provider = "anthropic"
     can_force = True
     excludes = True
-    # One place of the 10,000 is our placeholder's.
+    # Claude takes 10,000 deferred tools, and our placeholder is one of them.
     max_deferred = 9_999
 
     def search_tool(self, style: str) -> Provided:

@@ -1,4 +1,4 @@
-"""The Messages API as a caller's form."""
+"""The gateway's codec and stream writer for the Messages API."""
 
 import uuid
 from collections.abc import Mapping
@@ -94,7 +94,7 @@ class MessagesCodec(InboundCodec):
         return [{**message, "content": content} for message, content in zip(messages, contents, strict=True) if content]
 
     def with_tools(self, body: Json, ours: list[Json], inbound: ClientRequest) -> Json:
-        """A marker on one of the caller's tools stands for all that come before it, so it goes on the last."""
+        """Moves the client's cache marker to the last tool that is not deferred, so that it covers the whole list."""
         marker = next((it["cache_control"] for it in inbound.body.get("tools") or [] if it.get("cache_control")), None)
         tools = [without(it, "cache_control") if "cache_control" in it else it for it in (*ours, *inbound.unmanaged)]
         last = next((at for at in reversed(range(len(tools))) if not tools[at].get("defer_loading")), None)
@@ -111,7 +111,7 @@ class MessagesCodec(InboundCodec):
         messages = list(body["messages"])
         spare, marker = breakpoints.MOST_MARKERS, {"type": "ephemeral", **present(ttl=ttl)}
         if inbound.markers:
-            # One of theirs may have stood on a block that was lowered afresh. It moves to the end.
+            # A marker of the client's is lost if we replaced the block that it was on. It is put back at the end.
             lists = (message["content"] for message in messages if isinstance(message["content"], list))
             blocks = [*tools, *system, *(block for content in lists for block in content)]
             blocks += [inner for it in blocks if isinstance(it.get("content"), list) for inner in it["content"]]

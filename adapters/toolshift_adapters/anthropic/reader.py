@@ -58,7 +58,7 @@ class MessagesReader(Reader):
             elif searches and _is_search(entry):
                 self.inbound.ignored.add(entry["type"])
             elif _is_function(entry):
-                # Where the provider's search cannot go along, all that it could have found is offered.
+                # Where the route cannot run the provider's search, every tool that it could have found is offered.
                 self.declare(self._definition(entry), deferred=bool(entry.get("defer_loading")) and not searches)
             else:
                 self.leave_to_provider(entry, entry["type"])
@@ -124,7 +124,7 @@ class MessagesReader(Reader):
         gap.raw.append(message if kept == blocks else {**message, "content": kept})
 
     def _without_references(self, result: Json) -> Json:
-        """A client's search result becomes text, and what it found is added like any other tool."""
+        """Turns the result of the client's own tool search into text, and adds the tools that it found."""
         content = result.get("content")
         if not isinstance(content, list) or not content or any(it["type"] != "tool_reference" for it in content):
             return result
@@ -172,6 +172,7 @@ class MessagesReader(Reader):
             self.add_to_gap()
 
     def _read_change(self, block: Json) -> bool:
+        """Records an addition or removal of a function tool. Returns False for any other block, which is then kept."""
         if block["type"] not in _CHANGES:
             return False
         inbound, tool = self.inbound, block["tool"]

@@ -20,7 +20,7 @@ _CLIENTS = {
     "vertex-anthropic": ("AnthropicVertex", "access_token"),
     "foundry": ("AnthropicFoundry", "api_key"),
 }
-# A longer reply can take over ten minutes. Sent whole, it would time out in silence, and be retried and paid for again.
+# Longer replies are always streamed. They can take over ten minutes, and would time out and be paid for again.
 _MOST_TOKENS_UNSTREAMED = 21_333
 
 
@@ -73,7 +73,10 @@ class MessagesConnection(PostingConnection):
 
 
 def _as_unstreamed(message: Json) -> Json:
-    """A stream leaves the arguments of a call that was cut off as text, which a caller of the shim cannot send back."""
+    """Empties the arguments of a call that was cut off.
+
+    A stream leaves them as text, which Claude would not take back.
+    """
     if message.get("stop_reason") != "max_tokens":
         return message
     blocks = [{**it, "input": {}} if isinstance(at(it, "input"), str) else it for it in message["content"]]

@@ -1,4 +1,4 @@
-"""Folds a Messages stream into a message."""
+"""Collects a Messages stream into a message."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -24,7 +24,7 @@ def limits(profile: Profile, settings: RequestSettings) -> Json:
 
 def thinking(profile: Profile, settings: RequestSettings) -> Json:
     level = settings.level(profile)
-    # A route's own `thinking` may be of a type that refuses this field.
+    # `display` is left out if the route sets its own `thinking`, since not every type of thinking takes it.
     shown = {"display": "summarized"} if profile.thinking_text and "thinking" not in settings.options else {}
     if level is None:
         by_default = profile.reasons_by_default and profile.thinking == "adaptive"

@@ -9,7 +9,7 @@ _REPLIES = ("message", "fallback_message")
 
 
 def passes_in(usage: Json) -> list[Pass]:
-    """Each run of a model. The top-level counts add up the replying runs, and leave out advice and compaction."""
+    """Each run of a model. The top-level counts would not do, since they leave out the advisor and compaction."""
     runs = usage.get("iterations") or []
     asked = next((run.get("model") for run in runs if run.get("type") == "message"), None)
 

@@ -43,7 +43,7 @@ class Messages(Wire):
     factors: ClassVar[Factors] = {
         "tool_choice": ("messages", ()),
         "parallel_calls": ("messages", ("tool_choice.disable_parallel_tool_use",)),
-        # These two lose only the messages on some models. Which ones is not documented.
+        # These two count as losing everything. Some models lose only the messages, but which is not documented.
         "thinking": ("everything", ("thinking.type", "thinking.budget_tokens")),
         "effort": ("everything", ("output_config.effort",)),
         "output": ("system and messages", ("output_config.format",)),
@@ -61,7 +61,7 @@ class Messages(Wire):
 
     def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
         asked = settings.options.get("thinking") or thinking.thinking(profile, settings).get("thinking", {})
-        # With a thinking budget, a model turn that we write without thinking is unproven, and no call can be forced.
+        # With a thinking budget no call can be forced, and Claude may refuse our search turns, which lack thinking.
         return {"search_results": False, "forced_choice": False} if asked.get("type") == "enabled" else {}
 
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
@@ -70,7 +70,7 @@ class Messages(Wire):
         system = [{"type": "text", "text": prompt.system}] if prompt.system.strip() else []
         messages = list(prompt.messages)
         if profile.cache == "markers":
-            # The caller's own top-level marker sets the lifetime: two lifetimes on one block are refused.
+            # A top-level marker in the route's options sets the lifetime, since Claude refuses two on one block.
             theirs = settings.options.get("cache_control")
             marker = theirs or {"type": "ephemeral", **present(ttl=settings.cache_ttl)}
             spare = breakpoints.MOST_MARKERS - bool(theirs)
@@ -122,7 +122,7 @@ class Messages(Wire):
 
 
 def _call(block: Json) -> ToolCall:
-    """A toolset is one tool to us, and the member that was called is its `action`."""
+    """Reads a call. We treat a toolset as one tool, so the member that was called becomes its `action` argument."""
     toolset = block.get("toolset_name")
     call = read_call(block.get("id"), toolset or block.get("name"), block.get("input"))
     if not toolset or call.malformed:

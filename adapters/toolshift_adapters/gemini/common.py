@@ -10,10 +10,10 @@ from toolshift_adapters.transcript.values import Stop, Usage
 from toolshift_adapters.wire import Pass, RequestSettings
 
 PLACEHOLDER_SIGNATURE = "c2tpcF90aG91Z2h0X3NpZ25hdHVyZV92YWxpZGF0b3I="
-"""Google's stand-in for the signature of a call that Gemini did not make."""
+"""The value that Google accepts as the signature of a call that Gemini did not make."""
 
 EACH_REQUEST = "each_request"
-"""Our own field in the usage of a reply that took several requests: the usage of each."""
+"""A field that we add to the usage of a reply that took several requests. It lists the usage of each."""
 USAGE_IN_EVENTS = ("metadata.total_usage", "usage", "interaction.usage")
 """Where an Interactions event may hold the usage so far."""
 
@@ -42,7 +42,7 @@ class UsageFields(NamedTuple):
     thoughts: str
 
     def passes(self, usage: object) -> list[Pass]:
-        """What the provider's own tools made the model read is billed as input, but is no part of the history."""
+        """The runs in a usage object. Input from the provider's own tools is a run apart, since it is not history."""
         passes = []
         for one in at(usage, EACH_REQUEST) or [usage]:
             prompt, cached, tool_use, output, thoughts = (count(one, name) for name in self)

@@ -1,4 +1,4 @@
-"""Gemini 4 gives a long reply in several requests, each with the token of the last. This makes them one response."""
+"""Joins a long Gemini 4 reply, which takes several requests that each carry a token from the response before."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -15,13 +15,13 @@ from toolshift_adapters.wire import Request
 
 logger = logging.getLogger("toolshift")
 
-# A request gives 32,768 tokens or more, so the second number fills the context window. A reply with no limit of its
-# own is given up sooner, since each request bills the prompt again.
+# Each request gives 32,768 tokens or more, so 32 of them fill the context window. A reply with no token limit is given
+# up after 8, since each request bills the prompt again.
 MOST_REQUESTS, MOST_REQUESTS_UNDER_A_LIMIT = 8, 32
 
 
 class Continuation(ABC):
-    """It does no I/O. Send each of `requests()`, and give what comes back to `add`, or event by event to `relay`."""
+    """One reply, with no I/O. Send each of `requests()`, and pass the response to `add` or its events to `relay`."""
 
     limit_path: ClassVar[str]
     usage_field: ClassVar[str]
@@ -41,7 +41,7 @@ class Continuation(ABC):
 
     @contextmanager
     def keeping_partial_reply(self) -> Iterator[None]:
-        """Once part of the reply has been paid for, a failure leaves it as an unfinished reply."""
+        """Ignores the failure of any request but the first, so that what was paid for is kept as unfinished."""
         try:
             yield
         except Failure as failure:
@@ -57,14 +57,14 @@ class Continuation(ABC):
 
     @abstractmethod
     def relay(self, event: Json) -> Json:
-        """The event as part of one unbroken stream."""
+        """Returns the event, changed so that all the requests look like one stream."""
 
     @abstractmethod
     def _joined(self, earlier: Json, later: Json) -> Json: ...
 
     @abstractmethod
     def _plan_next(self, ending: Json) -> bool:
-        """Whether the reply goes on after this response."""
+        """Schedules another request if this response is unfinished, and returns whether it did."""
 
     @property
     def _is_later(self) -> bool:
@@ -79,7 +79,7 @@ class Continuation(ABC):
         return True
 
     def _counted(self, value: Json, path: str) -> Json:
-        """Notes the usage at `path`. After the first request, the sum so far takes its place."""
+        """Records the usage at `path`. After the first request, it is replaced by the sum of all requests so far."""
         if not isinstance(usage := at(value, path), dict):
             return value
         self._usages[-1] = usage
@@ -159,7 +159,7 @@ class InteractionsContinuation(Continuation):
 
 
 def _objects(value: Any) -> list[Json]:
-    """A response is checked only when it is decoded, so here it may have any shape."""
+    """The objects in a list. A response is checked only when it is decoded, so here it may have any shape."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

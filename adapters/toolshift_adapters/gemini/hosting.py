@@ -19,10 +19,10 @@ class InteractionsHosting(GenerateHosting):
 
     def found(self, raw: Sequence[Json]) -> list[str]:
         results = (step.get("result") for step in raw if step.get("type") == "tool_search_result")
-        # No match gives text in place of the list.
+        # The result is text, and not a list, when the search found nothing.
         return [tool["name"] for result in results if isinstance(result, list) for tool in result if "name" in tool]
 
 
 def generate_entry(tool: Provided) -> Json:
-    """A tool in generateContent's spelling."""
+    """A provider tool's entry in generateContent's form, which is keyed by its name in camelCase."""
     return {to_camel(tool.name): {to_camel(key): value for key, value in without(tool.entry, "type").items()}}

@@ -9,12 +9,12 @@ from google.genai.errors import APIError
 
 from toolshift_adapters.failures import error_fields
 
-# Past this, the caller or a fallback route is better placed to decide.
+# We do not retry after a longer wait than this, since the application or a fallback route can do better.
 LONGEST_WAIT = 60
 
 
 def obey_retry_after(retrying: Any) -> None:
-    """`retrying` is one of the SDK's tenacity objects."""
+    """Changes one of the SDK's tenacity objects in place."""
     backoff, should_stop = retrying.wait, retrying.stop
     retrying.wait = lambda state: _requested_wait(state.outcome.exception()) or backoff(state)
     retrying.stop = lambda state: should_stop(state) or _requested_wait(state.outcome.exception()) > LONGEST_WAIT

@@ -17,7 +17,7 @@ from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.wire import Request
 from toolshift_capabilities import ConfigError
 
-# The SDK defaults to v1, which has no tool changes.
+# We ask for v1beta, since the SDK's default, v1, has no tool changes.
 _API_VERSION = "v1beta"
 # In seconds: the least deadline that the server takes, and the one that Google advises for a long reply.
 _LEAST_DEADLINE, _STREAM_DEADLINE = 10, 20 * 60
@@ -45,7 +45,7 @@ class _GoogleConnection(Connection):
             httpx_client=httpx2.Client(**http),
             httpx_async_client=httpx2.AsyncClient(**http),
         )
-        # On Vertex the SDK weighs an ambient key against an ambient project.
+        # On Vertex a key from the environment is left to the SDK, which may prefer a project from the environment.
         key = None if on_vertex and endpoint.key_is_ambient else endpoint.key
         more: Json = dict(endpoint.client_options)
         return sdk.new_client(enterprise=on_vertex, api_key=key, http_options=options, **more)
@@ -78,9 +78,10 @@ class _GoogleConnection(Connection):
                     yield reply.relay(event)
 
     def headers(self, request: Request, *, streamed: bool) -> Json:
-        """The SDK would make the timeout, our limit on silence, the server's deadline for the whole reply.
+        """Sets the server's deadline for the whole reply.
 
-        It leaves alone a header in exactly this spelling.
+        The SDK would set it to the timeout, which we mean only as a limit on silence. It keeps our header only if the
+        name is written with exactly these capitals.
         """
         deadline = math.ceil(max(self.endpoint.timeout, _STREAM_DEADLINE if streamed else _LEAST_DEADLINE))
         sent = request.headers.get("x-server-timeout") or (str(deadline) if self.user_client is None else None)
@@ -129,5 +130,5 @@ class GenerateConnection(_GoogleConnection):
 
 
 def _is_data(line: str) -> bool:
-    """The SDK also yields an event's name, comments and the closing mark."""
+    """Whether a line is an event's data. The SDK also yields event names, comments and the closing `[DONE]`."""
     return not line.startswith(("event:", "id:", "retry:", ":", "[DONE]"))

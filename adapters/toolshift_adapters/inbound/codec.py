@@ -1,4 +1,4 @@
-"""What the shim must know of each API that it can be called in."""
+"""The contract for an API that clients can call the gateway in."""
 
 import re
 import uuid
@@ -21,46 +21,61 @@ if TYPE_CHECKING:
     from toolshift_adapters.inbound.stream_writer import StreamWriter
 
 OWN_ID = re.compile(r"[a-z0-9]{1,16}[_-]shim[0-9a-f]{32}")
-"""The id of a reply from another API, on the APIs that store replies."""
+"""Matches an id from `own_id`, which no provider can look up."""
 
 
 class InboundCodec(ABC):
+    """The server's side of one API: it reads and edits a client's requests, and writes replies and errors.
+
+    An implementer sets the class variables that apply to the API, and writes the abstract methods. The other methods
+    suit an API whose reply is a flat list of typed items, and are overridden where it is not. One instance serves every
+    request, so it keeps no state, and no method may change its arguments. A path is a dotted path in a body.
+    """
+
     api: ClassVar[Api]
     reader: ClassVar[type[Reader]]
     stream_writer: ClassVar[type["StreamWriter"]]
 
     history_field: ClassVar[str]
     system_field: ClassVar[str | None] = None
+    """The field that holds the system prompt, or None if that is among the messages."""
     previous_field: ClassVar[str | None] = None
+    """The field that names a stored reply to continue from, if the API stores replies."""
     choice_path: ClassVar[str] = "tool_choice"
     usage_field: ClassVar[str] = "usage"
     items_field: ClassVar[str]
+    """The field of a reply that lists its items. Only the default `items` and `with_items` need it."""
     call_type: ClassVar[str]
     result_type: ClassVar[str]
+    """The `type` of a result, as `call_type` is of a call. Only the default `is_call` and `is_result` need them."""
     arguments_field: ClassVar[str] = "arguments"
     event_name_field: ClassVar[str | None] = None
+    """The field of a stream's event that is repeated in its `event:` line, if the API has such lines."""
     trailer: ClassVar[bytes] = b""
+    """The bytes that follow the last event of a stream."""
     calls_field: ClassVar[str | None] = None
     """The field of a message that lists its calls, or None where each call is a message."""
     results_field: ClassVar[str | None] = None
+    """The field of a message that lists its results, or None where each result is a message."""
     result_id_paths: ClassVar[tuple[str, ...]]
     """The paths by which a result names its call."""
 
     translated_paths: ClassVar[frozenset[str]]
-    """The paths that are read, and so reach another API."""
+    """The paths that are carried to another API. A request with an unknown path is refused there."""
     hint_paths: ClassVar[frozenset[str]] = frozenset()
-    """The paths that do not bear on what the model says."""
+    """The paths that do not affect what the model says. Another API is not sent them, and a header says so."""
     host_fields: ClassVar[tuple[str, ...]] = ()
-    """The request fields whose values depend on the host. On another host, the wire's replace the caller's."""
+    """The request fields whose values depend on the host. On another host, the wire's replace the client's."""
     choice_settings: ClassVar[tuple[str, ...]] = ()
     """The settings inside the tool choice that are kept when the gateway replaces that choice."""
     failure_types: ClassVar[tuple[str, ...]] = ("error",)
     tells_incomplete: ClassVar[bool] = False
-    """A reply can say that it broke off without giving a cause. Elsewhere only an error can."""
+    """A reply can say that it broke off without giving a cause. If not, such a reply becomes an error."""
 
     # Requests
 
     def read(self, body: Json, passthrough: Passthrough) -> ClientRequest:
+        """Reads a request. Raises `Unreadable` if it does not have this API's shape."""
         try:
             inbound = self.reader(body, passthrough).read()
             inbound.settings = self.settings(inbound.body)
@@ -70,7 +85,8 @@ class InboundCodec(ABC):
         return inbound
 
     @abstractmethod
-    def settings(self, body: Json) -> ClientSettings: ...
+    def settings(self, body: Json) -> ClientSettings:
+        """Returns what the request asks of the reply, in neutral terms."""
 
     def is_call(self, block: Json) -> bool:
         return block.get("type") == self.call_type
@@ -79,75 +95,97 @@ class InboundCodec(ABC):
         return block.get("type") == self.result_type
 
     def renamed(self, call: Json, name: str, arguments: Json) -> Json:
+        """A copy of a call with another name and other arguments, as when a dispatched call is unwrapped."""
         return {**call, "name": name, self.arguments_field: arguments}
 
     def is_user(self, message: Json) -> bool:
         return message.get("role") in ("user", None)
 
     def call_to_replay(self, call: Json, wire: WireCall, original: Json | None, profile: Profile) -> Json:
-        """The caller's copy of a call, with whatever else the provider wants back."""
+        """The client's copy of a call, with any field that the provider needs back and that the client was not given.
+
+        `original` is the call as the provider wrote it, if the log has that.
+        """
         return call
 
     def without_thinking(self, messages: list[Json]) -> list[Json] | None:
-        """None where the turn must be rebuilt from its neutral parts."""
+        """A turn's messages without their thinking, or None to have the turn rebuilt from its text and calls."""
         return None
 
     def with_tools(self, body: Json, ours: list[Json], inbound: ClientRequest) -> Json:
+        """The body with our declarations, followed by the client's unmanaged tools, in place of its list of tools."""
         return put(body, "tools", [*ours, *inbound.unmanaged] or None)
 
     def with_markers(
         self, body: Json, inbound: ClientRequest, opening: int, answered: int, profile: Profile, ttl: Any
     ) -> Json:
-        """`opening` and `answered` count the messages ahead of the history, and of what is new in it."""
+        """The body with cache markers, where the API has them and the client has not placed its own.
+
+        `opening` counts the messages before the history, and `answered` those that the previous request held.
+        """
         return body
 
     def beta_headers(self, headers: Mapping[str, str], inbound: ClientRequest) -> dict[str, str]:
-        """Those of the caller's headers that switch on beta features, as they should be sent on."""
+        """Those of the client's headers that switch on beta features, as they should be sent on."""
         return {name: value for name, value in headers.items() if name.endswith("-beta")}
 
     # Replies
 
     def items(self, response: Json) -> list[Json]:
-        """The pieces of a reply's content. Each call is one."""
+        """The items of a reply's content, in order. Each call is an item of its own."""
         return list(response.get(self.items_field) or [])
 
     def with_items(self, response: Json, items: list[Json]) -> Json:
+        """A copy of the reply with these items as its content."""
         return {**response, self.items_field: items}
 
     def as_history(self, items: list[Json]) -> list[Json]:
+        """The messages in which a client would send these items back in its next request."""
         return items
 
     @abstractmethod
-    def item(self, part: ModelPart) -> Json: ...
+    def item(self, part: ModelPart) -> Json:
+        """Returns the item for a text, thought or call that came from another API."""
 
     @abstractmethod
     def reply(self, reply_id: str, model: str, stop: Stop | None, inbound: ClientRequest) -> Json:
-        """A reply without its items and usage. With no `stop`, it is still being written."""
+        """Returns a reply without items or usage.
+
+        If `stop` is None, it is a reply in progress, which opens a stream.
+        """
 
     @abstractmethod
-    def usage(self, usage: Usage) -> Json: ...
+    def usage(self, usage: Usage) -> Json:
+        """Returns the usage in this API's fields."""
 
     @abstractmethod
-    def error(self, status: int, message: str, code: str | None = None) -> Json: ...
+    def error(self, status: int, message: str, code: str | None = None) -> Json:
+        """Returns the body of an error response, in the form that this API's SDKs parse."""
 
     @abstractmethod
-    def new_id(self) -> str: ...
+    def new_id(self) -> str:
+        """Returns an id for a reply from another API. Use `own_id` if clients can look replies up by id."""
 
     def error_event(self, status: int, message: str, code: str | None = None) -> Json:
+        """The event that reports an error once a stream has begun."""
         return self.error(status, message, code)
 
     def is_failure(self, event: Json) -> bool:
         return bool(event.get("error")) or event.get("type") in self.failure_types
 
     def tidy(self, call: Json, inbound: ClientRequest) -> Json:
-        """A call, less what it has only because of how we declared its tool."""
+        """A call without the fields that it has only because of how we declared its tool."""
         return call
 
     def unechoed(self, response: Json, inbound: ClientRequest, sent: Json, is_theirs: Callable[[str], bool]) -> Json:
-        """A reply whose echo of the request shows the caller's own."""
+        """For an API whose replies repeat the request: the reply with the client's request in place of what we `sent`.
+
+        `is_theirs` says whether the client knows a tool by that wire name.
+        """
         return response
 
     def frame(self, event: Json) -> bytes:
+        """The bytes of one server-sent event."""
         data = b"data: %b\n\n" % to_json(event)
         if self.event_name_field is None:
             return data

@@ -1,4 +1,4 @@
-"""What reading a request comes to on every API: a history of gaps and turns, and the tools in force at its end."""
+"""The contract for reading a client's request into its turns, the gaps between them, and its tools."""
 
 import mimetypes
 from abc import ABC, abstractmethod
@@ -14,8 +14,17 @@ NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 
 
 class Reader(ABC):
+    """Reads one request into `self.inbound`, a `ClientRequest`.
+
+    An implementer sets `api` and `tool_fields`, and writes the three abstract methods with the helpers here. Nothing
+    may be dropped silently: what only this API understands goes to `add_opaque` or `leave_to_provider`, and what is a
+    mere hint goes to `note_ignored`. Raise `Unreadable` if the conversation cannot be followed at all. Lookup and type
+    errors need no handling, since `InboundCodec.read` turns them into `Unreadable`.
+    """
+
     api: ClassVar[Api]
     tool_fields: ClassVar[frozenset[str]]
+    """The fields of a function tool that are read. Another API is not sent the others."""
 
     def __init__(self, body: Json, passthrough: Passthrough) -> None:
         self.inbound, self.passthrough = ClientRequest(body), passthrough
@@ -37,27 +46,37 @@ class Reader(ABC):
         return inbound
 
     def read_turn(self, messages: Iterable[Json]) -> ClientTurn | None:
-        """A reply, as it will be read when the caller sends it back."""
+        """Reads the messages, and returns the last turn.
+
+        This shows how a reply will look when the client sends it back.
+        """
         for message in messages:
             self.read_message(message)
         return self.inbound.turns[-1] if self.inbound.turns else None
 
     @abstractmethod
     def read_settings(self, body: Json) -> None:
-        """The system prompt, the tools and the choice among them."""
+        """Records the system prompt, the tools and the tool choice."""
 
     @abstractmethod
-    def history_in(self, body: Json) -> Iterable[Json]: ...
+    def history_in(self, body: Json) -> Iterable[Json]:
+        """Returns the messages of the history as a list, whichever short form the body uses."""
 
     @abstractmethod
-    def read_message(self, message: Json) -> None: ...
+    def read_message(self, message: Json) -> None:
+        """Records one message: a model's with `add_to_turn`, and any other with `add_to_gap`.
+
+        Its neutral content goes into the turn or gap that those return, and its tool changes into `inbound.changes`.
+        """
 
     def add_to_gap(self, *raw: Json) -> Gap:
+        """Ends any open turn, adds the messages as written to the gap that follows it, and returns that gap."""
         self._in_turn = False
         self.inbound.gaps[-1].raw += raw
         return self.inbound.gaps[-1]
 
     def add_to_turn(self, raw: Json) -> ClientTurn:
+        """Adds a message as written to the open turn, or to a new one, and returns that turn."""
         if not self._in_turn:
             self._in_turn = True
             self.inbound.turns.append(ClientTurn())
@@ -66,29 +85,34 @@ class Reader(ABC):
         return self.inbound.turns[-1]
 
     def add_blank_turn(self, raw: Json) -> None:
+        """Keeps a model message that has no content, without counting it as a turn."""
         (self.inbound.turns[-1] if self._in_turn else self.inbound.gaps[-1]).raw.append(raw)
 
     def add_instruction(self, message: Json, text: str) -> None:
+        """Records a system message in the history. It stays as written if every route takes such messages."""
         if self.passthrough.system_messages:
             self.add_to_gap(message).opaque.append({"system": text})
         elif text.strip():
             self.add_to_gap().instructions.append(text)
 
     def add_opaque(self, block: Json, what: str) -> None:
+        """Records a block that only this API understands. `what` names it in the error if the route has another API."""
         self.inbound.gaps[-1].opaque.append({key: value for key, value in block.items() if key != "cache_control"})
         self.inbound.foreign.append(what)
 
     def note_ignored(self, block: Json, known: frozenset[str]) -> None:
+        """Records the fields beyond those `known`, which another API is not sent. A header tells the client."""
         if not known.issuperset(block):
             self.inbound.ignored.update(key for key in block.keys() - known if block[key])
 
     def labels(self, **fields: object) -> list[Content]:
-        """What the model is told of a message or a file, as text for the APIs that have no field for it."""
+        """Metadata that the model should see, such as a file's name, as text for the APIs that have no field for it."""
         if self.passthrough.api:
             return []
         return [Text(f"[{name.replace('_', ' ').capitalize()}: {dumps(it)}]") for name, it in fields.items() if it]
 
     def definition(self, fields: Json, schema: Any, written: Json) -> Definition:
+        """Builds a tool's definition. `written` is the entry that is sent when the route has the client's API."""
         self.note_ignored(fields, self.tool_fields)
         if (callers := fields.get("allowed_callers")) and "direct" not in callers:
             self.inbound.foreign.append(f"allowed_callers, which keeps the model from calling {fields['name']}")
@@ -104,6 +128,7 @@ class Reader(ABC):
         (inbound.deferred if deferred else inbound.listed)[definition.name] = definition
 
     def leave_to_provider(self, entry: Json, kind: object) -> None:
+        """Records a tool that we do not manage, which is sent as written and only on the client's own API."""
         self.inbound.unmanaged.append(entry)
         self.inbound.foreign.append(f"the provider's own tool {kind}")
 
@@ -146,17 +171,17 @@ class StatefulReader(Reader):
 
 
 def omitting(entry: Json, *keys: str) -> Json:
-    """The entry without those keys. It seldom has one, and then it is not copied."""
+    """Like `without`, but it makes no copy if the entry has none of the keys, which is the usual case."""
     return entry if entry.keys().isdisjoint(keys) else without(entry, *keys)
 
 
 def text_parts(text: Any) -> list[Content]:
-    """Blank text is no content."""
+    """The text as a list of one part, or of none if it is blank."""
     return [] if text.isspace() or not text else [Text(text)]
 
 
 def media(media_type: str | None, data: str | None = None, url: str | None = None) -> Media | None:
-    """None for what only the caller's own provider can take."""
+    """An image or PDF that any API can be sent, or None if only the client's own provider can read it."""
     if url and url.startswith("data:"):
         header, _, data = url.partition(",")
         media_type, url = header[5:].removesuffix(";base64"), None

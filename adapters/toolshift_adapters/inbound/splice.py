@@ -1,4 +1,4 @@
-"""The history for the caller's own API: its messages as written, with what lowering adds put in among them."""
+"""Builds the history for the client's own API: its messages as written, with what lowering adds among them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -18,17 +18,17 @@ _PLACEHOLDER = (Text("-"),)
 
 
 class AlignedTurn(NamedTuple):
-    """The caller's side of one logged turn and the gap after it. A round that the caller never saw has neither."""
+    """The client's copy of one logged turn and of the gap after it. Both are None if the client never saw the turn."""
 
     gap: Gap | None = None
     client_turn: ClientTurn | None = None
     position: int = 0
     issuer: str | None = None
-    """None for a turn that the caller brought."""
+    """The issuer of the turn, or None if it came in the client's history and we never saw it being made."""
     as_written: bool = True
-    """The caller was given the turn as the model wrote it."""
+    """The client was given the turn as the model wrote it."""
     hidden: Sequence[int] = ()
-    """Which of the turn's calls the caller was not given."""
+    """The indexes of the calls that the gateway answered itself, and that the client was not given."""
 
 
 class Splicer:
@@ -40,7 +40,7 @@ class Splicer:
         )
 
     def messages(self, items: list[Item], aligned: AlignedTurn, *, with_turn: bool = True) -> list[Json]:
-        """`items` is what lowering made of the stretch."""
+        """The messages for one turn and its gap. `items` is what lowering made of them."""
         turn = items[0] if items and isinstance(items[0], Assistant) else None
         rest = items[1:] if turn else items
         if aligned.gap is None:
@@ -60,7 +60,10 @@ class Splicer:
         return [*(turn_messages if with_turn else ()), *(self._interleaved(theirs, ours) if ours else theirs)]
 
     def _is_plain(self, turn: Assistant, rest: list[Item], aligned: AlignedTurn) -> bool:
-        """Most stretches are: the caller's copy of the turn stands as it is, and we have added nothing."""
+        """Whether the client's messages can go unchanged, with nothing added.
+
+        That is the usual case, so it is kept fast.
+        """
         assert aligned.gap
         if aligned.issuer is None:
             is_unchanged = aligned.position >= self._table.baseline.replay_from and not turn.calls
@@ -73,7 +76,10 @@ class Splicer:
         return len(own) == 1 and isinstance(own[0], User) and len(own[0].parts) == user_parts if user_parts else not own
 
     def _turn(self, turn: Assistant, aligned: AlignedTurn) -> tuple[list[Json], list[WireCall] | None]:
-        """The turn's messages, and its calls unless the caller's results already fit them."""
+        """The turn's messages, and its calls as they are sent.
+
+        The calls are None if the client's results already fit.
+        """
         baseline, client_turn = self._table.baseline, aligned.client_turn
         usable = client_turn is not None and aligned.as_written and aligned.issuer in (None, baseline.issuer)
         messages = client_turn.raw if client_turn and usable else None
@@ -105,7 +111,7 @@ class Splicer:
         return messages, calls if any(renamed) else None
 
     def _name(self, theirs: str, wire: WireCall) -> str:
-        """A call to a tool that is not ours to declare keeps its name."""
+        """The name under which a call is sent. A call to a tool that we do not manage keeps the client's name."""
         return wire.name if theirs in self._table.slots and not wire.as_written else theirs
 
     def _with_calls(self, message: Json, change: Callable[[Json], Json]) -> Json:
@@ -144,6 +150,7 @@ class Splicer:
 
     @staticmethod
     def _without_theirs(items: list[Item], gap: Gap) -> Iterator[Item]:
+        """The items that lowering added, which is all of them but the client's own user content."""
         for item in items:
             if not isinstance(item, User):
                 yield item
@@ -153,7 +160,7 @@ class Splicer:
                 yield User(parts)
 
     def _interleaved(self, theirs: list[Json], ours: list[Item]) -> list[Json]:
-        """Notices go ahead of the user's words, a search exchange after them, and on Claude system sections last."""
+        """Puts notices before the user's text and a search exchange after it. On Claude, system sections go last."""
         end = len(theirs)
         while self._system_last and end and theirs[end - 1].get("role") == "system":
             end -= 1

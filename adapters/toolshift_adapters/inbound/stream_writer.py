@@ -1,4 +1,4 @@
-"""Tells one reply to the caller as a stream, however many requests it takes and whichever API answers them."""
+"""The contract for streaming one reply to a client, however many requests it takes and whichever API answers them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,32 +12,40 @@ from toolshift_adapters.wire import Delta
 
 
 class StreamWriter(ABC):
-    """Events of the caller's own API are relayed as they come, up to the first call that the caller must not see as
-    it is. The rest of that turn is told once it is whole.
+    """Produces the events of one reply in the client's API.
+
+    When the route has the client's API, its events go through `relay` as they come. At the first call that the client
+    must not see as written, such as one to the dispatcher, the writer starts `holding`, and the rest of the turn is
+    sent through `tell` once it is complete. When the route has another API, text goes through `say` and calls through
+    `tell`.
+
+    An implementer writes the abstract methods, and overrides the hooks after them if the API has such events. Each
+    returns the events to send, and does no I/O. `IndexedStreamWriter` has `relay` for most APIs.
     """
 
     def __init__(self, codec: InboundCodec, inbound: ClientRequest, empty_reply: Json) -> None:
         self.codec, self.inbound, self.empty_reply = codec, inbound, empty_reply
         self.items: list[Json] = []
-        """What the caller has been told, up to the last request that was answered."""
+        """The items that the client has been sent, up to the end of the last request that was answered."""
         self.has_content = self.opened = False
         self._open_text: tuple[str, list[str], Json] | None = None
         self.begin(lambda name: True)
 
     def begin(self, passes: Callable[[str], bool]) -> None:
-        """Starts on the next request's events. `passes` says whether a call to a name may be relayed."""
+        """Prepares for the events of the next request. `passes` says whether a call to a given name may be relayed."""
         self.passes, self.passed_calls, self.holding = passes, 0, False
         self.closing: list[Json] = []
         self.opened = self.opened and self.has_content
         self.is_first = not self.opened
 
     def may_relay(self, name: object) -> bool:
+        """Whether the next call may be relayed. Once one may not, none after it may, so that their order is kept."""
         self.holding = self.holding or not self.passes(str(name or ""))
         self.passed_calls += not self.holding
         return not self.holding
 
     def say(self, delta: Delta) -> list[Json]:
-        """A piece of text from another API."""
+        """The events for a piece of text or thinking from another API. They start a new item if need be."""
         events = self.open()
         if self._open_text and self._open_text[0] != delta.type:
             events += self.end_saying()
@@ -49,6 +57,7 @@ class StreamWriter(ABC):
         return events + self.item_text(self._open_text[2], delta.text)
 
     def end_saying(self) -> list[Json]:
+        """The events that end the item which `say` started, if there is one."""
         if not self._open_text:
             return []
         (kind, pieces, started), self._open_text = self._open_text, None
@@ -58,12 +67,14 @@ class StreamWriter(ABC):
         return events
 
     def tell(self, item: Json) -> list[Json]:
+        """The events for a complete item."""
         events = self.open() + self.whole_item(item)
         self.items.append(item)
         self.has_content = True
         return events
 
     def open(self) -> list[Json]:
+        """The events that open the stream, unless they have been sent."""
         opened, self.opened = self.opened, True
         return [] if opened else self.opening_events()
 
@@ -72,16 +83,23 @@ class StreamWriter(ABC):
 
     @abstractmethod
     def relay(self, event: Json) -> list[Json]:
-        """Events that end the reply are kept in `closing`."""
+        """Returns what the client may see now of one event of its own API.
+
+        It must ask `may_relay` once for each call, and set `opened` and `has_content` when it passes on an opening or
+        content. Events that end the reply go into `closing`, since another request may follow.
+        """
 
     @abstractmethod
-    def whole_item(self, item: Json) -> list[Json]: ...
+    def whole_item(self, item: Json) -> list[Json]:
+        """Returns all the events of a complete item, from its start to its end."""
 
     @abstractmethod
-    def item_text(self, item: Json, text: str) -> list[Json]: ...
+    def item_text(self, item: Json, text: str) -> list[Json]:
+        """Returns the events that add `text` to an item that has been started."""
 
     @abstractmethod
-    def close(self, response: Json) -> list[Json]: ...
+    def close(self, response: Json) -> list[Json]:
+        """Returns the events that end the stream, given the whole reply. They are sent in place of `closing`."""
 
     def opening_events(self) -> list[Json]:
         return []
@@ -93,16 +111,16 @@ class StreamWriter(ABC):
         return []
 
     def unfinished(self) -> list[Json]:
-        """The content that came with the closing events, for when those are replaced."""
+        """Events for any content that came inside `closing`, which would be lost when `close` replaces those."""
         return []
 
     def finished(self, event: Json) -> Json:
-        """The last touch to each event, in the order that they leave."""
+        """Makes a last change to each event, such as numbering it. It is called in the order of sending."""
         return event
 
 
 class IndexedStreamWriter(StreamWriter):
-    """For APIs whose events name the item that they belong to."""
+    """A writer for APIs whose events give the index of the item that they belong to."""
 
     type_field: ClassVar[str] = "type"
     index_field: ClassVar[str] = "index"
@@ -133,5 +151,5 @@ class IndexedStreamWriter(StreamWriter):
         return [{**event, self.index_field: index + len(self.items)} if self.items else event]
 
     def event(self, kind: str, /, **fields: object) -> Json:
-        """An event of the item that is being told."""
+        """An event of the item that is being sent."""
         return {self.type_field: kind, self.index_field: len(self.items), **fields}

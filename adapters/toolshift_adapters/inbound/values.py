@@ -1,4 +1,4 @@
-"""A caller's request, read. Each piece keeps both its meaning and the JSON that the caller wrote."""
+"""A client's request after it has been read. Each piece keeps both its meaning and the JSON that the client wrote."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,13 +11,14 @@ from toolshift_capabilities import ToolshiftError
 
 
 class Unreadable(ToolshiftError):
-    """The request cannot be followed, so it can only be passed on as it is."""
+    """The gateway cannot follow the conversation in this request, so it can only pass the request on unchanged."""
 
 
 class Passthrough(NamedTuple):
-    """Which of the caller's own mechanisms every route takes as written. The others are read, and lowered afresh."""
+    """What every possible route takes as the client wrote it. The rest is read, and rendered again by lowering."""
 
     api: bool = False
+    """Every route has the client's own API."""
     system_messages: bool = False
     hosted_search: bool = False
 
@@ -45,17 +46,18 @@ class Gap:
     """All that stands between two model turns."""
 
     raw: list[Json] = field(default_factory=list)
-    """The caller's messages, less the tool changes and instructions that are lowered afresh."""
+    """The client's messages, without the tool changes and instructions that lowering renders again."""
     results: list[ClientResult] = field(default_factory=list)
     said: list[Content] = field(default_factory=list)
+    """The content of the user's messages."""
     instructions: list[str] = field(default_factory=list)
     opaque: list[Json] = field(default_factory=list)
-    """What has no neutral form."""
+    """The blocks that only the client's own API understands."""
 
 
 @dataclass(slots=True)
 class ClientTurn:
-    """A model turn, as the caller holds it."""
+    """A model turn, as the client holds it."""
 
     raw: list[Json] = field(default_factory=list)
     parts: list[Text | ToolCall] = field(default_factory=list)
@@ -90,7 +92,7 @@ class ClientRequest:
     """The leading messages that are part of the system prompt."""
     opening_text: str = ""
     gaps: list[Gap] = field(default_factory=lambda: [Gap()])
-    """One more than there are turns."""
+    """The gap before each turn, and the one after the last."""
     turns: list[ClientTurn] = field(default_factory=list)
     tail: ClientTurn | None = None
     """A last model turn that the reply is to continue: a prefill, or a paused turn."""
@@ -101,19 +103,21 @@ class ClientRequest:
     """The function tools that the request's own list offers."""
     deferred: dict[str, Definition] = field(default_factory=dict)
     changes: dict[str, Definition | None] = field(default_factory=dict)
-    """What the history adds to the list, or withdraws from it."""
+    """The tools that the history adds to that list, with None for each that it withdraws."""
     unmanaged: list[Json] = field(default_factory=list)
     """The provider's own tools, and those that its search loads. They are sent as written."""
     has_unmanaged_changes: bool = False
     choice: str = "auto"
     """"auto", "none", "required", a tool's name, or "" for any other choice."""
     forces: bool = False
+    """`choice` is the name of a tool, even if it reads "auto" or "none"."""
     allowed: list[str] | None = None
+    """The client's own allow-list of tools, if it sent one."""
 
     markers: list[Json] = field(default_factory=list)
-    """The caller's cache markers."""
+    """The client's cache markers."""
     foreign: list[str] = field(default_factory=list)
-    """What no other API can be given."""
+    """A description of each thing in the request that cannot be carried to another API."""
     ignored: set[str] = field(default_factory=set)
     """Hints and labels that another API is not given."""
 

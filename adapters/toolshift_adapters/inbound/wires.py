@@ -1,4 +1,4 @@
-"""A route's wire, made to carry a caller's request: as written on the same API, and translated on another."""
+"""Wraps a route's wire to carry a client's request: as written on the same API, and translated on another."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -30,23 +30,24 @@ _SAMPLER_SETTINGS = ("temperature", "top_p", "top_k")
 
 @dataclass(slots=True)
 class RequestContext:
-    """A caller's request, and how it stands to the log."""
+    """A client's request, and how its history corresponds to the log."""
 
     codec: InboundCodec
     inbound: ClientRequest
     headers: Mapping[str, str]
     declares_tools: bool = True
     aligned_turns: Sequence[AlignedTurn] = ()
-    """One for the opening, and one for each logged turn."""
+    """One for the messages before the first turn, and one for each logged turn."""
     openings: Mapping[str, Json] = field(default_factory=dict)
-    """Each system prompt as the caller wrote it, by its text, where the request may not hold the baseline's."""
+    """The client's JSON for each system prompt, by its text. The baseline's prompt may be older than the request's."""
     previous: str | None = None
     """The provider's id of the stored reply that the request follows."""
     follows: int = 0
-    """The stretch that begins with that reply."""
+    """The index in `aligned_turns` of that reply."""
     unseen: Sequence[str] = ()
-    """What the stored replies hold that the log does not."""
+    """A description of what the provider's stored replies hold and the log does not."""
     logged: int = 0
+    """How many events the log holds."""
     ignored: set[str] = field(default_factory=set)
 
 
@@ -57,7 +58,7 @@ class _GatewayWire(Wire):
 
     @property
     def message_encoder(self) -> MessageEncoder:
-        # A renderer outlives the request, and a method of this wire would keep the caller's key and body alive.
+        # A renderer outlives the request, so it must not hold this wire, which holds the client's key and body.
         return self.inner.encode_messages
 
     def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
@@ -77,13 +78,15 @@ class _GatewayWire(Wire):
 
 
 def _unencoded(items: list[Item], profile: Profile) -> list[Json]:
-    """The caller's messages come with each request, so a renderer keeps only what is to be put among them."""
+    """Keeps the items as they are. They are encoded for each request, when the client's messages are at hand."""
     return [{"items": items}]
 
 
 class PassthroughWire(_GatewayWire):
+    """Sends the client's own body to a route with the same API, and changes only the tools and the history."""
+
     def __init__(self, inner: Wire, context: RequestContext, *, is_callers: bool, has_state: bool) -> None:
-        """`is_callers` says that this is where the caller sent it, and `has_state` that replies are stored there."""
+        """`is_callers` says that the client addressed this very provider, and `has_state` that it stores replies."""
         super().__init__(inner, context)
         self._is_callers, self._has_state = is_callers, has_state
         vars(self)["factors"] = {**inner.factors, "provider_tools": ("everything", ())}
@@ -99,14 +102,14 @@ class PassthroughWire(_GatewayWire):
         inbound = self.context.inbound
         facts = self.inner.narrow(profile, replace(settings, options={**inbound.body, **settings.options}))
         if self._is_callers:
-            # What the caller may ask of its own provider is for that provider to say.
+            # The registry does not restrict what a client asks of its own provider, which can refuse for itself.
             facts |= {"tools": "yes", "forced_choice": True}
         if inbound.unmanaged:
             facts["mask"] = "no"
         return {name: value for name, value in (facts | self._tool_facts()).items() if getattr(profile, name) != value}
 
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
-        # Claude keeps deferred tools out of the prefix.
+        # Deferred tools do not count on Claude, which keeps them out of the prefix.
         hides = self.dialect.declares_loaded
         shown = [
             without(it, "cache_control")
@@ -133,7 +136,7 @@ class PassthroughWire(_GatewayWire):
         return Request(settings.model, body, with_headers(encoded.headers, betas))
 
     def _with_history(self, prompt: Prompt, head: list[Json]) -> tuple[Json, int, int]:
-        """The body, and how many messages stand ahead of its history and ahead of what is new in that."""
+        """The body with its history, and the `opening` and `answered` counts that `with_markers` takes."""
         context, baseline = self.context, prompt.table.baseline
         codec, inbound = context.codec, context.inbound
         body, opening, start = inbound.body, inbound.opening, 0
@@ -143,10 +146,10 @@ class PassthroughWire(_GatewayWire):
         late: list[Json] = []
         stored = bool(inbound.previous) and self._has_state
         stored = stored and context.aligned_turns[context.follows].issuer in (None, baseline.issuer)
-        # Tools that were added to the stored chain may clash with a new list, so where the log can, it starts anew.
+        # After a new baseline the whole history is sent if the log has it, since stored tools may clash with new ones.
         stored = stored and (self._stored_under_baseline(prompt) or bool(context.unseen))
         if stored:
-            # The provider has the start. Tools that were declared anew since then follow the results that it awaits.
+            # Only what follows the stored reply is sent. A new baseline's inline tools go after the awaited results.
             opening, start, head, late = [], context.follows, [], [] if self._stored_under_baseline(prompt) else head
         elif inbound.previous:
             _refuse(list(context.unseen), baseline.route)
@@ -171,6 +174,7 @@ class PassthroughWire(_GatewayWire):
         return self.context.follows > 0 and bool(turn and turn[0].own)
 
     def _choice_is_valid(self, table: ToolTable) -> bool:
+        """Whether the client's tool choice can be sent as written, given how its tools were declared."""
         inbound = self.context.inbound
         if inbound.forces or inbound.allowed is not None:
             names = [inbound.choice] if inbound.allowed is None else inbound.allowed
@@ -185,7 +189,7 @@ class PassthroughWire(_GatewayWire):
         return {**ours, **kept} if kept and ours else ours
 
     def _with_allow_list(self, table: ToolTable) -> ToolTable:
-        """The board, masked by the caller's own allow-list."""
+        """The table, with the client's own allow-list as its mask."""
         allowed = self.context.inbound.allowed
         if allowed is None or self._choice_is_valid(table):
             return table
@@ -193,12 +197,14 @@ class PassthroughWire(_GatewayWire):
         tools = {it.wire.name: it.wire for it in rows if it.is_declared}
         if any(row.via == "dispatch" for row in rows):
             tools[DISPATCHER] = table.own_tools[DISPATCHER]
-        # Where the list cannot name them all it is left out, and other calls are refused as they come.
+        # No list is sent if it cannot name every allowed tool. The gateway then refuses other calls as they come.
         mask = tuple(tools.values()) if all(row.via == "dispatch" or table.can_name(row) for row in rows) else None
         return table.masked(mask)
 
 
 class TranslatingWire(_GatewayWire):
+    """Renders the log for a route with another API, and refuses a request that would lose something on the way."""
+
     def __init__(self, inner: Wire, context: RequestContext, api: Api) -> None:
         super().__init__(inner, context)
         self._source, self._target = api_spec(context.codec.api), api_spec(api)
@@ -231,7 +237,7 @@ class TranslatingWire(_GatewayWire):
             return []
         paths = {name: self._source.sampling[name] for name in _SAMPLER_SETTINGS if name in self._source.sampling}
         given = present(**{name: at(self.context.inbound.body, path) for name, path in paths.items()})
-        # Frameworks send 1, which is the default, without being asked to.
+        # A value of 1 is dropped without an error, since it is the default and frameworks send it unasked.
         if sampling != "ignored" and (significant := [paths[it] for it in given if it == "top_k" or given[it] != 1]):
             when = " while it reasons" if sampling == "without_reasoning" else ""
             raise Unsupported(

@@ -7,19 +7,19 @@ from toolshift_adapters.paths import at, put
 
 
 class FinishReasonListener:
-    """The provider's finish reason for one request, where LiteLLM's response would not hold it."""
+    """Listens for the provider's own finish reason during one request."""
 
     def __init__(self) -> None:
         self._reason: object = None
         self._stream: Any = None
 
     def log(self, details: Json) -> None:
-        """LiteLLM's `logger_fn`, which is shown Claude's plain response."""
+        """Serves as LiteLLM's `logger_fn`, which is given the text of Claude's unstreamed response."""
         if isinstance(text := details.get("original_response"), str):
             self._reason = at(parse_object(text), "stop_reason")
 
     def watch(self, stream: Any) -> None:
-        """No hook is shown the events of a stream, so this listens at the parser that LiteLLM made for this one."""
+        """Wraps the parser of this stream, since LiteLLM has no hook that is given a stream's raw events."""
         self._stream, source = stream, getattr(stream, "completion_stream", None)
         if source is None or not (parse := getattr(source, "chunk_parser", None)):
             return
@@ -31,7 +31,7 @@ class FinishReasonListener:
         source.chunk_parser = listen
 
     def added_to(self, response: Json) -> Json:
-        """The response or event, with the reason where LiteLLM puts Gemini's."""
+        """The response or event, with the reason in the field where LiteLLM itself keeps Gemini's."""
         choices, path = response.get("choices"), "provider_specific_fields.native_finish_reason"
         if not choices or not choices[0].get("finish_reason") or at(choices[0], path):
             return response

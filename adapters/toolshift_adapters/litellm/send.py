@@ -20,10 +20,10 @@ _STREAMED: Json = {"stream": True, "stream_options": {"include_usage": True}}
 
 
 class LiteLLMConnection(Connection):
-    """A caller's own `client` is anything with `completion` and `acompletion`, such as a `litellm.Router`."""
+    """A route's own `client` is anything with `completion` and `acompletion`, such as a `litellm.Router`."""
 
     def build(self, *, asynchronous: bool) -> Any:
-        # Otherwise the import downloads a model map, and what is sent could change from one start to the next.
+        # LiteLLM must use its bundled tables. If it downloaded them, requests could change from one start to the next.
         os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
         os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
         need_extra("litellm", "use a litellm route", "litellm")
@@ -44,7 +44,10 @@ class LiteLLMConnection(Connection):
         return self._aretried(client, request, streamed=True)
 
     def _retried(self, client: Any, request: Request, *, streamed: bool) -> Generator[Json]:
-        """The events of a stream, or the one response. LiteLLM may send a stream's request only as it is read."""
+        """Yields the events of a stream, or the one response.
+
+        The retry covers the first read too, since LiteLLM may send a stream's request only then.
+        """
         for retries in count():
             reason, began = FinishReasonListener(), False
             try:
@@ -79,7 +82,10 @@ class LiteLLMConnection(Connection):
             await asyncio.sleep(seconds)
 
     def _wait_after(self, error: Exception, retries: int) -> float | None:
-        """Seconds until the next try, or None. LiteLLM's `max_retries` reaches only the providers that speak Chat."""
+        """Seconds until the next try, or None.
+
+        We retry here, since LiteLLM does so only for providers that speak Chat.
+        """
         status, limit = getattr(error, "status_code", 0), self.endpoint.max_retries
         if self.user_client is not None or retries >= limit or not (status in (408, 409, 429) or status >= 500):
             return None
@@ -91,7 +97,7 @@ class LiteLLMConnection(Connection):
     def _arguments(self, request: Request, reason: FinishReasonListener, *, streamed: bool) -> Json:
         endpoint = self.endpoint
         arguments = present(api_base=endpoint.base_url, api_key=endpoint.key, extra_headers=request.headers)
-        # A caller's own client, such as a Router, does its own retrying.
+        # LiteLLM's retries are off unless the user gave a client, such as a Router, which then does the retrying.
         retries = 0 if self.user_client is None else endpoint.max_retries
         arguments |= {"timeout": endpoint.timeout, "max_retries": retries}
         arguments |= _STREAMED if streamed else {"logger_fn": reason.log}

@@ -16,7 +16,7 @@ _CONVERSE = "bedrock/"
 
 
 class LiteLLM(Chat):
-    # The model behind it may be anyone's, and Gemini's form of a schema suits them all.
+    # Schemas follow Gemini's rules, since the model may be any provider's and all of them take that form.
     dialect = Dialect("gemini", expresses=Chat.dialect.expresses)
     factors: ClassVar[Factors] = {
         **common.FACTORS,
@@ -37,7 +37,10 @@ class LiteLLM(Chat):
 
 
 def _with_claudes_format(body: Json, prompt: Prompt, settings: RequestSettings) -> Json:
-    """For a Claude that LiteLLM does not know, it turns `response_format` into a tool that the model may ignore."""
+    """Asks for the output schema in Claude's own field.
+
+    For a Claude that it does not know, LiteLLM would turn `response_format` into a tool that the model may ignore.
+    """
     schema = settings.output and strict_schema(settings.output.parameters, "anthropic")
     if not schema or not prompt.table.profile.structured_output or settings.model.startswith(_CONVERSE):
         return body

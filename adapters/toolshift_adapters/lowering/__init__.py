@@ -1,1 +1,1 @@
-"""From the log to what one route is sent. Shared by every wire format."""
+"""Turns the log into what one route is sent. Every wire format shares this."""

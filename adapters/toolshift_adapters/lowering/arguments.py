@@ -14,7 +14,7 @@ Path = tuple[tuple[Any, str | int], ...]
 """Each array or object on the way to a value, with the index or key that leads on from it."""
 
 _TYPES = {str: "string", list: "array", dict: "object", type(None): "null"}
-# Decoded text adds levels, and the log must stay shallow enough to be read again.
+# Depth is limited because decoding text adds levels, and a log that is too deep cannot be loaded again.
 _DEEPEST = 64
 _MOST_CHECKS = 1_000_000
 
@@ -101,13 +101,13 @@ class _Rules:
 
 @lru_cache(maxsize=256)
 def _readable(text: str) -> Json:
-    """The shim passes on schemas that nothing has checked. One that is invalid says nothing here."""
+    """The schema in the form that `_Rules` reads. An invalid one, which the gateway may pass on, allows everything."""
     schema = in_latest_draft(from_json(text))
     return with_plain_references(schema, schema, keep_root=True) if jsonschema_rs.meta.is_valid(schema) else {}
 
 
 def _container_in(text: str) -> Any:
-    """The array or object that the text spells, or None."""
+    """The array or object that the text holds as JSON, or None."""
     try:
         parsed = from_json(text, allow_inf_nan=False) if text.lstrip().startswith(("[", "{")) else None
     except ValueError:
@@ -139,7 +139,7 @@ def _is_the_alternative(holder: Any, step: str | int, node: Json) -> bool:
 def _member_schemas(node: Json, step: str | int) -> list[Any]:
     if isinstance(step, int):
         return node.get("prefixItems", [])[step : step + 1] or [node.get("items")]
-    # The validator's regex engine gives up on runaway backtracking, where Python's would not.
+    # Patterns are matched by the validator, since Python's regex engine never gives up on runaway backtracking.
     found = [
         it for key, it in node.get("patternProperties", {}).items() if jsonschema_rs.is_valid({"pattern": key}, step)
     ]

@@ -13,7 +13,7 @@ from toolshift_adapters.transcript.values import ToolCall
 
 
 def real_call(table: ToolTable, call: ToolCall) -> ToolCall:
-    """The call that a decoder read, in terms of the real tool."""
+    """Turns a decoded call into a call to the real tool, with the author's names for the tool and its arguments."""
     if call.wire_name == DISPATCHER and DISPATCHER in table.own_tools:
         # A model may wrap the whole call a second time.
         while not call.fault and call.name == DISPATCHER:
@@ -36,7 +36,7 @@ def real_call(table: ToolTable, call: ToolCall) -> ToolCall:
 
 
 def is_own_call(table: ToolTable, call: ToolCall) -> bool:
-    """Whether the call is to one of our own tools, rather than to a caller's tool of the same name."""
+    """Whether the call is to one of toolshift's own tools, and not to a user's tool of the same name."""
     return call.wire_name in (LOADER, DELEGATE) and call.wire_name in table.own_tools
 
 
@@ -83,7 +83,7 @@ def wire_call(table: ToolTable, call: ToolCall, call_id: str, *, before_baseline
     if row and row.wire.provided:
         form = call.form if call.form == row.wire.provided.form and not call.malformed else ""
         return WireCall(call_id, row.wire.name, call.arguments, form=form)
-    # Gemini refuses a call to a deferred tool that no search has loaded.
+    # A deferred tool that no search has loaded goes through the dispatcher, since Gemini refuses a direct call.
     if row and row.is_declared and not (row.via == "deferred" and DISPATCHER in table.own_tools):
         spelling = {name: wire for wire, name in row.wire.renamed.items()}
         arguments = {spelling.get(name, name): value for name, value in call.arguments.items()}

@@ -20,14 +20,15 @@ def all_but(*mechanisms: str) -> tuple[str, ...]:
 
 
 class Hosting:
-    """What a wire offers of the provider's own tools, its tool search and its MCP connector. Here, nothing."""
+    """What an API has of provider tools, hosted tool search and an MCP connector. This base class has none."""
 
     provider = ""
     masks = False
-    """An allow-list can name them."""
+    """An allow-list can name the provider's own tools."""
     can_force = False
+    """`tool_choice` can force one of them."""
     excludes = False
-    """A server can be declared less some of its tools."""
+    """An MCP server can be declared with a list of tools to leave out."""
     reveals_deferred = False
     """An inline definition switches on the deferred tool of its name."""
     max_deferred = 10_000
@@ -36,7 +37,7 @@ class Hosting:
         return None
 
     def unfit(self, server: Provided) -> str | None:
-        """Why the connector cannot reach this server."""
+        """Why the connector cannot reach this server, or None if it can."""
         return NO_CONNECTOR
 
     def betas(self, tool: Provided) -> tuple[str, ...]:
@@ -68,14 +69,18 @@ class StrictLoad(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
+    """The rules of one API that lowering must follow. What differs between its models is in the `Profile`."""
+
     schemas: Literal["anthropic", "openai", "gemini"]
+    """The provider whose rules for JSON Schema this API follows."""
     expresses: tuple[str, ...]
-    """Those of `MECHANISMS` that it can write."""
+    """Those of `MECHANISMS` that the wire can write."""
     system_last: bool = False
-    """A system section stands directly before the next model turn. Elsewhere it goes ahead of the user's words."""
+    """A system section must stand directly before the next model turn. If not, it goes before the user's text."""
     declares_loaded: bool = False
     """A tool that a search result loads must also be declared, deferred. Until then it is outside the prefix."""
     needs_declared_tool: bool = False
     """Changes keep the cache only if some tool was declared in full from the start."""
     max_strict: StrictLoad | None = None
+    """The most that the strict schemas of one request may add up to, if there is a limit."""
     hosting: Hosting = field(default_factory=Hosting)

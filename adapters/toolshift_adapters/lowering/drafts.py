@@ -70,7 +70,7 @@ def _tuple(node: Json) -> None:
 
 
 def _required(node: Json) -> None:
-    """Draft 3 marks each property, so this must see an object before its properties lose their marks."""
+    """Turns draft 3's `required: true` on properties into a list. It must see an object before its properties."""
     if isinstance(node.get("required"), bool):
         del node["required"]
     properties, listed = node.get("properties"), node.get("required", [])
@@ -94,7 +94,7 @@ def _types(node: Json) -> None:
 
 
 def _draft_3_words(node: Json) -> None:
-    """In any other draft these mean nothing."""
+    """Rewrites the keywords that only draft 3 has. In any other draft they mean nothing, and are left alone."""
     if "divisibleBy" in node:
         node["multipleOf"] = node.pop("divisibleBy")
     if "disallow" in node:
@@ -113,7 +113,7 @@ def _one_of_types(kinds: Any) -> Json:
 
 
 def _identifier(node: Json, *, by_address: bool) -> None:
-    """An `$id` may no longer have a fragment. An `id` matters only to a reference that is more than a fragment."""
+    """Moves an identifier's fragment to `$anchor`. The old `id` becomes `$id` only if a reference may need it."""
     key = "$id" if "$id" in node else "id"
     if not isinstance(node.get(key), str):
         return

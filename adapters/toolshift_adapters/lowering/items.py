@@ -1,4 +1,4 @@
-"""A lowered history: every name and id legal, every call paired, every change placed. A wire only spells it."""
+"""A lowered history, which a wire only has to encode: names are legal, calls have results, and changes are placed."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,20 +9,22 @@ from toolshift_adapters.transcript.values import Content, Media, Provided, Text
 
 @dataclass(frozen=True, slots=True)
 class WireTool:
+    """A tool as it is declared to the provider."""
+
     name: str
     description: str
     parameters: Json
     strict: bool = False
     deferred: bool = False
     loader: bool = False
-    """Its results may carry tools: it is the provider's client-side tool search."""
+    """It is declared as the API's client-side tool search, so its results can load tools."""
     renamed: Mapping[str, str] = field(default_factory=dict)
-    """The author's name for each parameter that the wire spells differently."""
+    """The author's name for each parameter that had to be renamed, by its name on the wire."""
     provided: Provided | None = None
     member: str = ""
-    """One tool of the server that `provided` is."""
+    """If `provided` is an MCP server, the one tool of it that is meant, or empty for all."""
     written: Json | None = None
-    """The whole entry, to be sent as it is but for its name."""
+    """The entry that a client of the gateway wrote. It is sent as it is, apart from its name."""
 
     @property
     def label(self) -> str:
@@ -37,14 +39,15 @@ class WireCall:
     name: str
     arguments: Json
     as_written: bool = False
-    """The name and arguments in the turn's raw content still stand."""
+    """The wire must take the call from the turn's raw content and set only its id. `arguments` is then empty."""
     anonymous: bool = False
     """The raw content gives the call no id."""
     top_level: bool = True
     """The tool is in the request's own list of tools."""
     loads: bool = False
-    """It is a call to the loader."""
+    """It is a call to the loader, the tool whose results load other tools."""
     form: str = ""
+    """As in `ToolCall.form`: the API's own shape for the call, where that is not a function call's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,9 +67,9 @@ class User:
 class Assistant:
     parts: tuple[Text | WireCall, ...]
     raw: tuple[Json, ...] | None = None
-    """Present where this route can read it. Its calls are those of `parts`, in order."""
+    """The provider's own content, or None if this route cannot read it. Its calls are those of `parts`, in order."""
     own: bool = False
-    """Produced under this very baseline, so whatever it refers to is still there."""
+    """The turn was made under the present baseline, so all that it refers to is still in the prompt."""
     thinking_valid: bool = True
     abandoned: bool = False
     """The conversation went on without the result of a call that the provider was running."""
@@ -83,6 +86,8 @@ class Results:
 
 @dataclass(frozen=True, slots=True)
 class System:
+    """A system section in the history: instructions, and the tools that it removes, switches on by name or defines."""
+
     texts: tuple[str, ...] = ()
     removed: tuple[WireTool, ...] = ()
     referenced: tuple[WireTool, ...] = ()
@@ -93,7 +98,7 @@ Item = User | Assistant | Results | System
 
 
 def features_of(items: Iterable[Item]) -> set[str]:
-    """The mechanisms that the items use, by their capability facts, and the content that a cache is keyed on."""
+    """The mechanisms that the items use, and whether they hold images or citations, which are part of a cache key."""
     uses: list[tuple[str, object]] = []
     parts: list[Content] = []
     for item in items:

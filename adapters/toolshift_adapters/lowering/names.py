@@ -10,7 +10,7 @@ _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 
 def legal_name(name: str, limit: int, taken: Container[str] = ()) -> str:
     """The name with illegal characters as `_`; if that is taken, `name_v2`, `name_v3` and so on."""
-    # Punycode keeps names in other scripts apart, which would all be rows of underscores.
+    # Names in other scripts go through Punycode, since they would otherwise all become rows of underscores.
     stem = _ILLEGAL.sub("_", name if name.isascii() else name[:128].encode("punycode").decode().replace("-", "_"))
     if not re.match(r"[A-Za-z_]", stem):
         stem = f"_{stem}"

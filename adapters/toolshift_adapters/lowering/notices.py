@@ -64,7 +64,7 @@ def loader(*, loads: bool) -> WireTool:
 
 
 def escape_tags(text: str) -> str:
-    """Text from anyone else, made unable to pass for one of our messages."""
+    """Escapes our tags in text from anyone else, so that it cannot pass for one of our messages."""
     return _OUR_TAGS.sub("&lt;", text)
 
 
@@ -102,7 +102,7 @@ class Notice:
     delegated: list[Definition] = field(default_factory=list)
 
     def text(self, still_removed: Iterable[str], arguments_as: str) -> str:
-        # A name that comes straight back with a new definition was never gone.
+        # A tool that is added again in the same notice is not listed as removed.
         back = {*self.declared, *(definition.name for definition in self.dispatched)}
         lines = []
         if removed := [name for name in self.removed if name not in back]:
@@ -111,7 +111,7 @@ class Notice:
             lines.append(f"Available again: {dumps(self.restored)}")
         if self.declared:
             lines += [f"Now available: {dumps(self.declared)}", "Other tools stay. A tool's newest definition applies."]
-            # Models take a list of added tools for the whole list, and go back to removed ones.
+            # Earlier removals are repeated, since models otherwise go back to removed tools after an addition.
             if earlier := [name for name in still_removed if name not in removed][-_MOST_REMINDERS:]:
                 lines.append(f"Still removed: {dumps(earlier)}")
         if self.dispatched:
@@ -120,13 +120,16 @@ class Notice:
             lines.append(f"Delegated: {dumps({'name': tool.name, 'description': tool.description})}")
         if self.delegated:
             lines.append(f"To use a delegated tool, call {DELEGATE} with the task.")
-        # These are line breaks to some readers, though JSON leaves them as they are.
+        # These characters become spaces, since some models read them as line breaks and JSON does not escape them.
         body = re.sub("[\x85\u2028\u2029]", " ", escape_tags("\n".join(lines)))
         return f"<tool_changes>\n{body}\n</tool_changes>" if lines else ""
 
 
 def _dispatch_lines(tools: list[Definition], arguments_as: str) -> list[str]:
-    """Measured by `tests.benchmarks.dispatch`: a small model is swayed by every line, so measure any change."""
+    """Announces dispatched tools.
+
+    Every line sways a small model, so measure changes with `tests.benchmarks.dispatch`.
+    """
     lines = [f"Call added tools only through {DISPATCHER}."]
     for tool in tools:
         lines += [f"Added: {_spaced(_overload(tool, arguments_as))}", f"Call it as: {_example(tool, arguments_as)}"]
@@ -134,14 +137,15 @@ def _dispatch_lines(tools: list[Definition], arguments_as: str) -> list[str]:
 
 
 def _overload(tool: Definition, arguments_as: str) -> Json:
-    """The tool as one more signature of the dispatcher.
+    """The tool, written as one more signature of the dispatcher.
 
-    A model calls the name that heads a definition. If that is the tool's own, a server makes it some declared name.
+    A model calls the name at the head of a definition. If that were the tool's own, a server that allows only declared
+    names would turn the call into one to some other tool.
     """
     schema = tool.parameters
     definitions: Json = {}
     if '"$ref"' in dumps(schema):
-        # References start from the root, which the tool's schema no longer is.
+        # Definitions move up to the new root, since references are resolved from there.
         schema = with_plain_references(schema, schema, keep_root=False)
         definitions = {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
     as_text = {"type": "string", "contentMediaType": "application/json", "contentSchema": schema}
@@ -153,7 +157,7 @@ def _overload(tool: Definition, arguments_as: str) -> Json:
 
 
 def _example(tool: Definition, arguments_as: str) -> str:
-    """Without the parameters' names to copy, a model wraps its arguments twice, or leaves the optional ones out."""
+    """An example call. Without names to copy, a model wraps its arguments twice or leaves the optional ones out."""
     names = tool.parameters.get("properties")
     arguments = f"{{{', '.join(f'{dumps(name)}: ...' for name in names)}}}" if isinstance(names, dict) else "{...}"
     carried = arguments if arguments_as == "object" else dumps(arguments)
@@ -161,5 +165,5 @@ def _example(tool: Definition, arguments_as: str) -> str:
 
 
 def _spaced(value: Json) -> str:
-    """As chat templates write a declared tool."""
+    """JSON with spaces, which is how chat templates print a declared tool."""
     return json.dumps(value, ensure_ascii=False)

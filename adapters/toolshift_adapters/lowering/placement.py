@@ -17,10 +17,10 @@ def place(
     plan: Plan,
     position: int,
 ) -> list[Item]:
-    """`position` counts the messages ahead of these."""
+    """The items for one gap. `position` counts the messages before them, and makes the id of a search call unique."""
     profile, dialect = plan.table.profile, plan.table.dialect
     notice = plan.notice()
-    # Some chat templates want one user message at a time. A cache that is keyed on message endings wants them apart.
+    # User messages are joined, as some chat templates need, except where the cache is keyed on message endings.
     earlier = messages[:-1] if profile.cache == "breakpoints" else ()
     user_parts = [part for message in messages[len(earlier) :] for part in message]
     if not results and not user_parts:
@@ -28,7 +28,7 @@ def place(
 
     texts: tuple[str, ...] = ()
     if profile.system_messages and (profile.changes_in_loop or user_parts):
-        # Where the system section may follow tool results, models distrust its text, so a notice goes as the user's.
+        # On Claude a notice goes as user text, since the model distrusts system text that follows tool results.
         as_user = bool(notice) and dialect.system_last
         texts = (*instructions, notice) if notice and not as_user else tuple(instructions)
         user_parts = [Text(notice), *user_parts] if as_user else user_parts

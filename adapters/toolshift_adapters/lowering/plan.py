@@ -55,7 +55,7 @@ class Plan:
     def _change(self, name: str, definition: Definition | None) -> None:
         row = self.table.slots.get(name)
         if row and row.via == "deferred" and self.table.dialect.declares_loaded:
-            # Nothing refers to it, so it is outside the prefix.
+            # A deferred tool that no search has loaded is outside the prefix, so its declaration can simply go.
             self.table.forget(row)
             self._forgotten.add(row.wire.name)
             self._report(name, "add" if definition else "remove", self._add(definition) if definition else "search")
@@ -188,13 +188,13 @@ class Plan:
         return "native"
 
     def _withdraw(self) -> None:
-        # Last, because whether a mask will do depends on all else that is offered.
+        # Removals are planned last, because whether a mask can be used depends on all else that is offered.
         table = self.table
         maskable = table.can_mask()
         for row, replaced in self._withdrawing:
             strategy = self._removal_strategy(row, maskable=maskable)
             if strategy == "native" and replaced and table.slots[row.definition.name].wire.name == row.wire.name:
-                # The new definition has just come as text under this name, and a removal would contradict it.
+                # A native removal would contradict the new definition, which was sent as text under this name.
                 strategy = "notice"
             if strategy == "native":
                 self.removed.append(row.wire)
@@ -210,7 +210,7 @@ class Plan:
         table, in_loop = self.table, self._in_loop
         if row.wire.provided:
             return provided.removal_strategy(table, row.wire.provided, in_loop=in_loop)
-        # Where a search result carries the definition itself, no removal can name it.
+        # A removal cannot name a tool whose only definition is inside a search result.
         named = row.is_declared and (row.via not in ("deferred", "found") or table.dialect.declares_loaded)
         return strategies.for_removing(
             table.profile, table.preferred, in_loop=in_loop, declared=named, maskable=maskable

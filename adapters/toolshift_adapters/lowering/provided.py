@@ -1,4 +1,7 @@
-"""Changes to the provider's own tools. They cannot go as text, and those that it runs cannot be refused by us."""
+"""Plans changes to the provider's own tools.
+
+They cannot be dispatched, and where the provider runs one we cannot refuse a call, so a notice is not enough.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -21,7 +24,7 @@ def is_native_now(table: ToolTable, *, in_loop: bool) -> bool:
 
 
 def fits_inline(table: ToolTable, row: DeclaredTool | None, new: Provided | None, *, in_loop: bool) -> bool:
-    """Whether a definition in the history can add `new`, or put it in the place of `slot`."""
+    """Whether a definition in the history can add `new`, or put it in the place of `row`."""
     hosting, profile = table.dialect.hosting, table.profile
     if new is None or not (profile.inline_tools and is_native_now(table, in_loop=in_loop)):
         return False
@@ -62,7 +65,7 @@ def server_change(table: ToolTable, row: DeclaredTool, new: Provided | None, *, 
         return ServerChange(strategy, [row.wire] if any_left else [], [])
     if old is None and new == declared:
         return ServerChange(strategy, [], [row.wire])
-    # A reference to a tool that the provider has not listed would fail every later request.
+    # The list is sent again if tools are added or the provider has listed none, since a bad reference is fatal.
     if _widens(declared, new) or (listing is None and strategy == "native"):
         strategy = "resend"
     named = (name for scope in (old, new) if scope for name in (*(scope.only or ()), *scope.excluded))
@@ -75,7 +78,10 @@ def server_change(table: ToolTable, row: DeclaredTool, new: Provided | None, *, 
 
 
 def labels(table: ToolTable, tools: list[WireTool]) -> Iterator[str]:
-    """A whole server is spelt out where we can, since an earlier notice may have named some of its tools."""
+    """The names for a notice.
+
+    A server's tools are named one by one if known, since an earlier notice may have done so.
+    """
     for tool in tools:
         listed = () if tool.member else table.listings.get(tool.name, ())
         names = [f"{tool.name}.{name}" for name in listed if tool.provided and tool.provided.permits(name)]
@@ -83,7 +89,7 @@ def labels(table: ToolTable, tools: list[WireTool]) -> Iterator[str]:
 
 
 def unenforced(table: ToolTable) -> Iterator[Change]:
-    """Removals that rest on a mask that can no longer be sent."""
+    """Removals that relied on a mask which can no longer be sent, so that the tool list must be sent again."""
     for name, row in table.slots.items():
         tool = row.definition.provided
         if tool and tool.on_server and table.needs_mask(row) and not table.can_mask():

@@ -81,7 +81,7 @@ def with_root_inlined(schema: Json) -> Json:
 
 
 def with_plain_references(schema: Json, original: Json, *, keep_root: bool) -> Json:
-    """Every reference names a top-level definition. One into the schema's body would dangle once we reshape that."""
+    """Makes every reference name a top-level definition, since one into the body would break when we reshape that."""
     names: dict[str, str] = {}
     waiting: list[str] = []
 

@@ -32,13 +32,13 @@ def adapt(schema: Json, dialect: str) -> Adapted:
     return _adapt(dumps(schema), dialect)
 
 
-# Keyed by text, so that conversations restored from storage share one copy too.
+# The cache is keyed by text, so that conversations restored from storage share one copy too.
 @lru_cache(maxsize=4096)
 def _adapt(text: str, dialect: str) -> Adapted:
     schema, legal = in_latest_draft(from_json(escape_tags(text))), _PARAMETER_NAMES[dialect]
     root = _object_root(schema)
     if '"$ref"' in text or '"$recursiveRef"' in text:
-        # A reference to the root means the author's root, and not one that we have widened or renamed.
+        # A reference to the root can stay only if we have not changed the root, since it means the author's.
         unchanged = not schema.keys() & set(_COMBINED) and all(map(legal.fullmatch, root["properties"]))
         root = with_plain_references(root, schema, keep_root=unchanged)
         root = inlined_in_unions(root) if dialect == "gemini" else root
@@ -117,7 +117,7 @@ def _with_legal_parameters(schema: Json, legal: re.Pattern[str]) -> Adapted:
 
 
 def from_openapi(schema: Any) -> Any:
-    """Gemini's older form has upper-case types and `nullable`."""
+    """Converts Gemini's older form of a schema, which has upper-case types and `nullable`, to JSON Schema."""
     return rewrite(schema, _from_openapi)
 
 

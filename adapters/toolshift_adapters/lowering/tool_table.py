@@ -18,19 +18,20 @@ from toolshift_adapters.transcript.steps import Strategy
 from toolshift_adapters.transcript.values import Definition
 
 Via = Literal["declared", "inline", "reference", "search", "dispatch", "child", "deferred", "found"]
-"""The last two are for the provider's own search: before and after it loads the tool."""
+"""How a tool reached the model. "deferred" and "found" are before and after the provider's own search loads it."""
 
 MOST_OWN_TOOLS = 4
 
 
 @dataclass(frozen=True, slots=True)
 class DeclaredTool:
-    """One definition of one tool, and how it reached the model."""
+    """A row of the table: one definition of one tool, and how it reached the model."""
 
     definition: Definition
     wire: WireTool
     via: Via
     withdrawn: Strategy | None = None
+    """The strategy that removed it, or None while it is offered."""
 
     @property
     def is_declared(self) -> bool:
@@ -39,6 +40,8 @@ class DeclaredTool:
 
 
 class ToolTable:
+    """The tools of one prompt. `declared` is the request's list of tools, and `head` is those that start inline."""
+
     def __init__(self, baseline: Baseline, dialect: Dialect, offered: dict[str, Definition]) -> None:
         self.baseline = baseline
         self.profile = baseline.profile
@@ -49,6 +52,7 @@ class ToolTable:
         self.retired: dict[str, DeclaredTool] = {}
         """Declarations that a later definition has replaced, by wire name."""
         self.real_names: dict[str, str] = {}
+        """The real name for each wire name that is taken. It is empty for toolshift's own tools."""
         self.strict_load = StrictLoad()
         self.betas = baseline.betas
         self.listings: dict[str, list[str]] = {}
@@ -67,9 +71,9 @@ class ToolTable:
     def _place_first(self, offered: dict[str, Definition]) -> dict[str, Definition]:
         """Places as many tools as there is room for, and gives back the others."""
         profile = self.profile
-        # A legal name keeps its spelling, whatever else would be spelt the same.
+        # Names that are already legal are placed first, so that a name which had to be changed never takes theirs.
         names = sorted(offered, key=lambda name: (legal_name(name, profile.max_name_length) != name, name))
-        # The provider's own tools can take no other name, and cannot go through the dispatcher.
+        # The provider's own tools go before all others, since they cannot be renamed or dispatched.
         names.sort(key=lambda name: (not offered[name].provided, offered[name].deferred))
         room = len(names) if profile.max_tools is None else max(0, profile.max_tools - len(self.own_tools))
         # Where only inline tools can be redefined, every tool starts inline, at the head of the history.
@@ -82,7 +86,7 @@ class ToolTable:
     def _first_list(self) -> tuple[WireTool, ...]:
         rows = self.slots.values()
         return (
-            # A small model that must pick a declared name for an added tool falls back on the first.
+            # The dispatcher is first, since a small model that must pick a declared name for an added tool picks that.
             *(tool for name, tool in self.own_tools.items() if name == notices.DISPATCHER),
             *(row.wire for row in rows if row.via == "declared"),
             *(tool for name, tool in self.own_tools.items() if name != notices.DISPATCHER),
@@ -111,7 +115,7 @@ class ToolTable:
         return {tool.name: tool for tool in tools}
 
     def masked(self, tools: tuple[WireTool, ...] | None) -> Self:
-        """The board with another mask."""
+        """A copy of the table with another mask."""
         clone = copy(self)
         clone._mask = tools
         return clone
@@ -127,12 +131,12 @@ class ToolTable:
             definition = replace(definition, deferred=False)
         if definition.provided:
             wire = WireTool(definition.provided.name, "", {}, provided=definition.provided)
-            # A server's name is apart from those of tools.
+            # A server is recorded by its label, since a tool may have the same name.
             self.real_names[wire.label] = definition.name
         elif via in ("dispatch", "child"):
             name = definition.name
             if name in self.own_tools:
-                # Under its own name, its removal would read as the removal of ours.
+                # A tool with the name of one of ours is renamed, or its removal would read as the removal of ours.
                 name = legal_name(name, self.profile.max_name_length, self.real_names)
                 self.real_names[name] = definition.name
             wire = WireTool(name, definition.description, definition.parameters)
@@ -175,7 +179,7 @@ class ToolTable:
         del self.slots[row.definition.name], self.real_names[row.wire.name]
 
     def after(self, raw: Sequence[Json]) -> Self:
-        """The board once the provider has searched and listed as it did in this turn."""
+        """The table after a turn, with the tools that the provider's search loaded or that its servers listed."""
         found, listed = self.dialect.hosting.found(raw), self.dialect.hosting.listed(raw)
         if not found and not listed:
             return self
@@ -184,7 +188,7 @@ class ToolTable:
         for name in found:
             row = table.slots.get(table.real_names.get(name, ""))
             if row and row.wire.name == name:
-                # A search can bring back a removed tool. From there, only our refusal keeps it out.
+                # A search can load a removed tool again. It then counts as removed by notice, and we refuse its calls.
                 via = "found" if row.via == "deferred" else row.via
                 table.slots[row.definition.name] = replace(row, via=via, withdrawn=row.withdrawn and "notice")
         return table
@@ -209,7 +213,7 @@ class ToolTable:
 
     @cached_property
     def _mask(self) -> tuple[WireTool, ...] | None:
-        # A board is changed only as a fresh copy, before anything asks for its mask.
+        # Caching is safe, because a table is changed only as a fresh copy, before anything asks for its mask.
         if self.profile.mask == "no" or not any(map(self.needs_mask, self.every_tool())) or not self.can_mask():
             return None
         offered = (row for row in self.slots.values() if row.is_declared and not row.withdrawn)

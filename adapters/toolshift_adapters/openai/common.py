@@ -1,4 +1,4 @@
-"""What Responses and Chat Completions spell alike."""
+"""What Responses and Chat Completions encode and decode alike."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ FACTORS: Factors = {
 # Where DeepSeek, Moonshot and Mistral report cache reads.
 _OTHER_READ_FIELDS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
 
-# A read looks back over 20 message endings.
+# A cache read looks back over only 20 message endings, so a turn longer than this needs a breakpoint.
 _SAFE_LOOKBACK = 18
 
 
@@ -54,7 +54,10 @@ def with_breakpoints(prompt: Prompt, opening: list[Json], text_type: str) -> lis
 
 
 def marked(messages: list[Json], opening: int, answered: int, text_type: str) -> list[Json]:
-    """The opening and the history, marked where conversations share them and where a long turn began."""
+    """Adds breakpoints after the first `opening` messages, which conversations share, and before a long turn.
+
+    `answered` counts the messages after the opening that the previous request held.
+    """
     messages = list(messages)
     if opening:
         _mark(messages, opening - 1, text_type)
@@ -80,7 +83,7 @@ def _mark(messages: list[Json], index: int, text_type: str) -> None:
 
 
 def usage_of(usage: Json, prompt_field: str, output_field: str) -> Usage:
-    """The provider's input total includes cache reads and writes."""
+    """Splits the provider's input total, which includes cache reads and writes, into counts that do not overlap."""
     details = usage.get(f"{prompt_field}_details") or {}
     read = count(details, "cached_tokens") or max(count(usage, name) for name in _OTHER_READ_FIELDS)
     written = count(details, "cache_write_tokens") or count(details, "cache_creation_tokens")

@@ -1,4 +1,4 @@
-"""What Responses and Chat Completions callers have in common."""
+"""What the gateway's readers and codecs for Responses and Chat Completions have in common."""
 
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -25,7 +25,7 @@ _ERRORS = {400: "invalid_request_error", 401: "authentication_error", 429: "rate
 
 class OpenAIReader(Reader):
     def read_opening(self, messages: list[Json]) -> list[Json]:
-        """Takes the leading system messages, and gives the rest."""
+        """Records the leading system messages as part of the system prompt, and returns the other messages."""
         inbound = self.inbound
         count = next((at for at, it in enumerate(messages) if not self.is_instruction(it)), len(messages))
         inbound.opening = messages[:count]
@@ -106,7 +106,7 @@ class OpenAICodec(InboundCodec):
 
 
 def output_schema(output: Any) -> Json | None:
-    """The format's description goes in its schema, where every API reads one."""
+    """The output's schema. The format's description is moved into it, since other APIs have no field for that."""
     schema: Json | None = at(output, "schema")
     if not isinstance(schema, dict) or not output.get("description"):
         return schema

@@ -1,4 +1,4 @@
-"""A twin of an SDK's client, whose requests pass through the shim."""
+"""Makes a copy of an SDK's client whose requests pass through the gateway."""
 
 from functools import partial
 from typing import Any

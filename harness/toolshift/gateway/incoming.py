@@ -1,4 +1,4 @@
-"""A request as it reaches any of the doors: which API it is for, whose it is, and its body."""
+"""A request as it reaches the gateway by any way: which API it is for, whose it is, and its body."""
 
 import hashlib
 import json
@@ -29,7 +29,7 @@ _OTHER_MODEL_WORK = re.compile(
 
 
 class Refused(ToolshiftError):
-    """A request that gets an error of ours, in the caller's protocol."""
+    """A request that the gateway itself answers with an error, in the form of the client's API."""
 
     def __init__(self, status: int, message: str, code: str | None = None, *, transient: bool = False) -> None:
         """`transient` says that the same request may succeed if it is sent again."""
@@ -42,8 +42,9 @@ class Target(NamedTuple):
     provider: str
     base_url: str
     model: str | None = None
-    """Where the address names it, and whether the reply is streamed."""
+    """The model, on an API that names it in the address."""
     streams: bool = False
+    """The address asks for a stream."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +53,7 @@ class Incoming:
     headers: Mapping[str, str] = field(repr=False)
     content: bytes = field(repr=False)
     account: str = field(default="", repr=False)
-    """Whatever tells callers apart, beyond their headers."""
+    """Anything apart from the headers that tells one client's account from another's."""
 
     @property
     def conversation(self) -> str:
@@ -60,7 +61,7 @@ class Incoming:
 
     @property
     def caller(self) -> str:
-        """A digest of the credentials. No conversation is ever recognised across two of these."""
+        """A digest of the credentials. Requests with different digests never share a conversation."""
         found = credentials_in(self.headers)
         return hashlib.sha256(ascii([self.target.base_url, self.account, found]).encode()).hexdigest()
 
@@ -91,7 +92,7 @@ def _parsed(content: bytes) -> object:
     except ValueError as error:
         if not re.search("surrogate|hex escape", str(error)):
             raise
-    # JavaScript writes half of a surrogate pair when it cuts a string short.
+    # Lone surrogates are replaced and not refused, since JavaScript writes one when it cuts a string short.
     return from_json(to_json(well_formed(json.loads(content))), allow_inf_nan=False)
 
 
@@ -102,7 +103,7 @@ def check_size(size: int) -> None:
 
 @lru_cache(maxsize=512)
 def target_of(url: str) -> Target | None:
-    """The API that a POST to this address asks a model through, if it is one that the shim speaks."""
+    """The API and host that a POST to this address is for, or None if the gateway does not speak that API."""
     address = urlsplit(url)
     for api in api_names():
         inbound = api_spec(api).inbound
@@ -119,12 +120,12 @@ def target_of(url: str) -> Target | None:
 
 
 def is_other_model_work(path: str) -> bool:
-    """Whether the endpoint gives a prompt to a model in a way that no other provider can stand in for."""
+    """Whether the endpoint sends a prompt to a model in a way that cannot be rerouted, such as a batch."""
     return bool(_OTHER_MODEL_WORK.search(path))
 
 
 def api_of_errors(path: str, headers: Mapping[str, str]) -> Api:
-    """Whose form an error takes at an endpoint that is none of ours."""
+    """The API whose form an error takes at an endpoint that the gateway does not handle."""
     if "anthropic-version" in headers or "x-api-key" in headers or "/v1/messages" in path:
         return "messages"
     return "generate" if "x-goog-api-key" in headers or path.startswith("/v1beta") else "chat"

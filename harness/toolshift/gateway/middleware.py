@@ -24,11 +24,11 @@ _ACCOUNT = ("api_key", "auth_token", "aws_access_key", "aws_profile", "project_i
 
 
 def shimmed_copy(client: Any, gateway: Gateway, **options: Any) -> Any:
-    """Middleware is not told which client runs it, so every copy of a shimmed client gets its own."""
+    """Copies the client with a `Shim` of its own, since middleware is not told which client runs it."""
     shim, given = Shim(gateway), options.pop("middleware", None)
     chain = list(given) if isinstance(given, Iterable) else client.middleware
     twin = type(client).copy(client, **options, middleware=[shim if isinstance(it, Shim) else it for it in chain])
-    # On Bedrock, only a client that has middleware reads a stream as server-sent events.
+    # The shim must use the copy, since on Bedrock only a client with middleware reads server-sent events.
     shim.client = twin
     twin.copy = twin.with_options = partial(shimmed_copy, twin, gateway)
     return twin
@@ -106,7 +106,7 @@ def _as_json(body: Any) -> bytes:
 
 
 def _edited(request: anthropic.APIRequest, body: Json | None, edits: Mapping[str, str | None]) -> anthropic.APIRequest:
-    """The request's own `copy` would first make a deep copy of the body that is being replaced."""
+    """A copy of the request with our body and headers. Its own `copy` would needlessly deep-copy the old body."""
     edited, options = copy(request), copy(request.options)
     kept = {name: value for name, value in request.headers.items() if name.lower() not in edits}
     options.headers = {**kept, **{name: anthropic.omit if value is None else value for name, value in edits.items()}}

@@ -115,7 +115,7 @@ class Route:
         if key is None and not foreign:
             key, ambient = _checked_key(from_environment(self.host.key_variables)), True
         if key is None and (foreign or (self._api.needs_some_key and not self.host.is_official(self.base_url))):
-            # A local server takes any key, and its SDK wants one.
+            # A dummy key is sent, since a local server takes any key and the SDK refuses to run without one.
             key, ambient = NO_KEY, False
         url = self._given_url or from_environment(self.host.base_url_variables)
         connection = shared_connection(
@@ -132,7 +132,7 @@ class Route:
     def cost(self, usage: Usage, model: str = "") -> Decimal | None:
         """The usage at list prices, in US dollars, or None without a price. `model` is another on the same host."""
         counts = {name: getattr(usage, name) for name in Usage.__slots__}
-        # A host's own spelling can carry a regional premium.
+        # The name as given is tried first, since a host's own name for a model can carry a regional premium.
         names = [self.capabilities.model] if "model" in self.overrides else [self.name, self.capabilities.model]
         prices = (cost(self.provider, name, **counts) for name in ([model] if model else names) if name)
         return next((price for price in prices if price is not None), None)
@@ -169,7 +169,7 @@ class Route:
         overrides = without(spec["overrides"], *api.cannot_express(spec["overrides"]))
         route = cls(**without(spec, "unsaved", "key_check", "overrides"), overrides=overrides)
         route._unsaved, route._key_check = list(spec["unsaved"]), spec["key_check"]
-        # The provider's variable stands in for a key that was passed only if it is that very key.
+        # The key in the environment replaces one that was passed in code only if it is the same key.
         ambient = from_environment(route.host.key_variables)
         if route._unsaved == ["key"] and _check_digits(ambient) == route._key_check:
             route._unsaved, route._api_key = [], ambient
@@ -227,7 +227,7 @@ def _checked_key(key: str | None) -> str | None:
 
 
 def _check_digits(key: str | None) -> str | None:
-    """Enough to tell two keys apart, and far too little to find one."""
+    """A short digest of a key. It is enough to tell two keys apart, and far too little to recover one."""
     return key and hashlib.sha256(f"toolshift {key}".encode()).hexdigest()[:6]
 
 

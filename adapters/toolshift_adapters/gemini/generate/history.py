@@ -33,7 +33,7 @@ def _identified(call: WireCall) -> Json:
 
 
 def _result(result: WireResult) -> Json:
-    # As text: a `$ref` key anywhere in a structured response is refused.
+    # The result goes as text, since Gemini refuses a structured response with a `$ref` key anywhere in it.
     response = {"error" if result.is_error else "output": text_of(result.parts, "\n")}
     return {"functionResponse": {**_identified(result.call), "name": result.call.name, "response": response}}
 

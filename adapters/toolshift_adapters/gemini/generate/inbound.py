@@ -1,4 +1,4 @@
-"""Gemini's generateContent as a caller's form."""
+"""The gateway's reader, stream writer and codec for generateContent."""
 
 import uuid
 from functools import lru_cache
@@ -19,7 +19,7 @@ from toolshift_adapters.lowering.schemas import from_openapi
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Content, ModelPart, Stop, Text, Thought, Usage
 
-# The server takes either spelling of a field, even mixed. Those that we read are given one.
+# Gemini takes field names in camelCase or snake_case, even mixed. We turn those that we read into camelCase.
 _OBJECTS = (
     *("systemInstruction", "generationConfig", "thinkingConfig", "toolConfig", "functionCallingConfig"),
     *("inlineData", "fileData"),
@@ -59,7 +59,7 @@ def _camel(node: Json) -> Json:
 
 
 def _schema_in(text: bytes) -> Any:
-    """Each request repeats its schemas, so those of a usual size are converted once."""
+    """Converts an OpenAPI schema. Those of a usual size are cached, since every request repeats them."""
     return (_converted if len(text) <= _LARGEST_KEPT else _converted.__wrapped__)(text)
 
 
@@ -149,7 +149,7 @@ class GenerateStreamWriter(StreamWriter):
     _id: str | None = None
 
     def finished(self, event: Json) -> Json:
-        # Clients take another id for the start of another reply.
+        # Every event gets the first id, since clients take a new id for the start of another reply.
         self._id = self._id or event.get("responseId")
         return {**event, "responseId": self._id} if event.get("responseId") else event
 
@@ -178,7 +178,7 @@ class GenerateStreamWriter(StreamWriter):
         return [self.codec.with_items(self.empty_reply, parts)] if parts else []
 
     def close(self, response: Json) -> list[Json]:
-        # The SDK's chat drops a turn from its history if any chunk has no part.
+        # The last chunk has an empty text, since the SDK's chat drops a turn if any of its chunks has no part.
         return [self.codec.with_items(response, [{"text": ""}])]
 
 

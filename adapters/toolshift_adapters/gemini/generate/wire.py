@@ -48,7 +48,7 @@ class Generate(Wire):
         provided = [hosting.generate_entry(tool.provided) for tool in prompt.table.declared if tool.provided]
         mode, names = common.calling_mode(prompt, settings)
         calling = present(mode=mode.upper(), allowedFunctionNames=names) if mode != "auto" else None
-        # Beside functions, Gemini's own calls must come back in the history.
+        # When its own tools are mixed with functions, Gemini needs its own calls to be sent back in the history.
         mixed = bool(provided) and prompt.table.profile.circulates_server_calls
         tool_config = present(functionCallingConfig=calling, includeServerSideToolInvocations=mixed or None)
         config = present(
@@ -83,7 +83,10 @@ class Generate(Wire):
 
 
 def _only_calls_undeclared(candidate: Json, parts: list[ModelPart]) -> bool:
-    """Vertex flags a whole call that the Gemini API ends with STOP. Our own check tells the model what is on offer."""
+    """Whether Vertex reports an error only because a well-formed call names an undeclared function.
+
+    That counts as an ordinary call, as it does on the Gemini API, so that our refusal tells the model what is on offer.
+    """
     named = str(candidate.get("finishMessage")).rpartition("undeclared function: ")[2]
     called = {part.wire_name for part in parts if isinstance(part, ToolCall)}
     return candidate.get("finishReason") == "UNEXPECTED_TOOL_CALL" and called == {named}
@@ -97,7 +100,7 @@ def _declaration(tool: WireTool) -> Json:
 
 def _thinking(profile: Profile, settings: RequestSettings) -> Json:
     level = settings.level(profile)
-    # A route's own settings may turn thinking off, or be in the other spelling, and either would clash with ours.
+    # We ask for thoughts only if the route's options do not set thinking, since the two could clash.
     theirs = {*settings.options, *(settings.options.get("generationConfig") or ())}
     is_ours = not theirs & {"generation_config", "thinkingConfig", "thinking_config"}
     shown = {"includeThoughts": True} if profile.thinking_text and is_ours and level != "none" else {}
@@ -152,5 +155,5 @@ class GenerateAccumulator(StreamAccumulator):
 
 
 def _plain_text_kind(part: Json) -> Json | None:
-    """What pieces of text must share to be joined. A signed part is never joined."""
+    """The key by which neighbouring text parts are joined, or None for a part that is not, such as a signed one."""
     return without(part, "text") if "text" in part and part.keys() <= {"text", "thought"} else None

@@ -1,4 +1,4 @@
-"""Gemini's Interactions API as a caller's form."""
+"""The gateway's reader, stream writer and codec for the Interactions API."""
 
 from typing import Any
 

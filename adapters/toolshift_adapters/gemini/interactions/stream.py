@@ -1,4 +1,4 @@
-"""Folds an Interactions stream into an interaction."""
+"""Collects an Interactions stream into an interaction."""
 
 from collections import defaultdict
 from collections.abc import Sequence

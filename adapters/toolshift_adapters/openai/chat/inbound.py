@@ -1,4 +1,4 @@
-"""Chat Completions as a caller's form."""
+"""The gateway's reader, stream writer and codec for Chat Completions."""
 
 import time
 from collections.abc import Callable
@@ -60,7 +60,7 @@ class ChatReader(OpenAIReader):
         parts = self.add_to_turn(message).parts
         parts.append(Text(text))
         if (speaker := message.get("name")) != self._speaker:
-            # It follows the turn, which has to stay as the model wrote it.
+            # The author's name goes after the turn, since the turn must stay as the model wrote it.
             self._speaker = speaker
             self.inbound.gaps[-1].said += self.labels(author_of_the_reply_above=speaker or "assistant")
         for call in calls:
@@ -108,7 +108,7 @@ class ChatStreamWriter(StreamWriter):
                 self._relayed[known] = self.may_relay(name)
             self._relayed[fragment.get("index")] = self._relayed[known]
         elif fragment.get("index") not in self._relayed:
-            # Its name comes later, so it is told once it is whole.
+            # A call whose name comes later cannot be checked yet, so it is held back and sent whole.
             self.holding = True
         return self._relayed.get(fragment.get("index"), False)
 

@@ -1,4 +1,4 @@
-"""Folds a Chat Completions stream into a completion."""
+"""Collects a Chat Completions stream into a completion."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -64,7 +64,7 @@ class _Call:
         if self._in_string:
             return False
         written = "".join(self._pieces)
-        # The same id with the same arguments may be an echo, which must not run twice.
+        # A fragment that repeats the id and the arguments is not a new call, since the tool must not run twice.
         self._is_broken = parse_object(written) is None or bool(fragment.get("id") and piece == written)
         return not self._is_broken
 
@@ -118,7 +118,7 @@ class ChatAccumulator(StreamAccumulator):
     def response(self) -> Json:
         calls = [call.whole() for call in self._calls]
         fields = {**self._message.whole(), **present(tool_calls=calls)}
-        # Snowflake gives no finish reason. The event that holds only usage comes last, so it shows a whole stream too.
+        # A last event with only usage also marks the end of a stream, since Snowflake gives no finish reason.
         if not (self._ending or (fields and self._ends_with_usage)):
             raise self.cut_short()
         message = {"content": None, **fields, "role": "assistant"}

@@ -14,7 +14,7 @@ from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought
 from toolshift_adapters.wire import DecodedResponse, Request, RequestSettings, StreamAccumulator, Wire
 from toolshift_capabilities import Profile
 
-# Compatible hosts and gateways pass on the words of whichever API is behind them.
+# These include other APIs' reasons, since compatible hosts pass on those of the API that is behind them.
 _REASONS: dict[Stop, str] = {
     "end": "stop tool_calls function_call tool_call tool_use end_turn stop_sequence eos eos_token complete completed",
     "max_tokens": "length max_tokens max_output_tokens model_length model_context_window_exceeded",

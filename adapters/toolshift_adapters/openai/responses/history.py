@@ -27,7 +27,7 @@ def encode_messages(items: list[Item], profile: Profile) -> list[Json]:
 
 
 def _with_images_shown(items: list[Item]) -> list[Item]:
-    """The API takes a generated image back only by looking it up in a stored response, so it goes as an input."""
+    """Repeats each generated image as user input, since the API takes one back only from a stored response."""
     shown: list[Item] = []
     waiting: list[Item] = []
     for item in items:
@@ -56,7 +56,7 @@ def declaration(tool: WireTool) -> Json:
     fields = {"description": tool.description, "parameters": tool.parameters}
     if tool.loader:
         return {"type": "tool_search", "execution": "client", **fields}
-    # Without `strict`, the server may make every optional argument required.
+    # `strict` is always sent, since without it the server may make every optional argument required.
     function = {"type": "function", "name": tool.name, **fields, "strict": tool.strict}
     return {**function, "defer_loading": True} if tool.deferred else function
 
@@ -107,7 +107,7 @@ def _assistant(turn: Assistant, profile: Profile) -> list[Json]:
         return [_call(part, profile) if isinstance(part, WireCall) else _message(part.text) for part in turn.parts]
     calls = iter(turn.calls)
     items: list[Json] = []
-    # Reasoning and the item after it are accepted only together, or else with neither's id.
+    # The API takes a reasoning item and the next item only together. Without the first, the second loses its id.
     intact = all(item.get("encrypted_content") for item in turn.raw if item.get("type") == "reasoning") and (
         turn.own or not any(str(item.get("type")).startswith(("tool_search", "mcp_")) for item in turn.raw)
     )
@@ -120,7 +120,7 @@ def _assistant(turn: Assistant, profile: Profile) -> list[Json]:
                 items.append({**kept, "call_id": call.id})
             else:
                 rewritten = _call(call, profile)
-                # An id belongs to one type of item.
+                # The item's id is kept only if its type is unchanged, since an id belongs to one type of item.
                 items.append({**present(id=kept.get("id") if rewritten["type"] == item["type"] else None), **rewritten})
         elif intact or item.get("type") == "message":
             items.append(kept)

@@ -1,4 +1,4 @@
-"""The Responses API as a caller's form."""
+"""The gateway's reader, stream writer and codec for the Responses API."""
 
 import time
 import uuid
@@ -121,7 +121,7 @@ class ResponsesStreamWriter(IndexedStreamWriter):
         return {**event, "item": self.codec.tidy(event["item"], self.inbound)} if event.get("item") else event
 
     def _numbers(self, event: Json) -> bool:
-        """Some servers number no event, and theirs stay as they are."""
+        """Whether the stream has sequence numbers. Some servers send none, and we then add none."""
         return self._sequence >= 0 or event.get("response") is self.empty_reply
 
     def _part(self, item: Json, kind: str, /, **fields: object) -> Json:
@@ -215,7 +215,7 @@ class ResponsesCodec(OpenAICodec):
         response = {**response, **{name: inbound.body.get(name, own[name]) for name in changed}}
         if not isinstance(response.get("tools"), list):
             return response
-        # A redefined tool is echoed once for each definition, and one that we added may not be echoed at all.
+        # Each tool is listed once. The provider echoes every definition of a redefined tool, and may omit an added one.
         functions = [it for it in response["tools"] if it.get("type") == "function"]
         latest = {it["name"]: it for it in functions if is_theirs(it["name"])}
         kept = [it for it in response["tools"] if it.get("type") != "function" or latest.get(it["name"]) is it]

@@ -37,7 +37,7 @@ class Responses(Wire):
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         table = prompt.table
         opening = [history.additional_tools(table.head)] if table.head else []
-        # Not `instructions`: some models place those after the history, where they are never cached.
+        # The system prompt is a message, since some models put `instructions` after the history and never cache it.
         opening += [history.developer(prompt.system)] if prompt.system.strip() else []
         has_tools = bool(table.real_names)
         shows_thinking = table.profile.thinking_text and settings.reasons(table.profile)
