@@ -12,6 +12,7 @@ import pytest
 
 from tests.support.shared import ROOT
 from toolshift import Route
+from toolshift_adapters.api import BUILT_IN
 
 ACME = """
 import asyncio, json, httpx2
@@ -167,3 +168,33 @@ def test_a_probe_of_a_host_whose_package_is_gone_stops_no_other_route(tmp_path, 
     monkeypatch.setenv("TOOLSHIFT_HOME", str(tmp_path))
     (tmp_path / "probes.toml").write_text('[["acme:acme-1"]]\ninline_tools = true\n')
     assert Route("anthropic:claude-opus-5").capabilities.known
+
+
+def test_the_shim_can_be_called_in_an_added_api(installed, tmp_path):
+    with (shutil.copytree(installed, tmp_path / "site") / "toolshift_acme" / "__init__.py").open("a") as package:
+        package.write("""
+from dataclasses import replace
+from toolshift_adapters.api import InboundSpec
+from toolshift_adapters.openai.chat.inbound import ChatCodec
+
+class Codec(ChatCodec):
+    api = "acme"
+
+API = replace(API, inbound=InboundSpec("toolshift_acme:Codec", "/v1/reply", "acme"))
+""")
+    script = """
+from toolshift import shim_http
+from toolshift.testing import Simulator
+import httpx2
+sim = Simulator(["Hi."])
+http = shim_http(httpx2.Client(transport=sim.transport), to=sim.route("openai-chat:gpt-5.2"))
+body = {"model": "acme-1", "messages": [{"role": "user", "content": "Hello."}]}
+out = http.post("http://localhost/v1/reply", json=body).json()
+"""
+    assert run(script, tmp_path / "site")["choices"][0]["message"]["content"] == "Hi."
+
+
+def test_what_the_gateways_codecs_share_imports_no_apis_folder():
+    sources = (ROOT / "adapters" / "toolshift_adapters" / "inbound").glob("*.py")
+    imported = {name for it in sources for name in re.findall(r"from toolshift_adapters\.(\w+)", it.read_text())}
+    assert "wire" in imported and imported.isdisjoint(home.split(":")[0].split(".")[1] for home in BUILT_IN.values())
