@@ -22,7 +22,7 @@ from toolshift_capabilities import ToolshiftError
 
 
 def application() -> typer.Typer:
-    # A traceback's local variables could hold a key.
+    # Typer's own tracebacks are off, because they show local variables, which could hold a key.
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
     @app.callback()
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     if threading.current_thread() is threading.main_thread():
-        # Servers that a command has started are stopped as its stack unwinds.
+        # These signals become an exit, so that the stack unwinds and stops any server that a command started.
         for number in filter(None, (signal.SIGTERM, getattr(signal, "SIGHUP", None))):
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     with warnings.catch_warnings():

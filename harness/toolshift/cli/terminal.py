@@ -1,4 +1,4 @@
-"""What the commands share of the screen. Results go to stdout; questions and progress go to stderr."""
+"""Terminal output for all commands. Results go to stdout; questions and progress go to stderr."""
 
 import json
 import sys
@@ -36,7 +36,7 @@ def print_json(value: object) -> None:
 
 
 def confirm_spending(*, agreed: bool) -> None:
-    """Asks, if there is someone to ask. A script has said enough by running the command."""
+    """Asks only on a terminal. A script cannot answer, and has agreed by running the command."""
     if not agreed and sys.stdin.isatty():
         typer.confirm("Go ahead?", abort=True, err=True)
 

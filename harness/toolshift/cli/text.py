@@ -5,12 +5,12 @@ from decimal import Decimal
 
 from toolshift_adapters.errors import AuthenticationFailed, ContextOverflow, ProviderError, QuotaExhausted
 
-# Control characters, but for the tab and the line feed, and those that reorder or break a line.
+# Control characters other than tab and line feed, and the characters that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def escape_controls(text: str) -> str:
-    """The text with whatever a terminal would act on spelt out."""
+    """Writes as escapes the characters that a terminal would act on, so that untrusted text stays text."""
     return _ACTIVE.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -25,7 +25,7 @@ def dollars(cost: Decimal | None) -> str:
 
 
 def error_text(error: Exception) -> str:
-    """The error, without advice that is meant for a program."""
+    """The error's message, with advice for a person in place of a provider error's advice for a program."""
     if (
         not isinstance(error, ProviderError)
         or not error.detail

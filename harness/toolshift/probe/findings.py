@@ -13,7 +13,7 @@ from toolshift_capabilities import save_probe
 Verdict = Literal["works", "ignored", "rejected", "loses cache", "inconclusive", "not tried"]
 Value = bool | str
 
-# From the least that a route can have to the most.
+# The values that a fact can have, from the least capable to the most.
 _DEGREES: tuple[Value, ...] = (False, "no", "inline", "declared", "any", True)
 
 
@@ -24,7 +24,7 @@ class Finding:
     verdict: Verdict
     detail: str
     value: Value | None
-    """None where nothing was shown."""
+    """The fact's value as the probe found it, or None if the trials proved nothing."""
     registry: Value
     """What the route was taken to have before the probe."""
 
@@ -34,7 +34,7 @@ class Finding:
 
     @property
     def refutes(self) -> bool:
-        """The registry claims more than the route has."""
+        """Whether the registry claims more than the route has."""
         return self.value is not None and _DEGREES.index(self.value) < _DEGREES.index(self.registry)
 
 
@@ -53,7 +53,7 @@ class ProbeReport:
         return {finding.fact: finding.value for finding in self.findings if finding.value is not None}
 
     def save(self) -> Path:
-        """Makes what was shown hold for this route from now on, on this machine."""
+        """Saves the proven facts on this machine, where they override the registry for this route."""
         return save_probe(self.route.provider, self.route.name, self.route.base_url, self.facts)
 
     def to_dict(self) -> Json:

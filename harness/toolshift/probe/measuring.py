@@ -1,4 +1,4 @@
-"""The makings of requests that are sent only to measure something."""
+"""Settings and padding for requests that are sent only to measure something."""
 
 import random
 from typing import cast
@@ -8,7 +8,7 @@ from toolshift_adapters.wire import Effort
 
 
 def lowest_effort(route: Route) -> Effort | None:
-    """None where the levels are unknown, since such a server may reject the setting."""
+    """The cheapest reasoning effort. It is None if the levels are unknown, since the server may reject the setting."""
     return cast(Effort | None, next(iter(route.capabilities.profile.efforts), None))
 
 

@@ -25,10 +25,10 @@ from toolshift_adapters.transcript.values import Usage
 from toolshift_capabilities import Api, ConfigError
 
 REPEATS = 3
-"""What a model fails to do counts only if it fails this often, and succeeds this often in the control."""
+"""A model's failure counts only if it happens this many times, and the control trial succeeds as many times."""
 MOST_PADDING = 50_000
 
-# Only this one can declare its first tools inline, which gives `redefine` and `mask` a second degree.
+# Only this API can declare its first tools inline, so only there do `redefine` and `mask` need a second trial.
 _INLINE_HEAD: Api = "responses"
 _CONTROLS, _OTHER_TOKENS, _USUAL_OUTPUT = 3, 700, 50
 
@@ -62,7 +62,7 @@ class _Control:
 
 
 class Probe:
-    """`padding` is the tokens of filler whose survival in the cache is measured."""
+    """Tests one route. Each trial sends `padding` tokens of filler, and measures how many of them stay cached."""
 
     def __init__(self, route: Route, *, padding: int | None = None, max_tokens: int = 1_024) -> None:
         if padding is not None and not 60 <= padding <= MOST_PADDING:
@@ -92,7 +92,7 @@ class Probe:
 
 def _enough_padding(route: Route) -> int:
     profile = route.capabilities.profile
-    # Hits that come in intervals may be 2,048 tokens short, and an unlisted model may have the largest known minimum.
+    # This covers caches whose hits can be 2,048 tokens short, and unlisted models with the largest known minimum.
     if profile.cache == "intervals" or (not profile.cache_min and route.host.is_official(route.base_url)):
         return 6_500
     return max(1_200, round(1.2 * (profile.cache_min + profile.cache_tail)))
@@ -131,7 +131,7 @@ class _ProbeRun:
             case "system_messages":
                 result = self._judge(Trial("instruct", {fact: True}))
             case "changes_in_loop" if adding:
-                # These decide whether a notice follows the change as a user message, which some routes need.
+                # These facts decide whether a notice follows the change as a user message, which some routes need.
                 beside = {it: self._works(it) for it in ("native_removal", "system_messages")}
                 result = self._judge(Trial("add", adding | beside, in_loop=True))
             case "changes_in_loop" if self._works("system_messages"):
@@ -193,11 +193,11 @@ class _ProbeRun:
         try:
             return self._control(trial).passed
         except RequestRejected:
-            # The control holds no mechanism, so this must not count against one.
+            # The control uses no mechanism, so its rejection says nothing about the one on trial.
             return False
 
     def _repeated(self, trial: Trial) -> _TrialResult:
-        """One run can prove that a model knew something, or that the cache held. The reverse takes several."""
+        """Repeats the trial as needed: one run proves that a mechanism works, but several must fail to disprove it."""
         usual_miss, slack = self._control(Trial("add")).best.missed, self._probe.padding / 2
         measurable = usual_miss < slack
         runs: list[Observation] = []

@@ -19,7 +19,7 @@ from toolshift_adapters.wire import DecodedResponse, Request
 
 Action = Literal["add", "remove", "mask", "redefine", "instruct"]
 Seen = Literal["used", "unused", "unclear"]
-"""The model used what the trial is about, answered without it, or gave no answer."""
+"""Whether the model used the trial's tool or instruction, answered without it, or gave no clear answer."""
 
 OPENING = "What is the capital of France?"
 UNLOCKING = "First call start_session. When it has returned, answer this: "
@@ -45,7 +45,7 @@ class Trial:
     facts: Mapping[str, Any] = field(default_factory=dict)
     in_loop: bool = False
     is_control: bool = False
-    """What would be added or said is there from the start, and nothing changes."""
+    """In a control, the tool or instruction is there from the start, and nothing changes."""
 
     @property
     def withdraws(self) -> bool:
@@ -62,7 +62,7 @@ class Observation:
     warmed: int
     """Tokens in the first request."""
     read: int
-    """Tokens that the second read from the cache."""
+    """Tokens that the second request read from the cache."""
 
     @property
     def missed(self) -> int:
@@ -70,7 +70,10 @@ class Observation:
 
 
 class RecordingConnection:
-    """Stands in for a route's connection. It raises a rejection in a form that the loop does not step down from."""
+    """Wraps a route's connection and records the responses.
+
+    It raises a rejection as a final error, because a step-down would hide the rejection that the trial looks for.
+    """
 
     def __init__(self, route: Route) -> None:
         self._route = route
@@ -78,7 +81,7 @@ class RecordingConnection:
         self.responses: list[DecodedResponse] = []
         self.sent = 0
         self.next_fields: Json = {}
-        """Laid over the next request's body."""
+        """Fields that replace those in the next request's body."""
 
     def send(self, request: Request) -> Json:
         route, fields, self.next_fields = self._route, self.next_fields, {}
@@ -97,7 +100,7 @@ class RecordingConnection:
 
 
 def run(trial: Trial, route: Route, recorder: RecordingConnection, *, padding: int, max_tokens: int) -> Observation:
-    # The proof is a parameter's name, or a number, that is written nowhere else: a notice may give the tool's name.
+    # The proof is a random parameter name or number. The tool's name would not do, since a notice can give it away.
     old, new = (f"city_{number}" for number in random.sample(range(100, 1000), 2))
     room = str(random.randrange(1_000, 10_000))
     instruction = f"The meeting is in room {room}."
@@ -119,7 +122,7 @@ def run(trial: Trial, route: Route, recorder: RecordingConnection, *, padding: i
         max_steps=1,
     )
 
-    # The padding is in the history, so a change that is moved to any earlier place loses all of it.
+    # The padding is in the history, so a server that moves the change ahead of it loses all of it from the cache.
     opening = chat.send(f"{filler(padding)}\n\n{UNLOCKING + question if trial.in_loop else OPENING}")
     warmed = opening.usage.prompt
     if trial.in_loop and [call.name for call in opening.calls] != ["start_session"]:
@@ -139,7 +142,7 @@ def run(trial: Trial, route: Route, recorder: RecordingConnection, *, padding: i
     if not trial.is_control and seen == ("unused" if trial.withdraws else "used"):
         # A server may take a change at the end of a request, and reject it once a reply follows it.
         chat.send(OPENING)
-    # Some servers also cache their own reply.
+    # The count is capped, because some servers also cache their own reply.
     return Observation(seen, warmed, min(decoded.usage.cache_read, warmed))
 
 
@@ -148,7 +151,7 @@ def _trial_route(route: Route, trial: Trial, recorder: RecordingConnection) -> R
     profile = replace(route.capabilities.profile, **{**PLAIN, **trial.facts})
     altered.capabilities = replace(route.capabilities, profile=profile)
     altered.connection = cast(Connection, recorder)
-    # Under its own key it is clear of any step-down that this process has learnt.
+    # A key of its own keeps the route clear of the step-downs that this process has learnt.
     altered.key = f"probe of {route.key}"
     return altered
 

@@ -1,4 +1,7 @@
-"""Intervals on the difference of two ratios, and a test of arm sizes. The assignment key is the unit."""
+"""Confidence intervals on the difference of two ratios, and a test of arm sizes.
+
+One observation is one assignment key, such as a user, because the conversations of one key are not independent.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +12,7 @@ FEWEST_KEYS = 10
 _ROUNDING = 1e-9
 
 Sample = Sequence[tuple[float, float]]
-"""For each key, its numerator and its denominator, which is above 0: its cost and its conversations, say."""
+"""A numerator and a positive denominator for each key, such as its cost and its number of conversations."""
 
 
 def ratio(sample: Sample) -> float:
@@ -25,8 +28,8 @@ def margin(first: Sample, second: Sample) -> float | None:
     if math.sqrt(a + b) <= _ROUNDING * (abs(ratio(first)) + abs(ratio(second))):
         return None
     welch = _t_quantile(int((a + b) ** 2 / (a * a / (m - 1) + b * b / (n - 1)))) * math.sqrt(a + b)
-    # A small arm that has not yet met a rare failure or a costly user looks steadier than it is. Pooling lends it
-    # the other arm's spread.
+    # The pooled interval is used if it is wider, because a small arm that has not yet met a rare failure or a costly
+    # user looks steadier than it is.
     pooled = ((m - 1) * m * a + (n - 1) * n * b) / (m + n - 2) * (1 / m + 1 / n)
     return max(welch, _t_quantile(m + n - 2) * math.sqrt(pooled))
 
@@ -44,7 +47,7 @@ def chance_of_count(count: int, total: int, share: float) -> float:
 
 
 def _variance(sample: Sample) -> float:
-    """Of the ratio, by the jackknife: leave out each key in turn."""
+    """The variance of the ratio, by the jackknife: each key is left out in turn."""
     tops, bottoms = math.fsum(top for top, _ in sample), math.fsum(bottom for _, bottom in sample)
     without = [(tops - top) / (bottoms - bottom) for top, bottom in sample]
     mean = math.fsum(without) / len(without)

@@ -16,7 +16,7 @@ _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
 class _Markup(str):
-    """Made only by `_tag`. Any other string is text, and is escaped."""
+    """A string that is already HTML. Only `_tag` makes one, and every other string is escaped."""
 
 
 _Content: TypeAlias = str | Iterable["_Content"]
@@ -94,7 +94,7 @@ def _comparison(group: Group, arm: Arm) -> _Markup:
 
 
 def _whisker(difference: Difference, metric: Metric) -> _Content:
-    """The interval about a line at zero. Each row has its own scale."""
+    """Draws the interval around a line at zero. Each row has its own scale."""
     if difference.low is None or difference.high is None:
         return ""
     reach = max(-difference.low, difference.high)

@@ -19,7 +19,7 @@ _MISMATCH_CHANCE = 0.001
 
 @dataclass(slots=True)
 class Miss:
-    """Estimated. `cost` is None where a route has no price."""
+    """An arm's estimated losses from one cause of cache misses. `cost` is None if a route has no price."""
 
     requests: int = 0
     tokens: int = 0
@@ -28,7 +28,7 @@ class Miss:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """This arm less the first, with its 95% interval where there is one."""
+    """An arm's figure minus the first arm's, with the 95% interval if there is one."""
 
     value: float
     low: float | None
@@ -64,7 +64,7 @@ class Group:
 
 @dataclass(frozen=True, slots=True)
 class ShimSavings:
-    """Estimated. `saved` leaves out the requests that have no price."""
+    """What the shim is estimated to have saved. `saved` leaves out the requests that have no price."""
 
     requests: int
     unpriced_requests: int
@@ -103,7 +103,7 @@ class _ArmPool:
             miss.cost = None if cost is None or miss.cost is None else miss.cost + cost
 
     def sample(self, metric: Metric) -> inference.Sample:
-        # Leaving out the requests without a price would make an arm look cheap.
+        # An arm with unpriced requests gets no cost figure, because leaving them out would make it look cheap.
         if metric.unit == "usd" and self.totals["unpriced"]:
             return []
         top, bottom = metric.numerator, metric.denominator

@@ -33,7 +33,7 @@ class Tally:
     losses: list[Loss] = field(default_factory=list)
     scores: dict[str, float] = field(default_factory=dict)
     assignments: dict[str, Assignment] = field(default_factory=dict)
-    """The first in each split. Where a conversation went afterwards is an outcome of that arm."""
+    """The first assignment in each split. A later move to another route counts as an outcome of that first arm."""
 
 
 def tally_of(events: Iterable[Event]) -> Tally:
@@ -77,7 +77,7 @@ def own_events(events: Iterable[Event]) -> Iterator[Event]:
 def losses_of(step: Step) -> Iterator[Loss]:
     """Each lost token is counted once, and only if the provider did bill it afresh."""
     foreseen = [reason for reason in step.reasons if reason.cause != "unexplained"]
-    # Foreseen causes overlap, as when an expired cache also gets a new tool list, so the largest stands for all.
+    # Only the largest foreseen cause counts, because they overlap, as when an expired cache also gets new tools.
     largest = [max(foreseen, key=lambda reason: reason.tokens)] if foreseen else []
     billed = step.usage.input + step.usage.cache_write
     for reason in (*largest, *(reason for reason in step.reasons if reason.cause == "unexplained")):

@@ -87,5 +87,5 @@ def _warnings(warnings: list[str]) -> Iterator[Text]:
 
 
 def _text(text: str, style: str = "") -> Text:
-    """Never read as markup."""
+    """Wraps the string, so that rich never reads it as markup."""
     return Text(wording.printable(text), style)

@@ -12,7 +12,7 @@ from toolshift_adapters.transcript.values import Usage
 
 @dataclass(frozen=True, slots=True)
 class CacheMiss:
-    """Estimated."""
+    """What one request lost from the cache, and why. The figures are estimates."""
 
     cause: str
     what: str

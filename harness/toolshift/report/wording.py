@@ -120,7 +120,7 @@ def time_of(entry: Entry) -> str:
 
 
 def remarks(entry: Entry, previous: Entry | None) -> Iterator[tuple[str, str]]:
-    """What is worth saying of a request, each with its kind."""
+    """The lines that a timeline shows beside a request. Each comes with its kind, which sets its style."""
     if entry.purpose == "failed":
         yield "miss", f"failed on {entry.route}"
         return
@@ -140,5 +140,5 @@ def remarks(entry: Entry, previous: Entry | None) -> Iterator[tuple[str, str]]:
 
 
 def printable(text: str) -> str:
-    """Names come from users and models, and a control character could rewrite the screen."""
+    """Escapes control characters, since names come from users and models, and one could rewrite the screen."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

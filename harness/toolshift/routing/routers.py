@@ -33,11 +33,11 @@ class Router(ABC):
 
     @abstractmethod
     def routes(self) -> list[Route]:
-        """The routes that are known ahead."""
+        """The routes that are known before any request. A routing function has none."""
 
     @abstractmethod
     def spec(self) -> Json:
-        """What a saved conversation holds."""
+        """The router as JSON, for a saved conversation. `router_from` rebuilds it."""
 
 
 RouteLike: TypeAlias = str | Route | Router | Callable[["Turn"], "RouteLike"]
@@ -149,7 +149,7 @@ class Split(Router):
         """The same arm for a key in every process. Changing one weight moves keys only to or from that arm."""
         if not isinstance(key, str | int) and type(key).__str__ is object.__str__:
             raise ConfigError(f"Cannot assign {key!r:.80} to an arm of {self.name!r}. Use a string or a number.")
-        # Weighted rendezvous hashing: every arm draws a lot for the key, and the best one wins.
+        # This is weighted rendezvous hashing: each arm scores a hash of the key, and the highest score wins.
         arm = max(self.shares, key=lambda name: self.shares[name] / -math.log(_uniform_hash(self.name, name, str(key))))
         return Arm(self.name, arm, _digest(self.name, str(key)).hex()[:24], self.shares, self._routers[arm])
 
@@ -175,7 +175,7 @@ def as_router(route: RouteLike) -> Router:
 
 
 def router_from(spec: Json, live: Sequence[Route] = ()) -> Router:
-    """`live` routes are used again where they match, since they still have their keys and clients."""
+    """Rebuilds a saved router. Matching `live` routes are reused, since they still have their keys and clients."""
     if "route" in spec:
         return _Fixed(next((it for it in live if it.spec() == spec["route"]), None) or Route.from_spec(spec["route"]))
     if "fallback" in spec:
@@ -192,5 +192,5 @@ def _digest(*parts: str) -> bytes:
 
 
 def _uniform_hash(*parts: str) -> float:
-    """Uniform between 0 and 1, and never either."""
+    """A hash of the parts, uniformly distributed strictly between 0 and 1."""
     return (int.from_bytes(_digest(*parts)[:6]) + 0.5) / 2**48

@@ -1,4 +1,7 @@
-"""What to do without when a provider rejects a mechanism, and the process's memory of that."""
+"""Step-downs: when a provider rejects a mechanism, the request is sent again without it.
+
+The process remembers each step-down that worked, so that later conversations on the route skip the rejection.
+"""
 
 import re
 import time
@@ -15,7 +18,7 @@ from toolshift_capabilities import Profile
 _INLINE = {"inline_tools": False, "redefine": "no"}
 _NATIVE = {**_INLINE, "tool_references": False, "native_removal": False}
 
-# For each mechanism that a history can hold, the facts that stop its use.
+# For each mechanism that a history can hold, the capability facts that turn it off.
 _WITHOUT: dict[str, Json] = {
     "inline_tools": _NATIVE,
     "tool_references": _NATIVE,
@@ -58,7 +61,7 @@ class _RouteMemory:
 
 
 _memories: dict[tuple[str, str | None], _RouteMemory] = {}
-# A caller's own client or transport may lead anywhere, so what is learnt through it holds for it alone.
+# What is learnt through a caller's own client or transport is kept apart, because that may lead anywhere.
 _memories_by_client: WeakKeyDictionary[object, dict[tuple[str, str | None], _RouteMemory]] = WeakKeyDictionary()
 
 
@@ -69,7 +72,7 @@ class StepDown:
     error: ProviderError
     facts: Json = field(default_factory=dict)
     forget: bool = False
-    """Earlier turns are rebuilt from their text and calls."""
+    """Whether earlier turns are rebuilt from their text and calls, without the provider's own content."""
     guessed: bool = False
 
     @property
@@ -84,7 +87,11 @@ class StepDown:
 def step_down(
     route: Route, error: ProviderError, prompt: Prompt, earlier: StepDown | None, last_turn: ModelTurn | None = None
 ) -> StepDown | None:
-    """The next thing to try after `error`, or None if it stands. `last_turn` is being sent back for the first time."""
+    """The step-down to try after `error`, or None if none could help.
+
+    `earlier` is the step-down that this request already had. `last_turn` is a model turn that is being sent back for
+    the first time.
+    """
     if earlier and earlier.guessed:
         return None
     so_far = earlier or StepDown(error)
@@ -95,7 +102,7 @@ def step_down(
     if _STALE_STATE.search(error.detail):
         return None if so_far.forget else replace(so_far, error=error, forget=True)
     table = prompt.table
-    # The tools themselves are given up only if none of them is the caller's.
+    # Turning off a fact that this request does not use cannot help. `tools` goes only if the caller offers none.
     unused = {"tools": bool(table.slots), "mask": table.mask() is None, "hosted_search": not table.search}
     idle = {fact for fact, is_unused in unused.items() if is_unused}
     for pattern, off in _ERROR_PATTERNS:
@@ -117,13 +124,14 @@ def blames_attachment(error: ProviderError) -> bool:
 
 
 def remember(route: Route, prompt: Prompt, stepped_down: StepDown | None) -> None:
-    """Call it when a request has been answered."""
+    """Call this when a request has been answered. It records the mechanisms that worked, and any step-down."""
     memory = _memory_of(route)
     memory.worked |= prompt.features
     memory.without |= stepped_down.facts if stepped_down else {}
 
 
 def learnt(route: Route) -> Json:
+    """The capability facts that earlier step-downs have turned off for this route."""
     return _memory_of(route).without
 
 
@@ -134,7 +142,7 @@ def _memory_of(route: Route) -> _RouteMemory:
 
 
 def _has_lost_container(route: Route, error: ProviderError, prompt: Prompt) -> bool:
-    """Claude answers an expired container with 404, or with a 500 that only its date tells from an outage."""
+    """Claude answers an expired container with 404 or 500. Only the expiry date tells such a 500 from an outage."""
     was_sent = bool(route.wire.with_state({}, prompt))
     if error.status == 500:
         return was_sent and prompt.state.get("expires", 0) < time.time()
@@ -142,7 +150,7 @@ def _has_lost_container(route: Route, error: ProviderError, prompt: Prompt) -> b
 
 
 def _names_a_block(detail: str, turn: ModelTurn) -> bool:
-    """A provider may not take back every block or field that it writes."""
+    """Whether the error names a block or field of the turn. A provider may reject what it wrote itself."""
     quoted = {word.rpartition(".")[2] for word in re.findall(r"""['"`]([\w.\[\]]+)['"`]""", detail)}
     return any(quoted & {str(block.get("type")), *block} for block in turn.raw)
 

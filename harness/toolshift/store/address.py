@@ -13,7 +13,7 @@ from toolshift_capabilities import ConfigError
 
 _DRIVERS = {"sqlite": "sqlite", "postgresql": "postgresql+psycopg", "postgres": "postgresql+psycopg"}
 _MEMORY = ":memory:"
-# Taken for a path, one of these would become a file that is named after a password.
+# Text that matches is never taken for a path, because the file's name would then hold a password.
 _MISTYPED_URL = re.compile(r"^\w[\w+]+:|:[^/\\]*@|\b(password|host|dbname)\s*=", re.IGNORECASE)
 _FORMS = "Give a file's path, or postgresql://user:password@host/database with special characters percent-encoded."
 
@@ -37,7 +37,7 @@ class Address:
             if url.host or url.username:
                 raise ConfigError("Cannot read the store's address: SQLite has no host. Write the file's path alone.")
             name = url.database or _MEMORY
-            # Connections are opened later, perhaps from another working directory.
+            # The path is made absolute, because connections are opened later, perhaps from another directory.
             url = URL.create(kind, database=name if name == _MEMORY else str(Path(os.path.expanduser(name)).absolute()))
         return cls(url.set(drivername=_DRIVERS[kind]))
 
@@ -67,6 +67,6 @@ def _parsed(text: str) -> URL | None:
         url = make_url(text)
     except (ArgumentError, ValueError):
         return None
-    # After a bare @ in a password, the rest of it would be read as the host, and shown in errors.
+    # A password with a bare @ is refused, because the rest of it would be read as the host and shown in errors.
     after_user = text.partition("://")[2].partition(":")[2]
     return None if url.password is not None and after_user.count("@") > 1 else url

@@ -40,7 +40,7 @@ class Hold:
         try:
             await asyncio.to_thread(self._take)
         except asyncio.CancelledError:
-            # The thread goes on, and may yet get the lease.
+            # Cancelling does not stop the thread, so a lease that it may still get has to be released.
             await self.__aexit__()
             raise
 

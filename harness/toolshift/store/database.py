@@ -58,7 +58,7 @@ class Database:
         """One transaction. Its first statement must be a write, so that SQLite locks before anything is read."""
         if self._read_only:
             raise ConfigError(f"Cannot {action}: the store was opened with read_only=True. Open it without.")
-        # SQLite takes one writer at a time, and a lock is a fairer queue than its sleeping and trying again.
+        # SQLite writers queue on our lock, which is fairer than SQLite's own sleeping and trying again.
         return self._run(action, work, exclusive=self.address.is_sqlite)
 
     def close(self) -> None:
@@ -76,7 +76,7 @@ class Database:
                 return work(connection)
         except SQLAlchemyError as error:
             fault = self.address.redacted(str(getattr(error, "orig", None) or error)).strip().partition("\n")[0]
-        # Raised out here, so that the driver's exception is not even its context.
+        # This is raised outside `except`, because the driver's exception can lead to the password.
         check = "the address and the server"
         if self.address.is_sqlite:
             check = "the path" if self._read_only else "the path, and that its folder can be written"
@@ -114,7 +114,10 @@ def _sqlite(address: Address, read_only: bool) -> Engine:
 
 
 def _create_privately(file: Path) -> None:
-    """SQLite would let everyone read it. Its side files take this one's mode, and it reports any fault itself."""
+    """Creates the file for its owner alone, where SQLite would let everyone read it.
+
+    SQLite's side files copy this mode. A failure is left for SQLite to report.
+    """
     with _creating[os.getpid()], suppress(OSError):
         Path(os.path.realpath(file)).touch(0o600, exist_ok=False)
 
@@ -126,7 +129,7 @@ def _use_write_ahead_log(connection: sqlite3.Connection, _: object) -> None:
             connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;")
             return
         except sqlite3.OperationalError as error:
-            # Workers that switch a new file at once get this without SQLite's own waiting.
+            # SQLite does not wait for the lock when several workers switch a new file to WAL at once, so we do.
             if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
                 raise
             time.sleep(0.01)
@@ -145,7 +148,7 @@ def _postgres(address: Address) -> Engine:
 
 
 def _bound_waiting(connection: Any, _: object) -> None:
-    """A worker that freezes inside a transaction must not keep its row locked."""
+    """Sets timeouts, so that a worker that freezes inside a transaction cannot keep its row locked."""
     connection.execute(f"SET idle_in_transaction_session_timeout = '{_TIMEOUT_SECONDS // 2}s'")
     connection.execute(f"SET lock_timeout = '{_TIMEOUT_SECONDS}s'")
     connection.commit()

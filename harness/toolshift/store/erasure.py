@@ -22,13 +22,13 @@ conversation, event = schema.conversations.c, schema.events.c
 
 
 def overwrite_events(connection: Connection, number: int) -> None:
-    """A row that keeps its size keeps its place."""
+    """Overwrites with zeros of the same length, because SQLite then writes in place and leaves no old copy."""
     zeros = {column: func.zeroblob(func.length(cast(column, LargeBinary))) for column in (event.type, event.json)}
     connection.execute(schema.events.update().where(event.conversation == number).values(zeros))
 
 
 def clean_files(database: Database) -> None:
-    """Call it after a deletion is committed. That stands whatever happens here, so a failure is only logged."""
+    """Call this after a deletion is committed. A failure is only logged, since the deletion holds either way."""
     action = "clean up after a deletion"
     try:
         if database.write(action, _remove_overwritten):
@@ -48,7 +48,7 @@ def clean_files(database: Database) -> None:
 
 
 def _remove_overwritten(connection: Connection) -> bool:
-    """Only once they outnumber the others, so that rebuilding costs no more than the deletions that led to it."""
+    """Removes overwritten rows once they outnumber the live ones, so that rebuilding the file stays rare."""
     rows = select(func.count()).select_from(schema.events).scalar_subquery()
     if not connection.scalar(select(rows > 2 * func.total(conversation.length))):
         return False
@@ -58,7 +58,7 @@ def _remove_overwritten(connection: Connection) -> bool:
 
 def _empty_write_ahead_log(connection: Connection) -> bool:
     timeout = connection.exec_driver_sql("PRAGMA busy_timeout").scalar_one()
-    # Every writer is held up for as long as a checkpoint waits for a reader.
+    # The wait is kept short, because every writer is held up while a checkpoint waits for a reader.
     connection.exec_driver_sql("PRAGMA busy_timeout = 100")
     try:
         return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()

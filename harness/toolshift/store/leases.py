@@ -63,7 +63,7 @@ class Leases:
             self._held.pop(journal, None)
 
     def _reset(self) -> None:
-        # Reentrant, since collecting an abandoned stream releases its lease wherever the collector happens to run.
+        # The lock is reentrant, because the garbage collector can release an abandoned stream's lease at any point.
         self._pid, self._lock, self._renewing = os.getpid(), threading.RLock(), False
         self._held: WeakKeyDictionary[LeasedJournal, str] = WeakKeyDictionary()
 
@@ -87,12 +87,12 @@ class Leases:
 
 
 class LeasedJournal:
-    """One writer's access to one log. Each append checks the lease in the same transaction, which is the fence."""
+    """One writer's access to one log. Each append checks the lease in its own transaction, so a stale writer fails."""
 
     def __init__(self, leases: Leases, id: str, number: int) -> None:
         self._leases, self._logs, self._id, self.number = leases, leases.logs, id, number
         self._token: str | None = None
-        """Outlasts a release that failed, so that this writer need not wait for its own lease to run out."""
+        """The token is kept if a release fails, so that this writer need not wait for its own lease to run out."""
 
     def acquire(self, known: int) -> Sequence[Event]:
         self._token = token = self._token or uuid.uuid4().hex
@@ -118,7 +118,7 @@ class LeasedJournal:
             self._logs.database.write(f"release {self._id!r}", self._release)
             self._token = None
         except StoreUnavailable as error:
-            # The work is stored or has raised already, and the lease runs out by itself.
+            # This is only logged: the write has already succeeded or raised, and the lease runs out by itself.
             logger.warning("%s", error)
 
     @property
@@ -149,7 +149,7 @@ class LeasedJournal:
                 f"Cannot write to {self._id!r}: this worker's lease ran out, and another has taken the conversation. "
                 "What this one did since its last write is not stored. Open it again."
             )
-        # An earlier write landed, although its answer never came back.
+        # An earlier append was committed although its confirmation was lost, so only the rest is written.
         self._append(head.length, events[head.length - position :], connection)
 
     def _release(self, connection: Connection) -> None:

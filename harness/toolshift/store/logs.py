@@ -1,4 +1,7 @@
-"""Logs by id, and an index into them. `Store` builds conversations on this, and the shim uses it as it is."""
+"""Logs by id, and an index of keys into them.
+
+`Store` builds conversations on this, and the gateway uses it directly.
+"""
 
 import hashlib
 import re
@@ -27,7 +30,7 @@ conversation, event, key = schema.conversations.c, schema.events.c, schema.keys.
 _HEAD = select(conversation.number, conversation.version, conversation.length).where(conversation.id == bindparam("id"))
 _EVENTS = (
     select(event.json)
-    # The rows of a deleted conversation may still be there, overwritten.
+    # The join leaves out the rows of a deleted conversation, which may still be there, overwritten.
     .where(event.conversation == conversation.number, conversation.number == bindparam("number"))
     .where(event.position >= bindparam("start"), event.position < bindparam("stop"))
     .order_by(event.position)
@@ -36,7 +39,7 @@ _INSERT = schema.events.insert()
 
 
 class RawLog(NamedTuple):
-    """A conversation's events as text, so that a damaged one need not end a scan."""
+    """A conversation's events, not yet parsed, so that one damaged conversation need not end a scan."""
 
     id: str
     version: int
@@ -78,7 +81,7 @@ class Logs:
             if keys:
                 insert = self.database.insert(schema.keys)
                 moved = {"conversation": insert.excluded.conversation, "position": insert.excluded.position}
-                # One order for all writers, so that two cannot each wait for the other.
+                # Keys are written in sorted order, so that two writers cannot deadlock.
                 places = sorted((_digest(text), position) for text, position in keys.items())
                 connection.execute(
                     insert.on_conflict_do_update(index_elements=[key.digest], set_=moved),
@@ -114,13 +117,13 @@ class Logs:
         }
 
     def ids(self, prefix: str = "") -> Iterator[str]:
-        """Oldest first."""
+        """The ids that begin with `prefix`, oldest first."""
         query = select(conversation.number, conversation.id).order_by(conversation.number).limit(PAGE)
         if prefix:
             query = query.where(conversation.id.startswith(checked_id(prefix), autoescape=True))
         after = 0
         while page := self._rows("list conversations", query.where(conversation.number > after)):
-            # SQLite's LIKE ignores case.
+            # The prefix is checked again, because SQLite's LIKE ignores case.
             yield from (id for _, id in page if id.startswith(prefix))
             after = page[-1].number
 
@@ -167,7 +170,7 @@ class Logs:
         return number
 
     def _extend(self, connection: Connection, id: str, at: int | None, events: Sequence[Event]) -> tuple[int, int]:
-        # Clearing the holder fences out a writer whose lease has run out.
+        # The holder is cleared, so that a writer whose lease has run out can no longer append.
         growth = schema.conversations.update().values(length=conversation.length + len(events), holder=None)
         growth = growth.where(conversation.id == id, self.is_free, *([] if at is None else [conversation.length == at]))
         head = connection.execute(growth.returning(*_HEAD.selected_columns)).first()

@@ -1,4 +1,4 @@
-"""A position in a stored log. It is apart from `logs`, so that the shim can use it without SQLAlchemy."""
+"""A position in a stored log. It has its own module, so that the gateway can import it without SQLAlchemy."""
 
 from typing import NamedTuple
 

@@ -11,7 +11,7 @@ versions = Table("toolshift_schema", metadata, Column("version", Integer, primar
 conversations = Table(
     "toolshift_conversations",
     metadata,
-    # Never reused, so that the writer of a deleted conversation cannot write into a new one with the same id.
+    # A number is never reused, so a deleted conversation's writer cannot write into a new one with the same id.
     Column("number", _Number, primary_key=True),
     Column("id", Text, nullable=False, unique=True),
     Column("version", Integer, nullable=False),
@@ -26,7 +26,7 @@ events = Table(
     Column("conversation", _Number, primary_key=True),
     Column("position", Integer, primary_key=True),
     Column("type", Text, nullable=False),
-    # Not jsonb, which sorts keys: their order is part of the cached prefix.
+    # This is text, because jsonb sorts keys, and their order is part of the cached prefix.
     Column("json", Text, nullable=False),
 )
 keys = Table(
@@ -39,14 +39,14 @@ keys = Table(
 
 
 def version_of(connection: Connection) -> int | None:
-    """None if the database holds no store."""
+    """The version of the tables, or None if the database holds no store."""
     if not inspect(connection).has_table(versions.name):
         return None
     return max(connection.scalars(select(versions.c.version)), default=None)
 
 
 def create(connection: Connection) -> int:
-    """Safe when several workers start at once."""
+    """Creates the tables and returns their version. It takes a lock, since several workers may start at once."""
     is_sqlite = connection.dialect.name == "sqlite"
     connection.execute(text("BEGIN IMMEDIATE" if is_sqlite else f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})"))
     if (found := version_of(connection)) is not None:

@@ -32,7 +32,7 @@ class Simulator(simulator.Simulator):
             )
         given = {"base_url": _ADDRESSES.get(provider), "api_key": "simulated-key", "max_retries": 0, **options}
         given.setdefault("client_options", _CLIENT_OPTIONS.get(provider))
-        # An address in the environment is not where this route leads, so it must not make the route an unknown one.
+        # The route is transparent by default, or a base URL in the environment would make it look like an unknown host.
         return Route(model, **{"transparent": "base_url" not in options, **given}, transport=self.transport)
 
     def clock(self) -> float:

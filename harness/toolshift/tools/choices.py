@@ -44,7 +44,7 @@ class _Rules(Generic[T]):
         return value
 
     def by_name(self, name: str) -> T | None:
-        """The latest value that was set for exactly this name, and not swept away by `*`."""
+        """The latest value that was set for exactly this name, unless a later `*` has cleared it."""
         return self._names.get(name, (0, None))[1]
 
     def set_to(self, value: T) -> list[str]:
@@ -56,12 +56,12 @@ class Choices:
         self.made: list[Choice] = []
         self._visibilities: _Rules[Visibility] = _Rules()
         self._suspensions: list[tuple[str, float]] = []
-        """Patterns with their ends, in order. An end of 0 lifts those before it."""
+        """Each suspended pattern with its end time, in order. An end of 0 is a `resume`, which lifts earlier ones."""
         self._child_scope: _Rules[bool] = _Rules()
         self.served: set[str] = set()
         """The servers, as `name.*`, whose tools are offered unless a choice says otherwise."""
         self.search_version = 0
-        """How many of the choices may have made a tool searchable."""
+        """Counts the choices that may make a tool searchable, so that `SearchableCache` knows when it is stale."""
         self._searchable: set[str] = set()
         self._frozen: frozenset[str] = frozenset()
         self.extend(made)
@@ -98,7 +98,7 @@ class Choices:
         return self._frozen
 
     def withholds_by_name(self, name: str, now: float) -> bool:
-        """For a tool of our own, which the patterns that are meant for the caller's tools leave alone."""
+        """Whether a choice withholds exactly this name. Patterns are for the caller's tools, and never match ours."""
         removed = self._visibilities.by_name(name) == "hidden" or self._child_scope.by_name(name) is False
         return removed or any(pattern == name and now < until for pattern, until in self._suspensions)
 

@@ -1,4 +1,4 @@
-"""A `confirm` function, called with what it asks for."""
+"""Calls a tool's `confirm` function with the arguments that its signature asks for."""
 
 import inspect
 from collections.abc import Callable
@@ -12,7 +12,7 @@ _NAMES_FOR_ALL = ("args", "arguments", "kwargs", "params", "input", "inputs", "d
 
 
 def rule_from(confirm: Callable[..., bool], tool: str, schema: Json) -> Callable[[Json], bool]:
-    """A misspelt parameter is refused here, since the rule would otherwise say no to every call."""
+    """Adapts `confirm` to a call's arguments. A misspelt parameter raises, since the rule could never see its value."""
     parameters = inspect.signature(confirm).parameters
     known = schema.get("properties", {})
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):

@@ -88,7 +88,7 @@ def _unwrapped(function: Callable[..., Any]) -> Any:
 
 def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None]) -> tuple[type[BaseModel], set[str]]:
     inner = inspect.unwrap(_unwrapped(function))
-    # What a partial has bound is the author's choice, and not for the model to override.
+    # Arguments that a partial has bound are left out of the schema, so that the model cannot override them.
     bound = getattr(function, "keywords", ())
     skipped = {context_parameter(function), *bound}
     namespace = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__globals__", {})
@@ -107,12 +107,12 @@ def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None])
         elif get_origin(annotation) is Unpack:
             found = [key for key in _keys_of(*get_args(annotation)) if key[0] not in bound]
         elif bound or (annotation in (Any, object) and len(parameters) > 1):
-            # Further names could override what is bound, and untyped ones tell the model nothing.
+            # **kwargs is left out: its names could override bound ones, or are untyped and tell the model nothing.
             found = []
         else:
             found, base = [], _open_to(parameter.name, annotation)
         for name, kind, default in found:
-            # An alias, since a parameter may have a name that pydantic keeps for itself.
+            # The name is an alias, because a parameter may have a name that pydantic keeps for itself.
             named = Field(alias=name, description=notes[name]) if notes.get(name) else Field(alias=name)
             fields[f"field_{name}"] = (Annotated[kind, named], default)
     return create_model("Arguments", __base__=base, **fields), always_passed

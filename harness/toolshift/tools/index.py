@@ -1,4 +1,4 @@
-"""Tools that do not change, with the answers that would otherwise take a scan at each request."""
+"""A fixed group of tools, with cached pattern matches, so that a request need not scan them all."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property, lru_cache, partial

@@ -8,7 +8,7 @@ from typing import Any
 from toolshift_capabilities import ConfigError
 
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
-# The first group of each takes a long run of what stays, which spares a call for each string.
+# Group 1 of each pattern matches a long run of text to keep, which saves a callback for each string.
 _COMMENT = re.compile(rf'((?:{_STRING}|[^"/]++){{1,999}})|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)')
 _TRAILING_COMMA = re.compile(rf'((?:{_STRING}|[^",]++|,(?!\s*+[\]}}])){{1,999}})|,')
 _MOST_VALUES = 4_000_000
@@ -36,7 +36,7 @@ def read_json(path: Path, limit: int) -> Any:
 
 
 def _plain(text: str) -> str:
-    """Blanks take the place of what JSON does not allow, so that a fault is reported where it stands."""
+    """Replaces comments and trailing commas with spaces, so that errors keep their line and column."""
     for leniency in (_COMMENT, _TRAILING_COMMA):
         text = leniency.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
     return text

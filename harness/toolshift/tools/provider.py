@@ -42,7 +42,7 @@ _REFUSED = {
 class ProviderDefined(Tool):
     provided: Provided
     secrets: Json
-    """What each stand-in in the definition stands for."""
+    """The secret behind each placeholder in the definition."""
 
     def _provide(self, provided: Provided, secrets: Json) -> None:
         object.__setattr__(self, "provided", provided)
@@ -54,7 +54,7 @@ class ProviderDefined(Tool):
 
 
 class ProviderTool(ProviderDefined):
-    """`definition` is the provider's own entry for `tools`. `name` is ours for it, where two would be alike."""
+    """`definition` is the provider's own entry for `tools`. Give a `name` to tell two tools of one type apart."""
 
     def __init__(
         self,
@@ -88,7 +88,7 @@ def _entry(provider: str, definition: Mapping[str, Any]) -> Json:
     except (TypeError, ValueError):
         raise InvalidTool("Cannot use this provider tool: its definition is not a JSON object. Give a dict.") from None
     if provider == "gemini" and len(entry) == 1 and isinstance(settings := next(iter(entry.values())), dict):
-        # generateContent's spelling, such as {"googleSearch": {}}.
+        # This converts from generateContent's spelling, such as {"googleSearch": {}}.
         entry = {"type": to_snake(next(iter(entry))), **{to_snake(key): value for key, value in settings.items()}}
     if not entry.get("type") or not isinstance(entry["type"], str):
         raise InvalidTool('Cannot use this provider tool: its definition has no "type". For your own tools, use Tool.')

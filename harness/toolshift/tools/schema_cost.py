@@ -1,4 +1,4 @@
-"""The most work that checking against a schema can take. References can make it grow with each level, without end."""
+"""An upper bound on the work of validating against a schema, which references can make grow exponentially."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -32,13 +32,17 @@ class SchemaCost:
         self._found: dict[int, list[Json]] = {}
 
     def is_over(self, limit: int, value: Any, *, verdict_only: bool = False) -> bool:
-        """For a bare verdict, the validator checks an array or object only once against a reference's target."""
-        # What was left unevaluated is worked out afresh each time.
+        """Whether validating `value` could take more than `limit` checks.
+
+        `verdict_only` means that no errors are listed. The validator then checks each array or object only once against
+        a reference's target.
+        """
+        # The validator remembers nothing if the schema uses `unevaluatedProperties` or `unevaluatedItems`.
         remembers = verdict_only and not any(it.keys() & _UNEVALUATED for it in objects_in(self._root))
         return self._any_over(limit, [self._root], value, remembers=remembers)
 
     def is_always_over(self, limit: int) -> bool:
-        """Whether some part of the schema is too much even for a value with nothing inside."""
+        """Whether some part of the schema is over the limit even for an empty value."""
         return self._any_over(limit, list(objects_in(self._root)), None)
 
     def _any_over(self, limit: int, schemas: list[Json], value: Any, *, remembers: bool = False) -> bool:
@@ -79,7 +83,7 @@ class SchemaCost:
         return self._found[id(schema)]
 
     def _targets(self, reference: str) -> list[Json]:
-        """All that it might mean, since that depends on the `$id`s around it."""
+        """Every subschema that the reference might mean, since the true one depends on the `$id`s around it."""
         address, _, fragment = reference.partition("#")
         if fragment and not fragment.startswith("/"):
             return self._named.get(f"#{fragment}", [])

@@ -1,4 +1,4 @@
-"""Tools that come from something alive, such as a server."""
+"""Tools whose list can change while a program runs, such as those of an MCP server."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ class ToolSource(ABC):
         """While it is False, all of the tools are withdrawn."""
 
     def index(self) -> ToolIndex:
-        """The same object for as long as `tools()` is."""
+        """An index of `tools()`. It is rebuilt only when that returns another object."""
         tools, index = self.tools(), self._index
         if index.tools is not tools:
             index = self._index = ToolIndex(tools)

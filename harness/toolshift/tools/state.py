@@ -46,7 +46,7 @@ class ToolState:
         self.allow: Callable[[Tool], bool] | None = None
         self.clock: Callable[[], float] = time.time
         self.recorder: Callable[[Sequence[Choice]], None] | None = None
-        """Set by a conversation, which logs each choice and then applies it."""
+        """A conversation sets this, so that each choice is logged before it is applied."""
         self._late: dict[str, Tool] = {}
         self._sources = dict(self.catalogue.sources)
         self._offers_by_default = True
@@ -89,7 +89,11 @@ class ToolState:
             return clone
 
     def for_log(self) -> tuple[Self, list[Choice]]:
-        """A copy in which only choices offer tools, so that a log of them can; and the choices that match this set."""
+        """A copy for a conversation, and the choices that make it offer what this set does.
+
+        The copy offers nothing by default. A conversation's log alone must say what is offered, so that it can be
+        restored.
+        """
         clone = self.copy()
         clone._offers_by_default = False
         clone.forget_choices()
@@ -100,6 +104,7 @@ class ToolState:
         self.choices, self._wanted, self._searchable_cache = Choices(), ([], []), None
 
     def on_offer(self) -> dict[str, Tool]:
+        """The tools that the model may call now. Raises if a server that is needed was never opened."""
         with self.lock:
             sources = [(source, self._visibility(f"{name}.*", f"{name}.*")) for name, source in self._sources.items()]
         for source, visibility in sources:
@@ -124,13 +129,13 @@ class ToolState:
             if len(added) == self.search_results:
                 break
         with self.lock:
-            # Another thread may have removed one meanwhile, and that must hold.
+            # The matches are checked again, so that a tool that another thread has just removed stays removed.
             added = [name for name in added if self._has_visibility(name, "searchable", "offered")]
             self._commit([Choice(name, "offered") for name in added])
         return Found(added, offered)
 
     def usable(self, name: str, visibility: Visibility = "offered") -> Tool | None:
-        """The tool, if at this moment it has that visibility and nothing keeps it back."""
+        """The tool, if it has that visibility now, is not suspended, is allowed, and its server is up."""
         with self.lock:
             entry = self._entry(name)
         if entry is None and (name, visibility) == (SEARCH_TOOLS, "offered"):
@@ -184,7 +189,7 @@ class ToolState:
                 return pattern
             indexes = self._indexes()
             sources = [source for name, source in self._sources.items() if pattern.startswith(f"{name}.")]
-        # A server may list a match later, or be down just now.
+        # A server's name or pattern passes unmatched, because the server may be down or may list a match later.
         if any(is_pattern(pattern) or not source.available for source in sources):
             return pattern
         if any(index.select([pattern]) for index in indexes) or (pattern == SEARCH_TOOLS and self._pool().groups):
@@ -208,7 +213,7 @@ class ToolState:
         return tools
 
     def _candidates(self, indexes: Iterable[ToolIndex]) -> Iterator[_Entry]:
-        """The tools that anything has offered. The rest of the catalogue is not read."""
+        """The tools that may be on offer. The rest of the catalogue is not read, since it can be very large."""
         patterns = [*self._offered_as_given(), *self.choices.offering()]
         names = dict.fromkeys(name for index in indexes for name in index.select(patterns))
         return (entry for name in names if (entry := self._entry(name)))
@@ -230,7 +235,7 @@ class ToolState:
             return self._pools.get(chosen, self._index_of_late() if chosen else EMPTY, self._sources.values(), last)
 
     def _can_search(self) -> bool:
-        """`allow` is asked about what can be found, and not about the search itself."""
+        """Whether to offer the search tool. `allow` is asked about the tools that it could find, and not about it."""
         with self.lock:
             if self.choices.withholds_by_name(SEARCH_TOOLS, self.clock()):
                 return False

@@ -82,7 +82,7 @@ class Tool:
         try:
             return self._rule(defaults_of(self.handler, self.parameters) | arguments)
         except Exception:
-            # A rule that cannot be evaluated must not wave a call through.
+            # A rule that raises asks for approval, so that a fault in it never lets a call run unchecked.
             return True
 
     @cached_property

@@ -16,7 +16,7 @@ from toolshift_adapters.jsons import Json, dumps, well_formed, without
 from toolshift_adapters.lowering.drafts import in_latest_draft, is_draft_3
 
 _KNOWN_DRAFT = re.compile(r"https?://json-schema\.org/draft(-0[67]|/20)")
-# The library keeps an error, with a copy of the value, for each check that fails.
+# Above this, errors are not listed, because the validator copies the value into each failed check's error.
 _MOST_CHECKS_EXPLAINED = 25_000
 _MOST_PROBLEMS = 5
 _LONGEST_PROBLEM = 400
@@ -40,11 +40,11 @@ def checked_schema(tool: str, schema: object) -> Json:
     if not isinstance(schema, dict):
         raise invalid(f"its schema must be a JSON Schema object, not {type(schema).__name__}")
     check_size(tool, schema)
-    # The latest draft stands in for draft 4, and for a dialect that would have to be fetched.
+    # `$schema` is dropped for draft 4 and for dialects that would have to be fetched, so the latest draft applies.
     as_written = schema if _KNOWN_DRAFT.match(str(schema.get("$schema"))) else without(schema, "$schema")
     try:
         try:
-            # Rules of draft 3 would pass for unknown words, and go unchecked.
+            # A draft 3 schema is converted first, because its rules would be ignored as unknown keywords.
             text = compiled(in_latest_draft(schema) if is_draft_3(schema) else as_written)
         except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError):
             # Many schemas use an older form than the draft that they name.
@@ -100,7 +100,7 @@ def _first_error(validator: jsonschema_rs.Validator, arguments: Json) -> list[js
 
 @lru_cache(maxsize=4096)
 def _validator(text: str) -> jsonschema_rs.Validator:
-    # Offline, so a `$ref` never causes a fetch. The regex engine gives up on runaway backtracking.
+    # The validator is offline, so a `$ref` never causes a fetch. Its regex engine gives up on runaway backtracking.
     return jsonschema_rs.validator_for(from_json(text), offline=True, validate_formats=False)
 
 

@@ -13,12 +13,12 @@ from toolshift.tools.tool import Tool
 
 
 class Approval:
-    """`auto_approve` waives the question, except for the tools that the user's own file lists under `confirm`."""
+    """`auto_approve` skips the question, except for the tools that the user's own file lists under `confirm`."""
 
     def __init__(self, screen: Screen, servers: Sequence[MCPServer], *, auto_approve: bool) -> None:
         self._screen, self._servers, self._trusting = screen, servers, auto_approve
         self._always: set[Tool] = set()
-        """A tool that its server redefines is another `Tool`, and is asked about again."""
+        """The tools that the user has always allowed. A redefined tool is a new `Tool`, so it is asked about again."""
 
     def tools(self) -> dict[str, Tool]:
         return {name: tool for server in self._servers for name, tool in server.tools().items()}
@@ -44,7 +44,7 @@ class Approval:
     def _ask(self, call: Call) -> str:
         screen = self._screen
         screen.note(f"{call.name} wants to run with:", "bold yellow")
-        # In full: what is cut off could be what matters.
+        # The arguments are shown in full, because the part that is cut off could be the dangerous one.
         for name, value in call.arguments.items():
             screen.note(f"  {one_line(name)}: {json.dumps(value, ensure_ascii=False)}", "")
         if not call.arguments:

@@ -67,10 +67,10 @@ class Repl:
         self._screen.note(f"{self._route}, with {tools}. /help lists the commands.", "bold")
 
     def handle(self, line: str) -> bool:
-        """Acts on a typed line, and says whether that went well. The chat outlives whatever went wrong."""
+        """Runs a command or sends a message, and says whether it succeeded. An error is shown, and the chat goes on."""
         first, *rest = line.split()
         try:
-            # A path, such as /etc/hosts, may begin a message.
+            # A command is a slash and letters only, so that a message can begin with a path such as /etc/hosts.
             if not first.startswith("/") or not first[1:].isalpha():
                 return self.answer(line)
             if first not in self._commands:
@@ -84,12 +84,12 @@ class Repl:
         return False
 
     def answer(self, message: str) -> bool:
-        """Whether the model finished its reply."""
+        """Sends the message, shows the reply as it arrives, and says whether the model finished it."""
         chat, before = self._chat, len(self._chat.steps)
         try:
             reply = self._stream(message)
             while reply.pending:
-                # A call gets this far only if the user has agreed to it.
+                # `Approval.check` has already asked the user, and a call that they declined is not pending.
                 for call in reply.pending:
                     chat.approve(call.id)
                 reply = self._stream(None)
@@ -142,7 +142,7 @@ class Repl:
         if len(words) > 2:
             raise UsageError("/model takes a provider:model, and perhaps a URL.")
         if words:
-            # What was said to a server of the user's own must not go to the provider unless they ask for that.
+            # A provider keeps the address last given for it, so a local chat never goes to the cloud by accident.
             address = words[1] if words[1:] else self._addresses.get(words[0].partition(":")[0])
             route = checked_route(words[0], address)
             self._chat.switch(route)

@@ -52,7 +52,7 @@ def _until_quit(lines: Iterable[str]) -> Iterator[str]:
 
 
 def _has_piped_input(screen: Screen) -> bool:
-    """A program that starts us may hold the pipe open and never write to it."""
+    """Waits only briefly, because a parent process may hold the pipe open and never write to it."""
     if sys.stdin.isatty():
         return False
     with suppress(OSError):

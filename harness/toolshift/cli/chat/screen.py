@@ -1,4 +1,4 @@
-"""The chat as it is seen. The model's words go to stdout, and everything else to stderr."""
+"""Draws the chat. The model's words go to stdout, and everything else to stderr."""
 
 import sys
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class Screen:
             self._status.start()
 
     def clear_status(self) -> None:
-        """Makes ready for a line of our own."""
+        """Stops the spinner and ends the model's unfinished line, so that what follows starts on a line of its own."""
         self._status.stop()
         if self._mid_line:
             print(flush=True)

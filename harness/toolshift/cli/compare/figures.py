@@ -1,4 +1,4 @@
-"""What a play cost, and what it would have cost with no miss."""
+"""What a run cost, and what it would have cost with no cache miss."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -13,7 +13,7 @@ from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.steps import Change, Step
 from toolshift_adapters.transcript.values import Usage
 
-# What a real model is assumed to write, and a request to add to the prompt.
+# An estimate assumes this many tokens in each reply, and that each request adds this many to the prompt.
 ASSUMED_OUTPUT = 200
 _ASSUMED_GROWTH = 250
 
@@ -30,7 +30,7 @@ class Request:
 class RunCost:
     requests: list[Request]
     total_cost: Decimal | None
-    """Input and output."""
+    """The cost of input and output together."""
 
     @classmethod
     def billed(cls, route: Route, usages: Sequence[Usage]) -> Self:

@@ -1,4 +1,4 @@
-"""Checks the command's options, plays each route, and prints the results."""
+"""Checks the command's options, runs the conversation on each route, and prints the results."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,7 +46,7 @@ def run(
     scripted, preferred = scenario.scripted(turns), _checked_strategy(strategy)
     if base_url is not None and not models:
         raise ConfigError("Cannot tell what to ask that server for. Name its model, as in --model openai-chat:granite.")
-    # A local model would take many minutes over the built-in tools, and its cache has no minimum.
+    # A local server gets no built-in tools: they would take it minutes to read, and its cache needs no minimum.
     tools = catalogue.from_files(files) if files or base_url else catalogue.built_in()
     prefixes = _usable_routes(models, base_url, tools, preferred, live=live)
     if live:
@@ -61,7 +61,7 @@ def run(
             try:
                 results.append(runner.live(route) if live else runner.simulated(route))
             except ProviderError as error:
-                # What the other routes found has been paid for.
+                # One route's failure does not end the command, because the others' results are already paid for.
                 failures.append(error_text(error))
             except ScriptError as error:
                 failures.append(f"The simulated model could not play its part on {route}. {error!s:.300}")
@@ -89,7 +89,7 @@ def _checked_strategy(name: str) -> Preference:
 def _usable_routes(
     models: Sequence[str], base_url: str | None, tools: Sequence[Tool], strategy: Preference, *, live: bool
 ) -> dict[Route, int]:
-    """Each route, and the estimated tokens of its first request. A default route that cannot play is left out."""
+    """Each route, with the estimated tokens of its first request. A default route that cannot run is left out."""
     prefixes: dict[Route, int] = {}
     setup = Setup(tools, "")
     for model in dict.fromkeys(models or DEFAULT_MODELS):

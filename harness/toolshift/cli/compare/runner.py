@@ -1,4 +1,7 @@
-"""Plays the conversation on one route: with a strategy, with `resend`, and at the limit."""
+"""Runs the conversation three times on one route: with the chosen strategy, with `resend`, and at the limit.
+
+The limit is the lowest cost possible: no cache miss, and none of toolshift's own tools or notices.
+"""
 
 import secrets
 from collections import deque
@@ -58,7 +61,7 @@ class Runner:
                 setup.apply(turn.change, chat.tools)
             chat.send(turn.message)
             if turn.change and turn.change.label == "reveal":
-                # A real model may not have called the handler, and both plays must make the same changes.
+                # A real model may not have called the handler, and both runs must make the same changes.
                 chat.tools.add(turn.change.tool)
         return chat.steps
 
@@ -69,11 +72,11 @@ class Runner:
         unsent: list[str] = []
 
         def answer(call: Call) -> None:
-            # The loop would refuse a tool that it never offered, so this is the way to put its result in the history.
+            # The loop would refuse a tool that it never offered, so the result goes in as the text of a denial.
             if call.name in later:
                 raise Denied(later[call.name](**call.arguments))
 
-        # With no change to carry, `resend` declares no dispatcher, loader or placeholder.
+        # This uses `resend`, which declares no dispatcher, loader or placeholder, and never changes the tools.
         tools = setup.tools()
         tools.add(replace(setup.tool(workspace.record_approval), handler=lambda: f"Recorded.{unsent.pop()}"))
         options = _options(route, "resend")
@@ -83,7 +86,7 @@ class Runner:
             message = turn.message
             if (change := turn.change) and change.function:
                 new = later[change.tool] = setup.tool(change.function, change.tool)
-                definition = dumps([new.name, new.description, new.parameters]).replace('"', "'")  # Never escaped.
+                definition = dumps([new.name, new.description, new.parameters]).replace('"', "'")  # Needs no escapes.
                 if change.label == "reveal":
                     unsent.append(definition)
                 else:
@@ -99,7 +102,7 @@ def _options(route: Route, strategy: Preference) -> Options:
 
 @contextmanager
 def _simulated_route(route: Route, scripted: Sequence[ScriptedTurn]) -> Iterator[Route]:
-    """The same model on a new simulator, with an empty cache."""
+    """A route to the same model on a new simulator, whose cache is empty."""
     outputs: deque[Use | str] = deque()
     for turn in scripted:
         outputs += [*turn.calls, turn.answer]

@@ -1,4 +1,4 @@
-"""The conversation that is played: plan, execute and review, with five changes of tools on the way."""
+"""The scripted conversation: plan, execute and review, with five changes of tools on the way."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class ToolChange:
     label: Label
     tool: str
     function: Callable[..., Any] | None = None
-    """The source of a definition that the model has not seen yet."""
+    """The function that defines the tool, if the model has not seen that definition yet."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ TOOL_CHANGES = tuple(turn.change for turn in _MAIN_TURNS if turn.change)
 
 
 def scripted(turns: int) -> list[ScriptedTurn]:
-    """The story, with turns that only read a file spread through it."""
+    """The main turns, padded evenly to the wanted number with turns that only read a file."""
     if not len(_MAIN_TURNS) <= turns <= MOST_TURNS:
         raise ConfigError(f"Cannot play {turns} turns. Give --turns from {len(_MAIN_TURNS)} to {MOST_TURNS}.")
     paths = cycle(["shop/tax.py", "shop/invoice.py", "tests/test_pricing.py"])
@@ -104,9 +104,9 @@ def _reading_turn(path: str) -> ScriptedTurn:
 
 @dataclass(frozen=True)
 class Setup:
-    """The system prompt and tools of one play.
+    """The system prompt and tools of one run.
 
-    A prompt opens with one or the other, so both open with `nonce`, and no play can read what another has cached.
+    Both begin with `nonce`, because a provider may put either first, and no run may read what another has cached.
     """
 
     catalogue: Sequence[Tool]

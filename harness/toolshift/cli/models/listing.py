@@ -40,7 +40,7 @@ class Way:
 class Ways:
     between_turns: tuple[Way, ...]
     in_loop: tuple[Way, ...]
-    """Both in the order of `KINDS`."""
+    """This and `between_turns` each hold one way for each of `KINDS`, in that order."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +103,6 @@ def _way(table: ToolTable, kind: str, *, in_loop: bool) -> Way:
 
 @cache
 def _deciding_facts(api: Api, profile: Profile) -> list[str]:
-    """The facts without which some change would go another way."""
+    """The facts that decide a strategy: with any one of them at its default, some change would go another way."""
     stated = (name for name, plain in _PLAIN.items() if getattr(profile, name) != plain)
     return [name for name in stated if _ways(api, replace(profile, **{name: _PLAIN[name]})) != _ways(api, profile)]

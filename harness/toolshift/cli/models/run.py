@@ -39,7 +39,7 @@ def matching(text: str) -> list[ModelListing]:
     provider, _, name = text.partition(":")
     if name and provider in (host.name for host in hosts()):
         found = resolve(provider, name)
-        # A whole name, an alias, a host's own spelling, or a model that only the user's files know.
+        # One model is meant if the text is its name, an alias or a host's spelling, or if the user's files know it.
         if found.known or any(evidence.kind in ("probe", "override") for evidence in found.evidence.values()):
             return [ModelListing(provider, name)]
     if matches := [listing for listing in every if text.casefold() in str(listing).casefold()]:

@@ -39,7 +39,7 @@ def run(
         f"{app.__name__}:from_environment",
         factory=True,
         workers=config.workers,
-        # An address may hold a key.
+        # There is no access log, because a URL's query may hold a key.
         access_log=False,
         log_level="warning",
         ws="none",
@@ -62,7 +62,7 @@ def _pairs(flag: str, example: str, given: list[str]) -> dict[str, str]:
 
 
 def _check(config: Config) -> None:
-    """Whatever would fail each request fails here, once."""
+    """Raises at start-up for any setting that would otherwise fail every request."""
     token_for(config)
     config.forwards()
     for route in (route for router in config.routers().values() for route in router.routes()):
@@ -87,7 +87,7 @@ def _listening(host: str, port: int) -> socket.socket:
     except (OSError, TypeError) as error:
         fault = getattr(error, "strerror", None) or error
         raise ConfigError(f"Cannot listen on {host}:{port}: {fault}. Give another --host or --port.") from None
-    # Connections inherit this. Without it each reply waits some 40 ms for an acknowledgement.
+    # Connections inherit TCP_NODELAY. Without it, each reply waits some 40 ms for an acknowledgement.
     bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return bound
 

@@ -1,1 +1,1 @@
-"""The shim over HTTP."""
+"""The gateway as an HTTP server, which `toolshift serve` runs."""

@@ -58,7 +58,7 @@ class Config(_Table):
 
     @classmethod
     def of(cls, file: Path | None, flags: dict[str, Any]) -> Self:
-        """Flags win over the file. Routes and upstreams add to its own."""
+        """Reads the file and lays the flags over it. Routes and upstreams from flags are added to the file's."""
         fields = _read(file) if file else {}
         if file:
             cls._checked(fields, str(file))
@@ -77,7 +77,7 @@ class Config(_Table):
         return is_loopback(self.host)
 
     def forwards(self) -> dict[Vendor, str]:
-        """Where requests go that have no route, with the caller's own key."""
+        """The base URL for each vendor. A request that no route takes is forwarded there, with the caller's own key."""
         given = {vendor: re.sub(r"/v1(beta)?$", "", plain_url(url)) for vendor, url in self.upstreams.items()}
         return given if self.routes or given else dict(PROVIDERS)
 
@@ -163,7 +163,7 @@ def _read(file: Path) -> dict[str, Any]:
         ) from None
     if not fields:
         raise ConfigError(f"Cannot use {file}: it holds no settings. Add [routes], or leave the file out.")
-    # A path in the file means the same wherever the server is started.
+    # A relative path is taken from the file's folder, so that it does not depend on where the server starts.
     if isinstance(store := fields.get("store"), str) and store.strip() and not re.search(r"[:=]", store):
         fields["store"] = str(file.parent / Path(store.strip()).expanduser())
     return fields

@@ -12,10 +12,10 @@ KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 
 def refuse_browsers(headers: Mapping[str, str], *, has_token: bool) -> None:
-    # The server has no page of its own, so every origin is another site.
+    # Any request from a page is refused. The server has no page of its own, so every origin is another site.
     if "origin" in headers or headers.get("sec-fetch-site", "none") != "none":
         raise Refused(403, "This server answers no request from a web page. Call it from your backend.")
-    # A page whose name was pointed at 127.0.0.1 sends no origin with a GET, but it does send that name.
+    # The host is checked against DNS rebinding, where a page's GET has no origin but carries the page's host name.
     if not has_token and not is_loopback(_hostname(headers.get("host", ""))):
         raise Refused(
             403, f"This server answers only as localhost or 127.0.0.1. For another name, set {TOKEN_VARIABLE}."
@@ -23,7 +23,7 @@ def refuse_browsers(headers: Mapping[str, str], *, has_token: bool) -> None:
 
 
 def admitted(headers: Mapping[str, str], token: str | None) -> dict[str, str]:
-    """The headers without the token, which is for this server alone."""
+    """Checks the server's token, and returns the headers without it, so that it is never forwarded."""
     if token is None:
         return {name: value for name, value in headers.items() if name != TOKEN_HEADER}
     holders = [name for name in (TOKEN_HEADER, *KEY_HEADERS) if _is_token(headers.get(name, ""), token)]

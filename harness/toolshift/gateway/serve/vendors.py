@@ -1,4 +1,4 @@
-"""Which provider a request is meant for. Its path and its credentials must agree, or a key would go astray."""
+"""Which provider a request is for. Its path and credentials must agree, or a key could reach the wrong one."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -30,7 +30,7 @@ _KEY_PREFIXES: dict[Vendor, tuple[str, ...]] = {
 
 
 def addressee(path: str, headers: Mapping[str, str], query: Collection[str]) -> tuple[Vendor | None, Refused | None]:
-    """The provider, and why the request must not be forwarded, if it must not."""
+    """The provider, and the error to raise in place of forwarding the request, if it must not be forwarded."""
     by_path = next((vendor for vendor, pattern in _PATHS.items() if pattern.search(path)), None)
     holders = _holders(headers, query)
     vendor = by_path or min(holders, default=None)
@@ -40,7 +40,7 @@ def addressee(path: str, headers: Mapping[str, str], query: Collection[str]) -> 
             "Send only that provider's credentials, or give the model a route."
         )
         return vendor, Refused(400, message)
-    # The others mark every request as theirs, and OpenAI takes a bare bearer token.
+    # OpenAI is the default here, because the other providers' clients send a header that identifies them.
     if vendor is None and (_SHARED_PATHS.match(path) or "OpenAI/" in headers.get("user-agent", "")):
         return "openai", None
     if vendor is None:

@@ -40,7 +40,11 @@ class Cache:
 
 @dataclass
 class Breakpoints:
-    """Claude, and OpenAI from GPT-5.6. A boundary is a number of segments; `writes` gives each its lifetime."""
+    """The cache of Claude, and of OpenAI from GPT-5.6.
+
+    A boundary is a count of segments. `writes` maps each boundary that is written to its lifetime, and `lookups` holds
+    those at which a hit is looked for.
+    """
 
     minimum: int
     writes: dict[int, float] = field(default_factory=dict)

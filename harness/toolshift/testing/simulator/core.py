@@ -144,7 +144,7 @@ class Simulator:
         exchange.prompt = tuple(parsed.prompt.segments)
         if request.action == "count":
             return _plain(WIRES[request.api].count(request, parsed.prompt.tokens), exchange)
-        # An SDK retries after an exception in its transport, and the next turn must not paper over a script's error.
+        # A retry gets the script's error again. Otherwise the SDK would retry, take the next turn and hide the error.
         retried = request.headers.get("x-stainless-retry-count", "0") != "0"
         if retried and (failed := self._failed) and failed[0] == content:
             raise failed[1]
@@ -171,7 +171,7 @@ class Simulator:
         return item if isinstance(item, Fail) else as_turn("OK." if item is None else item)
 
     def _failure_or_rest(self) -> Turn | Fail:
-        """A continuation goes on with its own turn, so of the queue it takes only a failure."""
+        """A continuation resumes its earlier turn, so it takes the next item of the queue only if that is a failure."""
         with self._lock:
             if self._queue and isinstance(fail := self._queue[0], Fail):
                 self._queue.popleft()

@@ -13,6 +13,8 @@ TAGS = ("tool_changes", "system_instruction")
 
 
 class ModelContext:
+    """What the model knows at one point of a request. The readers update it as they go through the history."""
+
     def __init__(self) -> None:
         self.offered: dict[str, VisibleTool] = {}
         self.deferred: dict[str, VisibleTool] = {}
@@ -35,7 +37,7 @@ class ModelContext:
         (self.deferred if deferred else self.offered)[tool.key] = tool
 
     def add(self, tool: VisibleTool) -> None:
-        """A native addition or a search result. It outranks every earlier notice about that name."""
+        """Offers a tool by a native addition or a search result, which overrides earlier notices about its name."""
         self.offered[tool.key] = tool
         self._announced.pop(tool.key, None)
         self._withdrawn.discard(tool.key)
@@ -171,7 +173,7 @@ def _notice_lines(content: str) -> Iterator[tuple[str, Any]]:
 
 
 def _announced(label: str, value: Any) -> VisibleTool | None:
-    """An added tool comes as a signature of `call_tool` that fixes the name."""
+    """The tool that a line of a notice announces. An added one comes as a `call_tool` signature with a fixed name."""
     match label, value:
         case "Delegated", {"name": str(name)}:
             return VisibleTool(name, value.get("description") or "", via="delegate")

@@ -68,7 +68,7 @@ class Prompt:
         self.tokens += count
 
     def setting(self, name: str, value: object) -> None:
-        """Something that costs no tokens, but whose change loses the cache from here on."""
+        """Adds a setting, which costs no tokens. If it changes, the cache is lost from this point on."""
         self.add(name, value, 0)
 
     def media(self, kind: str, block: Mapping[str, Any]) -> None:

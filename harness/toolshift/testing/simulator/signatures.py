@@ -1,4 +1,4 @@
-"""Signatures that carry what they vouch for, so that any simulator in any process can check them."""
+"""Simulated thinking signatures. Each holds its own claims, so that a simulator in any process can check it."""
 
 import base64
 
@@ -13,7 +13,7 @@ def sign(*claims: str) -> str:
 
 
 def decoded(signature: str) -> str:
-    """The text behind either base64 alphabet, or nothing if there is none."""
+    """Decodes either base64 alphabet. It returns an empty string if the signature is not encoded text."""
     try:
         return base64.urlsafe_b64decode(signature + "==").decode()
     except ValueError:

@@ -35,7 +35,7 @@ def _response(delivery: Delivery, request: httpx2.Request) -> httpx2.Response:
 
 
 class _Playback(httpx2.SyncByteStream, httpx2.AsyncByteStream):
-    """Plays steps as a socket would, down to the client's read timeout."""
+    """Carries out a delivery's actions as a socket would, including the client's read timeout."""
 
     def __init__(self, actions: Iterable[Action], request: httpx2.Request) -> None:
         self._request = request

@@ -56,7 +56,7 @@ class Stored:
 
 @dataclass
 class Account:
-    """The provider's side of things, as the test set it up."""
+    """The provider's state for this account, as the test set it up."""
 
     deployments: Mapping[str, str]
     mcp_servers: Mapping[str, Sequence[Mapping[str, Any]]]
@@ -91,7 +91,7 @@ class Account:
 
 
 class ParsedRequest:
-    """One request, checked and taken in. Each wire API's subclass fills it in, or raises `Rejection`."""
+    """One request, validated and read. Each wire API's subclass fills it in, or raises `Rejection`."""
 
     def __init__(self, request: Request, account: Account) -> None:
         self.request = request
@@ -109,7 +109,7 @@ class ParsedRequest:
         """The seconds after which the server gives up, however well the reply is going."""
 
     def within_request(self, answer: Answer) -> Answer:
-        """As much of the answer as one request gives."""
+        """The part of the answer that fits in one response. Only models that ask for continuations cut it."""
         return answer
 
     def bill(self, usage: Usage, answer: Answer) -> Usage:

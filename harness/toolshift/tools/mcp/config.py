@@ -20,7 +20,7 @@ _URLS = ("url", "serverUrl", "httpUrl")
 _EXCLUSIONS = ("disabledTools", "excludeTools", "exclude")
 _PASSED_ON = ("command", "args", "env", "cwd", "headers")
 _FIELDS = (*_PASSED_ON, *_URLS, *_EXCLUSIONS, "type", "transport", "transportType", "disabled", "enabled", "confirm")
-# To pass over one of these would start the server with less care than the file asks for.
+# These fields are refused, because ignoring one would drop a restriction or a setting that the file asks for.
 _UNSUPPORTED = {
     "envFile": 'Load that file into the environment, and write "env": {"NAME": "${NAME}"}',
     **dict.fromkeys(
@@ -93,7 +93,7 @@ def _server(name: str, written: Mapping[str, Any], workspace: Path) -> MCPServer
 
 
 def _check_fields(name: str, entry: Mapping[str, Any]) -> None:
-    """Other clients' settings are passed over. A misspelling of one of ours is not."""
+    """Ignores other clients' settings, but raises for a field that looks like a misspelling of one of ours."""
     for key in entry:
         if key in _UNSUPPORTED and entry[key] not in ("*", ["*"]):
             raise config_error(name, f"`{key}` is not supported. {_UNSUPPORTED[key]}")

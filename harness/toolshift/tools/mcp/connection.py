@@ -1,4 +1,4 @@
-"""One life of a server: from the handshake until it is lost or closed."""
+"""One connection to a server, from the handshake until it is lost or closed."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -71,7 +71,7 @@ class Connection:
     def lose(self, fault: str) -> None:
         if self._scope.cancel_called:
             fault = self._timeout_fault
-        # A connection that is up unwinds by itself, so that an HTTP server is told that the session is over.
+        # A live connection gets a few seconds to close, so that an HTTP server is told that the session is over.
         self._scope.deadline = min(self._scope.deadline, anyio.current_time() + (3 if self.is_up else 0))
         self.fault, self.is_up = self.fault or fault, False
         self._wake.set()
@@ -86,7 +86,7 @@ class Connection:
             self.lose(_described(error))
             raise ConnectionLost from None
         except (TimeoutError, MCPError) as error:
-            # An error may come from a gateway whose server is gone.
+            # The server is checked after an error, which may have come from a proxy whose server is gone.
             self._stale, timeout = True, self._spec.timeout
             await self._check(timeout if isinstance(error, MCPError) else min(timeout, _LIVENESS_SECONDS))
             raise
@@ -113,7 +113,7 @@ class Connection:
             with anyio.move_on_after(self._pause.seconds_left or _IDLE_CHECK_SECONDS) as waiting:
                 await self._wake.wait()
             self._wake = anyio.Event()
-            # A server that does one thing at a time cannot answer during a call.
+            # The idle check is skipped during a call, because a single-threaded server could not answer it.
             if waiting.cancelled_caught and not self._calls:
                 self._stale = True
             await self._check(self._spec.timeout)
@@ -168,7 +168,7 @@ class Connection:
             if (cursor := await self._list_page(cursors[-1])) is None:
                 return
             if cursors[-1] == "" and len(tools) == listed and cursor in cursors:
-                # An empty cursor is a cursor, but this server meant the end by it, and has started again.
+                # An empty cursor is valid, but this server meant "no more pages" by it, and has started again.
                 self._found = (tools, faults)
                 return
             if (cursor and cursor in cursors) or len(cursors) > _MOST_PAGES or len(tools) > MAX_TOOLS:
@@ -187,7 +187,7 @@ class Connection:
             raise
 
     async def _read_tools(self, message: Any, send: Any) -> Json:
-        """Takes the entries as they were sent, since the SDK would refuse the whole list over one of them."""
+        """Reads the raw entries of a tool list, because the SDK would refuse the whole list over one bad entry."""
         result: Json = await send(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result

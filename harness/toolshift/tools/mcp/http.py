@@ -1,4 +1,4 @@
-"""The SDK's HTTP transports, with a cap on each answer and an eye on the status codes that the SDK hides."""
+"""The SDK's HTTP transports, with a size cap on each response and a record of the statuses that the SDK hides."""
 
 import time
 from collections.abc import AsyncIterator, Callable
@@ -18,7 +18,7 @@ _SECONDS_TO_CLOSE = 2
 class HttpTransport:
     def __init__(self, spec: ServerSpec, rate_limited: Callable[[float | None], None]) -> None:
         self.status: int | None = None
-        """Of the latest request, if that failed."""
+        """The HTTP status of the latest request, if that failed."""
         self._spec, self._rate_limited = spec, rate_limited
 
     @asynccontextmanager
@@ -38,7 +38,7 @@ class HttpTransport:
                 yield streams
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
-        # Uncompressed, so that the cap on what arrives is a cap on memory. Calls keep their own time.
+        # Compression is off, so that the size cap also bounds memory. Each call has its own timeout.
         return httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **self._spec.headers},
             timeout=httpx2.Timeout(None, connect=self._spec.start_timeout),

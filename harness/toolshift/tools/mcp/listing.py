@@ -1,4 +1,4 @@
-"""A server's list of tools, as `Tool`s. One bad entry costs only itself."""
+"""A server's list of tools, as `Tool`s. A bad entry is skipped, and the others are kept."""
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
@@ -66,7 +66,7 @@ class ToolList:
             self.tools = tools
 
     def is_named(self, patterns: Iterable[str], name: str) -> bool:
-        """Patterns may have the server's prefix or not."""
+        """Whether a pattern matches the tool's name, with or without the server's prefix."""
         return any(matches(pattern, name) or matches(pattern, f"{self._spec.name}.{name}") for pattern in patterns)
 
     def _tool(self, full_name: str, name: str, entry: Json) -> Tool:

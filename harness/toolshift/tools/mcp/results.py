@@ -51,7 +51,11 @@ def content_of(result: types.CallToolResult) -> list[str | Media]:
 
 
 def is_rate_limit(error: str, arguments: Json) -> bool:
-    """An error that only quotes the arguments does not count, or any caller could take the server from the rest."""
+    """Whether the error reports a rate limit.
+
+    It does not count if the arguments hold such words too. An error may quote them, and one caller could then have the
+    server withdrawn for everyone.
+    """
     return bool(_RATE_LIMIT.search(error[:_READ_FOR_LIMITS])) and not _RATE_LIMIT.search(dumps(arguments))
 
 
@@ -79,7 +83,7 @@ def _attachment(data: str, claimed_type: str, attached: list[int]) -> str | Medi
 
 
 def _is_repeated(structured: Any, texts: list[str]) -> bool:
-    """Most servers send the same data as text too, perhaps unwrapped, or an item to a block. Some send a summary."""
+    """Whether the text blocks already hold the structured content: whole, unwrapped, or one item to a block."""
     inner = next(iter(structured.values())) if isinstance(structured, dict) and len(structured) == 1 else structured
     parsed = [_parsed(text) for text in texts]
     return any(form in ([structured], [inner], inner) for form in (texts, parsed))

@@ -1,4 +1,4 @@
-"""Keeps what a server was given in confidence out of errors, logs and results."""
+"""Keeps a server's keys and passwords out of errors, logs and results."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote, urlsplit
 
 from toolshift.tools.mcp.spec import ServerSpec
 
-# Wider than the rule for request fields: these name variables and flags, and a false match costs only a label.
+# This matches names of variables and flags generously, because a false match only replaces a value with a label.
 _SECRET_NAME = re.compile(
     r"key|token|secret|passw|auth(?!or(?!i))|credential|cookie|(?<![a-z])(?:pat|pass|pwd)(?![a-z])", re.I
 )
@@ -21,7 +21,7 @@ _FLAG = re.compile(r"-[\w-]+")
 _ASSIGNMENT = re.compile(r"-*(\w[\w-]*)[=:](.+)")
 _SHORTEST_SECRET = 4
 _SHORTEST_VALUE = 8
-# Shorter keys are words such as "postgres", which a result may well hold for other reasons.
+# A shorter secret is left in results, because it may be a common word such as "postgres".
 _SHORTEST_IN_RESULTS = 12
 _SHORTEST_IN_PATH = 20
 _LIBRARY_LOGGERS = ("httpx2", "client", "mcp.client.streamable_http", "mcp.client.sse")
@@ -44,7 +44,7 @@ class Secrets:
 
     @contextmanager
     def kept_from_logs(self) -> Iterator[None]:
-        """Covers what the SDK and its HTTP client log on this thread, which includes whole URLs."""
+        """Redacts what the SDK and its HTTP client log on this thread, since they log whole URLs."""
         thread = threading.get_ident()
 
         def hide(record: logging.LogRecord) -> bool:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class _ServerContext:
-    """Starts its servers side by side. If one fails, none stays open."""
+    """A context manager that starts its servers concurrently. If one fails, none stays open."""
 
     def _servers(self) -> "list[MCPServer]":
         raise NotImplementedError

@@ -34,7 +34,7 @@ _PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 class StdioTransport:
     def __init__(self, spec: ServerSpec, lost: Callable[[str], None]) -> None:
         self.output = b""
-        """The end of what the server wrote to stderr, and of stdout that was no message."""
+        """The last of what the server wrote to stderr, and of any stdout that was not a protocol message."""
         self.exit_code: int | None = None
         """Set if the process ended by itself."""
         self._spec, self._lost = spec, lost
@@ -48,7 +48,7 @@ class StdioTransport:
         outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
         with deliver, incoming, outgoing, to_send:
             async with anyio.create_task_group() as tasks:
-                # Shielded, so that the pipes are still drained while the process is given time to end.
+                # The readers are shielded, so that the pipes are still drained while the process is given time to end.
                 pumps = [anyio.CancelScope(shield=True) for _ in range(2)]
                 tasks.start_soon(self._read, process.stdout, deliver, pumps[0])
                 tasks.start_soon(self._keep_stderr, process.stderr, pumps[1])
@@ -108,13 +108,13 @@ class StdioTransport:
             self._lost(ENDED)
 
     async def _watch(self, process: Process) -> None:
-        # The pipes stay open after a launcher has died if its children hold them.
+        # The process is polled, because the pipes stay open after a launcher has died if its children hold them.
         while process.returncode is None:
             await anyio.sleep(0.25)
         self._lost(ENDED)
 
     async def _stop(self, process: Process) -> None:
-        """Closes stdin, then asks, then kills: the process, its group, and descendants that have left the group."""
+        """Closes stdin, then terminates, then kills: the process, its group, and descendants outside the group."""
         assert process.stdin
         processes = _process_tree(process)
         with anyio.move_on_after(_GRACE_SECONDS), suppress(*_PIPE_ERRORS):

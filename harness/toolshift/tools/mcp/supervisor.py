@@ -31,7 +31,7 @@ _ADVICE_BY_STATUS = {401: "Check its `headers`.", 403: "Check its `headers`.", _
 class Supervisor:
     def __init__(self, spec: ServerSpec, secrets: Secrets, listing: ToolList) -> None:
         self.started: Future[None] = Future()
-        """Holds `ServerFailed` if the first attempt fails. There is no second."""
+        """Resolves once the server is first up. If the first attempt fails, it holds `ServerFailed`, with no retry."""
         self.started.set_running_or_notify_cancel()
         self._spec, self._secrets, self._listing = spec, secrets, listing
         self._connection: Connection | None = None
@@ -147,7 +147,7 @@ class Supervisor:
                 fault = f"{ENDED} with code {stdio.exit_code}"
         elif connection and (status := getattr(connection.transport, "status", None)):
             fault, advice = f"it answered HTTP {status}", _ADVICE_BY_STATUS.get(status, advice)
-        # Keys are hidden before the cut, which could otherwise leave part of one.
+        # Keys are redacted before the output is cut, because the cut could leave part of one unrecognised.
         output = self._secrets.redact_error(output)[-_SHOWN_OUTPUT:].strip()
         output = "".join(character for character in output if character.isprintable() or character in "\n\t")
         cause = self._secrets.redact_error(f"({spec.location}): {fault.rstrip('.')}")

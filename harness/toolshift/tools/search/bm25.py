@@ -26,7 +26,7 @@ _NAME_WEIGHT = 2
 
 
 class _Terms(dict[str, list[str]]):
-    """The stems in each run of text between spaces, worked out once. One thread may use it."""
+    """Caches the stems of each whitespace-separated piece of text. It is not safe to share between threads."""
 
     def __init__(self) -> None:
         self._stemmer = Stemmer.Stemmer("english")
@@ -68,7 +68,7 @@ def _with_pairs(terms: list[str]) -> list[str]:
 
 
 def scaled(scores: Scores) -> Scores:
-    """From 0 for the worst to 1 for the best. Where all are alike, they stay as they are."""
+    """Rescales from 0 for the worst to 1 for the best. Scores that are all equal stay as they are."""
     spread = scores.max() - scores.min()
     result: Scores = (scores - scores.min()) / spread if spread else scores
     return result

@@ -31,13 +31,13 @@ class Encoder:
         self._tokenizer = Tokenizer.from_file(str(tokenizer))
         self._tokenizer.enable_truncation(_MOST_TOKENS)
         self._tokenizer.enable_padding()
-        # Kept for each tool, so that a change to a list costs only the tools that changed.
+        # Vectors are kept for each tool, so that a changed list encodes only the tools that changed.
         self._vectors: WeakKeyDictionary[Tool, Scores] = WeakKeyDictionary()
         self._lock = threading.Lock()
         self._encoded(["A model of another kind fails here, and not at the first search."])
 
     def closeness(self, vectors: Scores, query: str) -> Scores:
-        """Half for the whole query and half for its closest clause, since a task of several steps blurs each one."""
+        """Averages the match with the whole query and with its closest clause, since a long task blurs its parts."""
         cosines = vectors @ self._encoded([query, *clauses_of(query)]).T
         scores: Scores = (cosines[:, 0] + cosines.max(axis=1)) / 2
         return scores
@@ -45,7 +45,7 @@ class Encoder:
     def of_tools(self, tools: Sequence[Tool]) -> Scores:
         with self._lock:
             texts = {tool: f"{name_of(tool)}: {description_of(tool)}" for tool in tools if tool not in self._vectors}
-            # Texts of like length need little padding.
+            # Texts are batched by length, so that they need little padding.
             new = sorted(texts, key=lambda tool: len(texts[tool]))
             for start in range(0, len(new), _BATCH):
                 batch = new[start : start + _BATCH]
@@ -72,7 +72,7 @@ def load_encoder(folder: str | None) -> Encoder:
     try:
         return Encoder(model, root / "tokenizer.json")
     except Exception as error:
-        # Neither library has a root for its errors.
+        # Everything is caught, because neither library has a base class for its errors.
         raise ConfigError(f"Cannot load the embedding model in {root}: {error!s:.300}. Fetch it again.") from error
 
 
@@ -80,7 +80,7 @@ def downloaded() -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     def fetched(name: str) -> Path:
-        # The hub's client opens a connection even for a file that it has.
+        # The cache is asked first, because the hub's client opens a connection even for a file that it has.
         cached = try_to_load_from_cache(MODEL, name, revision=REVISION)
         return Path(cached if isinstance(cached, str) else hf_hub_download(MODEL, name, revision=REVISION))
 

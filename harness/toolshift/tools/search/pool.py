@@ -42,7 +42,7 @@ class _LruCache(Generic[T]):
 
 
 class _LazyIndex:
-    """Built by the first search. Others that come meanwhile wait for it."""
+    """An index that the first search builds. Searches that come meanwhile wait for it."""
 
     def __init__(self, ranker: Ranker, tools: Sequence[Tool]) -> None:
         self._ranker, self._tools = ranker, tools
@@ -56,7 +56,7 @@ class _LazyIndex:
             return self._index
 
 
-# By the tools themselves, so that sets that are made anew from one list share an index too.
+# Indexes are keyed by their tools, so that sets that are made separately from one list share an index too.
 _indexes: _LruCache[_LazyIndex] = _LruCache()
 
 
@@ -126,7 +126,7 @@ class SearchPools:
 
 
 class SearchableCache:
-    """Whether one conversation has anything left to find, which is asked at each request."""
+    """Answers whether a conversation has anything left to find. Each request asks, so it avoids a full scan."""
 
     def __init__(self, pool: SearchPool, search_version: int) -> None:
         self.pool, self.search_version = pool, search_version
@@ -141,6 +141,6 @@ class SearchableCache:
                 self._last_findable = next(filter(is_findable, names), None)
                 if self._last_findable is not None:
                     return True
-                # A tool that is no longer searchable stays so until the next widening.
+                # Tools that are no longer searchable are dropped. A choice that could undo that replaces this cache.
                 self._groups[position] = (source, list(filter(is_searchable, names)))
         return False

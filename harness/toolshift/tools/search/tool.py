@@ -22,9 +22,9 @@ _MOST_EXAMPLES = 20
 
 class Found(NamedTuple):
     added: list[str]
-    """Best first."""
+    """The tools that this search offered, best first."""
     already_offered: list[str]
-    """Matches that were found or added earlier. They take no place from the others."""
+    """Matches that were already offered. They do not count against `search_results`."""
 
 
 @cache
@@ -36,7 +36,7 @@ def search_tool() -> Tool:
 
 
 def _answer(query: str, context: Context, **_: object) -> str:
-    """Names only. The definitions travel by the route's strategy."""
+    """The result holds only names. The definitions reach the model by the route's strategy, like any added tool's."""
     added, offered = context.tools.search(query)
     lines = [f"Already available: {dumps(offered)}"] if offered else []
     if added:

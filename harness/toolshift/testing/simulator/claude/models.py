@@ -22,7 +22,7 @@ class Model:
     window: int = 1_000_000
     max_output: int = 128_000
     date: str | None = None
-    # It takes system text that directly follows a tool result for part of that result.
+    # Whether the model mistakes system text that directly follows a tool result for part of that result.
     doubts_system_after_result: bool = False
 
 

@@ -32,7 +32,7 @@ def respond(parsed: ClaudeRequest, answer: Answer, usage: Usage) -> Json:
         "usage": _usage(usage, answer),
     }
     if container := parsed.container or new_container(answer, parsed.account.now):
-        # Claude's date moves on with each use, and falls long before the container is really gone.
+        # Claude moves `expires_at` on with each use, and the container really lasts long past it.
         message["container"] = {"id": container, "expires_at": (datetime.now(UTC) + timedelta(hours=1)).isoformat()}
     if parsed.betas & ITERATIONS:
         message["usage"]["iterations"] = _iterations(parsed, answer)

@@ -52,7 +52,10 @@ class ClaudeRequest(ParsedRequest):
         self._read()
 
     def signature(self, text: str, after: str | None = None) -> str:
-        """Sign new thinking over all that precedes the reply. `after` signed the reply's previous thinking."""
+        """Signs new thinking over all that precedes the reply.
+
+        `after` is the signature of the reply's last thinking.
+        """
         place = [digest(after), LATER] if after else [self._previous_thinking]
         return sign("claude", self.model.id, digest(text), self._binding.hexdigest(), *place)
 
@@ -103,7 +106,7 @@ class ClaudeRequest(ParsedRequest):
             deferred = bool(self.context.deferred) or any(tool.get("defer_loading") for tool in inline)
             preamble = {"deferred": deferred, "inline_only": bool(inline) and not any(shown)}
             self.prompt.add("tool preamble", preamble, self.model.tool_prompt)
-        # Web tools stand after the others: switching one on keeps the cached tools and loses the rest.
+        # Web tools go last in the prompt, so turning one on keeps the other tools cached and loses what follows.
         for index in sorted(range(len(entries)), key=lambda index: type_of(entries[index]).startswith(WEB_TOOLS)):
             self._show(shown[index])
             if shown[index]:

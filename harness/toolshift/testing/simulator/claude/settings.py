@@ -11,7 +11,7 @@ CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
 MCP_INLINE = words("mcp-client-2026-09-15 mcp-client-2026-11-21")
 MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"
 MCP = MCP_INLINE | {MCP_WITHOUT_TOOLSETS, "mcp-client-2025-11-20"}
-# With any of these, usage lists each run of a model.
+# With any of these betas, the usage lists each pass of a model separately.
 ITERATIONS = words("advisor-tool-2026-03-01 compact-2026-01-12 compact-2026-09-04")
 BETAS = MCP | {INLINE, BY_REFERENCE, BINDING_CONTROLS, CLEAR_AT}
 BETAS |= words("""

@@ -26,7 +26,7 @@ class RequestTools:
     ) -> None:
         self._request, self._account, self._model, self._betas, self._context = request, account, model, betas, context
         self._urls = {server["name"]: server["url"] for server in request.body.get("mcp_servers") or []}
-        # Nobody knows which definition a reference restores after a redefinition, so it is the first.
+        # A reference restores a tool's first definition. What Claude restores after a redefinition is not known.
         self._first: dict[str, VisibleTool] = {}
         self._strict: list[Json] = []
         self._inline = 0

@@ -127,7 +127,7 @@ class GeminiRequest(ParsedRequest):
             raise Rejection("Requests ending with a model turn are not supported.")
 
     def open_prompt(self, system: list[str], tools: list[Json], allowed: list[str] | None, schema: Json | None) -> None:
-        """Nobody knows the order of these in the prefix, or that an allow-list is outside it: any change misses."""
+        """Starts the prompt. Any change here misses the cache, since the order of these parts is not known."""
         self.prompt.setting("model", self.model.id)
         if self.checks:
             self.prompt.setting("settings", digest(compact([system, tools, allowed or None, schema])))

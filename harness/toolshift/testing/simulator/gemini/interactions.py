@@ -203,19 +203,15 @@ class InteractionRequest(GeminiRequest):
             self._load(step.get("result") or [], path)
 
     def _read_changes(self, step: Json, path: str) -> None:
-        """Redefining a name in place, and removing what search loaded, are not known to work."""
-        added = [
-            tool
-            for entry in step.get("added_tools") or []
-            for tool in self._members(entry, f"{path}.added_tools", "added")
-        ]
+        """Applies tool changes. Redefining in place and removing a searched tool are not known to work on Gemini."""
+        entries = step.get("added_tools") or []
+        added = [tool for entry in entries for tool in self._members(entry, f"{path}.added_tools", "added")]
         if clashes := [tool.name for tool in added if tool.key in self.context.offered]:
             raise Rejection(f"Duplicate function declaration found: {clashes[0]}")
         for entry in step.get("removed_tools") or []:
             name = entry.get("name") or entry["type"]
-            keys = [
-                key for key, tool in self.context.offered.items() if name in (key, tool.group) and tool.via != "loaded"
-            ]
+            offered = self.context.offered.items()
+            keys = [key for key, tool in offered if name in (key, tool.group) and tool.via != "loaded"]
             if not keys:
                 raise Rejection(f"{path}.removed_tools: `{name}` is not a declared tool.")
             for key in keys:

@@ -1,4 +1,4 @@
-"""From Gemini 4, one request gives only so many tokens. The same request, with a token, gives the next of them."""
+"""From Gemini 4, one response holds a limited number of tokens. A continuation token asks for the next ones."""
 
 from dataclasses import replace
 from typing import NamedTuple

@@ -38,7 +38,7 @@ class OpenAIRequest(ParsedRequest):
         self._explicit: dict[int, str | None] = {}
 
     def bill(self, usage: Usage, answer: Answer) -> Usage:
-        """The tokens that open the reply follow the last breakpoint."""
+        """The tokens that open the reply come after the last breakpoint, so they are always billed as uncached."""
         return replace(usage, input=usage.input + MESSAGE_TOKENS * self.checks)
 
     def read_settings(

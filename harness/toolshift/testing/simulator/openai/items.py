@@ -5,7 +5,7 @@ import re
 from ..wire import Json, Rejection, first_repeat, words
 from .definitions import check_known, check_length, check_name, invalid
 
-# The ids of a response that reasoned carry this mark and the reasoning item's id, so the tie needs no stored state.
+# The items of a response that reasoned hold this mark and its reasoning's id in their ids, so no state is needed.
 REASONED = "5ea50ed0"
 TIED_ID = re.compile(rf"[a-z]+_({REASONED}[0-9a-f]{{20}})[0-9a-f]+")
 ID_PREFIXES = {

@@ -150,7 +150,7 @@ def _usage(usage: Usage, answer: Answer) -> Json:
 
 
 def error_event(request: Request, rejection: Rejection) -> bytes:
-    """The flat form, which the SDK passes on without raising."""
+    """An error event with its fields at the top level, which the SDK passes on without raising."""
     error = error_body(request, rejection)["error"]
     return named_event(error | {"type": "error", "code": error["code"] or error["type"], "sequence_number": 0})
 
