@@ -84,7 +84,7 @@ def redact(value: Any, secrets: Mapping[str, Any], *, is_error: bool = False) ->
     return value
 
 
-def redacted(text: str, secrets: Iterable[str]) -> str:
+def redact_text(text: str, secrets: Iterable[str]) -> str:
     """The text without the secrets, and without any URL's password or query or any bearer token."""
     for piece in _quotable({"known": list(secrets)}):
         text = text.replace(piece, "[withheld]")

@@ -209,11 +209,11 @@ class Wire(ABC):
         """The function that a renderer keeps for encoding its gaps."""
         return self.encode_messages
 
-    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
+    def facts_for(self, profile: Profile, settings: RequestSettings) -> Json:
         """The facts that these settings change, such as `tools` on a model that takes none while it reasons."""
         return {}
 
-    def salvage(self, failure: Failure) -> Json | None:
+    def response_from_failure(self, failure: Failure) -> Json | None:
         """A response to decode if the failure is really the model's outcome, such as a refusal sent as a 400."""
         return None
 

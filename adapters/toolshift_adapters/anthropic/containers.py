@@ -32,7 +32,7 @@ def with_container(body: Json, prompt: Prompt) -> Json:
 
 def _can_run_code(body: Json, prompt: Prompt) -> bool:
     """Whether any tool on offer runs code. Claude refuses a container in a request that has no use for one."""
-    rows = prompt.table.slots.values()
+    rows = prompt.table.rows.values()
     withdrawn = {row.wire.name for row in rows if row.withdrawn}
     entries = [*(body.get("tools") or ()), *(row.wire.provided.entry for row in rows if row.wire.provided)]
     return any(_runs_code(entry) for entry in entries if entry.get("name") not in withdrawn)

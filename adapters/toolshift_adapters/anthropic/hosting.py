@@ -27,7 +27,7 @@ class ClaudeHosting(Hosting):
         name = f"tool_search_tool_{style}"
         return Provided(self.provider, "tool_search", name, {"type": f"{name}_20251119", "name": name})
 
-    def unfit(self, server: Provided) -> str | None:
+    def why_unreachable(self, server: Provided) -> str | None:
         if "headers" in server.entry and "token" not in server.entry:
             return "Claude's connector sends a bearer token and no other header. Give only `Authorization: Bearer`"
         return None

@@ -59,7 +59,7 @@ class Messages(Wire):
     def accumulator(self) -> StreamAccumulator:
         return MessagesAccumulator()
 
-    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
+    def facts_for(self, profile: Profile, settings: RequestSettings) -> Json:
         asked = settings.options.get("thinking") or thinking.thinking(profile, settings).get("thinking", {})
         # With a thinking budget no call can be forced, and Claude may refuse our search turns, which lack thinking.
         return {"search_results": False, "forced_choice": False} if asked.get("type") == "enabled" else {}
@@ -81,7 +81,7 @@ class Messages(Wire):
         if settings.output:
             output_format = {"type": "json_schema", "schema": settings.output.parameters}
             fields["output_config"] = {**fields.get("output_config", {}), "format": output_format}
-        provided = (row.wire.provided for row in table.slots.values())
+        provided = (row.wire.provided for row in table.rows.values())
         servers = [hosting.address(tool) for tool in provided if tool and tool.is_server]
         body = {
             **present(anthropic_version=profile.api_version),

@@ -69,7 +69,7 @@ class InboundCodec(ABC):
     choice_settings: ClassVar[tuple[str, ...]] = ()
     """The settings inside the tool choice that are kept when the gateway replaces that choice."""
     failure_types: ClassVar[tuple[str, ...]] = ("error",)
-    tells_incomplete: ClassVar[bool] = False
+    can_report_incomplete: ClassVar[bool] = False
     """A reply can say that it broke off without giving a cause. If not, such a reply becomes an error."""
 
     # Requests
@@ -173,11 +173,13 @@ class InboundCodec(ABC):
     def is_failure(self, event: Json) -> bool:
         return bool(event.get("error")) or event.get("type") in self.failure_types
 
-    def tidy(self, call: Json, inbound: ClientRequest) -> Json:
+    def without_our_fields(self, call: Json, inbound: ClientRequest) -> Json:
         """A call without the fields that it has only because of how we declared its tool."""
         return call
 
-    def unechoed(self, response: Json, inbound: ClientRequest, sent: Json, is_theirs: Callable[[str], bool]) -> Json:
+    def with_client_echo(
+        self, response: Json, inbound: ClientRequest, sent: Json, is_theirs: Callable[[str], bool]
+    ) -> Json:
         """For an API whose replies repeat the request: the reply with the client's request in place of what we `sent`.
 
         `is_theirs` says whether the client knows a tool by that wire name.

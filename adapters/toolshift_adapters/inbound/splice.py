@@ -102,7 +102,7 @@ class Splicer:
         def with_wire_call(block: Json) -> Json:
             index, (wire, is_renamed, theirs) = next(edits)
             block = self._codec.renamed(block, wire.name, wire.arguments) if is_renamed else block
-            if theirs.name not in self._table.slots:
+            if theirs.name not in self._table.rows:
                 return block
             return self._codec.call_to_replay(block, wire, originals[index] if originals else None, self._table.profile)
 
@@ -112,7 +112,7 @@ class Splicer:
 
     def _name(self, theirs: str, wire: WireCall) -> str:
         """The name under which a call is sent. A call to a tool that we do not manage keeps the client's name."""
-        return wire.name if theirs in self._table.slots and not wire.as_written else theirs
+        return wire.name if theirs in self._table.rows and not wire.as_written else theirs
 
     def _with_calls(self, message: Json, change: Callable[[Json], Json]) -> Json:
         field, is_call = self._codec.calls_field, self._codec.is_call
@@ -127,7 +127,7 @@ class Splicer:
         assert aligned.gap and aligned.client_turn
         codec, field, messages = self._codec, self._codec.results_field, aligned.gap.raw
         theirs = [block for message in messages for block in self._blocks(message) if codec.is_result(block)]
-        answers = iter(aligned.client_turn.answers_in(aligned.gap))
+        answers = iter(aligned.client_turn.result_indexes(aligned.gap))
         results = []
         for index, result in enumerate(lowered):
             answer = None if index in aligned.hidden else next(answers, None)

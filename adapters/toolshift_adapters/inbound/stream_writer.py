@@ -16,8 +16,8 @@ class StreamWriter(ABC):
 
     When the route has the client's API, its events go through `relay` as they come. At the first call that the client
     must not see as written, such as one to the dispatcher, the writer starts `holding`, and the rest of the turn is
-    sent through `tell` once it is complete. When the route has another API, text goes through `say` and calls through
-    `tell`.
+    sent through `write_item` once it is complete. When the route has another API, text goes through
+    `write_delta` and calls through `write_item`.
 
     An implementer writes the abstract methods, and overrides the hooks after them if the API has such events. Each
     returns the events to send, and does no I/O. `IndexedStreamWriter` has `relay` for most APIs.
@@ -44,11 +44,11 @@ class StreamWriter(ABC):
         self.passed_calls += not self.holding
         return not self.holding
 
-    def say(self, delta: Delta) -> list[Json]:
+    def write_delta(self, delta: Delta) -> list[Json]:
         """The events for a piece of text or thinking from another API. They start a new item if need be."""
         events = self.open()
         if self._open_text and self._open_text[0] != delta.type:
-            events += self.end_saying()
+            events += self.end_text()
         if not self._open_text:
             self._open_text = (delta.type, [], self._item(delta.type, ""))
             events += self.item_start(self._open_text[2])
@@ -56,8 +56,8 @@ class StreamWriter(ABC):
         self.has_content = True
         return events + self.item_text(self._open_text[2], delta.text)
 
-    def end_saying(self) -> list[Json]:
-        """The events that end the item which `say` started, if there is one."""
+    def end_text(self) -> list[Json]:
+        """The events that end the item which `write_delta` started, if there is one."""
         if not self._open_text:
             return []
         (kind, pieces, started), self._open_text = self._open_text, None
@@ -66,7 +66,7 @@ class StreamWriter(ABC):
         self.items.append(item)
         return events
 
-    def tell(self, item: Json) -> list[Json]:
+    def write_item(self, item: Json) -> list[Json]:
         """The events for a complete item."""
         events = self.open() + self.whole_item(item)
         self.items.append(item)

@@ -68,7 +68,7 @@ class ClientTurn:
     def calls(self) -> list[ToolCall]:
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
-    def answers_in(self, gap: Gap) -> list[int | None]:
+    def result_indexes(self, gap: Gap) -> list[int | None]:
         """For each call, the index of its result: by id, or else by name and order."""
         by_id = {result.call_id: index for index, result in reversed(list(enumerate(gap.results))) if result.call_id}
         found = [by_id.pop(call.wire_id, None) for call in self.calls]

@@ -44,7 +44,7 @@ class RequestContext:
     """The provider's id of the stored reply that the request follows."""
     follows: int = 0
     """The index in `aligned_turns` of that reply."""
-    unseen: Sequence[str] = ()
+    only_at_provider: Sequence[str] = ()
     """A description of what the provider's stored replies hold and the log does not."""
     logged: int = 0
     """How many events the log holds."""
@@ -85,23 +85,23 @@ def _unencoded(items: list[Item], profile: Profile) -> list[Json]:
 class PassthroughWire(_GatewayWire):
     """Sends the client's own body to a route with the same API, and changes only the tools and the history."""
 
-    def __init__(self, inner: Wire, context: RequestContext, *, is_callers: bool, has_state: bool) -> None:
-        """`is_callers` says that the client addressed this very provider, and `has_state` that it stores replies."""
+    def __init__(self, inner: Wire, context: RequestContext, *, is_clients_provider: bool, has_state: bool) -> None:
+        """`has_state` says that the provider stores replies."""
         super().__init__(inner, context)
-        self._is_callers, self._has_state = is_callers, has_state
+        self._is_clients_provider, self._has_state = is_clients_provider, has_state
         vars(self)["factors"] = {**inner.factors, "provider_tools": ("everything", ())}
 
     @property
     def message_encoder(self) -> MessageEncoder:
         return _unencoded
 
-    def salvage(self, failure: Failure) -> Json | None:
+    def response_from_failure(self, failure: Failure) -> Json | None:
         return None
 
-    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
+    def facts_for(self, profile: Profile, settings: RequestSettings) -> Json:
         inbound = self.context.inbound
-        facts = self.inner.narrow(profile, replace(settings, options={**inbound.body, **settings.options}))
-        if self._is_callers:
+        facts = self.inner.facts_for(profile, replace(settings, options={**inbound.body, **settings.options}))
+        if self._is_clients_provider:
             # The registry does not restrict what a client asks of its own provider, which can refuse for itself.
             facts |= {"tools": "yes", "forced_choice": True}
         if inbound.unmanaged:
@@ -128,7 +128,7 @@ class PassthroughWire(_GatewayWire):
             body = codec.with_tools(body, encoded.body.get("tools", []), inbound)
             if not self._choice_is_valid(table):
                 body = put(body, codec.choice_path, self._choice(at(encoded.body, codec.choice_path)))
-        if not self._is_callers:
+        if not self._is_clients_provider:
             own = present(**{name: encoded.body.get(name) for name in ("model", *codec.host_fields)})
             body = {**without(body, "stream", *codec.host_fields), **own}
         body = codec.with_markers(body, inbound, opening, answered, table.profile, settings.cache_ttl)
@@ -147,12 +147,12 @@ class PassthroughWire(_GatewayWire):
         stored = bool(inbound.previous) and self._has_state
         stored = stored and context.aligned_turns[context.follows].issuer in (None, baseline.issuer)
         # After a new baseline the whole history is sent if the log has it, since stored tools may clash with new ones.
-        stored = stored and (self._stored_under_baseline(prompt) or bool(context.unseen))
+        stored = stored and (self._stored_under_baseline(prompt) or bool(context.only_at_provider))
         if stored:
             # Only what follows the stored reply is sent. A new baseline's inline tools go after the awaited results.
             opening, start, head, late = [], context.follows, [], [] if self._stored_under_baseline(prompt) else head
         elif inbound.previous:
-            _refuse(list(context.unseen), baseline.route)
+            _refuse(list(context.only_at_provider), baseline.route)
         if codec.previous_field and inbound.previous:
             body = put(body, codec.previous_field, context.previous if stored else None)
 
@@ -178,7 +178,7 @@ class PassthroughWire(_GatewayWire):
         inbound = self.context.inbound
         if inbound.forces or inbound.allowed is not None:
             names = [inbound.choice] if inbound.allowed is None else inbound.allowed
-            rows = (row for name in names if (row := table.slots.get(name)))
+            rows = (row for name in names if (row := table.rows.get(name)))
             return all(table.can_name(row) and row.wire.name == row.definition.name for row in rows)
         return inbound.choice in ("", "none") or table.mask() is None
 
@@ -193,7 +193,7 @@ class PassthroughWire(_GatewayWire):
         allowed = self.context.inbound.allowed
         if allowed is None or self._choice_is_valid(table):
             return table
-        rows = [row for name in allowed if (row := table.slots.get(name)) and not row.withdrawn]
+        rows = [row for name in allowed if (row := table.rows.get(name)) and not row.withdrawn]
         tools = {it.wire.name: it.wire for it in rows if it.is_declared}
         if any(row.via == "dispatch" for row in rows):
             tools[DISPATCHER] = table.own_tools[DISPATCHER]
@@ -210,17 +210,24 @@ class TranslatingWire(_GatewayWire):
         self._source, self._target = api_spec(context.codec.api), api_spec(api)
         self._client_settings = context.inbound.settings
 
-    def salvage(self, failure: Failure) -> Json | None:
-        return self.inner.salvage(failure)
+    def response_from_failure(self, failure: Failure) -> Json | None:
+        return self.inner.response_from_failure(failure)
 
-    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
-        return self.inner.narrow(profile, replace(settings, effort=self._client_settings.effort)) | self._tool_facts()
+    def facts_for(self, profile: Profile, settings: RequestSettings) -> Json:
+        return (
+            self.inner.facts_for(profile, replace(settings, effort=self._client_settings.effort)) | self._tool_facts()
+        )
 
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         codec, inbound, wanted = self.context.codec, self.context.inbound, self._client_settings
         known = {*codec.translated_paths, *self._source.sampling.values()}
         unknown = [f"the field {path}" for path in unknown_paths(inbound.body, known | codec.hint_paths)]
-        problems = [*unknown, *self.context.unseen, *inbound.foreign, *(["this tool_choice"] * (not inbound.choice))]
+        problems = [
+            *unknown,
+            *self.context.only_at_provider,
+            *inbound.foreign,
+            *(["this tool_choice"] * (not inbound.choice)),
+        ]
         settings = replace(settings, effort=wanted.effort, parallel_calls=wanted.parallel_calls)
         options = self._options(problems, self._unsupported_sampling(prompt.table, settings))
         output = self._output(prompt.table, problems)

@@ -18,20 +18,20 @@ def real_call(table: ToolTable, call: ToolCall) -> ToolCall:
         # A model may wrap the whole call a second time.
         while not call.fault and call.name == DISPATCHER:
             call = _unwrapped(call)
-            if DISPATCHER in table.slots:
+            if DISPATCHER in table.rows:
                 break
-        row = table.slots.get(call.name) or table.slots.get(table.real_names.get(call.name, ""))
+        row = table.rows.get(call.name) or table.rows.get(table.real_names.get(call.name, ""))
         return _to_declared(call, row) if row else call
     if call.wire_name in table.own_tools:
         return call
     if retired := table.retired.get(call.wire_name):
-        current = table.slots[retired.definition.name]
+        current = table.rows[retired.definition.name]
         if current.definition == retired.definition:
             return _to_declared(call, retired)
         how = {"dispatch": f"through {DISPATCHER}", "child": f"through {DELEGATE}"}.get(current.via)
         problem = f"This tool was redefined. Use its new definition, {how or f'named {current.wire.name}'}."
         return replace(call, name=retired.definition.name, fault="refused", problem=problem)
-    row = table.slots.get(table.real_names.get(call.wire_name) or call.wire_name)
+    row = table.rows.get(table.real_names.get(call.wire_name) or call.wire_name)
     return _to_declared(call, row) if row else call
 
 
@@ -79,7 +79,7 @@ def _nested(flat: Json) -> Json | None:
 
 def wire_call(table: ToolTable, call: ToolCall, call_id: str, *, before_baseline: bool) -> WireCall:
     """A call from another baseline, as the model would write it under this one."""
-    row = table.slots.get(call.name)
+    row = table.rows.get(call.name)
     if row and row.wire.provided:
         form = call.form if call.form == row.wire.provided.form and not call.malformed else ""
         return WireCall(call_id, row.wire.name, call.arguments, form=form)

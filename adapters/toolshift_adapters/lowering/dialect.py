@@ -36,7 +36,7 @@ class Hosting:
     def search_tool(self, style: str) -> Provided | None:
         return None
 
-    def unfit(self, server: Provided) -> str | None:
+    def why_unreachable(self, server: Provided) -> str | None:
         """Why the connector cannot reach this server, or None if it can."""
         return NO_CONNECTOR
 

@@ -53,7 +53,7 @@ class Plan:
         return self._notice.text(refused, self.table.profile.dispatch_arguments)
 
     def _change(self, name: str, definition: Definition | None) -> None:
-        row = self.table.slots.get(name)
+        row = self.table.rows.get(name)
         if row and row.via == "deferred" and self.table.dialect.declares_loaded:
             # A deferred tool that no search has loaded is outside the prefix, so its declaration can simply go.
             self.table.forget(row)
@@ -63,7 +63,7 @@ class Plan:
             self._change_server(row, definition)
         elif definition is None:
             if row and not row.withdrawn:
-                self.table.slots[name] = replace(row, withdrawn="notice")
+                self.table.rows[name] = replace(row, withdrawn="notice")
                 self._withdrawing.append(_Withdrawal(row, replaced=False))
         elif row is None:
             self._report(name, "add", self._add(definition))
@@ -123,7 +123,7 @@ class Plan:
     def _change_server(self, row: DeclaredTool, definition: Definition | None) -> None:
         scope = definition.provided if definition else None
         strategy, removed, restored = provided.server_change(self.table, row, scope, in_loop=self._in_loop)
-        self.table.slots[row.definition.name] = (
+        self.table.rows[row.definition.name] = (
             replace(row, definition=definition, withdrawn=None) if definition else replace(row, withdrawn=strategy)
         )
         self.changes += [Change(tool.label, "remove", strategy) for tool in removed]
@@ -155,7 +155,7 @@ class Plan:
         if row.is_declared:
             table.retired[row.wire.name] = row
         strategy = self._add(definition)
-        renamed = row.is_declared or table.slots[definition.name].wire.name != row.wire.name
+        renamed = row.is_declared or table.rows[definition.name].wire.name != row.wire.name
         if renamed and not row.withdrawn and row.via != "deferred":
             self._withdrawing.append(_Withdrawal(row, replaced=True))
         return strategy
@@ -173,17 +173,17 @@ class Plan:
         table, name = self.table, row.definition.name
         assert row.withdrawn
         if row.withdrawn != "native":
-            table.slots[name] = replace(row, withdrawn=None)
+            table.rows[name] = replace(row, withdrawn=None)
             self._notice.restored.append(row.wire.name)
             return row.withdrawn
         if self._in_loop and not table.profile.changes_in_loop:
             table.retired[row.wire.name] = row
             return self._add(row.definition)
         if table.profile.tool_references and row.via != "inline":
-            table.slots[name] = replace(row, withdrawn=None)
+            table.rows[name] = replace(row, withdrawn=None)
             self.referenced.append(row.wire)
         else:
-            table.slots[name] = replace(row, withdrawn=None, via="inline")
+            table.rows[name] = replace(row, withdrawn=None, via="inline")
             self._add_inline(row.wire)
         return "native"
 
@@ -193,7 +193,7 @@ class Plan:
         maskable = table.can_mask()
         for row, replaced in self._withdrawing:
             strategy = self._removal_strategy(row, maskable=maskable)
-            if strategy == "native" and replaced and table.slots[row.definition.name].wire.name == row.wire.name:
+            if strategy == "native" and replaced and table.rows[row.definition.name].wire.name == row.wire.name:
                 # A native removal would contradict the new definition, which was sent as text under this name.
                 strategy = "notice"
             if strategy == "native":
@@ -201,7 +201,7 @@ class Plan:
             else:
                 self._notice.removed.append(row.wire.name)
             if not replaced:
-                table.slots[row.definition.name] = replace(row, withdrawn=strategy)
+                table.rows[row.definition.name] = replace(row, withdrawn=strategy)
                 self._report(row.definition.name, "remove", strategy)
             elif row.is_declared:
                 table.retired[row.wire.name] = replace(row, withdrawn=strategy)

@@ -90,7 +90,7 @@ def labels(table: ToolTable, tools: list[WireTool]) -> Iterator[str]:
 
 def unenforced(table: ToolTable) -> Iterator[Change]:
     """Removals that relied on a mask which can no longer be sent, so that the tool list must be sent again."""
-    for name, row in table.slots.items():
+    for name, row in table.rows.items():
         tool = row.definition.provided
         if tool and tool.on_server and table.needs_mask(row) and not table.can_mask():
             yield Change(name, "remove", "resend")
@@ -99,7 +99,7 @@ def unenforced(table: ToolTable) -> Iterator[Change]:
 def urgent(table: ToolTable, wanted: Mapping[str, Definition | None]) -> Iterator[Change]:
     """Changes that cannot wait for a paused turn to end, since the provider would go on running the tool."""
     for name, definition in wanted.items():
-        row = table.slots.get(name)
+        row = table.rows.get(name)
         tool = row.definition.provided if row and not row.withdrawn else None
         if row and tool and tool.on_server and definition != row.definition:
             yield Change(name, "redefine" if definition else "remove", "resend")

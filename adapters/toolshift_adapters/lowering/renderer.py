@@ -245,7 +245,7 @@ class Renderer:
         features = features_of(items)
         if plan.changes and "mask" not in self._features and plan.table.mask() is not None:
             features.add("mask")
-        if plan.table.head:
+        if plan.table.initial_inline:
             features.add("inline_tools")
         return _Rendered(self._encode_messages(items, self.baseline.profile), plan, features, call_ids, held)
 

@@ -47,7 +47,7 @@ class ToolTable:
         self.profile = baseline.profile
         self.preferred = baseline.strategy
         self.dialect = dialect
-        self.slots: dict[str, DeclaredTool] = {}
+        self.rows: dict[str, DeclaredTool] = {}
         """The latest definition of each tool, by its real name."""
         self.retired: dict[str, DeclaredTool] = {}
         """Declarations that a later definition has replaced, by wire name."""
@@ -65,7 +65,7 @@ class ToolTable:
         self.real_names.update(dict.fromkeys(self.own_tools, ""))
         self.overflow = self._place_first(offered)
         """Tools past the provider's limit. They are announced with the first request."""
-        self.head = tuple(row.wire for row in self.slots.values() if row.via == "inline")
+        self.initial_inline = tuple(row.wire for row in self.rows.values() if row.via == "inline")
         self.declared = self._first_list()
 
     def _place_first(self, offered: dict[str, Definition]) -> dict[str, Definition]:
@@ -84,7 +84,7 @@ class ToolTable:
         return {name: offered[name] for name in names[room:]}
 
     def _first_list(self) -> tuple[WireTool, ...]:
-        rows = self.slots.values()
+        rows = self.rows.values()
         return (
             # The dispatcher is first, since a small model that must pick a declared name for an added tool picks that.
             *(tool for name, tool in self.own_tools.items() if name == notices.DISPATCHER),
@@ -123,7 +123,7 @@ class ToolTable:
     def copy(self) -> Self:
         clone = copy(self)
         vars(clone).pop("_mask", None)
-        clone.slots, clone.retired, clone.real_names = dict(self.slots), dict(self.retired), dict(self.real_names)
+        clone.rows, clone.retired, clone.real_names = dict(self.rows), dict(self.retired), dict(self.real_names)
         return clone
 
     def place(self, definition: Definition, via: Via, wire_name: str | None = None) -> DeclaredTool:
@@ -144,7 +144,7 @@ class ToolTable:
             name = wire_name or legal_name(definition.name, self.profile.max_name_length, self.real_names)
             self.real_names[name] = definition.name
             wire = self._wire_tool(name, definition)
-        self.slots[definition.name] = row = DeclaredTool(definition, wire, via)
+        self.rows[definition.name] = row = DeclaredTool(definition, wire, via)
         return row
 
     def _wire_tool(self, name: str, definition: Definition) -> WireTool:
@@ -176,7 +176,7 @@ class ToolTable:
 
     def forget(self, row: DeclaredTool) -> None:
         """Drops a deferred declaration that nothing has loaded."""
-        del self.slots[row.definition.name], self.real_names[row.wire.name]
+        del self.rows[row.definition.name], self.real_names[row.wire.name]
 
     def after(self, raw: Sequence[Json]) -> Self:
         """The table after a turn, with the tools that the provider's search loaded or that its servers listed."""
@@ -186,22 +186,22 @@ class ToolTable:
         table = self.copy()
         table.listings = self.listings | listed
         for name in found:
-            row = table.slots.get(table.real_names.get(name, ""))
+            row = table.rows.get(table.real_names.get(name, ""))
             if row and row.wire.name == name:
                 # A search can load a removed tool again. It then counts as removed by notice, and we refuse its calls.
                 via = "found" if row.via == "deferred" else row.via
-                table.slots[row.definition.name] = replace(row, via=via, withdrawn=row.withdrawn and "notice")
+                table.rows[row.definition.name] = replace(row, via=via, withdrawn=row.withdrawn and "notice")
         return table
 
     def every_tool(self) -> Iterator[DeclaredTool]:
         yield from self.retired.values()
-        yield from self.slots.values()
+        yield from self.rows.values()
 
     def can_mask(self) -> bool:
         """Whether an allow-list can name every declared tool that is on offer."""
         if self.profile.mask == "no" or self.search:
             return False
-        return all(self.can_name(row) for row in self.slots.values() if row.is_declared and not row.withdrawn)
+        return all(self.can_name(row) for row in self.rows.values() if row.is_declared and not row.withdrawn)
 
     def can_name(self, row: DeclaredTool) -> bool:
         """Whether `tool_choice` can name the tool, to force it or to allow it."""
@@ -216,7 +216,7 @@ class ToolTable:
         # Caching is safe, because a table is changed only as a fresh copy, before anything asks for its mask.
         if self.profile.mask == "no" or not any(map(self.needs_mask, self.every_tool())) or not self.can_mask():
             return None
-        offered = (row for row in self.slots.values() if row.is_declared and not row.withdrawn)
+        offered = (row for row in self.rows.values() if row.is_declared and not row.withdrawn)
         named = (tool for row in offered for tool in self._named_in_mask(row))
         return (*named, *(tool for tool in self.own_tools.values() if not tool.deferred))
 

@@ -23,14 +23,14 @@ class CallFilter:
         if wire_name in table.own_tools or wire_name in table.retired:
             return False
         name = table.real_names.get(wire_name, wire_name)
-        if slot := table.slots.get(name):
-            return name == wire_name and slot.is_declared and name in self._usable
+        if row := table.rows.get(name):
+            return name == wire_name and row.is_declared and name in self._usable
         # A stored conversation that we have no record of may still hold tools that were dropped since.
         return name not in history.withdrawn and (not history.history_is_partial or bool(self._inbound.unmanaged))
 
     def answer(self, call: ToolCall) -> ToolResult | None:
         """Our own result, unless the application is to have the call."""
-        names = sorted(self._table.slots[name].wire.name for name in self._usable if name in self._table.slots)
+        names = sorted(self._table.rows[name].wire.name for name in self._usable if name in self._table.rows)
         if is_own_call(self._table, call):
             return ToolResult(call.id, (Text(dumps(names)),), "ok")
         tool = self._history.offered[call.name] if call.name in self._usable else None
@@ -43,8 +43,8 @@ class CallFilter:
 
     def _problems(self, call: ToolCall) -> list[str]:
         """We check what the provider could not: a dispatched tool, or a strict one that it took as a plain one."""
-        slot, tool = self._table.slots.get(call.name), self._history.offered[call.name]
-        if slot and slot.is_declared and (slot.wire.written or slot.wire.strict or not tool.strict):
+        row, tool = self._table.rows.get(call.name), self._history.offered[call.name]
+        if row and row.is_declared and (row.wire.written or row.wire.strict or not tool.strict):
             return []
         try:
             return problems_with(call.arguments, checked_schema(tool.name, tool.parameters))

@@ -61,7 +61,9 @@ class Gateway:
         except ToolshiftError as error:
             yield refusal(target.api, error)
         else:
-            yield from Exchange(self.logs, incoming, context, passthrough).run(routes, model, is_callers=router is None)
+            yield from Exchange(self.logs, incoming, context, passthrough).run(
+                routes, model, is_clients_provider=router is None
+            )
 
     def objection(self, method: str, path: str, headers: Mapping[str, str]) -> Head | None:
         """The error for another endpoint, if it would take a prompt or an id to a provider that was left."""

@@ -58,15 +58,15 @@ class Exchange:
         self._first_passes: Sequence[Pass] = ()
         self._retry_after: list[tuple[str, str]] = []
 
-    def run(self, router: Router, model: str, *, is_callers: bool) -> Effects[None]:
+    def run(self, router: Router, model: str, *, is_clients_provider: bool) -> Effects[None]:
         incoming, context = self._incoming, self._context
         scope = (incoming.caller, incoming.conversation, context.codec.api, self._logs.store is not None)
-        self._router, self._is_callers, self._upkeep = router, is_callers, Upkeep(context)
+        self._router, self._is_clients_provider, self._upkeep = router, is_clients_provider, Upkeep(context)
         self._history = history = yield from self._blocking(
             lambda: HistorySync(self._logs, scope, context, self._passthrough, is_named=bool(incoming.conversation))
         )
         streams = incoming.target.streams or context.inbound.body.get("stream") is True
-        self._writer = writer = ResponseWriter(history, model, streams=streams, is_callers=is_callers)
+        self._writer = writer = ResponseWriter(history, model, streams=streams, is_clients_provider=is_clients_provider)
         try:
             yield from self._converse()
         except ProviderError as error:
@@ -98,7 +98,7 @@ class Exchange:
             message, turn, call_filter = None, self._turn(done), CallFilter(history, done.attempt.prompt.table)
             same_api = done.attempt.route.host.api == self._context.codec.api
             untold = turn.stop == "malformed" or (
-                turn.stop == "incomplete" and not self._context.codec.tells_incomplete
+                turn.stop == "incomplete" and not self._context.codec.can_report_incomplete
             )
             if untold and not same_api:
                 raise Refused(
@@ -156,7 +156,7 @@ class Exchange:
             time.time,
             message,
             tool_choice=self._tool_choice(),
-            wire=partial(proxy_wire, context=self._context, is_callers=self._is_callers),
+            wire=partial(proxy_wire, context=self._context, is_clients_provider=self._is_clients_provider),
             why_rebase=self._upkeep.why_rebase,
         )
         # A routing function may preview any route, which must not touch what was rendered for the client's request.
@@ -165,14 +165,14 @@ class Exchange:
         return (yield from retries.answered(given, candidates, partial(self._send, given)))
 
     def _send(self, given: PlanInput, attempt: Attempt) -> Effects[CompletedRequest]:
-        secrets = () if self._is_callers else attempt.route.secrets
+        secrets = () if self._is_clients_provider else attempt.route.secrets
         began, clock = given.clock(), time.perf_counter()
         try:
             try:
                 response = yield from self._writer.fetch(attempt, CallFilter(self._history, attempt.prompt.table))
             except Failure as failure:
                 self._retry_after = headers.retry_after(failure)
-                if (salvaged := attempt.wire.salvage(failure)) is None:
+                if (salvaged := attempt.wire.response_from_failure(failure)) is None:
                     raise
                 response = salvaged
             return completed(given, attempt, response, began, time.perf_counter() - clock)

@@ -99,7 +99,7 @@ class HistorySync:
             }
         if inbound.previous:
             context.previous = self.before.id or inbound.previous
-            context.unseen = self.before.foreign
+            context.only_at_provider = self.before.foreign
         last = log.baseline_at(log.last_turn.baseline) if log.last_turn else None
         context.declares_tools = self._declares_tools(last)
 
@@ -123,7 +123,7 @@ class HistorySync:
     def _log_gap(self, index: int) -> UserMessage | None:
         log, gap = self.log, self._inbound.gaps[index]
         calls = [state.call for state in log.open_calls.values()]
-        answers = self._spoken_before(index, calls).answers_in(gap)
+        answers = self._spoken_before(index, calls).result_indexes(gap)
         for call, answer in zip(calls, answers, strict=True):
             if answer is None:
                 log.append(ToolResult(call.id, (Text(NO_RESULT),), "interrupted"))
@@ -201,7 +201,7 @@ class HistorySync:
                 calls=tuple(call.wire_id for call in reply.calls) if reply else (),
                 changes=tuple(self._changes),
                 opening_text=before.opening_text if inbound.previous else inbound.opening_text,
-                foreign=tuple(dict.fromkeys([*self.context.unseen, *inbound.foreign]))[:5],
+                foreign=tuple(dict.fromkeys([*self.context.only_at_provider, *inbound.foreign]))[:5],
                 adrift=self.history_is_partial,
             )
         log.append(record)

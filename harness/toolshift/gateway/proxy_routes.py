@@ -11,11 +11,16 @@ from toolshift_adapters.wire import Wire
 from toolshift_capabilities import Api
 
 
-def proxy_wire(route: Route, context: RequestContext, *, is_callers: bool) -> Wire:
-    """`is_callers` marks the provider that the client addressed, which only the client's own connection reaches."""
+def proxy_wire(route: Route, context: RequestContext, *, is_clients_provider: bool) -> Wire:
+    """`is_clients_provider` marks the provider that the client addressed, and reaches by its own connection."""
     if route.host.api != context.codec.api:
         return TranslatingWire(route.wire, context, route.host.api)
-    return PassthroughWire(route.wire, context, is_callers=is_callers, has_state=is_callers or route.capabilities.known)
+    return PassthroughWire(
+        route.wire,
+        context,
+        is_clients_provider=is_clients_provider,
+        has_state=is_clients_provider or route.capabilities.known,
+    )
 
 
 @lru_cache(maxsize=256)

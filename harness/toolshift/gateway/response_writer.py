@@ -26,8 +26,8 @@ _JSON, _EVENTS = ("content-type", "application/json"), ("content-type", "text/ev
 
 
 class ResponseWriter:
-    def __init__(self, history: HistorySync, model: str, *, streams: bool, is_callers: bool) -> None:
-        self._is_callers = is_callers
+    def __init__(self, history: HistorySync, model: str, *, streams: bool, is_clients_provider: bool) -> None:
+        self._is_clients_provider = is_clients_provider
         self._history, self._context, self._model = history, history.context, model
         self._codec, self._inbound = history.context.codec, history.context.inbound
         self._id = self._codec.new_id()
@@ -59,7 +59,7 @@ class ResponseWriter:
         self._waiting, self._upstream, self._said, self.told_some = [], None, False, False
         if stream_writer:
             stream_writer.begin(call_filter.passes)
-        if self._is_callers:
+        if self._is_clients_provider:
             betas = dict.fromkeys(name for name in self._context.headers if name.endswith("-beta"))
             self._upstream = upstream = yield Forward(
                 request.body, {CONVERSATION_HEADER: None, **betas, **request.headers}
@@ -82,12 +82,12 @@ class ResponseWriter:
                 stream_writer.closing += [event] if failure.body is event else []
                 raise
             if is_same_api:
-                yield from self._send(stream_writer.relay(self._unechoed_event(event)))
+                yield from self._send(stream_writer.relay(self._event_with_client_echo(event)))
                 continue
             for delta in deltas:
                 if delta.text and (delta.type == "text" or self._shows_thoughts):
                     self._said = True
-                    yield from self._send(stream_writer.say(delta))
+                    yield from self._send(stream_writer.write_delta(delta))
         self._answer = accumulator.finish()
         return self._answer
 
@@ -119,13 +119,13 @@ class ResponseWriter:
         if not stream_writer:
             self.items = told + rest
             return
-        events = stream_writer.end_saying()
+        events = stream_writer.end_text()
         stream_writer.items += told
         if self.amended or stream_writer.holding:
             events += stream_writer.unfinished()
             stream_writer.has_content |= bool(events)
         for item in rest:
-            events += stream_writer.tell(item)
+            events += stream_writer.write_item(item)
         self.items = stream_writer.items
         yield from self._send(events)
 
@@ -147,7 +147,11 @@ class ResponseWriter:
                 if index in hidden:
                     continue
                 as_is = passes(call.wire_name)
-                item = codec.tidy(item, self._inbound) if as_is else codec.renamed(item, call.name, call.arguments)
+                item = (
+                    codec.without_our_fields(item, self._inbound)
+                    if as_is
+                    else codec.renamed(item, call.name, call.arguments)
+                )
             items.append(item)
         return told, rest
 
@@ -175,11 +179,11 @@ class ResponseWriter:
             stop = "end" if turn.stop == "calls" and not any(map(codec.is_call, self.items)) else turn.stop
             reply = codec.reply(self._id, self._model, stop, self._inbound)
         elif not self.amended:
-            return self._unechoed(reply)
+            return self._with_client_echo(reply)
         usage = _added(self._counts) if all(self._counts) else codec.usage(self._usage)
-        return self._unechoed({**codec.with_items(reply, self.items), codec.usage_field: usage})
+        return self._with_client_echo({**codec.with_items(reply, self.items), codec.usage_field: usage})
 
-    def _unechoed(self, reply: Json) -> Json:
+    def _with_client_echo(self, reply: Json) -> Json:
         attempt = self._attempts[-1]
         if not _is_same_api(attempt) or "output" not in reply:
             return reply
@@ -187,13 +191,13 @@ class ResponseWriter:
 
         def is_theirs(name: str) -> bool:
             real = table.real_names.get(name)
-            return name not in table.slots if real is None else real == name and real in self._history.offered
+            return name not in table.rows if real is None else real == name and real in self._history.offered
 
-        reply = codec.with_items(reply, [codec.tidy(item, inbound) for item in codec.items(reply)])
-        return codec.unechoed(reply, inbound, attempt.request.body, is_theirs)
+        reply = codec.with_items(reply, [codec.without_our_fields(item, inbound) for item in codec.items(reply)])
+        return codec.with_client_echo(reply, inbound, attempt.request.body, is_theirs)
 
-    def _unechoed_event(self, event: Json) -> Json:
-        return {**event, "response": self._unechoed(event["response"])} if event.get("response") else event
+    def _event_with_client_echo(self, event: Json) -> Json:
+        return {**event, "response": self._with_client_echo(event["response"])} if event.get("response") else event
 
     def fail(
         self, body: Any, status: int, message: str, code: str | None, advice: Sequence[tuple[str, str]] = ()
@@ -201,13 +205,18 @@ class ResponseWriter:
         """The caller's own provider is quoted as it answered. Any other error is put in the caller's form."""
         codec, stream_writer = self._codec, self._stream_writer
         rejection = next((response for failure, response in self._rejections if failure.body is body), None)
-        is_callers = bool(self._attempts) and self._is_callers and body is not None
+        is_clients_provider = bool(self._attempts) and self._is_clients_provider and body is not None
         plain = rejection or (
-            self._upstream if is_callers and self._upstream and not is_stream(self._upstream) else None
+            self._upstream if is_clients_provider and self._upstream and not is_stream(self._upstream) else None
         )
         if plain and not self.started:
             yield Head(plain.status_code, headers.relayed(plain), plain.content)
-        elif stream_writer and is_callers and stream_writer.closing and codec.is_failure(stream_writer.closing[-1]):
+        elif (
+            stream_writer
+            and is_clients_provider
+            and stream_writer.closing
+            and codec.is_failure(stream_writer.closing[-1])
+        ):
             stream_writer.has_content = True
             yield from self._send(stream_writer.closing[-1:])
         elif stream_writer and self.started:

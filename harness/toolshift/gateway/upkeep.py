@@ -38,7 +38,7 @@ class Upkeep:
     def why_rebase(self, route: Route, events: list[Event], position: int) -> Reason | None:
         inbound = self.context.inbound
         # A stored chain that the log does not hold in full cannot be sent anew.
-        if (inbound.previous and self.context.unseen) or not (dead := _dead(events, position)).now:
+        if (inbound.previous and self.context.only_at_provider) or not (dead := _dead(events, position)).now:
             return None
         if self.overflowed:
             return _TOO_LONG

@@ -43,7 +43,7 @@ class NextBaseline:
     ) -> None:
         self._given, self._log, self._step_down = given, given.log, step_down
         self.route, self.wire, self.refused = route, wire, refused
-        plain = _baseline(given, route, wire.narrow(route.capabilities.profile, settings), step_down)
+        plain = _baseline(given, route, wire.facts_for(route.capabilities.profile, settings), step_down)
         self.offer = given.offer(route, plain.profile)
         self.baseline = _with_search(plain, route, self.offer.search)
 
@@ -89,8 +89,8 @@ class NextBaseline:
         return Reason("tools", what, "Settle these tools before the first message.")
 
     def _is_web(self, prompt: Prompt, name: str) -> bool:
-        slot = prompt.table.slots.get(name)
-        definition = self.offer.definitions.get(name) or (slot.definition if slot else None)
+        row = prompt.table.rows.get(name)
+        definition = self.offer.definitions.get(name) or (row.definition if row else None)
         return bool(definition and definition.provided and definition.provided.family in verdict.WEB_TOOLS)
 
 

@@ -27,14 +27,14 @@ def is_out_of_reach(prompt: Prompt, choice: str) -> bool:
     """Whether the choice is of a tool that this prompt gives no way to name."""
     if choice in _MODES:
         return False
-    slot = prompt.table.slots.get(choice)
-    return slot is None or not prompt.table.can_name(slot) or bool(slot.withdrawn)
+    row = prompt.table.rows.get(choice)
+    return row is None or not prompt.table.can_name(row) or bool(row.withdrawn)
 
 
 def on_the_wire(prompt: Prompt, choice: str) -> ToolChoice:
     if is_out_of_reach(prompt, choice):
         raise Unsupported(f"Cannot force {choice!r}: the route has room for too few tools. Offer fewer.")
-    return cast(ToolChoice, choice) if choice in _MODES else prompt.table.slots[choice].wire
+    return cast(ToolChoice, choice) if choice in _MODES else prompt.table.rows[choice].wire
 
 
 def _check_named(route: Route, offered: Mapping[str, Definition], name: str) -> None:

@@ -151,7 +151,7 @@ def _old_thinking(log: Log, previous: ModelTurn) -> Iterator[Reason]:
 
 
 def _tool_tokens(prompt: Prompt) -> int:
-    shown = (tool for tool in (*prompt.table.declared, *prompt.table.head) if not tool.deferred)
+    shown = (tool for tool in (*prompt.table.declared, *prompt.table.initial_inline) if not tool.deferred)
     return estimate_tokens([{"name": it.name, "description": it.description, "schema": it.parameters} for it in shown])
 
 

@@ -6,7 +6,6 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from toolshift.conversation.facade import Conversation
-from toolshift.conversation.state.reply import total_cost
 from toolshift.planning.verdict import as_usage
 from toolshift.probe import trial as trials
 from toolshift.probe.findings import Finding, ProbeReport, Value, Verdict
@@ -21,6 +20,7 @@ from toolshift_adapters.errors import (
     RequestRejected,
 )
 from toolshift_adapters.lowering.dialect import HOSTED
+from toolshift_adapters.transcript.steps import total_cost
 from toolshift_adapters.transcript.values import Usage
 from toolshift_capabilities import Api, ConfigError
 

@@ -90,7 +90,7 @@ class RecordingConnection:
             try:
                 response = route.connection.send(replace(request, body=request.body | fields))
             except Failure as failure:
-                if (salvaged := route.wire.salvage(failure)) is None:
+                if (salvaged := route.wire.response_from_failure(failure)) is None:
                     raise
                 response = salvaged
             self.responses.append(route.wire.read(response))

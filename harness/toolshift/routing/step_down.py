@@ -103,7 +103,7 @@ def step_down(
         return None if so_far.forget else replace(so_far, error=error, forget=True)
     table = prompt.table
     # Turning off a fact that this request does not use cannot help. `tools` goes only if the caller offers none.
-    unused = {"tools": bool(table.slots), "mask": table.mask() is None, "hosted_search": not table.search}
+    unused = {"tools": bool(table.rows), "mask": table.mask() is None, "hosted_search": not table.search}
     idle = {fact for fact, is_unused in unused.items() if is_unused}
     for pattern, off in _ERROR_PATTERNS:
         in_use = not idle & off.keys()

@@ -55,7 +55,7 @@ class Address:
             return url.database or _MEMORY
         return URL.create("postgresql", host=url.host, port=url.port, database=url.database).render_as_string()
 
-    def redacted(self, text: str) -> str:
+    def redact_text(self, text: str) -> str:
         in_query = (it for name, values in self.url.normalized_query.items() if "password" in name for it in values)
         for secret in filter(None, [self.url.password, *in_query, os.environ.get("PGPASSWORD")]):
             text = text.replace(secret, "***")

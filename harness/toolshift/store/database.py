@@ -75,7 +75,7 @@ class Database:
             with self._lock if exclusive else nullcontext(), self._engine.begin() as connection:
                 return work(connection)
         except SQLAlchemyError as error:
-            fault = self.address.redacted(str(getattr(error, "orig", None) or error)).strip().partition("\n")[0]
+            fault = self.address.redact_text(str(getattr(error, "orig", None) or error)).strip().partition("\n")[0]
         # This is raised outside `except`, because the driver's exception can lead to the password.
         check = "the address and the server"
         if self.address.is_sqlite:

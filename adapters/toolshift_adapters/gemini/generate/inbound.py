@@ -186,7 +186,7 @@ class GenerateCodec(InboundCodec):
     api, reader, stream_writer = "generate", GenerateReader, GenerateStreamWriter
     history_field, system_field, usage_field = "contents", "systemInstruction", "usageMetadata"
     choice_path, calls_field, results_field = "toolConfig.functionCallingConfig", "parts", "parts"
-    tells_incomplete = True
+    can_report_incomplete = True
     result_id_paths = ("functionResponse.id", "functionResponse.name")
     translated_paths = frozenset(
         {"contents", "systemInstruction", "tools", "toolConfig.functionCallingConfig"}

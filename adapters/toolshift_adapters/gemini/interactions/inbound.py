@@ -138,7 +138,7 @@ class InteractionsCodec(InboundCodec):
     api, reader, stream_writer = "interactions", InteractionsReader, InteractionsStreamWriter
     history_field, system_field, previous_field = "input", "system_instruction", "previous_interaction_id"
     choice_path, result_id_paths = "generation_config.tool_choice", ("call_id", "name")
-    items_field, event_name_field, tells_incomplete = "steps", "event_type", True
+    items_field, event_name_field, can_report_incomplete = "steps", "event_type", True
     call_type, result_type = "function_call", "function_result"
     translated_paths = frozenset(
         {"model", "input", "system_instruction", "tools", "stream", "previous_interaction_id"}

@@ -46,7 +46,7 @@ class Interactions(Wire):
         body = {"model": settings.model, "store": False, **fields, "input": prompt.messages}
         return Request(settings.model, body, {})
 
-    def salvage(self, failure: Failure) -> Json | None:
+    def response_from_failure(self, failure: Failure) -> Json | None:
         code = str(error_fields(failure.body).get("code"))
         return {"status": code, "steps": []} if code in common.FAILURES else None
 

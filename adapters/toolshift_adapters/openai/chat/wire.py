@@ -39,7 +39,7 @@ class Chat(Wire):
     def accumulator(self) -> StreamAccumulator:
         return ChatAccumulator()
 
-    def narrow(self, profile: Profile, settings: RequestSettings) -> Json:
+    def facts_for(self, profile: Profile, settings: RequestSettings) -> Json:
         return {"tools": "no"} if profile.tools == "without_reasoning" and settings.reasons(profile) else {}
 
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
@@ -58,7 +58,7 @@ class Chat(Wire):
         messages = common.with_breakpoints(prompt, opening, "text")
         return Request(settings.model, {"model": settings.model, **fields, "messages": messages}, {})
 
-    def salvage(self, failure: Failure) -> Json | None:
+    def response_from_failure(self, failure: Failure) -> Json | None:
         """Groq checks calls itself, and answers a bad one with an error that quotes it."""
         error = error_fields(failure.body)
         if error.get("code") != "tool_use_failed":

@@ -21,7 +21,7 @@ class ResponsesHosting(Hosting):
     def search_tool(self, style: str) -> Provided:
         return Provided(self.provider, "tool_search", "tool_search", {"type": "tool_search"})
 
-    def unfit(self, server: Provided) -> None:
+    def why_unreachable(self, server: Provided) -> None:
         return None
 
     def found(self, raw: Sequence[Json]) -> list[str]:

@@ -118,7 +118,11 @@ class ResponsesStreamWriter(IndexedStreamWriter):
             # The SDKs refuse a stream whose response changes its identity.
             self._identity = self._identity or {key: response[key] for key in response.keys() & {"id", "created_at"}}
             event = {**event, "response": {**response, **self._identity}}
-        return {**event, "item": self.codec.tidy(event["item"], self.inbound)} if event.get("item") else event
+        return (
+            {**event, "item": self.codec.without_our_fields(event["item"], self.inbound)}
+            if event.get("item")
+            else event
+        )
 
     def _numbers(self, event: Json) -> bool:
         """Whether the stream has sequence numbers. Some servers send none, and we then add none."""
@@ -170,7 +174,7 @@ class ResponsesCodec(OpenAICodec):
     api, reader, stream_writer = "responses", ResponsesReader, ResponsesStreamWriter
     history_field, system_field, previous_field = "input", "instructions", "previous_response_id"
     result_id_paths, text_type, items_field, event_name_field = ("call_id",), "input_text", "output", "type"
-    tells_incomplete, failure_types = True, ("error", "response.failed")
+    can_report_incomplete, failure_types = True, ("error", "response.failed")
     translated_paths = frozenset(
         {"model", "input", "instructions", "tools", "tool_choice", "stream", "stream_options", "max_output_tokens"}
         | {"reasoning.effort", "reasoning.summary", "parallel_tool_calls", "previous_response_id"}
@@ -205,11 +209,13 @@ class ResponsesCodec(OpenAICodec):
         namespace = call.get("namespace") or (original.get("namespace") if original and wire.as_written else needed)
         return {**call, "namespace": namespace} if namespace else call
 
-    def tidy(self, call: Json, inbound: ClientRequest) -> Json:
+    def without_our_fields(self, call: Json, inbound: ClientRequest) -> Json:
         ours = call.get("name") in inbound.listed and call.get("namespace") == call["name"]
         return without(call, "namespace") if ours else call
 
-    def unechoed(self, response: Json, inbound: ClientRequest, sent: Json, is_theirs: Callable[[str], bool]) -> Json:
+    def with_client_echo(
+        self, response: Json, inbound: ClientRequest, sent: Json, is_theirs: Callable[[str], bool]
+    ) -> Json:
         own = {"tool_choice": "auto", "instructions": None, "previous_response_id": None}
         changed = (name for name in own if name in response and sent.get(name) != inbound.body.get(name))
         response = {**response, **{name: inbound.body.get(name, own[name]) for name in changed}}

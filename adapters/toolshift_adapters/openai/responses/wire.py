@@ -36,7 +36,7 @@ class Responses(Wire):
 
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         table = prompt.table
-        opening = [history.additional_tools(table.head)] if table.head else []
+        opening = [history.additional_tools(table.initial_inline)] if table.initial_inline else []
         # The system prompt is a message, since some models put `instructions` after the history and never cache it.
         opening += [history.developer(prompt.system)] if prompt.system.strip() else []
         has_tools = bool(table.real_names)

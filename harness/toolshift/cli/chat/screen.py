@@ -8,11 +8,10 @@ from rich.text import Text
 from toolshift.cli import terminal
 from toolshift.cli.text import dollars, escape_controls, one_line
 from toolshift.conversation.loop.streaming import StreamEvent
-from toolshift.conversation.state.reply import total_cost
 from toolshift.messages import Call
 from toolshift.text import listed
 from toolshift_adapters.jsons import dumps
-from toolshift_adapters.transcript.steps import Change, Step
+from toolshift_adapters.transcript.steps import Change, Step, total_cost
 from toolshift_adapters.transcript.values import Usage
 
 _MOST_SHOWN = 1_000

@@ -11,8 +11,8 @@ from toolshift.cli.compare.figures import Comparison, RunCost
 from toolshift.cli.compare.scenario import TOOL_CHANGES
 from toolshift.cli.terminal import table
 from toolshift.cli.text import dollars, one_line
-from toolshift.conversation.state.reply import total_cost
 from toolshift.text import counted
+from toolshift_adapters.transcript.steps import total_cost
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _CHART_MARGINS = len("  uncached  ") + 3

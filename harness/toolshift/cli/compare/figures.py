@@ -6,11 +6,10 @@ from decimal import Decimal
 from typing import Self
 
 from toolshift.cli.compare.scenario import TOOL_CHANGES, ScriptedTurn
-from toolshift.conversation.state.reply import total_cost
 from toolshift.planning.verdict import as_usage
 from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.steps import Change, Step
+from toolshift_adapters.transcript.steps import Change, Step, total_cost
 from toolshift_adapters.transcript.values import Usage
 
 # An estimate assumes this many tokens in each reply, and that each request adds this many to the prompt.

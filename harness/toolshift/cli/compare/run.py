@@ -12,7 +12,6 @@ from toolshift.cli.compare.scenario import ScriptedTurn, Setup
 from toolshift.cli.routes import checked_route
 from toolshift.cli.text import dollars, error_text
 from toolshift.conversation.facade import Conversation
-from toolshift.conversation.state.reply import total_cost
 from toolshift.probe.measuring import lowest_effort
 from toolshift.routing.route import Route
 from toolshift.testing import ScriptError
@@ -20,6 +19,7 @@ from toolshift.text import counted
 from toolshift.tools.tool import Tool
 from toolshift_adapters.errors import MissingKey, ProviderError, Unsupported
 from toolshift_adapters.lowering.strategies import STRATEGIES, Preference
+from toolshift_adapters.transcript.steps import total_cost
 from toolshift_capabilities import ConfigError, ToolshiftError, known_models, nearest
 
 DEFAULT_MODELS = (

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from functools import cache, cached_property
 
-from toolshift_adapters.catalog import wire_for
+from toolshift_adapters.api import wire_for
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.plan import Plan
@@ -63,7 +63,7 @@ class ModelListing:
     @property
     def needs_reasoning_off(self) -> bool:
         profile = self.capabilities.profile
-        return wire_for(host(self.provider).api).narrow(profile, RequestSettings(self.name)).get("tools") == "no"
+        return wire_for(host(self.provider).api).facts_for(profile, RequestSettings(self.name)).get("tools") == "no"
 
     @property
     def evidence(self) -> list[str]:
@@ -97,7 +97,7 @@ def _ways(api: Api, profile: Profile) -> Ways | None:
 def _way(table: ToolTable, kind: str, *, in_loop: bool) -> Way:
     plan = Plan(table, _CHANGES[kind], in_loop=in_loop)
     [change] = plan.changes
-    slot = plan.table.slots[change.tool]
+    slot = plan.table.rows[change.tool]
     return Way(change.strategy, slot.via == "reference", slot.wire.name != change.tool)
 
 

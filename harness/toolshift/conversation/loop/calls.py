@@ -27,7 +27,7 @@ from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.calls import is_own_call
 from toolshift_adapters.lowering.tool_table import ToolTable
-from toolshift_adapters.secrets import redacted, secrets_in
+from toolshift_adapters.secrets import redact_text, secrets_in
 from toolshift_adapters.transcript.events import CallMarked, ToolResult
 from toolshift_adapters.transcript.log import CallState
 from toolshift_adapters.transcript.values import Status, Text, ToolCall
@@ -86,7 +86,7 @@ def _offer_found(session: Session, table: ToolTable) -> None:
     turn = session.log.last_turn
     assert turn
     names = [table.real_names.get(name, "") for name in table.dialect.hosting.found(turn.raw)]
-    names += [call.name for call in turn.calls if call.name in table.slots and table.slots[call.name].via == "found"]
+    names += [call.name for call in turn.calls if call.name in table.rows and table.rows[call.name].via == "found"]
     if found := [name for name in dict.fromkeys(names) if session.tools.usable(name, "searchable")]:
         session.tools.add(*found)
 
@@ -158,7 +158,7 @@ def _own_tool(session: Session, call: ToolCall, table: ToolTable) -> Tool:
     wire = table.own_tools[call.wire_name]
     if call.wire_name == notices.DELEGATE:
         return Tool(wire.name, wire.description, wire.parameters, children.delegate(session, table))
-    names = [slot.wire.name for name, slot in table.slots.items() if session.tools.usable(name)]
+    names = [row.wire.name for name, row in table.rows.items() if session.tools.usable(name)]
     return Tool(wire.name, wire.description, wire.parameters, lambda **_: names)
 
 
@@ -168,7 +168,7 @@ def _finish(session: Session, options: Options, job: Job) -> None:
     if error := job.error:
         session.log.calls[job.call.id].error = error
         if options["error_details"]:
-            parts = content_of(f"{type(error).__name__}: {redacted(str(error), _known_secrets(session))}")
+            parts = content_of(f"{type(error).__name__}: {redact_text(str(error), _known_secrets(session))}")
     if status != "ok" or not children.pause(session, job):
         session.record(ToolResult(job.call.id, capped(parts, options["max_result_chars"]), status))
 

@@ -92,7 +92,7 @@ def delegate(parent: Session, table: ToolTable) -> Callable[..., str]:
     """The handler behind the `child` strategy: a fresh child that has the delegated tools declared."""
 
     def run(task: str, context: Context, **_: Any) -> str:
-        names = [name for name, slot in table.slots.items() if slot.via == "child" and parent.tools.usable(name)]
+        names = [name for name, row in table.rows.items() if row.via == "child" and parent.tools.usable(name)]
         if not names:
             raise ToolError("No tools are delegated just now. Use your own.")
         return context.child(only=names, fresh=True, system=parent.full_system_prompt()).send(task).text

@@ -84,7 +84,7 @@ def _exchange(session: Session, send: Send, began: float) -> Effects[Json]:
     try:
         response: Json | None = yield send
     except Failure as failure:
-        if (response := send.attempt.wire.salvage(failure)) is None:
+        if (response := send.attempt.wire.response_from_failure(failure)) is None:
             # The provider may bill a stream that had begun, and each of the SDK's tries that timed out.
             tries = 1 + send.route.connection.endpoint.max_retries if _timed_out(failure) else 0
             for _ in range(1 if send.events else tries):

@@ -56,8 +56,8 @@ class SessionOffer(Offer):
     def secrets(self, table: ToolTable) -> Json | None:
         """What the board's stand-ins stand for, or None if the tool that knew one of them is gone."""
         found: Json = {}
-        for name, slot in table.slots.items():
-            if (declared := slot.wire.provided) and has_placeholders(declared.entry):
+        for name, row in table.rows.items():
+            if (declared := row.wire.provided) and has_placeholders(declared.entry):
                 candidates = (self._provided.get(name), self._root.provided.get(name), *self._known())
                 tool = next((it for it in candidates if it and it.provided.entry == declared.entry), None)
                 if tool is None:
@@ -75,7 +75,7 @@ class SessionOffer(Offer):
 
     def _lacks(self, tool: Provided) -> str | None:
         if tool.is_server:
-            return self._hosting.unfit(tool) if self._profile.hosted_mcp else NO_CONNECTOR
+            return self._hosting.why_unreachable(tool) if self._profile.hosted_mcp else NO_CONNECTOR
         if tool.provider != self._hosting.provider:
             return f"only {tool.provider}'s own API has this tool. It comes back on a route that has it"
         if tool.family not in self._profile.provider_tools:

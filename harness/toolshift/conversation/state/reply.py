@@ -5,8 +5,7 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from toolshift.messages import Call
-from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.transcript.steps import total_cost as total_cost
+from toolshift_adapters.transcript.steps import Step, total_cost
 from toolshift_adapters.transcript.values import Usage
 
 Ending = Literal["end", "pending", "max_steps", "budget", "max_tokens", "refusal", "malformed", "incomplete", "empty"]
