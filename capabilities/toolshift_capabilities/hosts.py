@@ -17,10 +17,14 @@ from .profile import Api
 class Host:
     name: str
     api: Api
-    vendor: str
+    vendor: str = ""
     """The genai-prices provider that prices a model which the registry does not list."""
     folder: Path = field(repr=False)
     """The registry folder that describes this host and its models."""
+    base_url: str | None = None
+    """The default address, where it is not the SDK's own."""
+    self_hosted: bool = False
+    """It is a server that users run. It needs no key, and its facts hold at any address."""
     key_variables: tuple[str, ...] = ()
     """The environment variables that the SDK takes a key from, in its order."""
     base_url_variables: tuple[str, ...] = ()

@@ -46,7 +46,7 @@ def resolve(
     given = dict(overrides or {})
     behind = settings.model_behind(provider, given.pop("model")) if "model" in given else None
     facts = tuple((name, check_fact(name, value)) for name, value in given.items())
-    address = None if base_url is None else settings.plain_url(base_url)
+    address = host(provider).base_url if base_url is None else settings.plain_url(base_url)
     return _resolve(provider, model, address, transparent, behind, facts, settings.current_files())
 
 
@@ -61,7 +61,7 @@ def _resolve(
     files: tuple[settings.FileVersion, ...],
 ) -> Capabilities:
     where = host(provider)
-    trusted = transparent or where.is_official(base_url)
+    trusted = transparent or where.self_hosted or where.is_official(base_url)
     saved = [entry for file in files for entry in _entries_at(file, provider, base_url)]
     stated = [entry.model for entry in saved if entry.name == name and entry.model]
     model = behind or (stated[-1] if stated else identify(where, name))

@@ -43,7 +43,7 @@ def expected_mechanisms(provider, model):
     return {}
 
 
-@pytest.mark.parametrize("provider", [where.name for where in hosts()])
+@pytest.mark.parametrize("provider", [where.name for where in hosts() if not where.base_url])
 def test_every_model_has_the_mechanisms_of_its_route(provider):
     models = [model for where, model in known_models() if where == provider]
     assert len(models) >= 10

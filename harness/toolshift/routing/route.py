@@ -65,7 +65,7 @@ class Route:
         self._timeout, self._max_retries = timeout, max_retries
         self._unsaved: list[str] = []
         self._key_check = _check_digits(self._api_key)
-        url = (base_url if client is None else self._client_address()) or from_environment(self.host.base_url_variables)
+        url = (base_url if client is None else self._client_address()) or self._default_url()
         self.base_url = None if url is None else plain_url(url)
         """The address, less any credentials or query."""
         self.capabilities: Capabilities = resolve(
@@ -110,14 +110,15 @@ class Route:
         endpoint = Endpoint(self.host, client_options=more, timeout=self._timeout, max_retries=self._max_retries)
         if self.client is not None:
             return connect(endpoint, self.client)
-        foreign = self._given_url is not None and not (self.transparent or self.host.is_official(self.base_url))
+        is_own = self.host.is_official(self.base_url) or self.base_url == self.host.base_url
+        foreign = self._given_url is not None and not (self.transparent or is_own)
         key, ambient = self._api_key, False
         if key is None and not foreign:
             key, ambient = _checked_key(from_environment(self.host.key_variables)), True
         if key is None and (foreign or (self._api.needs_some_key and not self.host.is_official(self.base_url))):
             # A dummy key is sent, since a local server takes any key and the SDK refuses to run without one.
             key, ambient = NO_KEY, False
-        url = self._given_url or from_environment(self.host.base_url_variables)
+        url = self._given_url or self._default_url()
         connection = shared_connection(
             replace(endpoint, base_url=url, key=key, key_is_ambient=ambient, transport=self.transport)
         )
@@ -174,6 +175,9 @@ class Route:
         if route._unsaved == ["key"] and _check_digits(ambient) == route._key_check:
             route._unsaved, route._api_key = [], ambient
         return route
+
+    def _default_url(self) -> str | None:
+        return from_environment(self.host.base_url_variables) or self.host.base_url
 
     def _client_address(self) -> str | None:
         """The base URL of the given client. Raises if this route cannot use that client."""
