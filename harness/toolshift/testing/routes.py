@@ -1,6 +1,5 @@
 """Routes that lead to a simulator."""
 
-import time
 from typing import Any
 
 from toolshift.routing.route import Route
@@ -17,7 +16,6 @@ _CLIENT_OPTIONS = {
     "bedrock": {"aws_region": "us-east-1"},
     "vertex-anthropic": {"region": "global", "project_id": "simulated"},
 }
-_STARTED = time.time()
 
 
 class Simulator(simulator.Simulator):
@@ -34,7 +32,3 @@ class Simulator(simulator.Simulator):
         given.setdefault("client_options", _CLIENT_OPTIONS.get(provider))
         # The route is transparent by default, or a base URL in the environment would make it look like an unknown host.
         return Route(model, **{"transparent": "base_url" not in options, **given}, transport=self.transport)
-
-    def clock(self) -> float:
-        """For `Conversation(clock=...)`, so that it sees the time that `advance` moves."""
-        return _STARTED + self.now

@@ -33,6 +33,8 @@ WIRES: dict[Api, Wire] = {
 LAX_CACHE = SharedPrefix(minimum=0, lifetime=24 * HOUR, exact=True)
 NOTHING_SEEN = View({}, (), (), "", (), 0)
 KEPT_ERRORS = 100
+# Where an API has no pre-warm request, only this header tells a refresh from a turn with a very short reply.
+REFRESH_HEADER = "x-toolshift-refresh"
 
 
 @dataclass
@@ -89,6 +91,7 @@ class Simulator:
         self._account = Account(
             deployments or {}, mcp_servers or {}, lax, trust_foreign_signatures, stored, output_per_request, verified
         )
+        self.clock = self._account.clock
         self._cache = Cache(1_000_000 if record else 100_000)
         self._queue: deque[ScriptItem] = deque()
         self._answered = 0
@@ -101,8 +104,8 @@ class Simulator:
         return self._account.now
 
     def advance(self, seconds: float) -> None:
-        with self._lock:
-            self._account.now += seconds
+        """Moves the clock on. Timers that were set on it, such as a conversation's refreshes, run as they come due."""
+        self.clock.advance(seconds)
 
     def queue(self, *turns: ScriptItem) -> None:
         """Add the next model turns. A request that is rejected uses none of them."""
@@ -148,7 +151,8 @@ class Simulator:
         retried = request.headers.get("x-stainless-retry-count", "0") != "0"
         if retried and (failed := self._failed) and failed[0] == content:
             raise failed[1]
-        item = self._failure_or_rest() if parsed.resumed else self._next_item(exchange.view)
+        is_turn = not (parsed.resumed or parsed.prewarms or REFRESH_HEADER in request.headers)
+        item = self._next_item(exchange.view) if is_turn else self._failure_or_nothing()
         if isinstance(item, Fail):
             return self._fail(item, parsed, exchange)
         return self._reply(item, parsed, exchange)
@@ -170,8 +174,8 @@ class Simulator:
             item = item(view)
         return item if isinstance(item, Fail) else as_turn("OK." if item is None else item)
 
-    def _failure_or_rest(self) -> Turn | Fail:
-        """A continuation resumes its earlier turn, so it takes the next item of the queue only if that is a failure."""
+    def _failure_or_nothing(self) -> Turn | Fail:
+        """A continuation or a refresh is no new turn, so it takes the queue's next item only if that is a failure."""
         with self._lock:
             if self._queue and isinstance(fail := self._queue[0], Fail):
                 self._queue.popleft()

@@ -31,6 +31,7 @@ class ModelContext:
         self._results: list[Result] = []
         self._last_user_text = ""
         self._turns = 0
+        self.effort: str | None = None
         self._in_model_turn = False
 
     def declare(self, tool: VisibleTool, *, deferred: bool = False) -> None:
@@ -106,6 +107,7 @@ class ModelContext:
             media=tuple(self.media),
             output_schema=self.output_schema,
             must_call=self.must_call,
+            effort=self.effort,
         )
 
     def search(self, query: str, limit: int) -> list[VisibleTool]:

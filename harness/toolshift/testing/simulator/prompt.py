@@ -57,6 +57,8 @@ class Prompt:
     def __init__(self) -> None:
         self.segments: list[Segment] = []
         self.tokens = 0
+        self.sections: dict[str, int] = {}
+        """Where each part ahead of the history ends, for cache diagnostics."""
 
     def __len__(self) -> int:
         return len(self.segments)
@@ -70,6 +72,9 @@ class Prompt:
     def setting(self, name: str, value: object) -> None:
         """Adds a setting, which costs no tokens. If it changes, the cache is lost from this point on."""
         self.add(name, value, 0)
+
+    def end_section(self, name: str) -> None:
+        self.sections[name] = len(self)
 
     def media(self, kind: str, block: Mapping[str, Any]) -> None:
         self.add(kind, digest(compact_sorted(block)), MEDIA_TOKENS)

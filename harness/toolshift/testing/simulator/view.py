@@ -54,6 +54,7 @@ class View:
     media: tuple[str, ...] = ()
     output_schema: Mapping[str, Any] | None = None
     must_call: bool = False
+    effort: str | None = None
 
     def find(self, name: str) -> VisibleTool | None:
         """The callable tool that its author calls `name`, under whatever name the wire gave it."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from .answer import Answer
 from .cache import CacheRule, SharedPrefix
+from .clock import Clock
 from .model_context import ModelContext
 from .prompt import Prompt, Usage
 from .signatures import claims_of
@@ -65,7 +66,12 @@ class Account:
     stored: Stored
     output_per_request: int | None = None
     verified: bool = True
-    now: float = 0.0
+    clock: Clock = field(default_factory=Clock)
+    fingerprints: Stored = field(default_factory=lambda: Stored(10_000))
+
+    @property
+    def now(self) -> float:
+        return self.clock.elapsed
 
     def remote_tools(self, url: str) -> list[Json]:
         """The tools of an MCP server, in MCP's spelling or Claude's."""
@@ -103,6 +109,8 @@ class ParsedRequest:
         self.cache_rule: CacheRule = SharedPrefix(minimum=0, lifetime=0)
         self.thinks = False
         self.output_limit: int | None = None
+        self.prewarms = False
+        """The request only fills the cache, and the model writes nothing."""
         self.resumed: Answer | None = None
         """The rest of an earlier reply, which this request asks for."""
         self.deadline: float | None = None

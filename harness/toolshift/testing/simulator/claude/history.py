@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from ..wire import Json, Rejection, first_repeat, unknown_key, words
 from .models import Model
-from .settings import BY_REFERENCE, CLEAR_AT, CLOUD_RUN, INLINE
+from .settings import BY_REFERENCE, CLEAR_AT, CLOUD_RUN, EFFORT, INLINE
 
 CHANGES = ("tool_addition", "tool_removal")
 THINKING = ("thinking", "redacted_thinking")
@@ -72,7 +72,9 @@ def check_history(messages: list[Json], model: Model, betas: frozenset[str], pla
 
 def _runs(messages: list[Json]) -> list[Run]:
     runs = []
-    numbered = [(index, message) for index, message in enumerate(messages) if not is_directive(message)]
+    # A directive may stand anywhere, unless it is beside a system message with content, whose rules it then shares.
+    groups = (list(group) for _, group in groupby(enumerate(messages), lambda pair: pair[1]["role"]))
+    numbered = [pair for group in groups if not all(is_directive(it) for _, it in group) for pair in group]
     for role, group in groupby(numbered, lambda pair: pair[1]["role"]):
         members = list(group)
         blocks = [
@@ -160,6 +162,8 @@ def _check_system_message(message: Json, path: str, model: Model, betas: frozens
             if changes
             else "role 'system' is not supported on this model"
         )
+    if "output_config" in message:
+        _check_directive(message["output_config"], f"{path}.output_config", model, betas)
     if not blocks and not is_directive(message):
         raise Rejection(f"{path}: system content must contain at least one block")
     if any(block["type"] not in ("text", *CHANGES) for block in blocks):
@@ -168,6 +172,15 @@ def _check_system_message(message: Json, path: str, model: Model, betas: frozens
         raise Rejection(f"{path}.clear_at: Extra inputs are not permitted")
     if message.get("clear_at") == "next_user_message" and (changes or any("cache_control" in b for b in blocks)):
         raise Rejection(f"{path}: a message with clear_at may hold only text, without cache_control")
+
+
+def _check_directive(config: Json, path: str, model: Model, betas: frozenset[str]) -> None:
+    if EFFORT not in betas:
+        raise Rejection(f"{path}: Extra inputs are not permitted")
+    if not model.takes_effort_directives:
+        raise Rejection("output_config.effort requires a model that supports per-turn effort; this model does not")
+    if config.get("effort", "low") not in ("low", "medium", "high", "xhigh", "max"):
+        raise Rejection(f"{path}.effort: Input should be 'low', 'medium', 'high', 'xhigh' or 'max'")
 
 
 def missing_beta(path: str, kind: str, platform: str) -> Rejection:

@@ -25,6 +25,10 @@ class Model:
     # Whether the model mistakes system text that directly follows a tool result for part of that result.
     doubts_system_after_result: bool = False
 
+    @property
+    def takes_effort_directives(self) -> bool:
+        return self.generation > 5 or self.id == "claude-opus-5"
+
 
 _BOUND = Model("", 5.5, 512, "yes", "never", forced_choice=False, binds_thinking=True)
 _DATED = Model("", 4.5, 4096, keeps_old_thinking=False, tool_prompt=496, window=200_000, max_output=64_000)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
+from .. import diagnostics
 from ..answer import Answer, Call, SearchResult
 from ..prompt import Usage, compact, estimate_tokens
 from ..script import Unknown
@@ -19,13 +20,13 @@ STOP_REASONS = {"malformed_call": "schema_enforcement_failed"}
 def respond(parsed: ClaudeRequest, answer: Answer, usage: Usage) -> Json:
     if answer.stop == "pause_turn":
         _leave_a_call_waiting(parsed, answer)
-    stop = answer.stop or ("tool_use" if answer.awaits_client else "end_turn")
+    stop = "max_tokens" if parsed.prewarms else answer.stop or ("tool_use" if answer.awaits_client else "end_turn")
     message: Json = {
         "id": f"msg_01{answer.id}",
         "type": "message",
         "role": "assistant",
         "model": parsed.model.id,
-        "content": list(_thinking_again(parsed, _content(parsed, answer))),
+        "content": [] if parsed.prewarms else list(_thinking_again(parsed, _content(parsed, answer))),
         "stop_reason": STOP_REASONS.get(stop, stop),
         "stop_sequence": None,
         "stop_details": None,
@@ -40,7 +41,20 @@ def respond(parsed: ClaudeRequest, answer: Answer, usage: Usage) -> Json:
         message["stop_details"] = {"type": "refusal", "category": None, "explanation": "The request was declined."}
     if BINDING_CONTROLS in parsed.betas:
         message["input_transformations"] = parsed.transformations
+    if (asked := parsed.body.get("diagnostics")) is not None:
+        message["diagnostics"] = _diagnosis(parsed, asked.get("previous_message_id"), usage)
+        diagnostics.remember(parsed, message["id"])
     return message
+
+
+def _diagnosis(parsed: ClaudeRequest, previous: str | None, usage: Usage) -> Json | None:
+    changed = diagnostics.first_change(parsed, previous) if previous else ""
+    if changed == "":
+        return None
+    if changed is None or changed.endswith("settings"):
+        return {"cache_miss_reason": {"type": "unavailable" if changed else "previous_message_not_found"}}
+    kind = "messages" if changed == "history" else changed
+    return {"cache_miss_reason": {"type": f"{kind}_changed", "cache_missed_input_tokens": usage.cache_write}}
 
 
 def _leave_a_call_waiting(parsed: ClaudeRequest, answer: Answer) -> None:

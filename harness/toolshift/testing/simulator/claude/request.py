@@ -40,6 +40,7 @@ class ClaudeRequest(ParsedRequest):
         default = "disabled" if self.model.thinking_off == "default" else "adaptive"
         self.thinks = self.thinking.get("type", default) in ("enabled", "adaptive") and not account.lax
         self.output_limit = self.body.get("max_tokens")
+        self.prewarms = self.output_limit == 0
         self.request_tools = RequestTools(self.request, account, self.model, self.betas, self.context)
         self.waiting: dict[str, Json] = {}
         self.transformations: list[Json] = []
@@ -69,14 +70,18 @@ class ClaudeRequest(ParsedRequest):
     def _read(self) -> None:
         blocks = list(_all_blocks(self.messages))
         self._read_tools(blocks)
+        self.prompt.end_section("tools")
         self._read_system(blocks)
+        self.prompt.end_section("system")
         choice = self.body.get("tool_choice") or {"type": "auto"}
         settings = {
             "tool_choice": [choice["type"], choice.get("name"), bool(choice.get("disable_parallel_tool_use"))],
             "images": any(block["type"] == "image" for block in blocks),
         }
         self.prompt.add("message settings", settings, FORCED_CHOICE_TOKENS * is_forced(self.body))
+        self.prompt.end_section("message settings")
         self._read_messages()
+        self._read_effort()
         self.request_tools.finish()
         self._read_choice(choice)
         if self.account.lax:
@@ -98,10 +103,12 @@ class ClaudeRequest(ParsedRequest):
         if self.context.deferred and not any(shown) and not (additions and INLINE in self.betas):
             raise Rejection("At least one tool must have defer_loading=false. All tools cannot be deferred.")
         self.prompt.setting("model", self.model.id)
+        self.prompt.end_section("model")
         if not self.account.lax:
             effort = (self.body.get("output_config") or {}).get("effort")
             thinking = fields(self.thinking, "block_binding", "display")
             self.prompt.setting("settings", {"betas": sorted(self.betas), "thinking": thinking, "effort": effort})
+        self.prompt.end_section("settings")
         if entries or inline:
             deferred = bool(self.context.deferred) or any(tool.get("defer_loading") for tool in inline)
             preamble = {"deferred": deferred, "inline_only": bool(inline) and not any(shown)}
@@ -156,6 +163,19 @@ class ClaudeRequest(ParsedRequest):
                 else:
                     self._read_block(block, message["role"], heard)
                 self._markers.block(len(self.prompt), kind, marker, path)
+
+    def _read_effort(self) -> None:
+        """A directive holds at once after new user input, and otherwise from the next. Tool results are no input."""
+        self.context.effort = asked = (self.body.get("output_config") or {}).get("effort")
+        after_input = False
+        for message in self.messages:
+            if message["role"] == "system":
+                asked = (message.get("output_config") or {}).get("effort") or asked
+            else:
+                kinds = {block["type"] for block in blocks_of(message["content"])}
+                after_input = message["role"] == "user" and kinds != {"tool_result"}
+            if after_input:
+                self.context.effort = asked
 
     def _read_change(self, block: Json, path: str) -> None:
         target = block["tool"]

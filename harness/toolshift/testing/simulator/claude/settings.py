@@ -8,6 +8,7 @@ INLINE = "inline-tools-2026-09-15"
 BY_REFERENCE = "mid-conversation-tool-changes-2026-07-01"
 BINDING_CONTROLS = "thinking-binding-controls-2026-08-01"
 CLEAR_AT = "mid-conversation-system-clear-at-2026-08-21"
+EFFORT = "mid-conversation-output-config-2026-07-01"
 MCP_INLINE = words("mcp-client-2026-09-15 mcp-client-2026-11-21")
 MCP_WITHOUT_TOOLSETS = "mcp-client-2025-04-04"
 MCP = MCP_INLINE | {MCP_WITHOUT_TOOLSETS, "mcp-client-2025-11-20"}

@@ -46,7 +46,9 @@ class OpenAIRequest(ParsedRequest):
     ) -> None:
         body = self.body
         self.thinks = bool(self.model.efforts) and (effort or self.model.default_effort) != "none"
+        self.context.effort = effort
         self.prompt.setting("model", self.model.id)
+        self.prompt.end_section("model")
         if not self.checks:
             return
         check_known(body, known)
@@ -57,10 +59,12 @@ class OpenAIRequest(ParsedRequest):
             "prompt_cache_key": body.get("prompt_cache_key"),
             "service_tier": body.get("service_tier") or "auto",
             "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
-            "effort": effort or self.model.default_effort,
+            "reasoning_effort": effort or self.model.default_effort,
             "verbosity": verbosity or "medium",
         }
-        self.prompt.setting("settings", settings)
+        for name, value in settings.items():
+            self.prompt.setting(name, value)
+            self.prompt.end_section(name)
 
     def read_format(self, format: Json | None, param: str) -> None:
         if not format or format.get("type") == "text":
@@ -174,6 +178,10 @@ class OpenAIRequest(ParsedRequest):
         options = self.body.get("prompt_cache_options")
         if options and not self.model.has_breakpoints:
             raise unsupported("prompt_cache_options")
+        for name in ("prewarm", "comparison_response_id") if self.request.api == "chat" else ():
+            if name in (options or {}):
+                raise unknown_parameter(f"prompt_cache_options.{name}")
+        self.prewarms = bool(options and options.get("prewarm"))
         if options and options.get("ttl") not in (None, "30m", "30m" if self.request.api == "chat" else "12h"):
             raise Rejection(
                 f"Invalid value: '{options['ttl']}'.", code="invalid_value", param="prompt_cache_options.ttl"

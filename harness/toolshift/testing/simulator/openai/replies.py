@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Iterator
 
+from .. import diagnostics
 from ..answer import Answer, Call, SearchResult
 from ..prompt import Usage
 from ..script import Unknown
@@ -19,7 +20,7 @@ OTHER_PREFIXES = {"web_search_call": "ws", "mcp_call": "mcp", "mcp_list_tools": 
 
 
 def respond(parsed: ResponsesRequest, answer: Answer, usage: Usage) -> Json:
-    body, output = parsed.body, _output(parsed, answer)
+    body, output = parsed.body, [] if parsed.prewarms else _output(parsed, answer)
     reason = INCOMPLETE_REASONS.get(answer.stop or "", answer.stop)
     response: Json = {
         "id": f"resp_{answer.id}",
@@ -40,6 +41,10 @@ def respond(parsed: ResponsesRequest, answer: Answer, usage: Usage) -> Json:
     if reason == "failed":
         error = {"code": "server_error", "message": "The model failed to generate a response."}
         response |= {"status": "failed", "incomplete_details": None, "error": error}
+    if earlier := (body.get("prompt_cache_options") or {}).get("comparison_response_id"):
+        response["prompt_cache_diagnostics"] = _diagnosis(diagnostics.first_change(parsed, earlier), usage)
+    if parsed.model.has_breakpoints:
+        diagnostics.remember(parsed, response["id"])
     if response["store"]:
         parsed.account.stored.keep(response["id"], parsed.items + output)
         for item in (it for it in output if it["type"] == "image_generation_call"):
@@ -47,6 +52,13 @@ def respond(parsed: ResponsesRequest, answer: Answer, usage: Usage) -> Json:
         if answer.thinking is not None:
             parsed.account.stored.keep(f"rs_{REASONED}{answer.id}", True)
     return response
+
+
+def _diagnosis(changed: str | None, usage: Usage) -> Json:
+    if not changed:
+        return {"type": "comparison_response_not_found" if changed is None else "cache_hit"}
+    reason = {"history": "input", "parallel_tool_calls": "tools"}.get(changed, changed)
+    return {"type": "cache_miss", "reason": f"{reason}_changed", "cache_missed_tokens": usage.cache_write}
 
 
 def _output(parsed: ResponsesRequest, answer: Answer) -> list[Json]:

@@ -36,7 +36,9 @@ class ResponsesRequest(OpenAIRequest):
             check_items(self.items, len(earlier))
         self.request_tools = RequestTools(self.model, account, self.context, self.prompt, self.items)
         self.request_tools.declare(body.get("tools") or [])
+        self.prompt.end_section("tools")
         self.read_format(text.get("format"), "text.format.schema")
+        self.prompt.end_section("text_format")
         self._read_input(len(earlier))
         self.request_tools.restrict(body.get("tool_choice"))
         self.choose_cache_rule()
@@ -190,6 +192,9 @@ class ResponsesRequest(OpenAIRequest):
                 "A 'configuration_update' item is not supported after another, with truncation 'auto' or in pro mode.",
                 param="input",
             )
+        if effort := (item.get("reasoning") or {}).get("effort"):
+            self._check_effort(effort, "input.reasoning.effort")
+            self.context.effort = effort
         self.prompt.add("configuration_update", fields(item, "type", "id"))
 
 
