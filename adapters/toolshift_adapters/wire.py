@@ -43,6 +43,8 @@ class RequestSettings:
     cache_ttl: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     """The route's own request fields, in the provider's form. `Wire.request` lays them over the body."""
+    cache_key: str | None = None
+    """For hosts that send requests with one key to one cache. Conversations that open alike have the same key."""
 
     def level(self, profile: Profile) -> Effort | None:
         """Of the efforts that the model takes, the one nearest to the effort that was asked for."""
