@@ -55,7 +55,8 @@ def test_every_tool_works_when_declared_from_the_start(model):
 def test_every_tool_works_when_added_late(model):
     sim, tools = Simulator(), [*servers(), *dotted()]
     chat = Conversation(sim.route(model), tools[:1], on_cache_break="allow")
-    chat.send("Start.")
+    # On a short history it would be cheaper to declare them all anew.
+    chat.send("Start. " * 60_000)
     chat.tools.add(tools)
     call_each(sim, chat, tools)
     assert all(map(extends, sim.requests[1:], sim.requests))

@@ -156,5 +156,6 @@ def test_any_run_of_changes_keeps_requests_legal_and_runs_only_what_is_offered(m
             assert desk.ran == [name]
         else:
             reply = desk.play("Nothing to do.")
-        assert extends(desk.sim.requests[before], desk.sim.requests[before - 1]) or not reply.steps[0].cache_kept
+        earlier = desk.sim.requests[0 if reply.steps[0].baseline == "return" else before - 1 : before]
+        assert any(extends(desk.sim.requests[before], it) for it in earlier) or not reply.steps[0].cache_kept
     assert [it.error for it in desk.sim.requests if it.status != 200] == []

@@ -98,13 +98,18 @@ def test_without_native_or_mask_a_provider_run_tool_takes_a_new_list(sim, model,
     chat = open_chat(sim, model, [read, tool])
     sim.queue([Use(tool.name, {"query": "x"}), "Found."])
     chat.send("Look.")
-    for change, kind in ((chat.tools.remove, "remove"), (chat.tools.add, "add")):
-        change(tool.name)
-        with pytest.raises(CacheWouldBreak) as raised:
-            chat.send("Go on.")
-        assert [reason.cause for reason in raised.value.reasons] == [cause]
-        assert changes(chat.send("Go on.", on_cache_break="allow")) == [(tool.name, kind, "resend")]
-        assert (tool.name in sim.requests[-1].view.tools) == (kind == "add")
+    chat.tools.remove(tool.name)
+    with pytest.raises(CacheWouldBreak) as raised:
+        chat.send("Go on.")
+    assert [reason.cause for reason in raised.value.reasons] == [cause]
+    assert changes(chat.send("Go on.", on_cache_break="allow")) == [(tool.name, "remove", "resend")]
+    assert tool.name not in sim.requests[-1].view.tools
+
+    # The first list is still cached, so going back to it loses nothing.
+    chat.tools.add(tool.name)
+    reply = chat.send("Go on.")
+    assert (changes(reply), reply.steps[0].baseline) == ([(tool.name, "add", "resend")], "return")
+    assert tool.name in sim.requests[-1].view.tools and extends(sim.requests[-1], sim.requests[0])
 
 
 def test_a_mask_that_can_no_longer_be_kept_gives_way_to_a_new_list(sim):

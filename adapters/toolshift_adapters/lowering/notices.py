@@ -25,6 +25,7 @@ MEDIA_FOLLOWS = "(The attachment follows.)"
 
 _OUR_TAGS = re.compile(r"<(?=[\s/]{0,20}(?:tool_changes|system_instruction|earlier_conversation))", re.IGNORECASE)
 _MOST_REMINDERS = 50
+_SHORT_SYSTEM_PROMPT = 400
 _MOST_NAMES = 40
 
 PLACEHOLDER = WireTool(
@@ -72,8 +73,23 @@ def instruction(text: str) -> str:
     return f"<system_instruction>\n{text}\n</system_instruction>"
 
 
-def new_system_prompt(text: str) -> str:
-    return f"This replaces the system prompt:\n\n{text}" if text else "The system prompt no longer applies."
+def is_written_out(system_prompt: str, earlier: Sequence[str]) -> bool:
+    return bool(system_prompt) and (system_prompt not in earlier or len(system_prompt) <= _SHORT_SYSTEM_PROMPT)
+
+
+def new_system_prompt(text: str, earlier: Sequence[str]) -> str:
+    """`earlier` has each system prompt that the model can already read, the original first."""
+    if text and not is_written_out(text, earlier):
+        number = earlier.index(text)
+        which = (
+            f"Replacement {number} of the system prompt, in the order given,"
+            if number
+            else "The original system prompt"
+        )
+        return f"{which} applies again, in place of every other. It begins: {escape_tags(dumps(text[:100]))}"
+    return (
+        f"This replaces the system prompt:\n\n{escape_tags(text)}" if text else "The system prompt no longer applies."
+    )
 
 
 def summary(text: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering import notices, provided, strategies
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.tool_table import DeclaredTool, ToolTable
@@ -12,6 +13,9 @@ from toolshift_adapters.transcript.values import Definition
 
 Wanted = Mapping[str, Definition | None]
 """For each tool that may have changed, its definition now, or None if it is not offered."""
+
+
+_MOST_REPEATED_CHARACTERS = 800
 
 
 class _Withdrawal(NamedTuple):
@@ -151,6 +155,7 @@ class Plan:
         if self._replaces_in_place(row, definition):
             if row.withdrawn in ("mask", "notice") and table.profile.native_removal:
                 self._notice.restored.append(row.wire.name)
+            table.redefined |= {definition.name}
             return self._add(definition, row.wire.name)
         if row.is_declared:
             table.retired[row.wire.name] = row
@@ -179,7 +184,9 @@ class Plan:
         if self._in_loop and not table.profile.changes_in_loop:
             table.retired[row.wire.name] = row
             return self._add(row.definition)
-        if table.profile.tool_references and row.via != "inline":
+        # It is not known which of a tool's definitions a reference would bring back.
+        can_refer = row.via != "inline" or (table.profile.restores_inline and name not in table.redefined)
+        if table.profile.tool_references and can_refer:
             table.rows[name] = replace(row, withdrawn=None)
             self.referenced.append(row.wire)
         else:
@@ -191,8 +198,13 @@ class Plan:
         # Removals are planned last, because whether a mask can be used depends on all else that is offered.
         table = self.table
         maskable = table.can_mask()
+        repeated = (dumps([it.row.wire.description, it.row.wire.parameters]) for it in self._withdrawing)
+        is_priced = table.profile.removal_repeats_definition and table.preferred == "auto"
+        is_bulky = is_priced and sum(map(len, repeated)) > _MOST_REPEATED_CHARACTERS
         for row, replaced in self._withdrawing:
             strategy = self._removal_strategy(row, maskable=maskable)
+            if strategy == "native" and is_bulky and not row.wire.provided:
+                strategy = "notice"
             if strategy == "native" and replaced and table.rows[row.definition.name].wire.name == row.wire.name:
                 # A native removal would contradict the new definition, which was sent as text under this name.
                 strategy = "notice"

@@ -1,10 +1,11 @@
 """The history of one route: a pure function of the log and a baseline, computed a turn at a time."""
 
+import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, assert_never
 
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering import notices, provided
 from toolshift_adapters.lowering.calls import wire_call
 from toolshift_adapters.lowering.dialect import Dialect
@@ -12,6 +13,7 @@ from toolshift_adapters.lowering.items import Assistant, Item, Results, WireCall
 from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id, legal_name
 from toolshift_adapters.lowering.placement import place
 from toolshift_adapters.lowering.plan import Plan
+from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN, Preamble, tokens_of
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import (
     AttachmentsRefused,
@@ -31,6 +33,8 @@ from toolshift_adapters.transcript.log import apply_change, instruction_id
 from toolshift_adapters.transcript.steps import Change
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall
 from toolshift_capabilities import Profile
+
+_PROVIDER_RESULT = re.compile(r"(?!tool_search).*_tool_result|mcp_call")
 
 MessageEncoder = Callable[[list[Item], Profile], list[Json]]
 
@@ -54,6 +58,11 @@ class Prompt:
     """The `state` of the latest turn that this route can read and that has any."""
     resumes: bool = False
     """The request goes on with a turn that was paused, or whose provider-run tool has yet to give its result."""
+    preamble: Preamble = field(default_factory=Preamble)
+    replaces_system: bool = False
+    """The system prompt in force is not the one at the top."""
+    is_movable: bool = True
+    """Another baseline would show the model all that it still needs."""
 
 
 @dataclass(slots=True)
@@ -68,10 +77,12 @@ class _Gap:
     wanted: dict[str, Definition | None] = field(default_factory=dict)
     refused: Set[str] = frozenset()
     """The digests of the attachments that the route has refused so far."""
+    system: str | None = None
+    """A new system prompt that the model has yet to be told of."""
 
     def copy(self) -> "_Gap":
         changing = dict(self.results), [*self.said], [*self.instructions], {**self.wanted}
-        return _Gap(self.turn, self.position, *changing, self.refused)
+        return _Gap(self.turn, self.position, *changing, self.refused, self.system)
 
 
 class _Rendered(NamedTuple):
@@ -80,6 +91,7 @@ class _Rendered(NamedTuple):
     features: set[str]
     call_ids: set[str]
     held: bool
+    preamble: Preamble
 
 
 class Renderer:
@@ -110,6 +122,13 @@ class Renderer:
                 self._refused_at |= dict.fromkeys(event.digests, at)
         self._in_force = set(in_force.values())
         self._table = ToolTable(baseline, dialect, offered)
+        self._offered = without(offered, *self._table.overflow)
+        self._systems = [self._system]
+        """Each system prompt that the prompt holds in full."""
+        self._told_system = self._system
+        size = sum(map(tokens_of, self._offered.values())) + len(self._system) // CHARACTERS_PER_TOKEN
+        self._preamble = Preamble(size, size)
+        self._has_provider_results = self._has_bound_thinking = False
         self._messages: list[Json] = []
         self._answered = 0
         self._features: set[str] = set()
@@ -139,6 +158,9 @@ class Renderer:
             tail.plan.needs_resend,
             self._state,
             tail.held,
+            tail.preamble,
+            (self._told_system if gap.system is None else gap.system) != self._system,
+            not (tail.held or self._has_provider_results or (self._has_bound_thinking and not gap.said)),
         )
 
     def _catch_up(self, events: Sequence[Event], end: int) -> None:
@@ -180,7 +202,7 @@ class Renderer:
                     gap.instructions.append(notices.escape_tags(event.text))
             case SystemPrompt():
                 if position > self.position:
-                    gap.instructions.append(notices.new_system_prompt(notices.escape_tags(event.text)))
+                    gap.system = event.text
             case ToolsChanged():
                 if position > self.position:
                     gap.wanted |= dict.fromkeys(event.withdrawn)
@@ -222,7 +244,25 @@ class Renderer:
         if rendered.held:
             self._gap.instructions = gap.instructions
         if rendered.held or not own:
-            self._gap.wanted = gap.wanted
+            self._gap.wanted, self._gap.system = gap.wanted, gap.system
+        else:
+            self._remember_told(gap)
+        self._preamble = rendered.preamble.sent() if own else rendered.preamble
+        # Another baseline leaves out the results of provider-run tools, and thinking that is bound to this prefix.
+        kinds = [str(block.get("type")) for block in turn.raw] if own else []
+        is_bound = self.baseline.profile.bound_thinking and any(kind.endswith("thinking") for kind in kinds)
+        self._has_bound_thinking = is_bound or (self._has_bound_thinking and not gap.said)
+        self._has_provider_results |= any(map(_PROVIDER_RESULT.fullmatch, kinds))
+
+    def _remember_told(self, gap: _Gap) -> None:
+        for name, definition in gap.wanted.items():
+            if definition:
+                self._offered[name] = definition
+            else:
+                self._offered.pop(name, None)
+        if gap.system is not None and gap.system != self._told_system:
+            self._told_system = gap.system
+            self._systems += [gap.system] * notices.is_written_out(gap.system, self._systems)
 
     def _render(self, gap: _Gap, *, answered_here: bool) -> _Rendered:
         turn, gap = gap.turn, _without_refused(gap) if gap.refused else gap
@@ -237,8 +277,14 @@ class Renderer:
             for call, wire in zip(turn.calls, assistant.calls, strict=True):
                 results.append(_wire_result(wire, gap.results.get(call.id)))
         plan = Plan(self._table, gap.wanted if answered_here and not held else {}, in_loop=not gap.said)
+        preamble, instructions = self._preamble, gap.instructions
+        if answered_here and not held and gap.wanted:
+            preamble = preamble.after(plan, gap.wanted, self._offered)
+        if answered_here and not held and gap.system is not None and gap.system != self._told_system:
+            instructions = [notices.new_system_prompt(gap.system, self._systems), *instructions]
+            preamble = preamble.with_system(instructions[0], gap.system, self._told_system)
         if not held:
-            items += place(results, gap.said, gap.instructions, plan, len(self._messages))
+            items += place(results, gap.said, instructions, plan, len(self._messages))
         else:
             plan.changes += provided.urgent(self._table, gap.wanted)
             items += [Results(tuple(results))] if results else []
@@ -247,7 +293,7 @@ class Renderer:
             features.add("mask")
         if plan.table.initial_inline:
             features.add("inline_tools")
-        return _Rendered(self._encode_messages(items, self.baseline.profile), plan, features, call_ids, held)
+        return _Rendered(self._encode_messages(items, self.baseline.profile), plan, features, call_ids, held, preamble)
 
     def _assistant(self, turn: ModelTurn, position: int, call_ids: set[str]) -> Assistant:
         own, origin = self._is_own(turn), self._origins[turn.baseline]

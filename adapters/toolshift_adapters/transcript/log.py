@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import assert_never
 
 from toolshift_adapters.errors import DamagedConversation
+from toolshift_adapters.transcript.cache_use import CacheUse
 from toolshift_adapters.transcript.events import (
     Assigned,
     AttachmentsRefused,
@@ -55,7 +56,8 @@ class Log:
         self.calls: dict[str, CallState] = {}
         self.open_calls: dict[str, CallState] = {}
         self.baselines: dict[str, int] = {}
-        """The position of each route's latest baseline."""
+        """The position of the baseline that each route is on."""
+        self.cache = CacheUse()
         self.last_turns: dict[str, ModelTurn] = {}
         self.last_turn: ModelTurn | None = None
         self.unanswered: UserMessage | None = None
@@ -129,14 +131,16 @@ class Log:
         self.events.append(event)
 
     def _take_turn(self, turn: ModelTurn) -> None:
-        route = self.baseline_at(turn.baseline).route
+        baseline = self.baseline_at(turn.baseline)
         if self.open_calls:
             raise self._damaged("is a model turn, but an earlier call has no result")
         for call in turn.calls:
             if call.id in self.calls:
                 raise self._damaged(f"repeats the call id {call.id!r}")
             self.calls[call.id] = self.open_calls[call.id] = CallState(call)
-        self.last_turn = self.last_turns[route] = turn
+        self.last_turn = self.last_turns[baseline.route] = turn
+        self.baselines[baseline.route] = turn.baseline
+        self.cache.add(turn, baseline)
         self.undelivered = False
         if turn.stop != "empty":
             self.unanswered = None

@@ -8,6 +8,8 @@ from typing import Literal
 from toolshift_adapters.transcript.values import Usage
 
 Strategy = Literal["native", "search", "mask", "dispatch", "notice", "child", "resend"]
+BaselineChoice = Literal["extend", "return", "new"]
+"""Whether a request extends the last one, goes back to an earlier prefix that is still cached, or starts a new one."""
 ChangeKind = Literal["add", "remove", "restore", "redefine"]
 
 
@@ -40,6 +42,20 @@ class Reason:
 
 
 @dataclass(frozen=True, slots=True)
+class Candidate:
+    """One way to send a request, with estimates for its input."""
+
+    baseline: BaselineChoice
+    tokens: int
+    cached_tokens: int
+    cost: Decimal | None
+
+    def __str__(self) -> str:
+        price = "no price known" if self.cost is None else f"${self.cost:.4f}"
+        return f"{self.tokens:,} tokens, {self.cached_tokens:,} cached, {price}"
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
     """One answered request."""
 
@@ -65,6 +81,9 @@ class Step:
     """The reply was cancelled or broke off, so it is no turn of the conversation."""
     estimated: bool = False
     """The provider did not report all of `usage`, so it and `cost` are our estimates."""
+    baseline: BaselineChoice = "extend"
+    why: str = ""
+    """Why that baseline was taken."""
 
     @property
     def context(self) -> Usage:

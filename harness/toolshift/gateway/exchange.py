@@ -19,15 +19,14 @@ from toolshift.gateway.memory import LogCache
 from toolshift.gateway.proxy_routes import proxy_wire
 from toolshift.gateway.response_writer import ResponseWriter
 from toolshift.gateway.savings import savings
-from toolshift.gateway.upkeep import Upkeep
-from toolshift.planning import retries
+from toolshift.planning import baselines, retries
 from toolshift.planning.attempt import Attempt
 from toolshift.planning.completion import CompletedRequest, completed, model_turn
 from toolshift.planning.inputs import Offer, PlanInput
 from toolshift.planning.turn import Turn
 from toolshift.routing.routers import Router
 from toolshift.tools.validation import checked_schema
-from toolshift_adapters.errors import ContextOverflow, MissingKey, ProviderError
+from toolshift_adapters.errors import MissingKey, ProviderError
 from toolshift_adapters.failures import Failure, error_fields, provider_error
 from toolshift_adapters.inbound.values import ClientTurn, Passthrough
 from toolshift_adapters.inbound.wires import RequestContext
@@ -61,7 +60,7 @@ class Exchange:
     def run(self, router: Router, model: str, *, is_clients_provider: bool) -> Effects[None]:
         incoming, context = self._incoming, self._context
         scope = (incoming.caller, incoming.conversation, context.codec.api, self._logs.store is not None)
-        self._router, self._is_clients_provider, self._upkeep = router, is_clients_provider, Upkeep(context)
+        self._router, self._is_clients_provider = router, is_clients_provider
         self._history = history = yield from self._blocking(
             lambda: HistorySync(self._logs, scope, context, self._passthrough, is_named=bool(incoming.conversation))
         )
@@ -94,7 +93,7 @@ class Exchange:
             self._check_schemas()
         message = history.message
         for _ in range(MOST_ROUNDS):
-            done = yield from self._fitted(message)
+            done = yield from self._answered(message)
             message, turn, call_filter = None, self._turn(done), CallFilter(history, done.attempt.prompt.table)
             same_api = done.attempt.route.host.api == self._context.codec.api
             untold = turn.stop == "malformed" or (
@@ -109,7 +108,7 @@ class Exchange:
             ]
             hidden = [index for index, answer in enumerate(answers) if answer]
             log.extend([*done.attempt.staged, self._as_logged(turn), *filter(None, answers)])
-            history.renderers[done.attempt.route.key] = done.attempt.renderer
+            baselines.keep(history.renderers, done.attempt.renderer)
             yield from writer.take(turn, hidden, call_filter)
             if turn.stop != "calls" or len(hidden) < len(answers):
                 yield from self._keep(done, hidden)
@@ -133,18 +132,6 @@ class Exchange:
             except InvalidTool:
                 raise Refused(400, "Cannot use the output schema: it is not valid JSON Schema. Correct it.") from None
 
-    def _fitted(self, message: UserMessage | None) -> Effects[CompletedRequest]:
-        """A request that is too long goes once more without the dead definitions, which the caller cannot remove."""
-        upkeep = self._upkeep
-        upkeep.can_shrink = upkeep.overflowed = False
-        try:
-            return (yield from self._answered(message))
-        except ContextOverflow:
-            if not upkeep.can_shrink or self._writer.told_some:
-                raise
-        upkeep.overflowed = True
-        return (yield from self._answered(message))
-
     def _answered(self, message: UserMessage | None) -> Effects[CompletedRequest]:
         history = self._history
         history.align()
@@ -157,7 +144,8 @@ class Exchange:
             message,
             tool_choice=self._tool_choice(),
             wire=partial(proxy_wire, context=self._context, is_clients_provider=self._is_clients_provider),
-            why_rebase=self._upkeep.why_rebase,
+            can_rebase=not (self._context.inbound.previous and self._context.only_at_provider),
+            system_on_top=True,
         )
         # A routing function may preview any route, which must not touch what was rendered for the client's request.
         candidates = self._router.candidates(Turn(replace(given, renderers={}, wire=attrgetter("wire"))))

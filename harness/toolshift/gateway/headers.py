@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import httpx2
 
 from toolshift.gateway.incoming import Refused
+from toolshift.planning import verdict
 from toolshift.planning.attempt import Attempt
 from toolshift_capabilities import ToolshiftError
 
@@ -34,7 +35,7 @@ def account(
     attempts: Sequence[Attempt], *, is_new: bool, brought: int, ignored: Iterable[str]
 ) -> list[tuple[str, str]]:
     """`brought` counts the turns of the history that the log did not hold."""
-    causes = [reason.cause for attempt in attempts for reason in attempt.breaks if reason.cause != "expired"]
+    causes = [reason.cause for attempt in attempts for reason in attempt.reasons if not verdict.is_kept([reason])]
     strategies = sorted({change.strategy for attempt in attempts for change in attempt.changes})
     if brought:
         causes = ["history", *(cause for cause in causes if cause != "model_switch")]

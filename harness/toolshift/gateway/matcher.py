@@ -13,7 +13,6 @@ from toolshift.gateway.memory import LogCache
 from toolshift.store.position import LogPosition
 from toolshift_adapters.inbound.values import ClientRequest, ClientTurn, Gap
 from toolshift_adapters.transcript.events import (
-    Baseline,
     ClientReply,
     Event,
     ModelTurn,
@@ -22,8 +21,6 @@ from toolshift_adapters.transcript.events import (
 )
 from toolshift_adapters.transcript.values import Definition, Text
 
-MOST_SYSTEM_PROMPTS = 5
-"""Each stays in the prompt once it is replaced, so after this many the conversation starts afresh."""
 _SLOTS = 4
 
 
@@ -118,7 +115,7 @@ class ConversationMatcher:
             alike = [known for known in certain if known.systems[-1] == self._inbound.system]
             if len(alike) == 1:
                 return alike[0]
-            if len(certain) == 1 and _can_replace_system(certain[0]):
+            if len(certain) == 1:
                 return certain[0]
         exact = digest(self._keys[turns], self._inbound.system, fingerprint(offered.values()))
         place = self._logs.find([exact]).get(exact)
@@ -169,12 +166,6 @@ class ConversationMatcher:
         )
         rest = to_json((self._keys[-1], results, _content(gap.said), gap.instructions, gap.opaque, calls))
         return hashlib.sha256(rest + said).hexdigest()[:32]
-
-
-def _can_replace_system(known: Known) -> bool:
-    """Only on a route where later system text has full weight."""
-    baseline = next(event for event in reversed(known.events) if isinstance(event, Baseline))
-    return baseline.profile.system_messages and len(known.systems) < MOST_SYSTEM_PROMPTS
 
 
 def _slots(key: str) -> list[str]:

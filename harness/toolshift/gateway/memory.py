@@ -30,7 +30,7 @@ class Rendered(NamedTuple):
     """A log, with all that has been rendered of it."""
 
     log: Log
-    renderers: dict[str, Renderer]
+    renderers: dict[int, Renderer]
 
 
 @dataclass(slots=True)

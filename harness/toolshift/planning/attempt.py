@@ -3,16 +3,14 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from toolshift.messages import own_copy
-from toolshift.planning import tool_choice, verdict
-from toolshift.planning.baselines import NextBaseline, current_renderer, renderer_at
+from toolshift.planning import costs, tool_choice, verdict
+from toolshift.planning.baselines import NextBaseline, Retry, kept_renderer, renderer_at
 from toolshift.planning.inputs import PlanInput
 from toolshift.planning.output import output_schema
 from toolshift.planning.preview import Preview
 from toolshift.routing.route import Route
-from toolshift.routing.step_down import StepDown
 from toolshift_adapters.errors import DamagedConversation, Unsupported
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import strategies
@@ -20,7 +18,7 @@ from toolshift_adapters.lowering.renderer import Prompt, Renderer
 from toolshift_adapters.lowering.strategies import Preference
 from toolshift_adapters.transcript.events import AttachmentsRefused, Event, ToolsChanged
 from toolshift_adapters.transcript.log import Log, difference
-from toolshift_adapters.transcript.steps import Change, Reason
+from toolshift_adapters.transcript.steps import BaselineChoice, Candidate, Change, Reason
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Request, RequestSettings, Wire
 
@@ -38,6 +36,9 @@ class Attempt:
     changes: tuple[Change, ...]
     reasons: list[Reason]
     expected_read: int
+    baseline: BaselineChoice = "extend"
+    why: str = ""
+    candidates: tuple[Candidate, ...] = ()
     failed_routes: tuple[str, ...] = ()
     """The routes that were tried for this request first."""
     is_fallback: bool = False
@@ -50,7 +51,7 @@ class Attempt:
 
     @property
     def cache_kept(self) -> bool:
-        return all(reason.lost in ("nothing", "part") for reason in self.reasons)
+        return verdict.is_kept(self.reasons)
 
     def estimated_usage(self) -> Usage:
         """Of the request's input."""
@@ -59,43 +60,35 @@ class Attempt:
 
     def preview(self) -> Preview:
         usage = self.estimated_usage()
-        tokens, cost = usage.prompt, self.route.cost(usage)
-        body, changes = own_copy(self.request.body), list(self.changes)
-        betas = {name: value for name, value in self.request.headers.items() if name.endswith("-beta")}
-        kept, read = self.cache_kept, self.expected_read
-        return Preview(self.route.model, body, betas, changes, kept, self.reasons, tokens, read, cost)
+        taken = Candidate(self.baseline, usage.prompt, self.expected_read, self.route.cost(usage))
+        return Preview(
+            self.route.model,
+            own_copy(self.request.body),
+            {name: value for name, value in self.request.headers.items() if name.endswith("-beta")},
+            list(self.changes),
+            self.cache_kept,
+            self.reasons,
+            taken.tokens,
+            taken.cached_tokens,
+            taken.cost,
+            self.baseline,
+            self.why,
+            list(self.candidates or [taken]),
+        )
 
 
-class _Rendering(NamedTuple):
-    renderer: Renderer
-    staged: list[Event]
-    prompt: Prompt
-    changes: tuple[Change, ...]
-    rebased: Reason | None
-
-
-def prepare(
-    given: PlanInput, route: Route, step_down: StepDown | None = None, refused: frozenset[str] = frozenset()
-) -> Attempt:
-    """`refused` has the digests of the attachments to leave out."""
+def prepare(given: PlanInput, route: Route, retry: Retry | None = None, *, explain: bool = False) -> Attempt:
+    """With `explain`, the candidates are priced even where the choice is plain."""
     check_strategy(route, given.strategy)
-    log, wire, settings, choice = given.log, given.wire(route), _settings(route, given), given.tool_choice
-    following = NextBaseline(given, route, wire, settings, step_down, refused)
+    wire, settings = given.wire(route), _settings(route, given)
+    following = NextBaseline(given, route, wire, settings, retry or Retry())
     offer, profile = following.offer, following.baseline.profile
     if profile.tools == "no" and offer.definitions:
         raise _takes_no_tools(route)
-    tool_choice.check(route, profile, offer.definitions, choice)
+    tool_choice.check(route, profile, offer.definitions, given.tool_choice)
     offer.warn()
     with _as_damage(given, following, settings):
-        renderer, staged, prompt, changes, rebased = _render(given, following)
-        request = wire.request(prompt, replace(settings, tool_choice=tool_choice.on_the_wire(prompt, choice)))
-        request = replace(request, secrets=offer.secrets(prompt.table) or {})
-        factors, now = wire.cache_factors(request, prompt), given.clock()
-        reasons = verdict.reasons_for(
-            log, route, wire, prompt, factors, rebased, now=now, new_message=bool(given.message)
-        )
-        expected = verdict.expected_read(log, route, prompt, reasons)
-    return Attempt(route, wire, renderer, staged, prompt, request, factors, changes, reasons, expected)
+        return _Planner(given, following, settings).best(explain=explain)
 
 
 def check_strategy(route: Route, named: Preference) -> None:
@@ -104,26 +97,99 @@ def check_strategy(route: Route, named: Preference) -> None:
         raise Unsupported(f"{route} has no {named!r} strategy. Use 'auto' or one of: {', '.join(possible)}.")
 
 
-def _render(given: PlanInput, following: NextBaseline) -> _Rendering:
-    log, offer, route, wire = given.log, following.offer, following.route, following.wire
-    change = difference(log.offered, offer.definitions)
-    refusal = AttachmentsRefused(route.key, tuple(sorted(following.refused))) if following.refused else None
-    staged: list[Event] = [event for event in (given.message, change, refusal) if event]
-    if renderer := current_renderer(given, route, wire):
-        prompt = renderer.render(log.events, staged)
-        rebased = following.why_take(renderer, prompt, staged, given.tool_choice)
-        changes = tuple(replace(item, strategy="resend") for item in prompt.changes) if rebased else prompt.changes
-    else:
-        rebased, changes = following.stepped_down, _first_changes(log, change)
-    if not renderer or rebased:
-        staged.append(following.event())
-        events = [*log.events, *staged]
-        renderer = renderer_at(events, len(events) - 1, wire)
+class _Planner:
+    """Builds the request under each baseline that is in question, and takes one."""
+
+    def __init__(self, given: PlanInput, following: NextBaseline, settings: RequestSettings) -> None:
+        self._given, self._following, self._settings = given, following, settings
+        self._log, self._route, self._wire = given.log, following.route, following.wire
+        self._present = given.log.baselines.get(self._route.key)
+        self._change = difference(given.log.offered, following.offer.definitions)
+        refusal = AttachmentsRefused(self._route.key, tuple(sorted(following.refused))) if following.refused else None
+        self._staged: list[Event] = [event for event in (given.message, self._change, refusal) if event]
+
+    def best(self, *, explain: bool) -> Attempt:
+        given, log = self._given, self._log
+        if self._present is None:
+            changes = _first_changes(log, self._change)
+            return self._new(self._following.stepped_down, changes, "It is the first request on this route.")
+        renderer, prompt = self._render(self._present)
+        resent = tuple(replace(change, strategy="resend") for change in prompt.changes)
+        if forced := self._following.why_take(renderer, prompt):
+            earlier = (
+                self._earlier() if given.strategy == "auto" and forced.cause in ("tools", "web", "system") else None
+            )
+            return earlier or self._new(forced, resent, f"{forced.what}.")
+        extended = self._finish(renderer, self._staged, prompt, prompt.changes, None)
+        expired = any(reason.cause == "expired" for reason in extended.reasons)
+        if given.strategy != "auto":
+            settled = f"The strategy {given.strategy!r} was named."
+        elif not costs.is_worth_pricing(prompt, expired=expired):
+            settled = "A new prefix would save little or nothing."
+        elif not (prompt.is_movable and given.can_rebase):
+            settled = "A new prefix would leave out thinking, or results that only the provider holds."
+        else:
+            settled = ""
+        if settled and not explain:
+            return replace(extended, why=settled)
+
+        pricing = costs.Pricing(log, self._route, prompt)
+        earlier = self._earlier() if prompt.preamble.total > prompt.preamble.answered and not expired else None
+        kept = (it for it in (extended, earlier) if it)
+        candidates = (
+            *(pricing.candidate(it.baseline, it.prompt.preamble.total, it.expected_read) for it in kept),
+            pricing.candidate("new", prompt.preamble.needed, 0),
+        )
+        taken, why = (candidates[0], settled) if settled else pricing.choose(candidates)
+        if taken.baseline == "new":
+            chosen = self._new(Reason("cheaper", why.rstrip("."), "Nothing needs changing."), resent, why)
+        else:
+            chosen = earlier if earlier and taken.baseline == "return" else extended
+        return replace(chosen, why=why, candidates=candidates)
+
+    def _render(self, position: int) -> tuple[Renderer, Prompt]:
+        renderer = kept_renderer(self._given, position, self._wire)
+        return renderer, renderer.render(self._log.events, self._staged)
+
+    def _earlier(self) -> Attempt | None:
+        """The request under an earlier baseline of the route that is still cached."""
+        position = costs.earlier_baseline(
+            self._log, self._route, self._following.offer.definitions, self._given.clock()
+        )
+        if position is None:
+            return None
+        renderer, prompt = self._render(position)
+        if self._following.why_take(renderer, prompt):
+            return None
+        # The model sees these as they were before, so the prompt has no change for them.
+        appended = {change.tool for change in prompt.changes}
+        others = (change for change in _first_changes(self._log, self._change) if change.tool not in appended)
+        attempt = self._finish(renderer, self._staged, prompt, (*prompt.changes, *others), None)
+        return replace(attempt, baseline="return", why=costs.WHY_RETURN) if attempt.expected_read else None
+
+    def _new(self, reason: Reason | None, changes: tuple[Change, ...], why: str) -> Attempt:
+        staged = [*self._staged, self._following.event()]
+        events = [*self._log.events, *staged]
+        renderer = renderer_at(events, len(events) - 1, self._wire)
         prompt = renderer.render(events)
-        changes += prompt.changes
-    lost = offer.left_out.keys() & set(change.withdrawn if change else ()) - {item.tool for item in changes}
-    changes += tuple(Change(name, "remove", "resend") for name in sorted(lost))
-    return _Rendering(renderer, staged, prompt, changes, rebased)
+        attempt = self._finish(renderer, staged, prompt, changes + prompt.changes, reason)
+        return replace(attempt, baseline="new", why=why)
+
+    def _finish(
+        self, renderer: Renderer, staged: list[Event], prompt: Prompt, changes: tuple[Change, ...], lost: Reason | None
+    ) -> Attempt:
+        """`lost` says why the present baseline is given up for a new one."""
+        given, route, wire, offer = self._given, self._route, self._wire, self._following.offer
+        gone = offer.left_out.keys() & set(self._change.withdrawn if self._change else ())
+        changes += tuple(Change(name, "remove", "resend") for name in sorted(gone - {it.tool for it in changes}))
+        choice = tool_choice.on_the_wire(prompt, given.tool_choice)
+        request = wire.request(prompt, replace(self._settings, tool_choice=choice))
+        request = replace(request, secrets=offer.secrets(prompt.table) or {})
+        factors = wire.cache_factors(request, prompt)
+        cached = self._present if lost and self._present is not None else renderer.position
+        reasons = verdict.reasons_for(given, route, wire, cached, prompt, factors, lost)
+        expected = verdict.expected_read(self._log.cache.turns.get(cached), prompt, reasons)
+        return Attempt(route, wire, renderer, staged, prompt, request, factors, changes, reasons, expected)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from toolshift.messages import own_copy
 from toolshift.planning import attachments, tool_choice, verdict
@@ -31,6 +32,28 @@ _SECRETS_GONE = Reason(
 )
 
 
+_OVERFLOW = Reason(
+    "overflow",
+    "The prompt is sent anew, since old tools and system prompts filled the context",
+    "Keep what changes in every request out of the tools' definitions.",
+)
+_SYSTEM = Reason(
+    "system",
+    "The system prompt changed, and this route gives full weight only to the one at the top",
+    "Keep what changes out of the system prompt.",
+)
+_MOST_RENDERERS = 6
+
+
+class Retry(NamedTuple):
+    """How a request differs from one that its route has just rejected."""
+
+    step_down: StepDown | None = None
+    refused: frozenset[str] = frozenset()
+    """The digests of the attachments to leave out."""
+    overflowed: bool = False
+
+
 class NextBaseline:
     def __init__(
         self,
@@ -38,12 +61,11 @@ class NextBaseline:
         route: Route,
         wire: Wire,
         settings: RequestSettings,
-        step_down: StepDown | None,
-        refused: frozenset[str],
+        retry: Retry,
     ) -> None:
-        self._given, self._log, self._step_down = given, given.log, step_down
-        self.route, self.wire, self.refused = route, wire, refused
-        plain = _baseline(given, route, wire.facts_for(route.capabilities.profile, settings), step_down)
+        self._given, self._log, self._step_down = given, given.log, retry.step_down
+        self.route, self.wire, self.refused, self._overflowed = route, wire, retry.refused, retry.overflowed
+        plain = _baseline(given, route, wire.facts_for(route.capabilities.profile, settings), retry.step_down)
         self.offer = given.offer(route, plain.profile)
         self.baseline = _with_search(plain, route, self.offer.search)
 
@@ -57,9 +79,11 @@ class NextBaseline:
         once, always = "It happens once.", "Say so in the route's overrides, and no request is wasted on it."
         return Reason("step_down", step_down.what, once if step_down.forget else always)
 
-    def why_take(self, renderer: Renderer, prompt: Prompt, staged: Sequence[Event], choice: str) -> Reason | None:
-        """`prompt` is what the route's present baseline makes of the log and `staged`."""
-        current, route = renderer.baseline, self.route
+    def why_take(self, renderer: Renderer, prompt: Prompt) -> Reason | None:
+        """Why the request cannot go under the renderer's baseline. `prompt` is what that makes of it."""
+        current, choice = renderer.baseline, self._given.tool_choice
+        if self._overflowed:
+            return _OVERFLOW
         if self._step_down:
             return self.stepped_down
         if self.refused and attachments.is_in_prefix(self._log, self.refused):
@@ -75,8 +99,8 @@ class NextBaseline:
             return Reason("tools", what, "Ask for the tool in words, or offer it from the first message.")
         if self.offer.secrets(prompt.table) is None:
             return _SECRETS_GONE
-        if self._given.why_rebase:
-            return self._given.why_rebase(route, [*self._log.events, *staged], renderer.position)
+        if self._given.system_on_top and prompt.replaces_system and not current.profile.system_messages:
+            return _SYSTEM if self._given.can_rebase else None
         return None
 
     def _why_resend(self, prompt: Prompt) -> Reason:
@@ -94,15 +118,19 @@ class NextBaseline:
         return bool(definition and definition.provided and definition.provided.family in verdict.WEB_TOOLS)
 
 
-def current_renderer(given: PlanInput, route: Route, wire: Wire) -> Renderer | None:
-    """The renderer of the route's present baseline, if it has one."""
-    position = given.log.baselines.get(route.key)
-    if position is None:
-        return None
-    renderer = given.renderers.get(route.key)
-    if renderer is None or renderer.position != position:
-        renderer = given.renderers[route.key] = renderer_at(given.log.events, position, wire)
+def kept_renderer(given: PlanInput, position: int, wire: Wire) -> Renderer:
+    """The renderer of a baseline that is in the log."""
+    renderer = given.renderers.get(position) or renderer_at(given.log.events, position, wire)
+    keep(given.renderers, renderer)
     return renderer
+
+
+def keep(renderers: dict[int, Renderer], renderer: Renderer) -> None:
+    """Each holds a whole encoded history, so only the latest few stay."""
+    renderers.pop(renderer.position, None)
+    renderers[renderer.position] = renderer
+    if len(renderers) > _MOST_RENDERERS:
+        del renderers[next(iter(renderers))]
 
 
 def renderer_at(events: Sequence[Event], position: int, wire: Wire) -> Renderer:

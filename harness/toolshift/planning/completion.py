@@ -37,6 +37,9 @@ def completed(given: PlanInput, attempt: Attempt, response: Json, began: float, 
     route, usage = attempt.route, answer.usage
     if estimated := given.needs_usage and not usage.total:
         usage = attempt.estimated_usage() + Usage(output=verdict.estimate_tokens(answer.raw))
+    # A host may hit for the first time, or outlast its stated lifetime.
+    hit = usage.cache_read > max(attempt.prompt.preamble.total, usage.prompt / 2)
+    reasons = [reason for reason in attempt.reasons if not (hit and reason.cause in ("no_hits", "expired"))]
     missed = verdict.shortfall(given.log, route, attempt.prompt, attempt.expected_read, usage)
     logger.debug("%s answered in %.2f s: %s", route, seconds, usage)
     step = Step(
@@ -47,12 +50,14 @@ def completed(given: PlanInput, attempt: Attempt, response: Json, began: float, 
         seconds,
         began,
         attempt.changes,
-        attempt.cache_kept and not missed,
-        (*attempt.reasons, *missed),
+        verdict.is_kept(reasons) and not missed,
+        (*reasons, *missed),
         failed_routes=attempt.failed_routes,
         is_fallback=attempt.is_fallback,
         last_pass=next((it.usage for it in reversed(answer.passes) if not it.aside), None),
         estimated=estimated,
+        baseline=attempt.baseline,
+        why=attempt.why,
     )
     return CompletedRequest(attempt, answer, step)
 

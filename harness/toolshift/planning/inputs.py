@@ -12,9 +12,8 @@ from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.lowering.strategies import Preference
 from toolshift_adapters.lowering.tool_table import ToolTable
-from toolshift_adapters.transcript.events import Event, UserMessage
+from toolshift_adapters.transcript.events import UserMessage
 from toolshift_adapters.transcript.log import Log
-from toolshift_adapters.transcript.steps import Reason
 from toolshift_adapters.transcript.values import Definition
 from toolshift_adapters.wire import Effort, Wire
 from toolshift_capabilities import Profile
@@ -46,7 +45,7 @@ class Offer:
 class PlanInput:
     id: str
     log: Log
-    renderers: dict[str, Renderer]
+    renderers: dict[int, Renderer]
     """A cache of what has been rendered, which the owner of the log keeps from one request to the next."""
     offer: Callable[[Route, Profile], Offer]
     clock: Callable[[], float]
@@ -68,4 +67,7 @@ class PlanInput:
     """An attachment of the history that a route refuses is left out, and the request is sent again."""
     needs_usage: bool = False
     """A limit depends on usage, so it is estimated where a server reports none."""
-    why_rebase: Callable[[Route, list[Event], int], Reason | None] | None = None
+    can_rebase: bool = True
+    """The log holds the whole history, so it can be sent anew."""
+    system_on_top: bool = False
+    """A new system prompt may be appended only on a route where later system text has full weight."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.steps import Change, Reason
+from toolshift_adapters.transcript.steps import BaselineChoice, Candidate, Change, Reason
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,10 @@ class Preview:
     tokens: int
     cached_tokens: int
     cost: Decimal | None
+    baseline: BaselineChoice
+    why: str
+    candidates: list[Candidate]
+    """The ways to send the request that were priced, with the one that `baseline` names."""
 
     def __str__(self) -> str:
         price = "no price known" if self.cost is None else f"${self.cost:.4f}"
@@ -31,5 +35,10 @@ class Preview:
                 f"{self.route}: {verdict}. Estimated input: {estimate}.",
                 *(f"  {change.kind} {change.tool}: {change.strategy}" for change in self.changes),
                 *(f"  {reason}" for reason in self.reasons),
+                *(
+                    f"  {it.baseline}: {it}.{f' Taken. {self.why}' if it.baseline == self.baseline else ''}"
+                    for it in self.candidates
+                    if len(self.candidates) > 1
+                ),
             ]
         )

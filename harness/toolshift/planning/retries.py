@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 from toolshift.errors import warn
 from toolshift.planning import attachments
 from toolshift.planning.attempt import Attempt, prepare
+from toolshift.planning.baselines import Retry
 from toolshift.planning.completion import CompletedRequest
 from toolshift.planning.inputs import PlanInput
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Backup, Candidate
 from toolshift.routing.step_down import StepDown, remember, step_down
 from toolshift.text import counted
-from toolshift_adapters.errors import ProviderError, RequestRejected
+from toolshift_adapters.errors import ContextOverflow, ProviderError, RequestRejected
 from toolshift_adapters.transcript.events import Assigned
 from toolshift_adapters.transcript.log import Log
 
@@ -58,9 +59,12 @@ def _on_route(
     lowered: StepDown | None = None
     search: attachments.Search | None = None
     refused: frozenset[str] = frozenset()
+    overflowed = False
     while True:
-        attempt = prepare(given, route, lowered, refused)
-        attempt = replace(attempt, failed_routes=failed, is_fallback=is_fallback, is_retry=bool(lowered or search))
+        attempt = prepare(given, route, Retry(lowered, refused, overflowed))
+        attempt = replace(
+            attempt, failed_routes=failed, is_fallback=is_fallback, is_retry=bool(lowered or search or overflowed)
+        )
         try:
             done = yield from send(attempt)
             break
@@ -68,6 +72,8 @@ def _on_route(
             error = caught
         if following := step_down(route, error, attempt.prompt, lowered, given.log.last_turns.get(route.key)):
             lowered = following
+        elif isinstance(error, ContextOverflow) and not overflowed and _can_shrink(given, attempt):
+            overflowed = True
         elif given.drops_attachments and isinstance(error, RequestRejected) and error.about_attachment:
             try:
                 if search is None:
@@ -89,3 +95,7 @@ def _on_route(
     if lowered:
         logger.warning("Stepped down. %s", lowered.what)
     return done
+
+
+def _can_shrink(given: PlanInput, attempt: Attempt) -> bool:
+    return given.can_rebase and attempt.baseline != "new" and attempt.prompt.preamble.dead > 0

@@ -46,7 +46,7 @@ class Turn:
     def preview(self, route: RouteLike) -> Preview:
         """What this request would be on `route`: how each change would go, and what it would cost."""
         chosen = as_router(route).candidates(self)[0].route
-        return prepare(self._given, chosen).preview()
+        return prepare(self._given, chosen, explain=True).preview()
 
     def is_warm(self, route: Route) -> bool:
         """Whether the route answered last, recently enough for its cache to hold."""
@@ -54,7 +54,7 @@ class Turn:
         turn = log.last_turns.get(route.key)
         if turn is None or turn is not log.last_turn:
             return False
-        return self._given.clock() - turn.step.at <= (verdict.lifetime(route) or _ASSUMED_LIFETIME)
+        return self._given.clock() - log.cache.read_at[turn.baseline] <= (verdict.lifetime(route) or _ASSUMED_LIFETIME)
 
     def assignment(self, split: str) -> Json | None:
         assigned = self._given.log.assignments.get(split)

@@ -6,8 +6,10 @@ from dataclasses import replace
 
 from pydantic_core import to_json
 
+from toolshift.planning.inputs import PlanInput
 from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
 from toolshift_adapters.transcript.log import Log
@@ -16,9 +18,9 @@ from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Wire
 
 # Nothing that the caller could have kept is lost to these, so they never warn or raise.
-UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction"})
+UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction", "expired", "cheaper", "no_hits"})
 
-CHARACTERS_PER_TOKEN = 4
+_MISSES_TO_GIVE_UP = 2
 _TOKENS_PER_ATTACHMENT = 1_500
 _ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/]{6000,}|[uU]r[il]":"http')
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
@@ -58,30 +60,45 @@ def lifetime(route: Route) -> int | None:
     return int(ttl[:-1]) * _SECONDS[ttl[-1]] if ttl else route.capabilities.profile.cache_seconds
 
 
+def has_expired(log: Log, route: Route, baseline: int, now: float) -> bool:
+    """By the route's lifetime, and by what this conversation has seen. An unknown lifetime is never guessed."""
+    idle, limit, reads = now - log.cache.read_at.get(baseline, now), lifetime(route), log.cache.reads[route.key]
+    if limit is not None:
+        return idle > max(limit, reads.longest_hit)
+    reports_hits = reads.hits or route.capabilities.profile.cache != "unknown"
+    return bool(reports_hits) and idle > max(reads.longest_hit, 0.9 * reads.shortest_miss)
+
+
+def never_hits(log: Log, route: Route) -> bool:
+    reads = log.cache.reads[route.key]
+    return not reads.hits and reads.misses >= _MISSES_TO_GIVE_UP
+
+
 def reasons_for(
-    log: Log,
-    route: Route,
-    wire: Wire,
-    prompt: Prompt,
-    factors: Json,
-    rebased: Reason | None,
-    *,
-    now: float,
-    new_message: bool,
+    given: PlanInput, route: Route, wire: Wire, baseline: int, prompt: Prompt, factors: Json, rebased: Reason | None
 ) -> list[Reason]:
-    previous, profile = log.last_turns.get(route.key), prompt.table.profile
+    """`baseline` is the position of the one whose prefix the request extends or, with `rebased`, gives up."""
+    log, profile = given.log, prompt.table.profile
+    previous = log.cache.turns.get(baseline)
     found: list[Reason] = []
     if previous is None:
         if log.last_turn is not None and (rebased is None or rebased.cause != "compaction"):
             what = f"The conversation moves from {log.last_turn.step.route} to {route}, which has no cache of it"
             found.append(Reason("model_switch", what, "Switch early, or start a fresh child there."))
         found += [rebased] if rebased and rebased.cause == "step_down" else []
+    elif previous.step.context.prompt >= profile.cache_min and has_expired(log, route, baseline, given.clock()):
+        # Nothing else can lose a cache that is already gone.
+        found.append(_expired(route, given.clock() - log.cache.read_at[baseline]))
+        found += [rebased] if rebased and rebased.cause == "step_down" else []
     elif rebased:
         found.append(rebased)
     else:
-        found += _since(previous, route, wire, factors, now)
-        if profile.drops_old_thinking and new_message and not found:
+        changed = (cause for cause in wire.factors if factors.get(cause) != previous.factors.get(cause))
+        found += (Reason(cause, *_FACTORS[cause], lost=wire.factors[cause][0]) for cause in changed)
+        if profile.drops_old_thinking and given.message and not found:
             found += _old_thinking(log, previous)
+        if not found and never_hits(log, route):
+            found.append(_no_hits(route))
     before = previous or log.last_turn
     cached = before.step.context.prompt if before else 0
     priced = [_priced(reason, route, prompt, cached) for reason in found]
@@ -92,20 +109,25 @@ def reasons_for(
     return priced
 
 
-def expected_read(log: Log, route: Route, prompt: Prompt, reasons: Sequence[Reason]) -> int:
-    previous, profile = log.last_turns.get(route.key), prompt.table.profile
+def is_kept(reasons: Sequence[Reason]) -> bool:
+    return all(reason.lost in ("nothing", "part") for reason in reasons)
+
+
+def expected_read(previous: ModelTurn | None, prompt: Prompt, reasons: Sequence[Reason]) -> int:
+    """`previous` is the last turn under the baseline that the request extends or gives up."""
     if previous is None:
         return 0
-    kept = previous.step.context.prompt - max((reason.tokens for reason in reasons), default=0) - profile.cache_tail
+    profile, lost = prompt.table.profile, max((reason.tokens for reason in reasons), default=0)
+    kept = previous.step.context.prompt - lost - profile.cache_tail
     return kept if kept >= max(profile.cache_min, 1) else 0
 
 
 def shortfall(log: Log, route: Route, prompt: Prompt, expected: int, usage: Usage) -> list[Reason]:
     """A reason, if the provider reused far less than it should have."""
-    # A server that has never reported a hit may just not count them.
-    counts_hits = prompt.table.profile.cache != "unknown" or log.usage.cache_read > 0
-    if not counts_hits or not usage.prompt or usage.cache_read >= min(expected, usage.prompt) / 2:
+    if not usage.prompt or usage.cache_read >= min(expected, usage.prompt) / 2:
         return []
+    if prompt.table.profile.cache == "unknown" and not log.cache.reads[route.key].hits and not usage.cache_read:
+        return [_priced(_no_hits(route), route, prompt, expected)]
     what = f"{route} read {usage.cache_read:,} tokens from its cache, where about {expected:,} were expected"
     remedy = "Providers do not promise hits. If it repeats, test the route with `toolshift probe`."
     return [_priced(Reason("unexplained", what, remedy, "part", expected - usage.cache_read), route, prompt, 0)]
@@ -125,17 +147,17 @@ def as_usage(route: Route, fresh: int, read: int = 0) -> Usage:
     return Usage(cache_read=read, cache_write=fresh, cache_write_long=fresh if long_lived else 0)
 
 
-def _since(previous: ModelTurn, route: Route, wire: Wire, factors: Json, now: float) -> Iterator[Reason]:
-    idle, limit = now - previous.step.at, lifetime(route)
-    was_cached = previous.step.context.prompt >= route.capabilities.profile.cache_min
-    if limit is not None and idle > limit and was_cached:
-        longest = route.capabilities.profile.cache_ttls[-1:]
-        longer = f", or use Route(cache_ttl={longest[0]!r})" if longest and longest[0] != route.cache_ttl else ""
-        what = f"The cache entry has expired: it lasts {limit // 60} minutes, and {idle / 60:.0f} have passed"
-        yield Reason("expired", what, f"Send sooner{longer}.")
-    for cause, (lost, _) in wire.factors.items():
-        if factors.get(cause) != previous.factors.get(cause):
-            yield Reason(cause, *_FACTORS[cause], lost=lost)
+def _expired(route: Route, idle: float) -> Reason:
+    limit, longest = lifetime(route), route.capabilities.profile.cache_ttls[-1:]
+    longer = f", or use Route(cache_ttl={longest[0]!r})" if longest and longest[0] != route.cache_ttl else ""
+    lasts = "it did not outlast such a pause before" if limit is None else f"it lasts {limit // 60} minutes"
+    what = f"The cache entry has expired: {lasts}, and {idle / 60:.0f} minutes have passed"
+    return Reason("expired", what, f"Send sooner{longer}.")
+
+
+def _no_hits(route: Route) -> Reason:
+    remedy = "Check that its cache is on. A server may also keep a cache and not report it."
+    return Reason("no_hits", f"{route} has reported no cache hit in this conversation", remedy)
 
 
 def _old_thinking(log: Log, previous: ModelTurn) -> Iterator[Reason]:

@@ -89,6 +89,10 @@ def test_each_cause_of_a_miss_is_named_and_priced_before_sending(model, cause, a
         preview, saved = rig.chat.preview(message, **options), rig.chat.to_json()
         [reason] = [reason for reason in preview.reasons if reason.cause == cause]
         assert not preview.cache_kept and reason.cost > 0 and reason.remedy in str(preview)
+        if cause == "expired":
+            # It is already lost, so there is nothing to warn of.
+            assert [reason.cause for reason in rig.chat.send(message).steps[0].reasons] == ["expired"]
+            return
         with pytest.raises(CacheWouldBreak):
             rig.chat.send(message, **options)
         assert (len(rig.sim.requests), rig.chat.to_json()) == (1, saved)

@@ -45,7 +45,7 @@ def test_the_log_says_what_is_offered(start, restore):
 
 def test_what_changed_since_saving_becomes_changes_and_the_prefix_holds(sim, start, restore):
     chat = start([named("a"), named("b")], system=SYSTEM)
-    chat.send("Hello.")
+    chat.send(SYSTEM)
     [step] = restore(chat, [named("a", "New words.")], system="Be terse.").send("Again.").steps
     assert [(change.tool, change.kind) for change in step.changes] == [("a", "redefine"), ("b", "remove")]
     assert "Be terse." in sim.requests[-1].view.instructions[-1]

@@ -238,13 +238,13 @@ def test_a_stored_chain_can_move_to_a_model_that_declares_its_tools_otherwise():
 def test_a_changed_system_prompt_keeps_the_prefix_where_the_model_obeys_a_later_one():
     caller = Caller()
     caller.headers["toolshift-conversation"] = "42"
-    caller.say("One.")
+    caller.say(SYSTEM * 12)
     outcomes = []
     for number in range(6):
         caller.body["system"] = f"{SYSTEM} Phase {number}."
         outcomes.append(prefix(caller.say("Go on.")))
         assert f"Phase {number}." in caller.sim.requests[-1].view.instructions[-1]
-    assert outcomes == ["held"] * 4 + ["new", "held"]
+    assert outcomes == ["held"] * 6
 
 
 def test_elsewhere_a_changed_system_prompt_takes_its_place_at_the_top():

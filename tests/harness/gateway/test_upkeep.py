@@ -25,8 +25,8 @@ def test_definitions_that_change_in_every_request_do_not_pile_up(model, renames)
         caller.body["tools"] = [tool(f"t{turn * renames}", description=f"It is 12:{turn}. " + "Long words. " * 600)]
         reasons.append(caller.say("Go.").headers.get("toolshift-reason"))
     sizes = [len(json.dumps(exchange.body)) for exchange in caller.sim.requests]
-    assert max(sizes) < 8 * sizes[0]
-    assert set(reasons) == {None, "dead_tools"} and reasons.count("dead_tools") <= 3
+    assert max(sizes) < 3 * sizes[0]
+    assert set(reasons) == {None, "cheaper"}
 
 
 def test_a_small_removal_is_never_worth_a_miss():

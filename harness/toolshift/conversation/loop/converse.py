@@ -11,6 +11,7 @@ from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CacheWouldBreak, CallsPending, InvalidOutput, UnknownTool
 from toolshift.messages import Call
+from toolshift.planning import baselines
 from toolshift.planning.completion import CompletedRequest, model_turn
 from toolshift.planning.output import typed
 from toolshift_adapters.errors import ProviderError, RequestRejected, Unsupported
@@ -101,7 +102,7 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
         except RequestRejected as error:
             recovery.withdraw_rejected(session, error)
             raise
-        session.renderers[done.attempt.route.key] = done.attempt.renderer
+        baselines.keep(session.renderers, done.attempt.renderer)
         session.pass_up(done.step)
     try:
         yield Save()

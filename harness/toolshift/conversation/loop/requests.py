@@ -12,13 +12,14 @@ from toolshift.conversation.state.offer import SessionOffer
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CacheBreakWarning, CacheWouldBreak, warn
-from toolshift.planning import retries, verdict
+from toolshift.planning import retries
 from toolshift.planning.attempt import Attempt
 from toolshift.planning.completion import CompletedRequest, completed
 from toolshift.planning.inputs import PlanInput
 from toolshift.planning.turn import Turn
 from toolshift_adapters.failures import Failure, provider_error
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN
 from toolshift_adapters.transcript.events import UserMessage
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Usage, text_of
@@ -110,7 +111,7 @@ def _abandoned(send: Send, began: float, now: float) -> Step:
     reported = send.accumulator.usage_so_far() if send.accumulator else Usage()
     usage = reported if reported.prompt else send.attempt.estimated_usage()
     # A call's arguments are not among the characters, and each event holds about a token at least.
-    output = max(reported.output, send.characters // verdict.CHARACTERS_PER_TOKEN, send.events)
+    output = max(reported.output, send.characters // CHARACTERS_PER_TOKEN, send.events)
     route, usage, seconds = send.route, replace(usage, output=output), max(0, now - began)
     return Step(route.model, usage, route.cost(usage), seconds, began, abandoned=True, estimated=usage != reported)
 

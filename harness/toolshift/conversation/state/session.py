@@ -61,7 +61,7 @@ class Session:
         self.writer = LogWriter(self, self.lock)
         self.writing = self.writer.writing
         self.family = Family()
-        self.renderers: dict[str, Renderer] = {}
+        self.renderers: dict[int, Renderer] = {}
         self.provided: dict[str, ProviderDefined] = {}
         """Each provider tool that was ever offered. A removed one stays declared, and so still needs its secrets."""
         self.warned_of: set[tuple[str, str]] = set()

@@ -1,0 +1,56 @@
+"""Estimates how much of a prompt is about tools and system prompts, and how much of that is no longer needed."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from pydantic_core import to_json
+
+from toolshift_adapters.lowering.items import WireTool
+from toolshift_adapters.lowering.plan import Plan
+from toolshift_adapters.transcript.values import Definition
+
+CHARACTERS_PER_TOKEN = 4
+# The JSON around a definition, and a block that only names a tool.
+_WRAPPING, _REFERENCE = 60, 80
+
+
+class Preamble(NamedTuple):
+    """In tokens. It covers the top of the prompt, and every change that was appended since."""
+
+    total: int = 0
+    needed: int = 0
+    """What a new baseline would declare."""
+    answered: int = 0
+    """The total in the last answered request."""
+    carried: int = 0
+    """`dead`, added up over the answered requests."""
+
+    @property
+    def dead(self) -> int:
+        return max(0, self.total - self.needed)
+
+    def after(
+        self, plan: Plan, wanted: Mapping[str, Definition | None], before: Mapping[str, Definition]
+    ) -> "Preamble":
+        """With the changes of one gap. `before` has the tools that were offered ahead of them."""
+        restored = {change.tool for change in plan.changes if change.kind == "restore"}
+        loaded = [tool for tool in plan.referenced if plan.table.real_names.get(tool.name) not in restored]
+        repeated = plan.removed if plan.table.profile.removal_repeats_definition else []
+        named = len(plan.removed) + len(plan.referenced)
+        sent = sum(map(tokens_of, (*plan.added, *plan.loaded, *loaded, *repeated)))
+        sent += (named * _REFERENCE + len(plan.notice())) // CHARACTERS_PER_TOKEN
+        needed = sum(tokens_of(new) - tokens_of(before.get(name)) for name, new in wanted.items())
+        return self._replace(total=self.total + sent, needed=self.needed + needed)
+
+    def with_system(self, appended: str, new: str, old: str) -> "Preamble":
+        total = self.total + len(appended) // CHARACTERS_PER_TOKEN
+        return self._replace(total=total, needed=self.needed + (len(new) - len(old)) // CHARACTERS_PER_TOKEN)
+
+    def sent(self) -> "Preamble":
+        return self._replace(answered=self.total, carried=self.carried + self.dead)
+
+
+def tokens_of(tool: Definition | WireTool | None) -> int:
+    if tool is None or tool.deferred:
+        return 0
+    return (len(tool.name) + len(tool.description) + len(to_json(tool.parameters)) + _WRAPPING) // CHARACTERS_PER_TOKEN

@@ -1,0 +1,49 @@
+"""What a log shows of the providers' caches: when each baseline was last read, and after which pauses reads hit."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from toolshift_adapters.transcript.events import Baseline, ModelTurn
+
+# Providers also miss at random, so a miss after a shorter pause says nothing of the lifetime.
+_SHORTEST_LIFETIME = 120
+
+
+@dataclass(slots=True)
+class Reads:
+    """One route's requests that should have found the previous one in the cache, had it lasted."""
+
+    hits: int = 0
+    misses: int = 0
+    """Only those after a short pause."""
+    longest_hit: float = 0
+    shortest_miss: float = math.inf
+    """Both are pauses in seconds. The later observation wins where they contradict each other."""
+
+
+class CacheUse:
+    def __init__(self) -> None:
+        self.turns: dict[int, ModelTurn] = {}
+        """The latest turn under each baseline, by the baseline's position. The most recent comes last."""
+        self.read_at: dict[int, float] = {}
+        """When each baseline's prefix was last sent, by a turn or a refresh."""
+        self.reads: defaultdict[str, Reads] = defaultdict(Reads)
+
+    def add(self, turn: ModelTurn, baseline: Baseline) -> None:
+        step, previous = turn.step, self.turns.pop(turn.baseline, None)
+        idle = step.at - self.read_at.get(turn.baseline, step.at)
+        self.turns[turn.baseline], self.read_at[turn.baseline] = turn, step.at
+        reads = self.reads[baseline.route]
+        reads.hits += step.usage.cache_read > 0
+        cached = previous.step.context.prompt - baseline.profile.cache_tail if previous else 0
+        if previous is None or cached < max(baseline.profile.cache_min, 1) or previous.factors != turn.factors:
+            return
+        if step.usage.cache_read >= cached / 2:
+            reads.longest_hit = max(reads.longest_hit, idle)
+            reads.shortest_miss = reads.shortest_miss if reads.shortest_miss > idle else math.inf
+        elif idle < _SHORTEST_LIFETIME:
+            reads.misses += 1
+        else:
+            reads.shortest_miss = min(reads.shortest_miss, idle)
+            reads.longest_hit = reads.longest_hit if reads.longest_hit < idle else 0

@@ -1,0 +1,103 @@
+"""Conversations whose tools or system prompt change, played on the simulator for their cost."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from toolshift import Conversation, Tool, ToolSet
+from toolshift.testing import Simulator, Use
+
+# Each default model, with the strategy that makes it extend its prefix whatever that costs.
+EXTENDING = {
+    "anthropic:claude-opus-5": "native",
+    "anthropic:claude-sonnet-5": "search",
+    "openai:gpt-6.2-sol": "native",
+    "gemini:gemini-4-hydrogen": "native",
+    "gemini:gemini-3.8-flash": "dispatch",
+}
+KINDS = ("rotation", "flips", "outages", "removal", "growth", "system edits", "system flips")
+
+
+def text(tokens, mark=""):
+    return f"{mark} {'The quick brown fox. ' * (tokens // 5)}"
+
+
+def made_up_tools(count, prefix="tool"):
+    """About 250 tokens each, like the tools of GitHub's server."""
+    fields = {f"field_{n}": {"type": "string", "description": text(25)} for n in range(5)}
+    return [Tool(f"{prefix}_{n}", text(50, n), {"properties": fields}, lambda **_: text(150)) for n in range(count)]
+
+
+def look_up() -> str:
+    """Look something up."""
+    return text(150)
+
+
+@dataclass(frozen=True)
+class Workload:
+    tools: list = field(repr=False)
+    offered: Callable[[int], list] = field(repr=False)
+    """The tools of each turn."""
+    history: int
+    pause: float
+    turns: int
+    system: Callable[[int], str] = field(default=lambda turn: text(300), repr=False)
+    calls: bool = True
+    """Each turn makes a call, and so takes two requests."""
+
+    def play(self, model, **options):
+        sim = Simulator(lambda view: text(60))
+        route, tools = sim.route(model), ToolSet([look_up], hidden=self.tools)
+        options |= {"clock": sim.clock, "on_cache_break": "allow"}
+        chat = Conversation(route, tools, system=self.system(0), **options)
+        for turn in range(self.turns):
+            if turn and self.system(turn) != self.system(turn - 1):
+                chat = Conversation.from_json(chat.to_json(), tools, route=route, system=self.system(turn), **options)
+            chat.tools.only("look_up", *(tool.name for tool in self.offered(turn)))
+            sim.queue(*[Use("look_up")] * self.calls)
+            chat.send(text(40 if turn else self.history, turn))
+            sim.requests.clear()
+            sim.advance(self.pause)
+        assert not sim.errors
+        return chat
+
+
+def of_kind(kind, size, history, pause, turns, period=1, calls=True, seed=0):
+    """`size` tools change every `period` turns. A system prompt is as long as that many tools."""
+    tools, shape = made_up_tools(max(4 * size, size + 20)), {"history": history, "pause": pause, "turns": turns}
+    steady, changing = tools[-8:], tools[:size]
+
+    def prompt(version):
+        return text(250 * min(size, 40), f"Version {version}.")
+
+    offered = {
+        "rotation": lambda turn: random.Random(f"{seed} {turn // period}").sample(tools, size),
+        "flips": lambda turn: steady if turn // period % 2 else changing,
+        "outages": lambda turn: steady + changing * (turn % (period + 2) != 1),
+        "removal": lambda turn: steady + changing * (turn < 2),
+        "growth": lambda turn: steady + tools[: size * min(turn // period, 3)],
+    }.get(kind, lambda turn: steady)
+    system = {
+        "system edits": lambda turn: prompt(turn // period),
+        "system flips": lambda turn: prompt(turn // period % 2),
+    }.get(kind, lambda turn: text(300))
+    return Workload(tools, offered, **shape, system=system, calls=calls)
+
+
+def grid(seed, cells):
+    """The arguments of `of_kind`, drawn at random, each with a model."""
+    draw = random.Random(seed)
+    for number in range(cells):
+        yield (
+            list(EXTENDING)[number % len(EXTENDING)],
+            {
+                "kind": KINDS[number % len(KINDS)],
+                "size": draw.choice([1, 3, 8, 30, 120]),
+                "history": draw.choice([1_000, 5_000, 20_000, 55_000, 200_000]),
+                "pause": draw.choice([5, 5, 60, 240, 600, 2_400, 7_200]),
+                "turns": draw.choice([6, 12, 24]),
+                "period": draw.choice([1, 1, 3]),
+                "calls": draw.random() < 0.5,
+                "seed": number,
+            },
+        )
