@@ -19,7 +19,9 @@ class Endpoint:
     base_url: str | None = field(default=None, repr=False)
     key: str | None = field(default=None, repr=False)
     key_is_ambient: bool = False
-    """The key came from the environment."""
+    """The key came from the SDK's own environment variables."""
+    is_third_party: bool = False
+    """The host is not the one that the SDK's environment variables were set for."""
     client_options: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     """More arguments for the SDK's client, such as a region."""
     transport: Any = None

@@ -15,7 +15,6 @@ from toolshift_adapters.wire import Request
 class PostingConnection(Connection):
     sdk: ModuleType
     path: ClassVar[str]
-    stream_fields: ClassVar[Json] = {"stream": True}
 
     def client_arguments(self, *, asynchronous: bool) -> Json:
         endpoint = self.endpoint
@@ -29,6 +28,15 @@ class PostingConnection(Connection):
             http = httpx2.AsyncClient if asynchronous else httpx2.Client
             arguments["http_client"] = http(transport=endpoint.transport, trust_env=False)
         return arguments
+
+    def without_ambient_headers(self, client: Any) -> Any:
+        """The SDKs read headers and account ids from the environment, and have no argument that stops it."""
+        if self.endpoint.is_third_party:
+            vars(client).update(_custom_headers={}, organization=None, project=None)
+        return client
+
+    def stream_fields(self) -> Json:
+        return {"stream": True}
 
     def takes_bytes(self) -> bool:
         """Whether to give the SDK bytes, which saves it a copy. A client that rewrites requests needs the dict."""
@@ -49,12 +57,12 @@ class PostingConnection(Connection):
         return response
 
     def events(self, client: Any, request: Request) -> Generator[Json]:
-        arguments = self._arguments(client, request, merged(self.stream_fields, request.body))
+        arguments = self._arguments(client, request, merged(self.stream_fields(), request.body))
         with client.post(self.path, stream=True, stream_cls=self.sdk.Stream[object], **arguments) as events:
             yield from events
 
     async def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
-        arguments = self._arguments(client, request, merged(self.stream_fields, request.body))
+        arguments = self._arguments(client, request, merged(self.stream_fields(), request.body))
         async with await client.post(
             self.path, stream=True, stream_cls=self.sdk.AsyncStream[object], **arguments
         ) as events:

@@ -1,9 +1,10 @@
 """What each route can do, how we know, and what it costs."""
 
 from .catalog import known_models
+from .directory import host, host_at, hosts
 from .errors import ConfigError, ToolshiftError, nearest
 from .facts import Evidence
-from .hosts import Host, host, hosts, hosts_for
+from .hosts import Host, hosts_for
 from .prices import cost
 from .profile import Api, Profile
 from .registry import Capabilities, resolve
@@ -19,6 +20,7 @@ __all__ = [
     "ToolshiftError",
     "cost",
     "host",
+    "host_at",
     "hosts",
     "hosts_for",
     "known_models",

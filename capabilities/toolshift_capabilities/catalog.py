@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from . import shipped
-from .hosts import Host, host, hosts
+from .hosts import Host, host_among, packaged
 from .plugins import loading
 from .shipped import Claim
 
@@ -49,7 +49,7 @@ def behind_gateway(gateway: Host, name: str) -> tuple[Host, str]:
     """
     for prefix in sorted(gateway.forwards, key=len, reverse=True):
         if name.startswith(prefix):
-            rest, behind = name.removeprefix(prefix), [host(target) for target in gateway.forwards[prefix]]
+            rest, behind = name.removeprefix(prefix), [host_among(target) for target in gateway.forwards[prefix]]
             return next((target for target in behind if identify(target, rest)), behind[0]), rest
     return gateway, name
 
@@ -62,14 +62,14 @@ def identify(where: Host, name: str) -> Model | None:
     where, name = behind_gateway(where, name)
     if where.spelling and (match := re.fullmatch(where.spelling, name)):
         name = "-".join(part for part in match.groups() if part)
-    return _index(where.folder).get((where.name, name))
+    return _index(where.folder).get((where.resells or where.name, name))
 
 
 def known_models() -> list[tuple[str, str]]:
     """`(provider, canonical id)` for every model, on every host that serves it."""
     return [
         (provider, name)
-        for where in hosts()
+        for where in packaged()
         for (provider, name), model in _index(where.folder).items()
         if provider == where.name and name == model.id
     ]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -25,6 +26,12 @@ class Host:
     """The default address, where it is not the SDK's own."""
     self_hosted: bool = False
     """It is a server that users run. It needs no key, and its facts hold at any address."""
+    imitated: bool = field(default=False, repr=False)
+    """Other hosts speak its API, so a route with this name may have the address of one of them."""
+    platform: str | None = field(default=None, repr=False)
+    """The cloud that it runs on, where the SDK has a separate client or form of address for that."""
+    stream_options: bool = field(default=True, repr=False)
+    """It takes `stream_options`, with which a Chat stream is asked to report its usage."""
     key_variables: tuple[str, ...] = ()
     """The environment variables that the SDK takes a key from, in its order."""
     base_url_variables: tuple[str, ...] = ()
@@ -34,6 +41,10 @@ class Host:
     """Each of its addresses is a separate deployment, with a prompt cache of its own."""
     spelling: str | None = field(default=None, repr=False)
     """A pattern for this host's model names. Its groups, joined by hyphens, give an id or an alias."""
+    resells: str | None = field(default=None, repr=False)
+    """A host whose models it serves too, under names that `spelling` reads."""
+    examples: tuple[str, ...] = field(default=(), repr=False)
+    """Models with facts of their own here, which `toolshift models` lists beside the row for any model."""
     forwards: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False, hash=False)
     """For a gateway: the hosts behind each prefix of a model name."""
     price_list: str | None = field(default=None, repr=False)
@@ -43,7 +54,8 @@ class Host:
 
     def is_official(self, base_url: str | None) -> bool:
         """Whether requests to `base_url` go straight to the provider. `None` is the SDK's default address."""
-        if base_url is None:
+        # A default address on this machine does not tell which server listens there.
+        if base_url is None or (base_url == self.base_url and not self.self_hosted):
             return True
         try:
             hostname = urlsplit(base_url).hostname or ""
@@ -65,28 +77,27 @@ def _hosts_in(folder: Path, api: Api | None = None) -> dict[str, Host]:
     return found
 
 
-def _each_host() -> Iterator[Host]:
+def built_in() -> Mapping[str, Host]:
+    return _hosts_in(shipped.DATA)
+
+
+def packaged() -> Iterator[Host]:
     """The built-in hosts come first, and installed packages are scanned only if the caller reads past them."""
-    yield from _hosts_in(shipped.DATA).values()
+    yield from built_in().values()
     for api, spec in plugins.installed().items():
         yield from _hosts_in(Path(spec.registry), api).values()
 
 
-def hosts() -> tuple[Host, ...]:
-    return tuple(_each_host())
-
-
 def hosts_for(api: Api) -> list[Host]:
-    built_in = [it for it in _hosts_in(shipped.DATA).values() if it.api == api]
-    return built_in or [it for it in _each_host() if it.api == api]
+    return [it for it in built_in().values() if it.api == api] or [it for it in packaged() if it.api == api]
 
 
-@cache
-def host(name: str) -> Host:
-    if found := next((it for it in _each_host() if it.name == name), None):
+def host_among(name: str, added: Sequence[Host] = ()) -> Host:
+    """A packaged host, or one of those that the user has added."""
+    if found := next((it for it in chain(added, packaged()) if it.name == name), None):
         return found
-    known = [it.name for it in _each_host()]
+    known = [it.name for it in chain(packaged(), added)]
     raise ConfigError(
         f"There is no provider named {name!r}.{nearest(name, known)} The providers are: {', '.join(known)}. "
-        "If another package adds this one, install that package."
+        "Add a host of your own to the override file. If another package adds this one, install that package."
     )

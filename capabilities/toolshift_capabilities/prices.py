@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from .catalog import behind_gateway, identify
-from .hosts import host
+from .directory import host_at
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -43,13 +43,15 @@ def cost(
     cache_write_long: int = 0,
     output: int = 0,
     at: datetime | None = None,
+    base_url: str | None = None,
+    rates: Mapping[str, Decimal] | None = None,
 ) -> Decimal | None:
     """The price in USD of one request at the standard tier, or None if the model has no price.
 
     The counts do not overlap, except that `cache_write_long` is the part of `cache_write` that was written with the
-    long lifetime. `at` picks among dated prices, and is now by default.
+    long lifetime. `at` picks among dated prices, and is now by default. `rates` take the place of the list price.
     """
-    listing = _listing(provider, model)
+    listing = _Listing(None, rates) if rates else _listing(provider, model, base_url)
     prices = listing.listed.get_prices(listing.as_of or at or datetime.now(UTC)) if listing.listed else None
     prompt = input + cache_read + cache_write
     plain = listing.rate(prices, "input_mtok", prompt)
@@ -74,23 +76,28 @@ def cost(
 
 
 @lru_cache(maxsize=1024)
-def _listing(provider: str, name: str) -> _Listing:
-    where, name = behind_gateway(host(provider), name)
+def _listing(provider: str, name: str, base_url: str | None) -> _Listing:
+    where, name = behind_gateway(host_at(provider, base_url), name)
     model = identify(where, name)
+    # genai-prices knows many hosts by their address alone.
+    address = base_url if where.imitated and not where.is_official(base_url) else where.base_url
+    if address and (listed := _find(where.vendor if where.base_url else None, name, address)):
+        return _Listing(listed, {})
     listed = None
     if where.price_list and not (model and model.id == name):
         listed = _find(where.price_list, name.rpartition("/")[2])
     if model is None:
-        listed = listed or _find(where.vendor, name.rpartition("/")[2] if where.spelling else name)
+        if not (listed or where.base_url):
+            listed = _find(where.vendor, name.rpartition("/")[2] if where.spelling else name)
         return _Listing(listed, {}, where.priced_as_of.get(listed.id) if listed else None)
     ours = {key: value for claim in model.claims("prices") for key, value in claim.values.items()}
     return _Listing(listed or _find(model.vendor, model.id), ours)
 
 
-def _find(price_list: str, name: str) -> "ModelInfo | None":
+def _find(price_list: str | None, name: str, address: str | None = None) -> "ModelInfo | None":
     from genai_prices.data_snapshot import get_snapshot
 
     try:
-        return get_snapshot().find_provider_model(name, None, price_list, None)[1]
+        return get_snapshot().find_provider_model(name, None, price_list or None, address)[1]
     except LookupError:
         return None

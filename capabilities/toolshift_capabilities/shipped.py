@@ -1,5 +1,6 @@
 """Reads the TOML files of a registry folder: `data/`, or the one that another package ships with its wire API."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from .facts import Evidence
 from .plugins import loading
 
 DATA = Path(__file__).with_name("data")
-_CLAIM_KEYS = frozenset({"for", "hosts", "anywhere", "evidence", "date", "note"})
+_CLAIM_KEYS = frozenset({"for", "hosts", "apis", "names", "anywhere", "evidence", "date", "note"})
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +26,16 @@ class Claim:
     """Model ids and group names. Empty for every model of the file."""
     hosts: frozenset[str]
     """Empty for every host."""
+    apis: frozenset[str]
+    """The wire APIs through which it holds. Empty for the host's own."""
+    names: str
+    """A pattern for the model names that it holds for, on a host whose models are not listed."""
     anywhere: bool
     """It also holds behind a server that is not the provider's own."""
 
-    def holds_on(self, host: str, *, trusted: bool) -> bool:
-        return (trusted or self.anywhere) and (not self.hosts or host in self.hosts)
+    def holds_on(self, host: str, name: str, *, trusted: bool) -> bool:
+        is_meant = (not self.hosts or host in self.hosts) and re.fullmatch(self.names, name, re.IGNORECASE | re.DOTALL)
+        return (trusted or self.anywhere) and bool(is_meant)
 
 
 @cache
@@ -51,6 +57,8 @@ def claims(name: str, section: str, folder: Path = DATA) -> tuple[Claim, ...]:
                 evidence=Evidence(table["evidence"], table["date"], table.get("note")),
                 subjects=frozenset(table.get("for", ())),
                 hosts=frozenset(table.get("hosts", ())),
+                apis=frozenset(table.get("apis", ())),
+                names=table.get("names", ".*"),
                 anywhere=table.get("anywhere", False),
             )
             for table in read(name, folder).get(section, ())

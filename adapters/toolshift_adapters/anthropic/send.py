@@ -13,12 +13,12 @@ from toolshift_adapters.paths import at
 from toolshift_adapters.posting import PostingConnection
 from toolshift_adapters.wire import Request, with_headers
 
-# For each host: the SDK's client, and its argument for a key.
+# For each platform: the SDK's client, and its argument for a key.
 _CLIENTS = {
-    "anthropic": ("Anthropic", "api_key"),
-    "bedrock": ("AnthropicBedrock", "api_key"),
-    "vertex-anthropic": ("AnthropicVertex", "access_token"),
-    "foundry": ("AnthropicFoundry", "api_key"),
+    None: ("Anthropic", "api_key"),
+    "aws": ("AnthropicBedrock", "api_key"),
+    "google": ("AnthropicVertex", "access_token"),
+    "azure": ("AnthropicFoundry", "api_key"),
 }
 # Longer replies are always streamed. They can take over ten minutes, and would time out and be paid for again.
 _MOST_TOKENS_UNSTREAMED = 21_333
@@ -29,20 +29,20 @@ class MessagesConnection(PostingConnection):
     path = "/v1/messages"
 
     def build(self, *, asynchronous: bool) -> Any:
-        endpoint, host = self.endpoint, self.endpoint.host.name
-        if host == "bedrock":
+        endpoint, platform = self.endpoint, self.endpoint.host.platform
+        if platform == "aws":
             need_extra("bedrock", "send to bedrock", "botocore")
-        if host == "foundry" and endpoint.key is None:
+        if (platform == "azure" or endpoint.is_third_party) and endpoint.key is None:
             raise endpoint.missing_key()
-        name, key_argument = _CLIENTS[host]
+        name, key_argument = _CLIENTS[platform]
         arguments = self.client_arguments(asynchronous=asynchronous)
         # A key from the environment is left to the SDK, which knows an API key from a token.
         if endpoint.key is not None and not endpoint.key_is_ambient:
             arguments[key_argument] = endpoint.key
         client = getattr(anthropic, f"Async{name}" if asynchronous else name)(**arguments)
-        if host == "anthropic" and not (client.api_key or client.auth_token or client.credentials):
+        if platform is None and not (client.api_key or client.auth_token or client.credentials):
             raise endpoint.missing_key()
-        return client
+        return self.without_ambient_headers(client)
 
     def post(self, client: Any, request: Request) -> Json:
         if count(request.body, "max_tokens") <= _MOST_TOKENS_UNSTREAMED:
@@ -63,7 +63,7 @@ class MessagesConnection(PostingConnection):
         return _as_unstreamed(accumulator.finish())
 
     def takes_bytes(self) -> bool:
-        return super().takes_bytes() and self.endpoint.host.name == "anthropic"
+        return super().takes_bytes() and self.endpoint.host.platform is None
 
     def headers(self, client: Any, request: Request) -> dict[str, str]:
         if self.user_client is None:

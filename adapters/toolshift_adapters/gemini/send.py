@@ -30,7 +30,7 @@ class _GoogleConnection(Connection):
     address_of = staticmethod(sdk.address_of)
 
     def build(self, *, asynchronous: bool) -> Any:
-        endpoint, on_vertex = self.endpoint, self.endpoint.host.name == "vertex"
+        endpoint, on_vertex = self.endpoint, self.endpoint.host.platform == "google"
         if endpoint.key is None and not on_vertex:
             raise endpoint.missing_key()
         if endpoint.query:

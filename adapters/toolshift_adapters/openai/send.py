@@ -1,7 +1,7 @@
 """Responses and Chat Completions requests through the OpenAI SDK."""
 
 import re
-from typing import Any, ClassVar
+from typing import Any
 
 import openai
 
@@ -18,12 +18,13 @@ class _OpenAIConnection(PostingConnection):
         if endpoint.key is None:
             raise endpoint.missing_key()
         arguments = self.client_arguments(asynchronous=asynchronous)
-        if endpoint.host.name == "azure":
+        if endpoint.host.platform == "azure":
             if endpoint.address is None:
                 variable = endpoint.host.base_url_variables[0]
                 raise ConfigError(f"Cannot send to azure: there is no address. Set {variable}, or pass base_url=.")
             arguments["base_url"] = re.sub(r"(/openai(/v1)?)?/*$", "/openai/v1", endpoint.address, count=1)
-        return (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(api_key=endpoint.key, **arguments)
+        client = (openai.AsyncOpenAI if asynchronous else openai.OpenAI)(api_key=endpoint.key, **arguments)
+        return self.without_ambient_headers(client)
 
 
 class ResponsesConnection(_OpenAIConnection):
@@ -32,4 +33,7 @@ class ResponsesConnection(_OpenAIConnection):
 
 class ChatConnection(_OpenAIConnection):
     path = "/chat/completions"
-    stream_fields: ClassVar[Json] = {"stream": True, "stream_options": {"include_usage": True}}
+
+    def stream_fields(self) -> Json:
+        usage = {"stream_options": {"include_usage": True}} if self.endpoint.host.stream_options else {}
+        return {"stream": True, **usage}

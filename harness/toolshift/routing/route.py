@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 from toolshift.arguments import expect, expect_flag, is_seconds
@@ -18,7 +18,7 @@ from toolshift_adapters.lowering.dialect import MECHANISMS
 from toolshift_adapters.secrets import without_secrets
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Wire
-from toolshift_capabilities import Capabilities, ConfigError, cost, host, known_models, nearest, resolve
+from toolshift_capabilities import Capabilities, ConfigError, cost, host, host_at, known_models, nearest, resolve
 from toolshift_capabilities.settings import plain_url
 
 _WRITTEN = ("model", "messages", "input", "contents", "tools", "stream", "system", "instructions", "system_instruction")
@@ -54,20 +54,22 @@ class Route:
             raise ConfigError("Cannot use this timeout or max_retries. Give seconds above 0, and a count from 0.")
         self.model = model
         self.provider, self.name = _parsed(model)
-        self.host = host(self.provider)
+        self.host = self._named = host(self.provider)
         self._api = api_spec(self.host.api)
         self.client, self.transport, self.transparent, self.cache_ttl = client, transport, transparent, cache_ttl
         self.options, self.overrides = _checked_options(options or {}, self.wire), dict(overrides or {})
-        self._given_url, self._api_key = base_url, _checked_key(api_key)
+        self._given_url, self._api_key = self._with_path(base_url), _checked_key(api_key)
         self._client_options = dict(client_options or {})
         if not all(isinstance(value, str) for value in self._client_options.values()):
             raise ConfigError("Cannot use client_options that are not text. Build the client, and pass client=.")
         self._timeout, self._max_retries = timeout, max_retries
         self._unsaved: list[str] = []
         self._key_check = _check_digits(self._api_key)
-        url = (base_url if client is None else self._client_address()) or self._default_url()
+        url = (self._given_url if client is None else self._client_address()) or self._default_url()
         self.base_url = None if url is None else plain_url(url)
         """The address, less any credentials or query."""
+        self.host = host_at(self.provider, self.base_url)
+        """The host that is reached, which a known address decides."""
         self.capabilities: Capabilities = resolve(
             self.provider, self.name, base_url=self.base_url, transparent=transparent, overrides=overrides
         )
@@ -96,7 +98,8 @@ class Route:
 
     @cached_property
     def _address_suffix(self) -> str:
-        shares_cache = self.host.is_official(self.base_url) and not self.host.cache_per_address
+        # It follows the name as written, since stored conversations hold the key and the issuer.
+        shares_cache = self._named.is_official(self.base_url) and not self._named.cache_per_address
         return "" if shares_cache or self.transparent or self.base_url is None else f"@{self.base_url}"
 
     @cached_property
@@ -110,18 +113,8 @@ class Route:
         endpoint = Endpoint(self.host, client_options=more, timeout=self._timeout, max_retries=self._max_retries)
         if self.client is not None:
             return connect(endpoint, self.client)
-        is_own = self.host.is_official(self.base_url) or self.base_url == self.host.base_url
-        foreign = self._given_url is not None and not (self.transparent or is_own)
-        key, ambient = self._api_key, False
-        if key is None and not foreign:
-            key, ambient = _checked_key(from_environment(self.host.key_variables)), True
-        if key is None and (foreign or (self._api.needs_some_key and not self.host.is_official(self.base_url))):
-            # A dummy key is sent, since a local server takes any key and the SDK refuses to run without one.
-            key, ambient = NO_KEY, False
-        url = self._given_url or self._default_url()
-        connection = shared_connection(
-            replace(endpoint, base_url=url, key=key, key_is_ambient=ambient, transport=self.transport)
-        )
+        endpoint = replace(endpoint, base_url=self._given_url or self._default_url(), transport=self.transport)
+        connection = shared_connection(self._with_key(endpoint))
         connection.check()
         return connection
 
@@ -135,7 +128,8 @@ class Route:
         counts = {name: getattr(usage, name) for name in Usage.__slots__}
         # The name as given is tried first, since a host's own name for a model can carry a regional premium.
         names = [self.capabilities.model] if "model" in self.overrides else [self.name, self.capabilities.model]
-        prices = (cost(self.provider, name, **counts) for name in ([model] if model else names) if name)
+        priced = partial(cost, self.provider, base_url=self.base_url, rates=None if model else self.capabilities.rates)
+        prices = (priced(name, **counts) for name in ([model] if model else names) if name)
         return next((price for price in prices if price is not None), None)
 
     def spec(self) -> Json:
@@ -171,13 +165,38 @@ class Route:
         route = cls(**without(spec, "unsaved", "key_check", "overrides"), overrides=overrides)
         route._unsaved, route._key_check = list(spec["unsaved"]), spec["key_check"]
         # The key in the environment replaces one that was passed in code only if it is the same key.
-        ambient = from_environment(route.host.key_variables)
-        if route._unsaved == ["key"] and _check_digits(ambient) == route._key_check:
-            route._unsaved, route._api_key = [], ambient
+        for variables in (route._named.key_variables, route.host.key_variables):
+            if route._unsaved == ["key"] and _check_digits(ambient := from_environment(variables)) == route._key_check:
+                route._unsaved, route._api_key = [], ambient
         return route
 
     def _default_url(self) -> str | None:
-        return from_environment(self.host.base_url_variables) or self.host.base_url
+        return self._with_path(from_environment(self._named.base_url_variables)) or self._named.base_url
+
+    def _with_path(self, url: str | None) -> str | None:
+        """A self-hosted server prints its address without the path of its API, and people copy that."""
+        is_bare = isinstance(url, str) and self._named.self_hosted and re.fullmatch(r"\w+://[^/?]+/?", url.strip())
+        return f"{url.strip().rstrip('/')}/v1" if url and is_bare else url
+
+    def _with_key(self, endpoint: Endpoint) -> Endpoint:
+        host, named = self.host, self._named
+        is_own = host.is_official(self.base_url) or self.base_url == host.base_url
+        # An address in the SDK's variables was set together with the key and headers that are beside it.
+        is_from_environment = self._given_url is None and host is not named
+        variables = (
+            *(named.key_variables if self._given_url is None else ()),
+            *(host.key_variables if is_own else ()),
+            *(named.key_variables if self.transparent else ()),
+        )
+        key = self._api_key or _checked_key(from_environment(variables))
+        is_trusted = self._given_url is None or self.transparent
+        may_be_open = not named.is_official(self.base_url) and (self._api.needs_some_key or not is_trusted)
+        if key is None and (may_be_open or (host.base_url and not host.key_variables)):
+            # A dummy key is sent, since a local server takes any key and the SDK refuses to run without one.
+            key = NO_KEY
+        is_third_party = host.base_url is not None and not is_from_environment
+        is_ambient = not (self._api_key or is_third_party) and key == from_environment(named.key_variables)
+        return replace(endpoint, key=key, key_is_ambient=is_ambient, is_third_party=is_third_party)
 
     def _client_address(self) -> str | None:
         """The base URL of the given client. Raises if this route cannot use that client."""
