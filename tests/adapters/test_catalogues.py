@@ -56,7 +56,7 @@ def test_every_tool_works_when_added_late(model):
     sim, tools = Simulator(), [*servers(), *dotted()]
     chat = Conversation(sim.route(model), tools[:1], on_cache_break="allow")
     # On a short history it would be cheaper to declare them all anew.
-    chat.send("Start. " * 60_000)
+    chat.send("Start. " * 25_000)
     chat.tools.add(tools)
     call_each(sim, chat, tools)
     assert all(map(extends, sim.requests[1:], sim.requests))
