@@ -142,7 +142,8 @@ class _Reader:
                 'with straight quotes, and under it lines such as system_messages = true or mask = "declared".'
             ) from None
         added, entries = document.pop("hosts", {}), []
-        for name, table in added.items() if isinstance(added, dict) else [("", {})]:
+        tables: dict[str, Any] = added if isinstance(added, dict) else {"": added}
+        for name, table in tables.items():
             self._line = 0
             with self._located(f"hosts.{name}") as self._line:
                 self._hosts.append(_added_host(name, table))
