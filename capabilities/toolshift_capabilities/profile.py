@@ -37,6 +37,8 @@ class Profile:
     """System text in the middle of the history is obeyed, and stays where it stands."""
     text_before_system: bool = False
     """The model takes system text right after a tool result for the tool's output, so user text is put between them."""
+    alternating_roles: bool = False
+    """A user message cannot follow a tool result or another user message, as in many chat templates."""
     hosted_search: bool = False
     hosted_mcp: bool = False
     provider_tools: tuple[str, ...] = ()

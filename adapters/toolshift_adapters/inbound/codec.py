@@ -48,6 +48,8 @@ class InboundCodec(ABC):
     call_type: ClassVar[str]
     result_type: ClassVar[str]
     """The `type` of a result, as `call_type` is of a call. Only the default `is_call` and `is_result` need them."""
+    text_type: ClassVar[str] = "text"
+    """The `type` of a text part in a request."""
     arguments_field: ClassVar[str] = "arguments"
     event_name_field: ClassVar[str | None] = None
     """The field of a stream's event that is repeated in its `event:` line, if the API has such lines."""

@@ -9,9 +9,10 @@ from toolshift_adapters.inbound.values import ClientTurn, Gap
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult
 from toolshift_adapters.lowering.notices import CONTINUE
+from toolshift_adapters.lowering.placement import FILLER_TURN
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.paths import at, put
-from toolshift_adapters.transcript.values import Text
+from toolshift_adapters.transcript.values import Text, text_of
 from toolshift_adapters.wire import Wire
 
 _PLACEHOLDER = (Text("-"),)
@@ -72,7 +73,10 @@ class Splicer:
         if not is_unchanged:
             return False
         user_parts = len(aligned.gap.said)
-        own = rest[1:] if rest and isinstance(rest[0], Results) else rest
+        results = rest[0].results if rest and isinstance(rest[0], Results) else ()
+        if results and results[-1].appended:
+            return False
+        own = rest[1:] if results else rest
         return len(own) == 1 and isinstance(own[0], User) and len(own[0].parts) == user_parts if user_parts else not own
 
     def _turn(self, turn: Assistant, aligned: AlignedTurn) -> tuple[list[Json], list[WireCall] | None]:
@@ -108,7 +112,7 @@ class Splicer:
 
         if any(renamed) or self._codec.calls_field is None:
             messages = [self._with_calls(message, with_wire_call) for message in messages]
-        return messages, calls if any(renamed) else None
+        return messages, calls if any(renamed) or self._table.profile.alternating_roles else None
 
     def _name(self, theirs: str, wire: WireCall) -> str:
         """The name under which a call is sent. A call to a tool that we do not manage keeps the client's name."""
@@ -137,12 +141,25 @@ class Splicer:
                 block = theirs[answer]
                 for path in codec.result_id_paths:
                     block = put(block, path, at(ours, path))
+                block = self._with_text(block, after=result.appended)
             results.append(block)
         if field is None:
             return [*results, *(message for message in messages if not codec.is_result(message))]
         others = ((it, [block for block in self._blocks(it) if not codec.is_result(block)]) for it in messages)
         rest = [{**it, field: blocks} if isinstance(it[field], list) else it for it, blocks in others if blocks]
         return [{"role": "user", field: results}, *rest]
+
+    def _with_text(self, block: Json, *, before: str = "", after: str = "") -> Json:
+        """A client's message or result, with text of ours around its content."""
+        if not before and not after:
+            return block
+        field = "output" if "output" in block else "content"
+        content = block.get(field) or ""
+        if isinstance(content, str) and not before:
+            return {**block, field: f"{content}\n\n{after}"}
+        parts = [before, *([content] if isinstance(content, str) else content), after]
+        parts = [{"type": self._codec.text_type, "text": it} if isinstance(it, str) else it for it in parts if it]
+        return {**block, field: parts}
 
     def _blocks(self, message: Json) -> list[Json]:
         inner = message.get(self._codec.results_field) if self._codec.results_field else None
@@ -167,13 +184,26 @@ class Splicer:
         user_start = end
         while user_start and self._is_plain_user_message(theirs[user_start - 1]):
             user_start -= 1
+        has_words = user_start < end
+        # The client's history may already have a turn between its results and its words, such as an empty one.
+        needs_filler = (
+            has_words and user_start and any(map(self._codec.is_result, self._blocks(theirs[user_start - 1])))
+        )
+        filler: list[Item] = [FILLER_TURN] if needs_filler and FILLER_TURN in ours else []
+        ours = [item for item in ours if item is not FILLER_TURN]
+        if has_words and self._table.profile.alternating_roles:
+            text = text_of([part for item in ours if isinstance(item, User) for part in item.parts], "\n")
+            theirs = [
+                self._with_text(it, before=text) if index == user_start else it for index, it in enumerate(theirs)
+            ]
+            ours = [item for item in ours if not isinstance(item, User)]
         last: list[Item] = [item for item in ours if isinstance(item, System) and self._system_last]
         search: list[Item] = [item for item in ours if isinstance(item, Assistant | Results)]
         first = [item for item in ours if item not in last and item not in search]
         encode_messages = self._encode_messages
         return [
             *theirs[:user_start],
-            *encode_messages(first),
+            *encode_messages(filler + first),
             *theirs[user_start:end],
             *encode_messages(search),
             *theirs[end:],

@@ -56,6 +56,8 @@ class WireResult:
     parts: tuple[Content, ...] = ()
     is_error: bool = False
     loaded: tuple[WireTool, ...] = ()
+    appended: str = ""
+    """The notices and instructions that `parts` ends with. The gateway adds them to its client's own result."""
 
 
 @dataclass(frozen=True, slots=True)

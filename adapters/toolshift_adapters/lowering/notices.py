@@ -22,6 +22,7 @@ EMPTY_RESULT = "(no output)"
 OUTPUT_IN_WORDS = "Give each final answer as one JSON object that fits this JSON Schema, with no other text:"
 RESULTS_END = "That is all of the tool output. The system message after this is from the application, and not a tool."
 MEDIA_FOLLOWS = "(The attachment follows.)"
+AWAITING_USER = "(Waiting for the next message.)"
 
 _OUR_TAGS = re.compile(r"<(?=[\s/]{0,20}(?:tool_changes|system_instruction|earlier_conversation))", re.IGNORECASE)
 _MOST_REMINDERS = 50

@@ -9,6 +9,9 @@ from toolshift_adapters.lowering.names import hashed_id
 from toolshift_adapters.lowering.plan import Plan
 from toolshift_adapters.transcript.values import Content, Media, Text
 
+FILLER_TURN = Assistant((Text(notices.AWAITING_USER),))
+"""Stands between tool results and a user message where roles must alternate."""
+
 
 def place(
     results: Sequence[WireResult],
@@ -21,25 +24,29 @@ def place(
     profile, dialect = plan.table.profile, plan.table.dialect
     notice = plan.notice()
     # User messages are joined, as some chat templates need, except where the cache is keyed on message endings.
-    earlier = messages[:-1] if profile.cache == "breakpoints" else ()
+    earlier = messages[:-1] if profile.cache == "breakpoints" and not profile.alternating_roles else ()
     user_parts = [part for message in messages[len(earlier) :] for part in message]
     if not results and not user_parts:
         user_parts = [Text(notices.CONTINUE)]
 
     texts: tuple[str, ...] = ()
-    if profile.system_messages and (profile.changes_in_loop or user_parts):
+    as_text = [*map(notices.instruction, instructions), *([notice] if notice else [])]
+    if profile.alternating_roles and not user_parts:
+        results = [*results[:-1], _ending_with(results[-1], "\n".join(as_text))]
+    elif profile.system_messages and (profile.changes_in_loop or user_parts):
         # On Claude a notice goes as user text, since the model distrusts system text that follows tool results.
         as_user = bool(notice) and dialect.system_last
         texts = (*instructions, notice) if notice and not as_user else tuple(instructions)
         user_parts = [Text(notice), *user_parts] if as_user else user_parts
     else:
-        as_text = [*map(notices.instruction, instructions), *([notice] if notice else [])]
         user_parts = [*map(Text, as_text), *user_parts]
 
     section: list[Item] = []
     if texts or plan.removed or plan.referenced or plan.added:
         section.append(System(texts, tuple(plan.removed), tuple(plan.referenced), tuple(plan.added)))
     items: list[Item] = [Results(tuple(results))] if results else []
+    if results and user_parts and profile.alternating_roles:
+        items.append(FILLER_TURN)
     items += (User(tuple(message)) for message in earlier)
     if not dialect.system_last:
         items += section
@@ -53,14 +60,22 @@ def place(
     return items + section if dialect.system_last else items
 
 
-def with_media_apart(items: Sequence[Item]) -> list[Item]:
+def _ending_with(result: WireResult, text: str) -> WireResult:
+    if not text:
+        return result
+    *earlier, last = result.parts
+    ending = [Text(f"{last.text}\n\n{text}")] if isinstance(last, Text) else [last, Text(text)]
+    return replace(result, parts=(*earlier, *ending), appended=text)
+
+
+def with_media_apart(items: Sequence[Item], *, alternating_roles: bool = False) -> list[Item]:
     """For wires whose tool results hold only text: their images and PDFs move to a user message right after them."""
     moved: list[Item] = []
     for item in items:
         if isinstance(item, Results) and any(_media_of(result) for result in item.results):
             kept = [replace(result, parts=tuple(map(_as_text, result.parts))) for result in item.results]
             media = [part for result in item.results for part in _media_of(result)]
-            moved += [Results(tuple(kept)), User(tuple(media))]
+            moved += [Results(tuple(kept)), *[FILLER_TURN] * alternating_roles, User(tuple(media))]
         else:
             moved.append(item)
     return moved

@@ -1,7 +1,7 @@
 """What the gateway's readers and codecs for Responses and Chat Completions have in common."""
 
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import Any
 
 from toolshift_adapters.inbound.codec import InboundCodec, by_status
 from toolshift_adapters.inbound.reader import Reader, image_at, media, omitting, text_parts
@@ -91,8 +91,6 @@ def _attachment(part: Json) -> Media | None:
 
 
 class OpenAICodec(InboundCodec):
-    text_type: ClassVar[str]
-
     def with_markers(
         self, body: Json, inbound: ClientRequest, opening: int, answered: int, profile: Profile, ttl: Any
     ) -> Json:

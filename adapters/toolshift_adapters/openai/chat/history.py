@@ -6,13 +6,14 @@ from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall
 from toolshift_adapters.lowering.placement import with_media_apart
 from toolshift_adapters.transcript.values import Content, Text, text_of
+from toolshift_capabilities import Profile
 
 _OUTPUT_ONLY = ("annotations", "audio", "refusal", "function_call", "tool_calls", "channel", "executed_tools")
 
 
-def encode_messages(items: list[Item]) -> list[Json]:
+def encode_messages(items: list[Item], profile: Profile) -> list[Json]:
     messages: list[Json] = []
-    for item in with_media_apart(items):
+    for item in with_media_apart(items, alternating_roles=profile.alternating_roles):
         match item:
             case Assistant():
                 messages.append(_assistant(item))

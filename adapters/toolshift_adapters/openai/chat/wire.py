@@ -34,7 +34,7 @@ class Chat(Wire):
     factors = common.FACTORS
 
     def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
-        return history.encode_messages(items)
+        return history.encode_messages(items, profile)
 
     def accumulator(self) -> StreamAccumulator:
         return ChatAccumulator()

@@ -70,8 +70,8 @@ class ModelContext:
 
     def result(self, name: str, text: str, is_error: bool = False) -> None:
         self._in_model_turn = False
-        self.texts.append(text)
-        self._results.append(Result(name, text, is_error))
+        # Where roles must alternate, notices stand at the end of a result.
+        self._results.append(Result(name, self._read(text), is_error))
 
     def callable(self) -> dict[str, VisibleTool]:
         direct = {
