@@ -4,9 +4,9 @@ import asyncio
 import contextvars
 import os
 import threading
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 T = TypeVar("T")
 
@@ -39,6 +39,19 @@ def wait_for(awaitable: Awaitable[T]) -> T:
     future = in_background(awaitable)
     try:
         return future.result()
+    finally:
+        future.cancel()
+
+
+def runs_elsewhere(loop: asyncio.AbstractEventLoop | None) -> TypeGuard[asyncio.AbstractEventLoop]:
+    """Whether the loop is running on another thread, so that this one can wait for it."""
+    return loop is not None and loop.is_running() and loop is not asyncio._get_running_loop()
+
+
+def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], seconds: float) -> T:
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result(seconds)
     finally:
         future.cancel()
 

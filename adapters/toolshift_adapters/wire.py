@@ -26,6 +26,9 @@ Factors = Mapping[str, tuple[Lost, tuple[str, ...]]]
 """For each setting in the provider's cache key: what a change loses, and its paths in the body."""
 ToolChoice = Literal["auto", "none", "required"] | WireTool
 
+REFRESH_HEADER = "x-toolshift-refresh"
+"""Marks a refresh, so that a proxy or a recording can tell it from a turn."""
+
 _SHAPE_ERRORS = (LookupError, TypeError, AttributeError, ValueError, OverflowError)
 
 
@@ -222,6 +225,14 @@ class Wire(ABC):
     def with_state(self, body: Json, prompt: Prompt) -> Json:
         """Adds to the body what it can use of `prompt.state`, the latest `DecodedResponse.state`."""
         return body
+
+    def without_reply(self, body: Json, profile: Profile) -> Json | None:
+        """A body that reads the same cache entry and asks for as little output as it can, or None if there is none."""
+        return None
+
+    def refresh(self, request: Request, profile: Profile) -> Request | None:
+        body = self.without_reply(without(request.body, "stream", "stream_options"), profile)
+        return replace(request, body=body, headers={**request.headers, REFRESH_HEADER: "1"}) if body else None
 
     def request(self, prompt: Prompt, settings: RequestSettings) -> Request:
         """Calls `encode`, and lays the route's options over the result.

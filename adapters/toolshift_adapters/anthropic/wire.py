@@ -12,6 +12,7 @@ from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.dialect import Dialect, StrictLoad, all_but
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, ToolCall
 from toolshift_adapters.wire import DecodedResponse, Factors, Request, RequestSettings, StreamAccumulator, Wire
 from toolshift_capabilities import Profile
@@ -97,6 +98,13 @@ class Messages(Wire):
 
     def with_state(self, body: Json, prompt: Prompt) -> Json:
         return containers.with_container(body, prompt)
+
+    def without_reply(self, body: Json, profile: Profile) -> Json | None:
+        # `max_tokens` must exceed a thinking budget, and the request after a forced call has another cache key.
+        if at(body, "thinking.type") == "enabled" or at(body, "tool_choice.type") in ("any", "tool"):
+            return None
+        # With a limit of 0 the request only warms the cache. That is refused beside an output format.
+        return {**body, "max_tokens": 1 if at(body, "output_config.format") or "output_format" in body else 0}
 
     def cache_factors(self, request: Request, prompt: Prompt) -> Json:
         choice = request.body.get("tool_choice", {})

@@ -3,8 +3,9 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from toolshift_adapters.transcript.events import Baseline, ModelTurn
+from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, RefreshBegun, Spent
 
 # Providers also miss at random, so a miss after a shorter pause says nothing of the lifetime.
 _SHORTEST_LIFETIME = 120
@@ -22,6 +23,25 @@ class Reads:
     """Both are pauses in seconds. The later observation wins where they contradict each other."""
 
 
+class Refreshes(NamedTuple):
+    """Those since the latest turn."""
+
+    turn: int = -1
+    """That turn's position."""
+    baseline: int = -1
+    read_at: float = 0
+    sent: int = 0
+    worked: bool = True
+    """The last one has been answered, from the cache."""
+
+    def after(self, event: Event) -> "Refreshes":
+        if isinstance(event, RefreshBegun) and event.turn == self.turn:
+            return self._replace(sent=self.sent + 1, worked=False)
+        if isinstance(event, Spent) and event.renews == self.turn and not event.step.abandoned:
+            return self._replace(read_at=max(self.read_at, event.step.at), worked=event.step.cache_kept)
+        return self
+
+
 class CacheUse:
     def __init__(self) -> None:
         self.turns: dict[int, ModelTurn] = {}
@@ -29,8 +49,14 @@ class CacheUse:
         self.read_at: dict[int, float] = {}
         """When each baseline's prefix was last sent, by a turn or a refresh."""
         self.reads: defaultdict[str, Reads] = defaultdict(Reads)
+        self.refreshes = Refreshes()
 
-    def add(self, turn: ModelTurn, baseline: Baseline) -> None:
+    def note_refresh(self, event: RefreshBegun | Spent) -> None:
+        if (after := self.refreshes.after(event)) is not self.refreshes:
+            self.refreshes, self.read_at[after.baseline] = after, after.read_at
+
+    def add(self, turn: ModelTurn, baseline: Baseline, position: int) -> None:
+        self.refreshes = Refreshes(position, turn.baseline, turn.step.at)
         step, previous = turn.step, self.turns.pop(turn.baseline, None)
         idle = step.at - self.read_at.get(turn.baseline, step.at)
         self.turns[turn.baseline], self.read_at[turn.baseline] = turn, step.at

@@ -196,7 +196,17 @@ class Spent:
     """A request made for this conversation that is no turn of it: a child's, a summary, or one that was abandoned."""
 
     step: Step
+    renews: int | None = None
+    """For a refresh of the cache, the position of the turn whose prompt it sent again."""
     type: Literal["spent"] = "spent"
+
+
+@dataclass(frozen=True, slots=True)
+class RefreshBegun:
+    """A worker is about to send the prompt of the turn at this position again. If no `Spent` follows, that failed."""
+
+    turn: int
+    type: Literal["refresh"] = "refresh"
 
 
 @dataclass(frozen=True, slots=True)
@@ -300,6 +310,7 @@ Event = Annotated[
     | ToolsChosen
     | Configured
     | Spent
+    | RefreshBegun
     | Assigned
     | ToolsHanded
     | ClientSystem
@@ -316,6 +327,7 @@ Unrendered = (
     | ToolsChosen
     | Configured
     | Spent
+    | RefreshBegun
     | Assigned
     | ToolsHanded
     | ClientSystem

@@ -22,6 +22,7 @@ from toolshift_adapters.transcript.events import (
     Instruction,
     ModelTurn,
     Note,
+    RefreshBegun,
     Spent,
     SystemPrompt,
     ToolResult,
@@ -120,6 +121,9 @@ class Log:
                 self.compacted_at = len(self.events)
             case Spent():
                 self._count(event.step)
+                self.cache.note_refresh(event)
+            case RefreshBegun():
+                self.cache.note_refresh(event)
             case Assigned():
                 self.assignments[event.split] = event
             case ToolsHanded():
@@ -140,7 +144,7 @@ class Log:
             self.calls[call.id] = self.open_calls[call.id] = CallState(call)
         self.last_turn = self.last_turns[baseline.route] = turn
         self.baselines[baseline.route] = turn.baseline
-        self.cache.add(turn, baseline)
+        self.cache.add(turn, baseline, len(self.events))
         self.undelivered = False
         if turn.stop != "empty":
             self.unanswered = None

@@ -1,5 +1,6 @@
 """The class that users hold."""
 
+import asyncio
 import math
 import weakref
 from collections import deque
@@ -14,6 +15,7 @@ from toolshift.conversation.loop.drivers import adrive, drive
 from toolshift.conversation.loop.requests import plan_input
 from toolshift.conversation.loop.run import Run
 from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.conversation.loop.warming import Warmer
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.restore import Tools, new_session, restored_session
 from toolshift.conversation.state.session import Session
@@ -59,6 +61,7 @@ class Conversation:
 
     def _attach(self, session: Session) -> None:
         self._session, session.family.wrap = session, Conversation.over
+        self._warmer = Warmer(session)
 
     @classmethod
     def from_json(
@@ -110,7 +113,7 @@ class Conversation:
 
     @property
     def steps(self) -> list[Step]:
-        """Every request that was answered or abandoned, with those of children and summaries."""
+        """Every request that was answered or abandoned, with those of children, summaries and refreshes."""
         events = self._session.log.events[self._session.family.shared :]
         return [event.step for event in events if isinstance(event, ModelTurn | Spent)]
 
@@ -190,10 +193,23 @@ class Conversation:
 
     def compact(self) -> Reply:
         """Summarises old turns. The reply holds the summary and its cost."""
-        return _reply_of(Run(self._session, compaction.compact(self._session, self._session.options)))
+        return _reply_of(self._compaction())
 
     async def acompact(self) -> Reply:
-        return await _areply_of(Run(self._session, compaction.compact(self._session, self._session.options)))
+        return await _areply_of(self._compaction())
+
+    @property
+    def warm_at(self) -> float | None:
+        """When the next refresh of the cache is due, on the conversation's clock. None if no further one pays."""
+        return self._warmer.warm_at()
+
+    def warm(self) -> Step | None:
+        """Sends one refresh, due or not. None if the route, the settings, a budget or another worker rules it out."""
+        return self._warmer.warm()
+
+    async def awarm(self) -> Step | None:
+        self._warmer.loop = weakref.ref(asyncio.get_running_loop())
+        return await asyncio.to_thread(self.warm)
 
     def score(self, name: str, value: float) -> None:
         """Records an outcome for `toolshift report`. A later score of the same name replaces it."""
@@ -205,7 +221,10 @@ class Conversation:
     def _run(self, message: UserInput | None, options: Mapping[str, Any]) -> Run:
         session = self._session
         settings = laid_over(session.options, options, SendOptions)
-        return Run(session, converse(session, _user_message(message), settings))
+        return Run(session, self._warmer, converse(session, _user_message(message), settings))
+
+    def _compaction(self) -> Run:
+        return Run(self._session, self._warmer, compaction.compact(self._session, self._session.options))
 
 
 def _reply_of(run: Run) -> Reply:

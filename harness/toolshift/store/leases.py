@@ -112,6 +112,15 @@ class LeasedJournal:
     def append(self, position: int, events: Sequence[Event]) -> None:
         self._logs.database.write(f"write to {self._id!r}", partial(self._append, position, events))
 
+    def read(self, known: int) -> Sequence[Event]:
+        number, events = self._logs.numbered(self._id, known)
+        if number != self.number:
+            raise self._logs.unknown("read", self._id)
+        return events
+
+    def append_if_free(self, position: int, events: Sequence[Event]) -> None:
+        self._logs.append(self._id, events, at=position)
+
     def release(self) -> None:
         self._leases.drop(self)
         try:

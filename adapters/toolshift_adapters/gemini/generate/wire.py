@@ -11,6 +11,7 @@ from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.paths import put
 from toolshift_adapters.transcript.values import ModelPart, Text, Thought, ToolCall
 from toolshift_adapters.wire import (
     THINKING_BUDGETS,
@@ -64,6 +65,9 @@ class Generate(Wire):
             toolConfig=tool_config if declarations else None,
         )
         return Request(settings.model, {**fields, "contents": prompt.messages}, {})
+
+    def without_reply(self, body: Json, profile: Profile) -> Json | None:
+        return put(body, "generationConfig.maxOutputTokens", 1)
 
     def decode(self, response: Json) -> DecodedResponse:
         if not response.keys() & {"candidates", "promptFeedback", "usageMetadata"}:

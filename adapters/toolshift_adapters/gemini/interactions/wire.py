@@ -10,7 +10,7 @@ from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.dialect import Dialect, all_but
 from toolshift_adapters.lowering.items import Item
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.paths import at
+from toolshift_adapters.paths import at, put
 from toolshift_adapters.transcript.values import ModelPart, Text, Thought
 from toolshift_adapters.wire import DecodedResponse, Request, RequestSettings, StreamAccumulator, Wire
 from toolshift_capabilities import Profile
@@ -49,6 +49,9 @@ class Interactions(Wire):
     def response_from_failure(self, failure: Failure) -> Json | None:
         code = str(error_fields(failure.body).get("code"))
         return {"status": code, "steps": []} if code in common.FAILURES else None
+
+    def without_reply(self, body: Json, profile: Profile) -> Json | None:
+        return put({**body, "store": False}, "generation_config.max_output_tokens", 1)
 
     def decode(self, response: Json) -> DecodedResponse:
         status, errors = response["status"], response.get("errors") or [response.get("error")]

@@ -12,7 +12,7 @@ from toolshift_adapters.lowering.notices import LOADER
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common
 from toolshift_adapters.openai.responses import history, hosting
-from toolshift_adapters.paths import at
+from toolshift_adapters.paths import at, put
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, ToolCall, Usage
 from toolshift_adapters.wire import DecodedResponse, Delta, Request, RequestSettings, StreamAccumulator, Wire
 from toolshift_capabilities import Profile
@@ -52,6 +52,12 @@ class Responses(Wire):
         )
         messages = common.with_breakpoints(prompt, opening, "input_text")
         return Request(settings.model, {"model": settings.model, "store": False, **fields, "input": messages}, {})
+
+    def without_reply(self, body: Json, profile: Profile) -> Json | None:
+        if body.get("conversation") or body.get("background"):
+            return None
+        body = {**body, "store": False, "max_output_tokens": _LEAST_OUTPUT_TOKENS}
+        return put(body, "prompt_cache_options.prewarm", True) if profile.cache == "breakpoints" else body
 
     def decode(self, response: Json) -> DecodedResponse:
         if response.get("status") in ("failed", "cancelled", "queued", "in_progress"):

@@ -35,6 +35,15 @@ def check(session: Session) -> None:
         raise BudgetSpent
 
 
+def allows(session: Session, route: Route, usage: Usage) -> bool:
+    """Whether a request that can be done without would leave some of every budget."""
+    request = Reservation(usage.total, route.cost(usage) or Decimal(0), Future(), None)
+    try:
+        return not any(_is_over(member, [request]) for member in limited(session))
+    except Unsupported:
+        return False
+
+
 def reserve(session: Session, attempt: Attempt, options: Options) -> Effects[None]:
     """Counts the request until `reserving` ends. It first waits while others that are out may use up the budget."""
     if not (members := limited(session)):
@@ -102,7 +111,7 @@ async def _first_of(futures: list[Future[None]], seconds: float) -> None:
 
 def _is_over(session: Session, out: list[Reservation]) -> bool:
     most_cost, most_tokens = session.options["max_cost"], session.options["max_total_tokens"]
-    log, unlogged = session.log, session.unlogged_steps()
+    log, unlogged = session.log, [event.step for event in session.unlogged() if isinstance(event, Spent)]
     tokens = log.usage.total + sum(step.usage.total for step in unlogged) + sum(it.tokens for it in out)
     if most_tokens and tokens >= most_tokens:
         return True

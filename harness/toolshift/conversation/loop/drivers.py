@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from concurrent import futures
 from contextlib import aclosing, closing
@@ -50,6 +51,7 @@ def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
 
 async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
     jobs: dict[asyncio.Future[None], Job] = {}
+    run.warmer.loop = weakref.ref(asyncio.get_running_loop())
     try:
         await _storing(run, run.begin)
         for effect in run:

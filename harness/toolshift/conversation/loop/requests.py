@@ -87,7 +87,7 @@ def _exchange(session: Session, send: Send, began: float) -> Effects[Json]:
     except Failure as failure:
         if (response := send.attempt.wire.response_from_failure(failure)) is None:
             # The provider may bill a stream that had begun, and each of the SDK's tries that timed out.
-            tries = 1 + send.route.connection.endpoint.max_retries if _timed_out(failure) else 0
+            tries = 1 + send.route.connection.endpoint.max_retries if timed_out(failure) else 0
             for _ in range(1 if send.events else tries):
                 session.spend(_abandoned(send, began, session.clock()))
             raise
@@ -100,7 +100,7 @@ def _exchange(session: Session, send: Send, began: float) -> Effects[Json]:
     return cast(Json, response)
 
 
-def _timed_out(failure: Failure) -> bool:
+def timed_out(failure: Failure) -> bool:
     cause: BaseException | None = failure
     while cause and type(cause).__name__ != "ReadTimeout":
         cause = cause.__cause__

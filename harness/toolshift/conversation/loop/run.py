@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from toolshift.conversation.loop.effects import Effect, Effects, RequestEnded, Send, Start
 from toolshift.conversation.loop.tracing import Trace
+from toolshift.conversation.loop.warming import Warmer
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Session
 from toolshift.stepper import Stepper
@@ -15,9 +16,9 @@ from toolshift_capabilities import ToolshiftError
 class Run(Stepper[Effect, Reply]):
     """A driver calls `finish` however the pass ends."""
 
-    def __init__(self, session: Session, effects: Effects[Reply]) -> None:
+    def __init__(self, session: Session, warmer: Warmer, effects: Effects[Reply]) -> None:
         super().__init__(effects)
-        self.session = session
+        self.session, self.warmer = session, warmer
         self._trace: Trace | None = None
         self._fault: BaseException | None = None
         self._begun = self._finished = False
@@ -40,6 +41,7 @@ class Run(Stepper[Effect, Reply]):
             raise
         if isinstance(effect, Send):
             effect.begun = True
+        self.warmer.watch(effect)
         if self._trace:
             _watch(self._trace, effect)
         return effect
@@ -57,7 +59,10 @@ class Run(Stepper[Effect, Reply]):
                     self._trace.end(self.value, self._fault)
                 self._fault = None
                 if self._begun:
-                    self.session.writer.end()
+                    try:
+                        self.session.writer.end()
+                    finally:
+                        self.warmer.rest()
 
     def lose_reply(self) -> None:
         """Notes that a finished reply never reached the caller, so that the same words get it and start no other."""

@@ -109,9 +109,9 @@ class Session:
         """The system prompt and the instructions in force, as one text."""
         return "\n\n".join(filter(None, [self.log.system, *self.log.instructions.values()])) or None
 
-    def unlogged_steps(self) -> list[Step]:
-        """Requests that are paid for, and whose events wait for a turn or for the store."""
-        return [event.step for event in (*(self._deferred or ()), *self.writer.owed) if isinstance(event, Spent)]
+    def unlogged(self) -> list[Event]:
+        """The events that wait for a turn or for the store."""
+        return [*(self._deferred or ()), *self.writer.owed]
 
     def record(self, *events: Event) -> None:
         """Adds to the log in memory. While a request is out, the events wait until its turn is in."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from pydantic_core import to_jsonable_python
 from typing_extensions import TypedDict
 
+from toolshift.planning.refresh import KeepWarm
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.strategies import Preference
 from toolshift_adapters.wire import Effort
@@ -44,6 +45,7 @@ class Options(SendOptions, total=False):
     max_cost: Annotated[Decimal | float, Field(gt=0)] | None
     max_total_tokens: Count | None
     compact_at: Count | None
+    keep_warm: KeepWarm
     clock: Callable[[], float] | None
 
 
@@ -66,6 +68,7 @@ DEFAULTS = Options(
     max_cost=None,
     max_total_tokens=None,
     compact_at=None,
+    keep_warm="running",
     clock=None,
 )
 _GUARDS = ("allow", "on_call")

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
@@ -30,6 +30,12 @@ class Journal(Protocol):
     def release(self) -> None:
         """Gives up the right to write. It does not fail."""
 
+    def read(self, known: int) -> Sequence[Event]:
+        """Returns the events after the first `known`, without taking the right to write."""
+
+    def append_if_free(self, position: int, events: Sequence[Event]) -> None:
+        """Appends in one step that keeps no writer out. Raises `ConversationBusy` if one is at work or has gone on."""
+
 
 class Owner(Protocol):
     """The state that is derived from the log."""
@@ -37,6 +43,9 @@ class Owner(Protocol):
     id: str
     log: Log
     router: Router
+
+    def record(self, *events: Event) -> None:
+        """Adds to the log in memory."""
 
     def adopt(self, newer: Sequence[Event], before: Configured | None) -> None:
         """Takes in events of another writer, which are already in the log. `before` held until then."""
@@ -89,6 +98,25 @@ class LogWriter:
                 raise
             finally:
                 self.journal.release()
+
+    def add_without_lease(self, new: Callable[[], Sequence[Event]]) -> None:
+        """For work in the background, which must never make another writer wait. It also logs what is owed.
+
+        `new` is called under the lock, once the log is up to date.
+        """
+        with self._exclusive_io():
+            journal = None if self._holds else self.journal
+            newer = journal.read(self.stored) if journal else ()
+            with self._lock:
+                self._catch_up(newer)
+                owed = len(self.owed)
+                events, unsaved = [*self.owed, *new()], self._owner.log.events[self.stored :] if journal else []
+            if journal and events:
+                journal.append_if_free(self.stored, [*unsaved, *events])
+                self.stored += len(unsaved) + len(events)
+            with self._lock:
+                self._owner.record(*events)
+                del self.owed[:owed]
 
     def begin(self) -> None:
         """Starts a reply. There is one at a time."""
