@@ -4,7 +4,8 @@ from typing import Any
 
 from toolshift.routing.route import Route
 from toolshift.testing import simulator
-from toolshift_capabilities import ConfigError
+from toolshift.testing.simulator.hosts import HOSTS
+from toolshift_capabilities import ConfigError, host
 
 # These hosts have no default address. Nothing is sent to them: the transport is in process.
 _ADDRESSES = {
@@ -28,7 +29,10 @@ class Simulator(simulator.Simulator):
             raise ConfigError(
                 "LiteLLM takes no transport. Use `with simulator.serve() as url`, and Route(base_url=url)."
             )
-        given = {"base_url": _ADDRESSES.get(provider), "api_key": "simulated-key", "max_retries": 0, **options}
+        where, address = host(provider.strip()) if ":" in model else None, _ADDRESSES.get(provider)
+        if where and where.base_url and (where.self_hosted or provider not in HOSTS):
+            address = f"http://simulated.invalid/{provider if provider in HOSTS else 'compatible'}/v1"
+        given = {"base_url": address, "api_key": "simulated-key", "max_retries": 0, **options}
         given.setdefault("client_options", _CLIENT_OPTIONS.get(provider))
         # The route is transparent by default, or a base URL in the environment would make it look like an unknown host.
         return Route(model, **{"transparent": "base_url" not in options, **given}, transport=self.transport)

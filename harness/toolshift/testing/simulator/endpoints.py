@@ -3,6 +3,7 @@
 import re
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from .hosts import host_at
 from .wire import Request
 
 BEDROCK = re.compile(r"/model/(.+)/(invoke|invoke-with-response-stream|count-tokens)$")
@@ -20,6 +21,7 @@ def recognise(method: str, url: str, headers: dict[str, str]) -> Request | None:
     keys = [headers.get(name, "").removeprefix("Bearer").strip() for name in KEY_HEADERS]
     request.key = next(filter(None, keys + parse_qs(address.query).get("key", [])), None)
     known = _claude(request, host) or _openai(request, host) or _gemini(request, host)
+    request.platform = host_at(host, path) or request.platform
     return request if known and (method == "POST" or request.action == "cached_contents") else None
 
 

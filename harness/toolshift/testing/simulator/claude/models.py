@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..hosts import HOSTS
 from ..wire import Account, Rejection, Request
 
 
@@ -75,7 +76,7 @@ SPELLINGS = {
 
 def find_model(request: Request, account: Account) -> Model:
     name, platform = request.model, request.platform
-    if account.lax:
+    if account.lax or platform in HOSTS:
         return Model(name, 0, 0, "yes")
     if platform in ("foundry", "bedrock") and account.deployments.get(name) in MODELS:
         return MODELS[account.deployments[name]]

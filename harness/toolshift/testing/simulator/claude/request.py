@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ..answer import Answer, Call
+from ..hosts import HOSTS
 from ..prompt import Usage, compact_sorted, digest, fields
 from ..signatures import sign
 from ..view import VisibleTool
@@ -89,6 +90,8 @@ class ClaudeRequest(ParsedRequest):
         if self.request.action == "create":
             self.container = check_container(self.request, self.account, self.context, list(self.waiting.values()))
         self.cache_rule = self._markers.rule(self.body.get("cache_control"), self.model.cache_minimum)
+        if self.request.platform in HOSTS.keys() - {"openrouter"}:
+            self.cache_rule = HOSTS[self.request.platform].cache_rule
         if self.prompt.tokens > self.model.window and self.request.action == "create":
             raise Rejection(f"prompt is too long: {self.prompt.tokens} tokens > {self.model.window} maximum")
 
@@ -179,6 +182,14 @@ class ClaudeRequest(ParsedRequest):
 
     def _read_change(self, block: Json, path: str) -> None:
         target = block["tool"]
+        # Of the other hosts' models, only this one takes a change, and only an addition by reference.
+        is_taken = (self.model.id, block["type"], target["type"]) == (
+            "deepseek-flash",
+            "tool_addition",
+            "tool_reference",
+        )
+        if self.request.platform in HOSTS and not is_taken:
+            raise Rejection(f"{path}: unknown variant `{block['type']}`")
         shown = self.request_tools.change(block, path)
         self._add(block["type"], target["definition"].get("name", "") if "definition" in target else fields(target))
         self._show(shown)

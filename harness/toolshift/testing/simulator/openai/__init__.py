@@ -1,8 +1,7 @@
-"""OpenAI's Responses and Chat Completions APIs, at OpenAI and on Azure."""
+"""OpenAI's Responses and Chat Completions APIs, at OpenAI, on Azure and on other hosts."""
 
 from ..wire import Wire, bare_event
-from . import chat_replies, replies
-from .chat import ChatRequest
+from . import chat_hosts, chat_replies, replies
 from .common import error_body
 from .responses import ResponsesRequest
 
@@ -15,7 +14,7 @@ RESPONSES = Wire(
     lambda request, tokens: {"object": "response.input_tokens", "input_tokens": tokens},
 )
 CHAT = Wire(
-    ChatRequest,
+    chat_hosts.read,
     chat_replies.respond,
     chat_replies.stream,
     error_body,

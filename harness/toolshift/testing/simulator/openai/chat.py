@@ -33,7 +33,7 @@ class ChatRequest(OpenAIRequest):
         self.read_settings(FIELDS, body.get("reasoning_effort"), "reasoning_effort", body.get("verbosity"))
         if self.checks:
             self._check_request()
-            _check_pairing(body["messages"])
+            check_pairing(body["messages"])
         for index, entry in enumerate(body.get("tools") or []):
             self._read_tool(entry, f"tools[{index}]")
         format = body.get("response_format") or {}
@@ -93,8 +93,7 @@ class ChatRequest(OpenAIRequest):
             check_known(entry, ("type", "function", "custom"), path)
             check_function(function, f"{path}.function")
         self.prompt.add("tool", fields(function))
-        description, parameters = function.get("description") or "", function.get("parameters") or {}
-        self.context.declare(VisibleTool(function["name"], description, parameters, definition=entry))
+        self.context.declare(visible(entry))
 
     def _read_message(self, message: Json, path: str) -> None:
         role, content, calls = message["role"], message.get("content"), message.get("tool_calls")
@@ -129,6 +128,12 @@ class ChatRequest(OpenAIRequest):
             raise unknown_choice(unknown[0])
 
 
+def visible(entry: Json) -> VisibleTool:
+    function = entry["custom" if entry["type"] == "custom" else "function"]
+    description, parameters = function.get("description") or "", function.get("parameters") or {}
+    return VisibleTool(function["name"], description, parameters, definition=entry)
+
+
 def _check_message(message: Json, path: str) -> None:
     calls = message.get("tool_calls")
     if message["role"] not in PARTS:
@@ -150,7 +155,7 @@ def _check_message(message: Json, path: str) -> None:
                 )
 
 
-def _check_pairing(messages: list[Json]) -> None:
+def check_pairing(messages: list[Json]) -> None:
     waiting: list[str] = []
     for index, message in enumerate([*messages, {"role": "end"}]):
         if message["role"] == "tool":

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..answer import Answer
 from ..cache import HOUR, MINUTE, Breakpoints, SharedPrefix
+from ..hosts import HOSTS
 from ..prompt import Usage, fields
 from ..wire import Account, Json, ParsedRequest, Rejection, Request
 from .definitions import check_known, check_length, invalid, strict_problem, unknown_parameter
@@ -28,7 +29,7 @@ ERROR_KINDS = {
 class OpenAIRequest(ParsedRequest):
     def __init__(self, request: Request, account: Account) -> None:
         super().__init__(request, account)
-        self.checks = not account.lax
+        self.checks = not (account.lax or request.platform in HOSTS)
         if self.checks and not request.key:
             raise Rejection("You didn't provide an API key. Provide it in an Authorization header as Bearer auth.", 401)
         self.model = find_model(request, account)

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ..hosts import HOSTS
 from ..wire import Account, Rejection, Request
 
 LOW_TO_HIGH = ("low", "medium", "high")
@@ -82,7 +83,7 @@ MODELS |= {id: replace(MODELS[like], id=id) for id, like in _SPECIALISED.items()
 
 def find_model(request: Request, account: Account) -> Model:
     name = request.model
-    if account.lax:
+    if account.lax or request.platform in HOSTS:
         return Model(name, 0, 0)
     if request.platform == "azure":
         name = account.deployments.get(name, name)

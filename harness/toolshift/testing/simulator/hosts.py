@@ -1,0 +1,52 @@
+"""The hosts that speak another company's API, and how each is reported to differ from it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from .cache import HOUR, MINUTE, SharedPrefix
+
+
+@dataclass(frozen=True)
+class Host:
+    hostname: str = ""
+    """Empty for a server that users run, which needs no key."""
+    reasoning: Literal["reasoning_content", "reasoning", "reasoning_details", "content"] = "reasoning_content"
+    """Where a message holds its thinking."""
+    refuses_other_fields: bool = False
+    late_system: Literal["kept", "moved", "refused"] = "kept"
+    most_tools: int | None = None
+    hits: str | None = None
+    """The field for cache reads, where it is not in `prompt_tokens_details`. Empty if it reports none."""
+    affinity: str = ""
+    """The header that picks the machine, and so the cache."""
+    cache_minimum: int = 0
+    cache_lifetime: int = HOUR
+
+    @property
+    def cache_rule(self) -> SharedPrefix:
+        return SharedPrefix(self.cache_minimum, self.cache_lifetime, exact=not self.hostname)
+
+
+HOSTS = {
+    "openrouter": Host("openrouter.ai", "reasoning_details", late_system="moved", affinity="x-session-id"),
+    "deepseek": Host("api.deepseek.com", late_system="moved", hits="prompt_cache_hit_tokens", cache_lifetime=24 * HOUR),
+    "moonshot": Host("api.moonshot.ai", hits="cached_tokens", cache_lifetime=5 * MINUTE),
+    "xai": Host("api.x.ai", most_tools=200, affinity="x-grok-conv-id"),
+    "mistral": Host("api.mistral.ai", "content", True, hits="num_cached_tokens", affinity="x-affinity"),
+    "groq": Host("api.groq.com", "reasoning", True, most_tools=128, cache_lifetime=2 * HOUR),
+    "cerebras": Host("api.cerebras.ai", "reasoning", True, cache_lifetime=5 * MINUTE),
+    "zai": Host("api.z.ai"),
+    "alibaba": Host("dashscope-intl.aliyuncs.com", late_system="refused", cache_minimum=256),
+    "fireworks": Host("api.fireworks.ai", affinity="x-session-affinity"),
+    "together": Host("api.together.xyz"),
+    "ollama": Host(reasoning="reasoning", late_system="moved", hits=""),
+    "vllm": Host(reasoning="reasoning"),
+    "llamacpp": Host(),
+    "compatible": Host(),
+}
+
+
+def host_at(hostname: str, path: str) -> str:
+    """The host's name, or nothing. On the simulator's own port, the path names it, as in `/mistral/v1`."""
+    named = path.strip("/").partition("/")[0]
+    return next((name for name, host in HOSTS.items() if name == named or host.hostname == hostname != ""), "")
