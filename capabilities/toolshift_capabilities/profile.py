@@ -21,10 +21,8 @@ class Profile:
     """A deferred declaration can be switched on by name in the history."""
     native_removal: bool = False
     """A tool can be withdrawn in the history."""
-    restores_inline: bool = False
-    """A reference can bring back a withdrawn inline definition, so that is not sent again."""
-    removal_repeats_definition: bool = False
-    """A native removal carries the whole definition, so a large one goes as a notice."""
+    repeats_definition: Literal["never", "restore", "removal"] = "never"
+    """From which native change a definition is billed again. If from any, a large removal goes as a notice."""
     redefine: Literal["no", "inline", "any"] = "no"
     """Which tools a same-name inline definition replaces: none, those that were themselves inline, or any."""
     changes_in_loop: bool = True

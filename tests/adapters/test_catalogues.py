@@ -54,9 +54,9 @@ def test_every_tool_works_when_declared_from_the_start(model):
 @pytest.mark.parametrize("model", [*WIRES, "anthropic:claude-sonnet-5"])
 def test_every_tool_works_when_added_late(model):
     sim, tools = Simulator(), [*servers(), *dotted()]
-    chat = Conversation(sim.route(model), tools[:1], on_cache_break="allow")
-    # On a short history it would be cheaper to declare them all anew.
-    chat.send("Start. " * 25_000)
+    # On so short a history, "auto" would declare them all anew. Naming any strategy keeps the prefix.
+    chat = Conversation(sim.route(model), tools[:1], strategy="notice", on_cache_break="allow")
+    chat.send("Start.")
     chat.tools.add(tools)
     call_each(sim, chat, tools)
     assert all(map(extends, sim.requests[1:], sim.requests))

@@ -15,7 +15,8 @@ Wanted = Mapping[str, Definition | None]
 """For each tool that may have changed, its definition now, or None if it is not offered."""
 
 
-_MOST_REPEATED_CHARACTERS = 800
+# A notice leaves the definitions in force, so that another notice can restore them at no cost.
+_MOST_REPEATED_CHARACTERS = 4_000
 
 
 class _Withdrawal(NamedTuple):
@@ -155,7 +156,6 @@ class Plan:
         if self._replaces_in_place(row, definition):
             if row.withdrawn in ("mask", "notice") and table.profile.native_removal:
                 self._notice.restored.append(row.wire.name)
-            table.redefined |= {definition.name}
             return self._add(definition, row.wire.name)
         if row.is_declared:
             table.retired[row.wire.name] = row
@@ -184,9 +184,7 @@ class Plan:
         if self._in_loop and not table.profile.changes_in_loop:
             table.retired[row.wire.name] = row
             return self._add(row.definition)
-        # It is not known which of a tool's definitions a reference would bring back.
-        can_refer = row.via != "inline" or (table.profile.restores_inline and name not in table.redefined)
-        if table.profile.tool_references and can_refer:
+        if table.profile.tool_references and row.via != "inline":
             table.rows[name] = replace(row, withdrawn=None)
             self.referenced.append(row.wire)
         else:
@@ -199,7 +197,7 @@ class Plan:
         table = self.table
         maskable = table.can_mask()
         repeated = (dumps([it.row.wire.description, it.row.wire.parameters]) for it in self._withdrawing)
-        is_priced = table.profile.removal_repeats_definition and table.preferred == "auto"
+        is_priced = table.profile.repeats_definition != "never" and table.preferred == "auto"
         is_bulky = is_priced and sum(map(len, repeated)) > _MOST_REPEATED_CHARACTERS
         for row, replaced in self._withdrawing:
             strategy = self._removal_strategy(row, maskable=maskable)

@@ -33,11 +33,9 @@ class Preamble(NamedTuple):
         self, plan: Plan, wanted: Mapping[str, Definition | None], before: Mapping[str, Definition]
     ) -> "Preamble":
         """With the changes of one gap. `before` has the tools that were offered ahead of them."""
-        restored = {change.tool for change in plan.changes if change.kind == "restore"}
-        loaded = [tool for tool in plan.referenced if plan.table.real_names.get(tool.name) not in restored]
-        repeated = plan.removed if plan.table.profile.removal_repeats_definition else []
+        repeated = plan.removed if plan.table.profile.repeats_definition == "removal" else []
         named = len(plan.removed) + len(plan.referenced)
-        sent = sum(map(tokens_of, (*plan.added, *plan.loaded, *loaded, *repeated)))
+        sent = sum(map(tokens_of, (*plan.added, *plan.loaded, *plan.referenced, *repeated)))
         sent += (named * _REFERENCE + len(plan.notice())) // CHARACTERS_PER_TOKEN
         needed = sum(tokens_of(new) - tokens_of(before.get(name)) for name, new in wanted.items())
         return self._replace(total=self.total + sent, needed=self.needed + needed)

@@ -54,8 +54,6 @@ class ToolTable:
         self.real_names: dict[str, str] = {}
         """The real name for each wire name that is taken. It is empty for toolshift's own tools."""
         self.strict_load = StrictLoad()
-        self.redefined: frozenset[str] = frozenset()
-        """The tools that have had several definitions under one wire name."""
         self.betas = baseline.betas
         self.listings: dict[str, list[str]] = {}
         """The tools of each hosted server, once the provider has listed them."""
