@@ -1,26 +1,31 @@
-"""A backend's four figures: `python -m tests.benchmarks.backend [--postgres]`. All traffic is simulated."""
+"""A backend's figures: `python -m tests.benchmarks.backend [--postgres] [NAME...]`. All traffic is simulated."""
 
 import argparse
 import asyncio
 import multiprocessing
+import random
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from toolshift import Split, Store, ToolSet
+from sqlalchemy import text
+
+from toolshift import Media, Split, Store, Tool, ToolSet
 from toolshift.testing import Simulator, Use
-from toolshift_adapters.transcript.events import ModelTurn, Note
+from toolshift_adapters.transcript.events import Assigned, ModelTurn, Note, UserMessage
 
 MODEL = "anthropic:claude-opus-5"
 SYSTEM = "You answer questions about orders. " * 230
-CONCURRENT, STEPS = 1_000, 100_000
+CONCURRENT, STEPS, LISTED = 1_000, 100_000, 100_000
+TOOLS, SCREENSHOTS, SCREENSHOT_BYTES = 424, 300, 500_000
 
 
 def find_order(number: int) -> str:
@@ -105,10 +110,7 @@ def reporting(url):
     copies = STEPS // sum(isinstance(event, ModelTurn) for event in pattern)
     for number in range(copies):
         arm = split.route(number)
-        assigned = {"name": arm.name, "unit": arm.unit}
-        events = [
-            replace(it, data=it.data | assigned) if getattr(it, "kind", "") == "arm:trial" else it for it in pattern
-        ]
+        events = [replace(it, name=arm.name, unit=arm.unit) if isinstance(it, Assigned) else it for it in pattern]
         store.logs.create(f"copy-{number}", events)
 
     wall = time.perf_counter()
@@ -119,20 +121,96 @@ def reporting(url):
     print(f"Report on {STEPS:,} steps in {copies:,} conversations: {wall:.1f} s ({cpu:.1f} s CPU)")
 
 
+def stored_bytes(store):
+    """The pages that the store's tables and indexes take up."""
+    query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    if not store.logs.database.address.is_sqlite:
+        tables = "pg_class WHERE relkind = 'r' AND relnamespace = current_schema()::regnamespace"
+        query = f"SELECT sum(pg_total_relation_size(oid)) FROM {tables}"
+    return int(store.logs.database.read("measure", lambda connection: connection.scalar(text(query))))
+
+
+def described(number):
+    """A description and a schema of about 1 kB together. The words are random, since PostgreSQL compresses text."""
+    chance = random.Random(number)
+    fields = {f"field_{n}": {"type": "string", "description": chance.randbytes(45).hex(" ", 3)} for n in range(5)}
+    return chance.randbytes(130).hex(" ", 3), {"type": "object", "properties": fields}
+
+
+def sharing(url):
+    store, route = Store(url), Simulator(record=False).route(MODEL)
+    tools = ToolSet([Tool(f"tool_{number}", *described(number), lambda: "") for number in range(TOOLS)])
+    sizes = [stored_bytes(store)]
+    for number in range(21):
+        store.create(f"shared-{number}", route, tools, system=SYSTEM).send("Hello.")
+        sizes.append(stored_bytes(store))
+    first, later = (sizes[1] - sizes[0]) / 1e3, (sizes[-1] - sizes[1]) / 20e3
+    print(f"A one-message conversation with {TOOLS} tools: {first:.0f} kB for the first, then {later:.1f} kB each")
+
+
+def screenshots(url):
+    store, route = Store(url), Simulator(record=False).route(MODEL)
+    chat = store.create("pattern", route, system=SYSTEM)
+    # Compaction keeps the last exchange, so there is one more than there are screenshots.
+    for number in range(SCREENSHOTS + 1):
+        chat.send(f"This is screen {number}.")
+    chat.compact()
+    chat.send("Go on.")
+    pattern, shots = store.logs.read("pattern"), iter(range(SCREENSHOTS))
+
+    def with_screenshot(event):
+        if not isinstance(event, UserMessage) or (number := next(shots, None)) is None:
+            return event
+        shot = Media.from_bytes(b"\x89PNG\r\n\x1a\n" + random.Random(number).randbytes(SCREENSHOT_BYTES), "image/png")
+        return replace(event, parts=(*event.parts, shot))
+
+    store.logs.create("none", pattern)
+    for event in pattern:
+        store.logs.append("many", [with_screenshot(event)])
+    actions = [lambda id=id: store.open(id, route=route).send("Next.") for id in ("none", "many")]
+    for label, action, figure in zip(("no", SCREENSHOTS), actions, timed(*actions, rounds=21), strict=True):
+        tracemalloc.start()
+        action()
+        peak = tracemalloc.get_traced_memory()[1] / 1e6
+        tracemalloc.stop()
+        print(f"Open and send with {label} screenshots compacted away: {figure}, {peak:.1f} MB at the peak")
+
+
+def listing(url):
+    store = Store(url)
+    tenants = {"half": LISTED // 2, "few": LISTED // 1_000}
+    began = time.perf_counter()
+    for number in range(LISTED):
+        # The large tenant's conversations are the oldest, which is the worst case for a walk by date.
+        tenant = "half" if number < tenants["half"] else "few" if number % 500 == 0 else f"tenant-{number % 997}"
+        store.logs.create(f"listed-{number}", [], {"tenant": tenant, "user": number % 5_000})
+    print(f"Made {LISTED:,} conversations in {time.perf_counter() - began:.0f} s")
+    if not store.logs.database.address.is_sqlite:
+        store.logs.database.write("analyse", lambda connection: connection.execute(text("ANALYZE")))
+    for where in ({"tenant": "few"}, {"tenant": "half"}, {"tenant": "half", "user": 7}, None):
+        [figure] = timed(lambda where=where: store.list(where=where), rounds=31)
+        print(f"List the latest {len(store.list(where=where))} where {where}: {figure}")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true", help="start a PostgreSQL server, and use it")
+    benchmarks = {
+        it.__name__: it for it in (opening_and_appending, concurrency, reporting, sharing, screenshots, listing)
+    }
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(benchmarks)}")
+    given = parser.parse_args()
     with ExitStack() as stack:
-        if parser.parse_args().postgres:
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        if given.postgres:
             from tests.local.postgres import serve
 
-            url = stack.enter_context(serve(fsync=True)).new_url()
-        else:
-            url = str(Path(stack.enter_context(tempfile.TemporaryDirectory()), "store.db"))
-        # A process for each, so that one's memory does not count against the next.
-        for benchmark in (opening_and_appending, concurrency, reporting):
+            server = stack.enter_context(serve(fsync=True))
+        # Each has its own process and store, so that one's memory and rows do not count against the next.
+        for name in given.names or benchmarks:
+            url = server.new_url() if given.postgres else str(Path(folder, f"{name}.db"))
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                process.submit(benchmark, url).result()
+                process.submit(benchmarks[name], url).result()
 
 
 if __name__ == "__main__":

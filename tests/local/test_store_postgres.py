@@ -3,6 +3,8 @@
 import json
 import logging
 import multiprocessing
+import random
+import threading
 import traceback
 
 import pytest
@@ -10,6 +12,10 @@ import pytest
 from tests.harness.report.traffic import fill
 from tests.harness.store.desk import Desk
 from tests.harness.store.test_conversations import *  # noqa: F403
+from tests.harness.store.test_listing import *  # noqa: F403
+from tests.harness.store.test_migration import *  # noqa: F403
+from tests.harness.store.test_sharing import *  # noqa: F403
+from tests.harness.store.test_sharing import random_events
 from tests.harness.store.test_writers import *  # noqa: F403
 from tests.local.postgres import serve
 from toolshift import Store, StoreUnavailable
@@ -102,3 +108,24 @@ def test_a_report_reads_postgres_and_holds_no_password(desk, postgres, tmp_path,
     printed = capsys.readouterr().out
     assert json.loads(printed)["conversations"] == len(list(desk.observer.ids()))
     assert postgres.password not in printed + (tmp_path / "page.html").read_text()
+
+
+def test_workers_that_write_and_delete_the_same_content_at_once_lose_none(desk):
+    faults = []
+
+    def work(number, store):
+        chance = random.Random(number % 2)
+        try:
+            for _ in range(60):
+                store.logs.append(str(number), events := random_events(chance))
+                assert store.logs.read(str(number)) == events
+                store.delete(str(number))
+        except Exception as error:
+            faults.append(error)
+
+    threads = [threading.Thread(target=work, args=(number, desk.store())) for number in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert not faults

@@ -2,14 +2,15 @@
 
 from codecs import BOM_UTF8
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Final, Literal
 
 from pydantic import TypeAdapter, ValidationError
 
 from toolshift_adapters.errors import DamagedConversation
-from toolshift_adapters.transcript.events import Event
+from toolshift_adapters.transcript.events import Event, ToolResult, UserMessage
+from toolshift_adapters.transcript.values import Definition
 
 VERSION: Final = 2
 READABLE_VERSIONS: Final = (1, 2)
@@ -35,7 +36,11 @@ def _adapter(shape: Any) -> TypeAdapter[Any]:
 
 
 def dump_event(event: Event) -> str:
-    return _adapter(Event).dump_json(event).decode()
+    return _adapter(Event).dump_json(_with_data(event)).decode()
+
+
+def dump_definition(definition: Definition) -> str:
+    return _adapter(Definition).dump_json(definition).decode()
 
 
 def load_events(texts: Sequence[str]) -> list[Event]:
@@ -48,7 +53,15 @@ def load_events(texts: Sequence[str]) -> list[Event]:
 
 
 def dump_conversation(conversation_id: str, events: list[Event]) -> str:
-    return _adapter(_Saved).dump_json(_Saved("toolshift-conversation", VERSION, conversation_id, events)).decode()
+    saved = _Saved("toolshift-conversation", VERSION, conversation_id, [*map(_with_data, events)])
+    return _adapter(_Saved).dump_json(saved).decode()
+
+
+def _with_data(event: Event) -> Event:
+    """Copying a part makes a store read media that it had left unread. Pydantic would hide an error from that read."""
+    if isinstance(event, UserMessage | ToolResult) and any(part.type == "media" for part in event.parts):
+        return replace(event, parts=tuple(replace(part) for part in event.parts))
+    return event
 
 
 def load_conversation(text: str | bytes) -> tuple[str, Sequence[Event]]:

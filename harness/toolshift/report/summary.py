@@ -9,6 +9,7 @@ from toolshift.report import inference
 from toolshift.report.metrics import METRICS, Metric, score
 from toolshift.report.tally import EVENT_TYPES, Assignment, Sums, Tally, tally_of
 from toolshift.store import Store
+from toolshift.store.entries import Selection
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_capabilities import ConfigError
 
@@ -129,12 +130,12 @@ class _Experiment:
         return math.fsum(assignment.shares.get(arm, 0) for assignment in self.first.values()) / len(self.first)
 
 
-def summarise(store: Store, split: str | None = None) -> Report:
+def summarise(store: Store, split: str | None = None, only: Selection | None = None) -> Report:
     """A conversation counts, whole, for the arm that it was first assigned to."""
     unreadable: list[tuple[str, str]] = []
 
     def tallies() -> Iterable[Tally]:
-        for log in store.logs.scan(EVENT_TYPES):
+        for log in store.logs.scan(EVENT_TYPES, only):
             try:
                 yield tally_of(log.events())
             except DamagedConversation as error:
@@ -143,6 +144,8 @@ def summarise(store: Store, split: str | None = None) -> Report:
                 unreadable.append((log.id, "One of its notes is not in the expected form."))
 
     report = report_of(store.name, tallies(), split)
+    if only and not report.conversations:
+        report.warnings.append("No conversation that has made a request fits the filters.")
     if unreadable:
         id, fault = unreadable[0]
         report.warnings.append(f"Left out as unreadable: {len(unreadable):,}, beginning with {id!r}. {fault}")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from toolshift.report.tally import losses_of, own_events, tally_of
+from toolshift.report.tally import EVENT_TYPES, losses_of, own_events, tally_of
 from toolshift.store import Store
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.events import ModelTurn, Note, Spent, ToolResult
@@ -52,7 +52,7 @@ class Timeline:
 
 
 def timeline_of(store: Store, id: str) -> Timeline:
-    events = store.logs.read(id)
+    events = [event for log in store.logs.scan(EVENT_TYPES, id) for event in log.events()]
     entries: list[Entry] = []
     calls: dict[str, CallOutcome] = {}
     try:
@@ -71,7 +71,8 @@ def timeline_of(store: Store, id: str) -> Timeline:
     except (LookupError, TypeError, ValueError, AttributeError):
         raise DamagedConversation(f"Cannot report on {id!r}: one of its notes is not in the expected form.") from None
     arms = {split: assignment.arm for split, assignment in tally.assignments.items()}
-    return Timeline(store.name, id, arms, tally.scores, entries)
+    # The branches of a conversation that came through the gateway are read one after another.
+    return Timeline(store.name, id, arms, tally.scores, sorted(entries, key=lambda entry: entry.at))
 
 
 def _entry(step: Step, calls: tuple[CallOutcome, ...]) -> Entry:

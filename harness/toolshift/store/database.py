@@ -11,10 +11,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Double, Engine, StaticPool, create_engine, event, literal_column
-from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.exc import SQLAlchemyError
 
-from toolshift.store import schema
+from toolshift.store import migration, schema
 from toolshift.store.address import Address
 from toolshift.store.errors import StoreUnavailable
 from toolshift_adapters.extras import need_extra
@@ -44,7 +43,8 @@ class Database:
         self._engine = _sqlite(address, read_only) if address.is_sqlite else _postgres(address)
         self._ready, self._pid = False, os.getpid()
         self._lock = threading.RLock()
-        self.insert = sqlite.insert if address.is_sqlite else postgresql.insert
+        self.version = schema.VERSION
+        """The version of the tables, once connected. It is lower only in an old store that is opened to read."""
         clock = (
             "(julianday('now') - 2440587.5) * 86400" if address.is_sqlite else "date_part('epoch', clock_timestamp())"
         )
@@ -88,18 +88,19 @@ class Database:
     def _prepare(self, action: str) -> None:
         if self._read_only and (file := self.address.file) and not file.is_file():
             raise StoreUnavailable(f"Cannot {action}: there is no file {file}. Check the path.")
-        with self._lock if self.address.is_sqlite else nullcontext(), self._engine.begin() as connection:
-            version = schema.version_of(connection)
-            if version is None and not self._read_only:
-                version = schema.create(connection)
+        with self._lock if self.address.is_sqlite else nullcontext():
+            with self._engine.begin() as connection:
+                version = migration.version_of(connection)
+            if (version or 0) < schema.VERSION and not self._read_only:
+                version = migration.migrate(self._engine)
         if version is None:
             raise StoreUnavailable(f"Cannot {action}: {self.address} holds no toolshift store. Check the address.")
-        if version != schema.VERSION:
+        if version > schema.VERSION:
             raise StoreUnavailable(
                 f"Cannot {action}: the store at {self.address} has format version {version}, and this toolshift "
                 f"reads up to {schema.VERSION}. Upgrade toolshift."
             )
-        self._ready = True
+        self.version, self._ready = version, True
 
 
 def _sqlite(address: Address, read_only: bool) -> Engine:

@@ -1,6 +1,7 @@
 """The store that users hold."""
 
 import asyncio
+import builtins
 import os
 from typing import Self, Unpack
 
@@ -9,6 +10,7 @@ from toolshift.conversation.state.restore import Tools, new_session, restored_se
 from toolshift.conversation.state.settings import Options
 from toolshift.routing.routers import RouteLike
 from toolshift.store.conversation import StoredConversation
+from toolshift.store.entries import Entry, Metadata, Selection, Time, checked_metadata
 from toolshift_adapters.extras import need_extra
 from toolshift_capabilities import ConfigError
 
@@ -50,12 +52,20 @@ class Store:
         return address.file.name if address.file else str(address)
 
     def create(
-        self, id: str, route: RouteLike, tools: Tools = None, *, system: str | None = None, **options: Unpack[Options]
+        self,
+        id: str,
+        route: RouteLike,
+        tools: Tools = None,
+        *,
+        system: str | None = None,
+        metadata: Metadata | None = None,
+        **options: Unpack[Options],
     ) -> StoredConversation:
-        """Like `Conversation(...)`. Raises `ConversationExists` if the id is taken."""
+        """Like `Conversation(...)`. Raises `ConversationExists` if the id is taken. `list` finds it by `metadata`."""
         session = new_session(id, route, tools, system, options)
         events = list(session.log.events)
-        session.keep_in(self._leases.journal(id, self.logs.create(id, events)), len(events))
+        number = self.logs.create(id, events, checked_metadata("metadata", metadata))
+        session.keep_in(self._leases.journal(id, number), len(events))
         return StoredConversation.over(session)
 
     def open(
@@ -76,18 +86,50 @@ class Store:
         """Raises `ConversationBusy` while a writer holds the conversation."""
         self.logs.delete(id)
 
-    def ids(self, prefix: str = "") -> list[str]:
+    def list(
+        self,
+        *,
+        where: Metadata | None = None,
+        updated_before: Time | None = None,
+        limit: int = 50,
+        after: Entry | str | None = None,
+    ) -> builtins.list[Entry]:
+        """The conversations whose metadata holds all of `where`, the latest updated first. No log is opened.
+
+        For the next page, give the last entry, or its `cursor`, as `after`.
+        """
+        if not isinstance(limit, int) or not 0 < limit < 2**63:
+            raise ConfigError(f"Cannot use limit={limit!r:.80}. Give a whole number above 0.")
+        cursor = after.cursor if isinstance(after, Entry) else after
+        return self.logs.entries(Selection(where, updated_before), limit, cursor)
+
+    def prune(self, *, where: Metadata | None = None, updated_before: Time | None = None) -> int:
+        """Deletes the conversations that `list` would give, except any that a writer holds. Gives their count."""
+        if not (selection := Selection(where, updated_before)):
+            raise ConfigError("Cannot prune with no condition: that would delete all. Give where= or updated_before=.")
+        return self.logs.prune(selection)
+
+    def ids(self, prefix: str = "") -> builtins.list[str]:
         """The ids that begin with `prefix`, oldest first."""
-        return list(self.logs.ids(prefix))
+        return list(self.logs.ids(prefix, parts=False))
 
     def close(self) -> None:
         """Closes idle connections."""
         self.logs.database.close()
 
     async def acreate(
-        self, id: str, route: RouteLike, tools: Tools = None, *, system: str | None = None, **options: Unpack[Options]
+        self,
+        id: str,
+        route: RouteLike,
+        tools: Tools = None,
+        *,
+        system: str | None = None,
+        metadata: Metadata | None = None,
+        **options: Unpack[Options],
     ) -> StoredConversation:
-        return await asyncio.to_thread(lambda: self.create(id, route, tools, system=system, **options))
+        return await asyncio.to_thread(
+            lambda: self.create(id, route, tools, system=system, metadata=metadata, **options)
+        )
 
     async def aopen(
         self,
@@ -103,5 +145,18 @@ class Store:
     async def adelete(self, id: str) -> None:
         await asyncio.to_thread(self.delete, id)
 
-    async def aids(self, prefix: str = "") -> list[str]:
+    async def alist(
+        self,
+        *,
+        where: Metadata | None = None,
+        updated_before: Time | None = None,
+        limit: int = 50,
+        after: Entry | str | None = None,
+    ) -> builtins.list[Entry]:
+        return await asyncio.to_thread(self.list, where=where, updated_before=updated_before, limit=limit, after=after)
+
+    async def aprune(self, *, where: Metadata | None = None, updated_before: Time | None = None) -> int:
+        return await asyncio.to_thread(self.prune, where=where, updated_before=updated_before)
+
+    async def aids(self, prefix: str = "") -> builtins.list[str]:
         return await asyncio.to_thread(self.ids, prefix)

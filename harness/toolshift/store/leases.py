@@ -13,10 +13,12 @@ from sqlalchemy import Connection, Text, bindparam, or_, select
 
 from toolshift.errors import ConversationBusy
 from toolshift.store import schema
+from toolshift.store.contents import SplitEvent, split
 from toolshift.store.errors import StoreUnavailable
-from toolshift.store.logs import PAGE, Logs, busy, conversation, insert_events
+from toolshift.store.logs import Logs, busy, conversation, insert_events
+from toolshift.store.reading import RawLog
 from toolshift_adapters.transcript.events import Event
-from toolshift_adapters.transcript.storage import VERSION, check_version, load_events
+from toolshift_adapters.transcript.storage import VERSION, check_version
 
 logger = logging.getLogger("toolshift")
 
@@ -76,8 +78,8 @@ class Leases:
                     self._renewing = False
                     return
             try:
-                for start in range(0, len(held), PAGE):
-                    self.logs.database.write("renew leases", partial(self._extend, held[start : start + PAGE]))
+                for page in schema.pages(held):
+                    self.logs.database.write("renew leases", partial(self._extend, page))
             except StoreUnavailable as error:
                 logger.warning("%s", error)
 
@@ -97,20 +99,20 @@ class LeasedJournal:
     def acquire(self, known: int) -> Sequence[Event]:
         self._token = token = self._token or uuid.uuid4().hex
         deadline, pause = time.monotonic() + self._leases.wait, _FIRST_PAUSE
-        while (texts := self._logs.database.write(f"write to {self._id!r}", partial(self._take, known))) is None:
+        while (newer := self._logs.database.write(f"write to {self._id!r}", partial(self._take, known))) is None:
             if (left := deadline - time.monotonic()) <= 0:
                 raise busy("write to", self._id)
             time.sleep(min(pause, left))
             pause = min(2 * pause, _LONGEST_PAUSE)
         try:
             self._leases.keep(self, token)
-            return load_events(texts) if texts else ()
+            return newer.events()
         except BaseException:
             self.release()
             raise
 
     def append(self, position: int, events: Sequence[Event]) -> None:
-        self._logs.database.write(f"write to {self._id!r}", partial(self._append, position, events))
+        self._logs.database.write(f"write to {self._id!r}", partial(self._append, position, [*map(split, events)]))
 
     def read(self, known: int) -> Sequence[Event]:
         number, events = self._logs.numbered(self._id, known)
@@ -134,7 +136,7 @@ class LeasedJournal:
     def _mine(self) -> dict[str, object]:
         return {"log": self.number, "token": self._token}
 
-    def _take(self, known: int, connection: Connection) -> list[str] | None:
+    def _take(self, known: int, connection: Connection) -> RawLog | None:
         head = connection.execute(self._leases.acquire_sql, self._mine).first()
         if head is None:
             if connection.execute(self._leases.head_sql, {"log": self.number}).first() is None:
@@ -145,9 +147,9 @@ class LeasedJournal:
             raise ConversationBusy(
                 f"Cannot write to {self._id!r}: the store has gone back to an earlier state of it. Open it again."
             )
-        return self._logs.texts(connection, self._id, self.number, known, head.length)
+        return self._logs.raw(connection, self._id, self.number, known, head.length)
 
-    def _append(self, position: int, events: Sequence[Event], connection: Connection) -> None:
+    def _append(self, position: int, events: Sequence[SplitEvent], connection: Connection) -> None:
         end = position + len(events)
         if connection.execute(self._leases.append_sql, {**self._mine, "start": position, "end": end}).rowcount:
             insert_events(connection, self.number, position, events)

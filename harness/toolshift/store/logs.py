@@ -5,31 +5,35 @@
 
 import hashlib
 import re
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import groupby
-from operator import itemgetter
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Executable, bindparam, or_, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, null, or_, select
 
 from toolshift.errors import ConversationBusy
-from toolshift.store import erasure, schema
+from toolshift.store import catalog, contents, erasure, schema
+from toolshift.store.contents import SplitEvent, split
 from toolshift.store.database import Database
+from toolshift.store.entries import Entry, Metadata, Selection
 from toolshift.store.errors import ConversationExists, UnknownConversation
 from toolshift.store.position import LogPosition
+from toolshift.store.reading import RawLog, raw_log
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.events import Event
-from toolshift_adapters.transcript.storage import VERSION, check_version, dump_event, load_events
+from toolshift_adapters.transcript.storage import VERSION, check_version
 from toolshift_capabilities import ConfigError
 
 MAX_ID_LENGTH = 255
-PAGE = 2_000
+_CONVERSATIONS_PER_PRUNE = 200
 _ID = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{MAX_ID_LENGTH}}}")
 
 conversation, event, key = schema.conversations.c, schema.events.c, schema.keys.c
 _HEAD = select(conversation.number, conversation.version, conversation.length).where(conversation.id == bindparam("id"))
 _EVENTS = (
-    select(event.json)
+    select(event.json, event.type, event.position)
     # The join leaves out the rows of a deleted conversation, which may still be there, overwritten.
     .where(event.conversation == conversation.number, conversation.number == bindparam("number"))
     .where(event.position >= bindparam("start"), event.position < bindparam("stop"))
@@ -38,122 +42,148 @@ _EVENTS = (
 _INSERT = schema.events.insert()
 
 
-class RawLog(NamedTuple):
-    """A conversation's events, not yet parsed, so that one damaged conversation need not end a scan."""
-
-    id: str
-    version: int
-    texts: list[str]
-
-    def events(self) -> list[Event]:
-        check_version(self.version)
-        return load_events(self.texts)
-
-
 class Logs:
     def __init__(self, database: Database) -> None:
         self.database = database
         self.is_free: ColumnElement[bool] = or_(conversation.holder.is_(None), conversation.held_until < database.now)
 
-    def create(self, id: str, events: Sequence[Event]) -> int:
+    def create(self, id: str, events: Sequence[Event], metadata: Metadata | None = None) -> int:
         """Starts a log, and gives its number."""
+        new = [*map(split, events)]
 
         def work(connection: Connection) -> int:
-            number = self._start(connection, id)
+            number = _start(connection, id, metadata)
             if number is None:
                 raise ConversationExists(f"Cannot create {id!r}: the store already has it. Open it, or use another id.")
-            self._extend(connection, id, 0, events)
+            self._extend(connection, id, 0, new)
             return number
 
         return self.database.write(f"create {checked_id(id)!r}", work)
 
     def append(
-        self, id: str, events: Sequence[Event], *, at: int | None = None, keys: Mapping[str, int] | None = None
+        self,
+        id: str,
+        events: Sequence[Event],
+        *,
+        at: int | None = None,
+        keys: Mapping[str, int] | None = None,
+        part_of: str | None = None,
+        metadata: Metadata | None = None,
     ) -> int:
         """Adds events, starting the log if it is new, and points each key at a position in it. All or nothing.
 
-        Gives the new length. Raises `ConversationBusy` if the log is held, or if its length is not `at`.
+        Gives the new length. Raises `ConversationBusy` if the log is held, or if its length is not `at`. A log that is
+        `part_of` a conversation is listed, reported and deleted with that one. A new conversation gets `metadata`.
         """
+        new = [*map(split, events)]
 
         def work(connection: Connection) -> int:
-            self._start(connection, id)
-            number, length = self._extend(connection, id, at, events)
+            whole = _start(connection, part_of or id, metadata)
+            while part_of and whole is None:
+                # The row is locked so that it is not deleted under its new part. If it has just gone, it is made again.
+                locked = _HEAD.with_for_update()
+                whole = connection.scalar(locked, {"id": part_of}) or _start(connection, part_of, metadata)
+            if part_of:
+                _start(connection, id, part_of=whole)
+            number, length = self._extend(connection, id, at, new)
             if keys:
-                insert = self.database.insert(schema.keys)
+                insert = schema.insert(connection, schema.keys)
                 moved = {"conversation": insert.excluded.conversation, "position": insert.excluded.position}
                 # Keys are written in sorted order, so that two writers cannot deadlock.
-                places = sorted((_digest(text), position) for text, position in keys.items())
+                targets = sorted((_digest(text), position) for text, position in keys.items())
                 connection.execute(
                     insert.on_conflict_do_update(index_elements=[key.digest], set_=moved),
-                    [{"digest": digest, "conversation": number, "position": position} for digest, position in places],
+                    [{"digest": digest, "conversation": number, "position": position} for digest, position in targets],
                 )
             return length
 
+        checked_id(part_of or id)
         return self.database.write(f"append to {checked_id(id)!r}", work)
 
     def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
         return self.numbered(id, start, stop)[1]
 
     def numbered(self, id: str, start: int = 0, stop: int | None = None) -> tuple[int, list[Event]]:
-        def work(connection: Connection) -> tuple[int, list[str]]:
+        def work(connection: Connection) -> tuple[int, RawLog]:
             head = connection.execute(_HEAD, {"id": id}).first()
             if head is None:
                 raise self.unknown("open", id)
             check_version(head.version)
             end = head.length if stop is None else min(stop, head.length)
-            return head.number, self.texts(connection, id, head.number, start, end)
+            return head.number, self.raw(connection, id, head.number, start, end)
 
-        number, texts = self.database.read(f"open {checked_id(id)!r}", work)
-        return number, load_events(texts)
+        number, raw = self.database.read(f"open {checked_id(id)!r}", work)
+        return number, raw.events()
 
     def find(self, keys: Iterable[str]) -> dict[str, LogPosition]:
         """Where each of the keys points, if it is known."""
         wanted = {_digest(text): text for text in keys}
-        digests = list(wanted)
         query = select(key.digest, conversation.id, key.position).where(key.conversation == conversation.number)
-        pages = (query.where(key.digest.in_(digests[at : at + PAGE])) for at in range(0, len(digests), PAGE))
-        return {
-            wanted[digest]: LogPosition(id, at) for page in pages for digest, id, at in self._rows("look up keys", page)
-        }
+        pages = (self._rows("look up keys", query.where(key.digest.in_(page))) for page in schema.pages(wanted))
+        return {wanted[digest]: LogPosition(id, at) for page in pages for digest, id, at in page}
 
-    def ids(self, prefix: str = "") -> Iterator[str]:
-        """The ids that begin with `prefix`, oldest first."""
-        query = select(conversation.number, conversation.id).order_by(conversation.number).limit(PAGE)
+    def ids(self, prefix: str = "", *, parts: bool = True) -> Iterator[str]:
+        """The ids that begin with `prefix`, oldest first. With `parts=False`, only those of whole conversations."""
+        query = select(conversation.number, conversation.id, self._part_of()).order_by(conversation.number)
         if prefix:
             query = query.where(conversation.id.startswith(checked_id(prefix), autoescape=True))
         after = 0
-        while page := self._rows("list conversations", query.where(conversation.number > after)):
+        while page := self._rows("list conversations", query.where(conversation.number > after).limit(schema.PAGE)):
             # The prefix is checked again, because SQLite's LIKE ignores case.
-            yield from (id for _, id in page if id.startswith(prefix))
+            yield from (id for _, id, whole in page if id.startswith(prefix) and (parts or whole is None))
             after = page[-1].number
 
-    def scan(self, types: Collection[str]) -> Iterator[RawLog]:
-        """Every conversation that has events of these types, with only those, read a page at a time."""
-        for (id, version), rows in groupby(self._scanned(types), itemgetter(0, 1)):
-            yield RawLog(id, version, [row[2] for row in rows])
+    def entries(self, selection: Selection, limit: int, after: str | None) -> list[Entry]:
+        self._need_catalog(action := "list conversations")
+        return self.database.read(action, lambda connection: catalog.entries(connection, selection, limit, after))
+
+    def scan(self, types: Collection[str], only: Selection | str | None = None) -> Iterator[RawLog]:
+        """Each conversation that has events of these types, with only those: its own, and then those of its parts.
+
+        `only` is a selection, or the id of one conversation.
+        """
+        action, part_of = "read conversations", self._part_of()
+        columns = (conversation.number, conversation.id, conversation.version, conversation.length, part_of)
+        logs = select(*columns).order_by(conversation.number)
+        for page in schema.pages(self._numbers(only)):
+            found = self._rows(action, logs.where(conversation.number.in_(page) | part_of.in_(page)))
+            groups: dict[int, list[Any]] = {number: [] for number in page}
+            for row in found:
+                groups[row.number if row.number in groups else row[-1]].append(row)
+            for batch in _batches(groups.values()):
+                yield from self.database.read(action, partial(self._read_batch, batch, types))
 
     def delete(self, id: str) -> None:
         def work(connection: Connection) -> None:
-            removal = schema.conversations.delete().where(conversation.id == id, self.is_free)
-            number = connection.scalar(removal.returning(conversation.number))
-            if number is None:
+            if not self._remove(connection, conversation.id == id):
                 exists = connection.execute(_HEAD, {"id": id}).first()
                 raise busy("delete", id) if exists else self.unknown("delete", id)
-            if self.database.address.file:
-                erasure.overwrite_events(connection, number)
-            else:
-                connection.execute(schema.events.delete().where(event.conversation == number))
-            connection.execute(schema.keys.delete().where(key.conversation == number))
 
         self.database.write(f"delete {checked_id(id)!r}", work)
-        if self.database.address.file:
-            erasure.clean_files(self.database)
+        erasure.clean_files(self.database)
 
-    def texts(self, connection: Connection, id: str, number: int, start: int, stop: int) -> list[str]:
-        if start >= stop:
-            return []
-        found = list(connection.scalars(_EVENTS, {"number": number, "start": start, "stop": stop}).all())
-        if len(found) == stop - start:
+    def prune(self, selection: Selection) -> int:
+        """Deletes a few conversations in each transaction, so that other writers are not kept waiting."""
+        action = "prune conversations"
+
+        def work(query: Any, connection: Connection) -> int:
+            # The lock makes PostgreSQL test a row again if it was written meanwhile, and pass over one in use.
+            batch = query.where(self.is_free).limit(_CONVERSATIONS_PER_PRUNE).with_for_update(skip_locked=True)
+            return self._remove(connection, conversation.number.in_(batch.correlate(None)))
+
+        self._need_catalog(action)
+        query, count = self.database.read(action, lambda connection: catalog.selected(connection, selection)), 0
+        while removed := self.database.write(action, partial(work, query)):
+            count += removed
+        if count:
+            erasure.clean_files(self.database)
+        return count
+
+    def raw(self, connection: Connection, id: str, number: int, start: int, stop: int) -> RawLog:
+        span = {"number": number, "start": start, "stop": stop}
+        rows = connection.execute(_EVENTS, span).all() if start < stop else []
+        found = raw_log(self.database, connection, id, VERSION, rows)
+        if len(rows) >= stop - start and found.is_complete:
             return found
         if connection.scalar(_HEAD, {"id": id}) != number:
             raise self.unknown("open", id)
@@ -164,48 +194,96 @@ class Logs:
             f"Cannot {verb} {id!r}: the store at {self.database.address} has no such conversation. Check the id."
         )
 
-    def _start(self, connection: Connection, id: str) -> int | None:
-        insert = self.database.insert(schema.conversations).values(id=id, version=VERSION, length=0)
-        number: int | None = connection.scalar(insert.on_conflict_do_nothing().returning(conversation.number))
-        return number
-
-    def _extend(self, connection: Connection, id: str, at: int | None, events: Sequence[Event]) -> tuple[int, int]:
+    def _extend(self, connection: Connection, id: str, at: int | None, events: Sequence[SplitEvent]) -> tuple[int, int]:
         # The holder is cleared, so that a writer whose lease has run out can no longer append.
         growth = schema.conversations.update().values(length=conversation.length + len(events), holder=None)
         growth = growth.where(conversation.id == id, self.is_free, *([] if at is None else [conversation.length == at]))
-        head = connection.execute(growth.returning(*_HEAD.selected_columns)).first()
+        head = connection.execute(growth.returning(*_HEAD.selected_columns, conversation.part_of)).first()
         if head is None:
             raise busy("append to", id)
         check_version(head.version)
         if head.version < VERSION:
             connection.execute(schema.conversations.update().values(version=VERSION).where(conversation.id == id))
-        insert_events(connection, head.number, head.length - len(events), events)
+        insert_events(connection, head.number, head.length - len(events), events, head.part_of)
         return head.number, head.length
 
-    def _scanned(self, types: Collection[str]) -> Iterator[Any]:
-        order = (event.conversation, event.position)
-        query = select(*order, event.json).where(event.type.in_(types)).order_by(*order).limit(PAGE)
-        after = (0, 0)
-        while True:
-            page = query.where(tuple_(*order) > after).subquery()
-            joined = select(conversation.id, conversation.version, page.c.json, page.c.conversation, page.c.position)
-            joined = joined.join_from(page, schema.conversations, conversation.number == page.c.conversation)
-            rows = self._rows("read conversations", joined.order_by(page.c.conversation, page.c.position))
-            if not rows:
-                return
-            yield from rows
-            after = rows[-1][3:]
+    def _remove(self, connection: Connection, which: ColumnElement[bool]) -> int:
+        return erasure.remove(connection, which & self.is_free, overwrite=bool(self.database.address.file))
+
+    def _numbers(self, only: Selection | str | None) -> list[int]:
+        action, query = "read conversations", select(conversation.number)
+        if isinstance(only, str):
+            if not (rows := self._rows(action, query.where(conversation.id == checked_id(only)))):
+                raise self.unknown("open", only)
+        elif only:
+            self._need_catalog("filter conversations")
+            rows = self.database.read(action, lambda it: it.execute(catalog.selected(it, only)).all())
+        else:
+            rows = self._rows(action, query.where(self._part_of().is_(None)))
+        return sorted(row.number for row in rows)
+
+    def _read_batch(self, batch: list[list[Any]], types: Collection[str], connection: Connection) -> list[RawLog]:
+        query = select(event.json, event.type, event.position, event.conversation).where(event.type.in_(types))
+        rows: defaultdict[int, list[Any]] = defaultdict(list)
+        for page in schema.pages(log.number for logs in batch for log in logs):
+            in_order = query.where(event.conversation.in_(page)).order_by(event.conversation, event.position)
+            for row in connection.execute(in_order).all():
+                rows[row[3]].append(row)
+        return [
+            raw_log(self.database, connection, logs[0].id, max(log.version for log in logs), found, media=False)
+            for logs in batch
+            if (found := [row for log in logs for row in rows[log.number]])
+        ]
+
+    def _is_version_1(self) -> bool:
+        return self.database.read("read conversations", lambda _: self.database.version == 1)
+
+    def _part_of(self) -> ColumnElement[Any]:
+        return null() if self._is_version_1() else conversation.part_of
+
+    def _need_catalog(self, action: str) -> None:
+        if self._is_version_1():
+            raise ConfigError(
+                f"Cannot {action}: the store has format version 1, which holds no dates or metadata, and it is open "
+                "only to read. Upgrade it by using it once without read_only=True, as in Store(address).list()."
+            )
 
     def _rows(self, action: str, query: Executable) -> Sequence[Any]:
         return self.database.read(action, lambda connection: connection.execute(query).all())
 
 
-def insert_events(connection: Connection, number: int, position: int, events: Sequence[Event]) -> None:
+def _start(connection: Connection, id: str, metadata: Metadata | None = None, part_of: int | None = None) -> int | None:
+    """Adds an empty log and gives its number, or gives None if the id is taken."""
+    now = time.time()
+    row = {"part_of": part_of} if part_of else {"created": now, "updated": now, "cost": 0}
+    insert = schema.insert(connection, schema.conversations).on_conflict_do_nothing().returning(conversation.number)
+    number: int | None = connection.scalar(insert, {"id": id, "version": VERSION, "length": 0, **row})
+    if number and metadata:
+        catalog.set_metadata(connection, number, metadata, now)
+    return number
+
+
+def _batches(conversations: Iterable[list[Any]]) -> Iterator[list[list[Any]]]:
+    """Groups conversations, each a list of its logs, so that one query reads about a page of events."""
+    batch, events = [], 0
+    for logs in conversations:
+        batch.append(logs)
+        if (events := events + sum(log.length for log in logs)) >= schema.PAGE:
+            yield batch
+            batch, events = [], 0
+    yield batch
+
+
+def insert_events(
+    connection: Connection, number: int, position: int, events: Sequence[SplitEvent], part_of: int | None = None
+) -> None:
     rows = [
-        {"conversation": number, "position": at, "type": new.type, "json": dump_event(new)}
+        {"conversation": number, "position": at, "type": new.event.type, "json": new.json}
         for at, new in enumerate(events, position)
     ]
     if rows:
+        catalog.record_write(connection, part_of or number, (new.event for new in events), time.time())
+        contents.save(connection, number, [content for new in events for content in new.contents])
         connection.execute(_INSERT, rows)
 
 

@@ -1,9 +1,16 @@
 """The tables. An event never changes while its conversation exists."""
 
-from sqlalchemy import BigInteger, Column, Connection, Double, Integer, MetaData, Table, Text, inspect, select, text
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
-VERSION = 1
-_CREATION_LOCK = int.from_bytes(b"toolshft")
+from sqlalchemy import BigInteger, Column, Connection, Double, Index, Integer, MetaData, Table, Text
+from sqlalchemy.dialects import postgresql, sqlite
+
+T = TypeVar("T")
+
+VERSION = 2
+PAGE = 2_000
+"""The most rows or values that one statement handles."""
 _Number = BigInteger().with_variant(Integer, "sqlite")
 
 metadata = MetaData()
@@ -18,6 +25,15 @@ conversations = Table(
     Column("length", Integer, nullable=False),
     Column("holder", Text),
     Column("held_until", Double),
+    # The gateway keeps a log for each branch of a caller's history. Such a log names the conversation that it is a
+    # part of, and the columns after this one are filled in on that conversation's row alone.
+    Column("part_of", _Number, index=True),
+    Column("metadata_digest", Text),
+    Column("created", Double),
+    Column("updated", Double),
+    # The cost is in US dollars. It is null once a request has had no price.
+    Column("cost", Double),
+    Index("ix_toolshift_conversations_updated", "updated", "number"),
     sqlite_autoincrement=True,
 )
 events = Table(
@@ -36,21 +52,56 @@ keys = Table(
     Column("conversation", _Number, nullable=False, index=True),
     Column("position", Integer, nullable=False),
 )
+contents = Table(
+    "toolshift_contents",
+    metadata,
+    Column("number", _Number, primary_key=True),
+    Column("digest", Text, nullable=False, unique=True),
+    Column("json", Text, nullable=False),
+)
+# A row says that a content is needed by a conversation, or by another content, its container. The other of those two
+# columns is 0. A content is erased when its last row here goes.
+uses = Table(
+    "toolshift_uses",
+    metadata,
+    Column("content", _Number, primary_key=True),
+    Column("conversation", _Number, primary_key=True),
+    Column("container", _Number, primary_key=True),
+    Index("ix_toolshift_uses_user", "conversation", "container"),
+    sqlite_with_rowid=False,
+)
+# Each name and value of a conversation's metadata has a row here. The row repeats `updated`, so that one index gives
+# a tenant's latest conversations however many the tenant has.
+labels = Table(
+    "toolshift_labels",
+    metadata,
+    Column("conversation", _Number, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("updated", Double, nullable=False),
+    Index("ix_toolshift_labels_latest", "digest", "updated", "conversation"),
+    sqlite_with_rowid=False,
+)
+# Other workers leave messages here for the one that holds a conversation's lease. A message's JSON is kept by
+# `contents.save_json` and never in this row, because a row that SQLite deletes can leave copies in the file.
+inbox = Table(
+    "toolshift_inbox",
+    metadata,
+    Column("number", _Number, primary_key=True),
+    Column("conversation", _Number, nullable=False, index=True),
+    Column("digest", Text, nullable=False),
+    sqlite_autoincrement=True,
+)
 
 
-def version_of(connection: Connection) -> int | None:
-    """The version of the tables, or None if the database holds no store."""
-    if not inspect(connection).has_table(versions.name):
-        return None
-    return max(connection.scalars(select(versions.c.version)), default=None)
+def is_sqlite(connection: Connection) -> bool:
+    return connection.dialect.name == "sqlite"
 
 
-def create(connection: Connection) -> int:
-    """Creates the tables and returns their version. It takes a lock, since several workers may start at once."""
-    is_sqlite = connection.dialect.name == "sqlite"
-    connection.execute(text("BEGIN IMMEDIATE" if is_sqlite else f"SELECT pg_advisory_xact_lock({_CREATION_LOCK})"))
-    if (found := version_of(connection)) is not None:
-        return found
-    metadata.create_all(connection)
-    connection.execute(versions.insert().values(version=VERSION))
-    return VERSION
+def insert(connection: Connection, table: Table) -> sqlite.Insert | postgresql.Insert:
+    """An INSERT that can be told what to do on a conflict."""
+    return sqlite.insert(table) if is_sqlite(connection) else postgresql.insert(table)
+
+
+def pages(values: Iterable[T]) -> Iterator[list[T]]:
+    listed = list(values)
+    return (listed[start : start + PAGE] for start in range(0, len(listed), PAGE))

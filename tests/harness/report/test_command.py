@@ -3,12 +3,14 @@ import sqlite3
 from contextlib import closing
 from html.parser import HTMLParser
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.harness.report.logs import arm, score, turn
 from toolshift import Change, Reason, Store
 from toolshift.cli import main
+from toolshift.store import logs
 from toolshift_adapters.transcript.events import Note
 from toolshift_adapters.transcript.values import ToolCall
 
@@ -61,6 +63,22 @@ def test_every_form_gives_the_same_figures(store, run):
         for expected in ("$1.50", "$2.50", "+$1.00", "+$0.672 to +$1.33", "higher", "$7.00", "estimated $0.250"):
             assert expected in text
     assert "$7.00" not in run("chats.db", "--split", "trial")
+
+
+def test_filters_choose_conversations_by_metadata_and_by_the_day_they_began(store, run, monkeypatch):
+    first_of_march = 1_772_323_200
+    for day, tenant in enumerate([7, "b", 7, 7]):
+        monkeypatch.setattr(logs, "time", SimpleNamespace(time=lambda day=day: first_of_march + day * 86_400))
+        store.logs.create(str(day), [turn(2**day)], {"tenant": tenant})
+
+    def cost(*filters):
+        return json.loads(run("chats.db", "--json", *filters))["groups"][0]["arms"][0]["cost"]
+
+    assert (cost(), cost("--where", "tenant = 7"), cost("--since", "2026-03-02")) == (15, 13, 14)
+    assert cost("--where", "tenant=7", "--since", "2026-03-01T00:30+01:00", "--before", "2026-03-04") == 5
+    assert "fits the filters" in run("chats.db", "--where", "tenant=c")
+    assert "Write 2026-03-01" in run("chats.db", "--since", "1/3/26", status=1)
+    assert "tenant=acme" in run("chats.db", "--where", "tenant", status=1)
 
 
 @pytest.mark.parametrize("view", [[], ["--conversation", MARKUP]], ids=["arms", "timeline"])

@@ -17,7 +17,7 @@ from toolshift import (
     Tool,
     UnknownConversation,
 )
-from toolshift.store import logs
+from toolshift.store import schema
 from toolshift.testing import Use
 from toolshift_adapters.transcript.events import Note
 
@@ -110,13 +110,13 @@ def test_an_unusable_id_is_refused(desk, id):
 
 
 def test_deleting_leaves_nothing_and_the_old_writer_cannot_reach_a_new_conversation(desk):
-    old = desk.create()
-    old.send("Private.")
+    old = desk.create(metadata={"user": "ann"})
+    old.send("Private. " * 1_000)
     desk.observer.logs.append(ID, [], keys={"key": 1})
     with old.hold(), pytest.raises(ConversationBusy):
         desk.observer.delete(ID)
     desk.observer.delete(ID)
-    for table in ("events", "keys", "conversations"):
+    for table in ("events", "keys", "conversations", "contents", "uses", "labels"):
         query = text(f"SELECT count(*) FROM toolshift_{table}")
         assert desk.observer.logs.database.read("count", lambda connection, query=query: connection.scalar(query)) == 0
     desk.create().send("Another.")
@@ -135,7 +135,7 @@ async def test_the_async_forms(desk):
 
 
 def test_ids_and_scans_cross_pages(desk, monkeypatch):
-    monkeypatch.setattr(logs, "PAGE", 2)
+    monkeypatch.setattr(schema, "PAGE", 2)
     store, ids = desk.store(), ["a/2", "A/1", "a/1", "a%", "🙂" * 255]
     for id in ids:
         store.logs.append(id, [Note(id, {"n": n}) for n in range(3)], keys={id: 1})
@@ -165,8 +165,8 @@ def test_a_newer_schema_or_log_is_refused_untouched(desk):
             action()
     run_sql(desk, "UPDATE toolshift_conversations SET version = 1")
     assert len(desk.stored()) == len(json.loads(chat.to_json())["events"])
-    run_sql(desk, "UPDATE toolshift_schema SET version = 2")
-    with pytest.raises(StoreUnavailable, match=r"version 2.*Upgrade toolshift"):
+    run_sql(desk, "UPDATE toolshift_schema SET version = 3")
+    with pytest.raises(StoreUnavailable, match=r"version 3.*Upgrade toolshift"):
         desk.open()
 
 

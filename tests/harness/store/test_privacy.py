@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 from toolshift import Store
 from toolshift.cli import application
 from toolshift.store import erasure
-from toolshift_adapters.transcript.events import UserMessage
-from toolshift_adapters.transcript.values import Text
+from toolshift_adapters.transcript.events import SystemPrompt, ToolsChanged, UserMessage
+from toolshift_adapters.transcript.values import Definition, Text
 
 needs_modes = pytest.mark.skipif(sys.platform == "win32", reason="has no file modes")
 
@@ -112,3 +112,20 @@ def test_a_reader_that_never_ends_delays_the_erasure_and_is_reported(tmp_path, m
         reader.rollback()
         store.delete("b")
         assert b"<secret of a>" not in content(tmp_path)
+
+
+def test_shared_content_and_metadata_leave_the_file_with_their_last_user(tmp_path):
+    chance, users = random.Random(0), {}
+    with Store(tmp_path / "chats.db") as store:
+        for number in range(20):
+            prompt, *tools = users[str(number)] = [f"<secret {it}>" for it in chance.sample(range(30), 4)]
+            offered = tuple(Definition("t", it * chance.choice([2, 30, 400]), {}) for it in tools)
+            events = [SystemPrompt(prompt * 400), ToolsChanged(offered)]
+            store.logs.create(str(number), events, {"user": f"<mail {number}>"})
+            users[str(number)].append(f"<mail {number}>")
+        everything = {secret for secrets in users.values() for secret in secrets}
+        for turn, id in enumerate(chance.sample(sorted(users), 20)):
+            store.delete(id) if turn % 2 else store.prune(where={"user": f"<mail {id}>"})
+            del users[id]
+            left = content(tmp_path)
+            assert {it for it in everything if it.encode() in left} == {it for kept in users.values() for it in kept}

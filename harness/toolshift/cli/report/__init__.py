@@ -10,10 +10,16 @@ def command(
     store: Annotated[str, Argument(help="A SQLite file or a PostgreSQL URL.", metavar="STORE")],
     split: Annotated[str | None, Option(help="Only this split.", metavar="NAME")] = None,
     conversation: Annotated[str | None, Option(help="One conversation's timeline.", metavar="ID")] = None,
+    where: Annotated[
+        list[str] | None,
+        Option(help="Only conversations with this metadata. Repeat it for more.", metavar="NAME=VALUE"),
+    ] = None,
+    since: Annotated[str | None, Option(help="Only those begun on or after this date.", metavar="DATE")] = None,
+    before: Annotated[str | None, Option(help="Only those begun before this date.", metavar="DATE")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     html: Annotated[Path | None, Option(help="Write one page with charts.", metavar="FILE")] = None,
 ) -> None:
     """Compare the arms of a store's experiments: cost, cache, latency, errors and scores."""
-    from toolshift.cli.report.run import run
+    from toolshift.cli.report.run import run, selection
 
-    run(store, split, conversation, as_json=as_json, html=html)
+    run(store, split, conversation, selection(where or [], since, before), as_json=as_json, html=html)

@@ -5,6 +5,7 @@ import socket
 import sys
 from pathlib import Path
 
+from toolshift.cli.options import name_value_pairs
 from toolshift.cli.text import escape_controls
 from toolshift.gateway.serve import app
 from toolshift.gateway.serve.config import ANY_MODEL, Config, token_for
@@ -24,8 +25,8 @@ def run(
     if base_url and not to:
         raise ConfigError("Cannot use --base-url without --to. Give --to, or use --upstream.")
     given = {name: value for name, value in flags.items() if value is not None}
-    given["routes"] = _pairs("--route", "fast=openai:gpt-5.6-sol", routes)
-    given["upstreams"] = _pairs("--upstream", "openai=http://localhost:8080", upstreams)
+    given["routes"] = name_value_pairs("--route", "fast=openai:gpt-5.6-sol", routes)
+    given["upstreams"] = name_value_pairs("--upstream", "openai=http://localhost:8080", upstreams)
     if to:
         given["routes"][ANY_MODEL] = {"model": to, "base_url": base_url, "transparent": "transparent" in given}
     config = Config.of(file, given)
@@ -52,13 +53,6 @@ def run(
             Multiprocess(settings, sockets=[listener]).run()
         else:
             uvicorn.Server(settings).run([listener])
-
-
-def _pairs(flag: str, example: str, given: list[str]) -> dict[str, str]:
-    pairs = [text.partition("=") for text in given]
-    if not all(name.strip() and value.strip() for name, _, value in pairs):
-        raise ConfigError(f"Cannot read a {flag}. Write it as {flag} {example}.")
-    return {name.strip(): value for name, _, value in pairs}
 
 
 def _check(config: Config) -> None:

@@ -1,0 +1,103 @@
+"""Each conversation's metadata, times and cost, kept beside its log so that a list opens no log."""
+
+import json
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from typing import Any
+
+from sqlalchemy import Connection, Double, Select, bindparam, exists, func, select, tuple_
+
+from toolshift.store import contents, schema
+from toolshift.store.entries import Entry, Metadata, Selection, checked_metadata, seconds_of
+from toolshift_adapters.jsons import dumps
+from toolshift_adapters.transcript.events import Event, ModelTurn, Spent
+from toolshift_adapters.transcript.steps import Step, total_cost
+from toolshift_capabilities import ConfigError
+
+_CURSOR = re.compile(r"(\d{1,18}\.\d{1,20})_(\d{1,18})")
+
+conversation, label, content = schema.conversations.c, schema.labels.c, schema.contents.c
+_TOUCH = (
+    schema.conversations.update()
+    .values(updated=bindparam("now"), cost=conversation.cost + bindparam("spent", type_=Double))
+    .where(conversation.number == bindparam("log"))
+)
+_TOUCH_LABELS = schema.labels.update().values(updated=bindparam("now")).where(label.conversation == bindparam("log"))
+
+
+def set_metadata(connection: Connection, number: int, metadata: Metadata, updated: float) -> None:
+    """Call this once, when the conversation is made."""
+    if metadata:
+        digest = contents.save_json(connection, number, dumps(metadata))
+        connection.execute(
+            schema.conversations.update().values(metadata_digest=digest).where(conversation.number == number)
+        )
+        rows = [{"conversation": number, "digest": it, "updated": updated} for it in _label_digests(metadata)]
+        connection.execute(schema.labels.insert(), rows)
+
+
+def record_write(connection: Connection, number: int, events: Iterable[Event], now: float) -> None:
+    connection.execute(_TOUCH, {"log": number, "now": now, "spent": cost_of(steps_in(events))})
+    connection.execute(_TOUCH_LABELS, {"log": number, "now": now})
+
+
+def steps_in(events: Iterable[Event]) -> list[Step]:
+    """The requests that these events paid for, which leaves out turns that were handed over as history."""
+    return [it.step for it in events if isinstance(it, ModelTurn | Spent) and it.step.purpose != "history"]
+
+
+def cost_of(steps: Iterable[Step]) -> float | None:
+    cost = total_cost(step.cost for step in steps)
+    return None if cost is None else float(cost)
+
+
+def selected(connection: Connection, selection: Selection, after: str | None = None) -> Select[Any]:
+    """A query for the numbers of the selected conversations, the latest updated first."""
+    query, order = select(conversation.number), (conversation.updated, conversation.number)
+    if digests := _label_digests(checked_metadata("where", selection.where)):
+        # The database walks the index of one label and tests the others, so the rarest is put first.
+        first, *others = sorted(digests, key=lambda it: _frequency(connection, it)) if digests[1:] else digests
+        query = query.where(label.digest == first, label.conversation == conversation.number)
+        order = (label.updated, label.conversation)
+        for digest in others:
+            other = schema.labels.alias().c
+            query = query.where(exists().where(other.conversation == label.conversation, other.digest == digest))
+    query = query.where(order[0].is_not(None))
+    if selection.updated_before is not None:
+        query = query.where(order[0] < seconds_of(selection.updated_before))
+    if selection.created_since is not None:
+        query = query.where(conversation.created >= seconds_of(selection.created_since))
+    if selection.created_before is not None:
+        query = query.where(conversation.created < seconds_of(selection.created_before))
+    if after is not None:
+        if not isinstance(after, str) or not (cursor := _CURSOR.fullmatch(after)):
+            raise ConfigError(f"Cannot use after={after!r:.80}. Give the last entry of a page, or its cursor.")
+        query = query.where(tuple_(*order) < (float(cursor[1]), int(cursor[2])))
+    return query.order_by(*(column.desc() for column in order))
+
+
+def entries(connection: Connection, selection: Selection, limit: int, after: str | None) -> list[Entry]:
+    metadata = select(content.json).where(content.digest == conversation.metadata_digest).scalar_subquery()
+    columns = (conversation.id, metadata, conversation.created, conversation.updated, conversation.cost)
+    rows = connection.execute(selected(connection, selection, after).add_columns(*columns).limit(limit))
+    return [
+        Entry(id, json.loads(text or "{}"), created, updated, _dollars(cost), f"{updated!r}_{number}")
+        for number, id, text, created, updated, cost in rows
+    ]
+
+
+def _dollars(cost: float | None) -> Decimal | None:
+    """Twelve digits hold any real cost, and leave out the error that adding floats builds up."""
+    return None if cost is None else Decimal(f"{cost:.12g}")
+
+
+def _frequency(connection: Connection, digest: str) -> int:
+    sample = select(label.conversation).where(label.digest == digest).limit(schema.PAGE).subquery()
+    return connection.scalar(select(func.count()).select_from(sample)) or 0
+
+
+def _label_digests(metadata: Metadata) -> list[str]:
+    """Values are compared as text, so that 42 is found by the "42" of a URL or a command line."""
+    texts = {name: it if isinstance(it, str) else json.dumps(it, sort_keys=True) for name, it in metadata.items()}
+    return [contents.digest_of(dumps(pair)) for pair in texts.items()]
