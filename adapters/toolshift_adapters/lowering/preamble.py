@@ -24,6 +24,9 @@ class Preamble(NamedTuple):
     """The total in the last answered request."""
     carried: int = 0
     """`dead`, added up over the answered requests."""
+    age: int = 0
+    """How many answered requests held anything dead."""
+    has_restored: bool = False
 
     @property
     def dead(self) -> int:
@@ -38,14 +41,15 @@ class Preamble(NamedTuple):
         sent = sum(map(tokens_of, (*plan.added, *plan.loaded, *plan.referenced, *repeated)))
         sent += (named * _REFERENCE + len(plan.notice())) // CHARACTERS_PER_TOKEN
         needed = sum(tokens_of(new) - tokens_of(before.get(name)) for name, new in wanted.items())
-        return self._replace(total=self.total + sent, needed=self.needed + needed)
+        has_restored = self.has_restored or any(change.kind == "restore" for change in plan.changes)
+        return self._replace(total=self.total + sent, needed=self.needed + needed, has_restored=has_restored)
 
     def with_system(self, appended: str, new: str, old: str) -> "Preamble":
         total = self.total + len(appended) // CHARACTERS_PER_TOKEN
         return self._replace(total=total, needed=self.needed + (len(new) - len(old)) // CHARACTERS_PER_TOKEN)
 
     def sent(self) -> "Preamble":
-        return self._replace(answered=self.total, carried=self.carried + self.dead)
+        return self._replace(answered=self.total, carried=self.carried + self.dead, age=self.age + bool(self.dead))
 
 
 def tokens_of(tool: Definition | WireTool | None) -> int:

@@ -27,10 +27,11 @@ class Pricing:
         self._log, self._route, self._preamble = log, route, prompt.preamble
         last = log.last_turns.get(route.key)
         if last and last.step.context.prompt:
-            size = last.step.context.prompt + verdict.estimate_tokens(prompt.messages[prompt.answered :])
+            appended = prompt.preamble.total - prompt.preamble.answered
+            new = max(0, verdict.estimate_tokens(prompt.messages[prompt.answered :]) - appended)
+            self._history = max(0, last.step.context.prompt - prompt.preamble.answered) + new
         else:
-            size = verdict.prompt_tokens(prompt)
-        self._history = max(0, size - prompt.preamble.total)
+            self._history = max(0, verdict.prompt_tokens(prompt) - prompt.preamble.total)
 
     def candidate(self, baseline: BaselineChoice, preamble: int, cached: int) -> Candidate:
         tokens = max(self._history + preamble, cached)
@@ -41,7 +42,9 @@ class Pricing:
     def choose(self, candidates: tuple[Candidate, ...]) -> tuple[Candidate, str]:
         """The first candidate is taken unless another is clearly cheaper, now and over the next few requests."""
         first, dead = candidates[0], self._preamble.dead
-        horizon = _LEAST_HORIZON + self._preamble.carried / max(dead, 1)
+        stayed = min(self._preamble.carried / max(dead, 1), self._preamble.age)
+        # Tools that come back need the old prefix too, so a second one saves only about half of what was paid.
+        horizon = _LEAST_HORIZON + (stayed / 2 if self._preamble.has_restored else stayed)
         least = min(it.tokens for it in candidates)
 
         def total(it: Candidate) -> float:
@@ -75,7 +78,7 @@ class Pricing:
 
 def is_worth_pricing(prompt: Prompt, *, expired: bool) -> bool:
     if not expired:
-        return prompt.preamble.dead >= _FEW_TOKENS
+        return max(prompt.preamble.dead, prompt.preamble.total - prompt.preamble.answered) >= _FEW_TOKENS
     is_dispatching = any(row.via == "dispatch" and not row.withdrawn for row in prompt.table.rows.values())
     return prompt.preamble.dead >= _FEW_TOKENS // 2 or (is_dispatching and not prompt.table.overflow)
 
