@@ -28,6 +28,7 @@ BETAS |= words("""
     thinking-display-titles-2026-12-01 thinking-display-updates-2026-08-18 thinking-token-count-2026-05-13
     token-counting-2024-11-01 token-efficient-tools-2025-02-19 tool-search-tool-2025-10-19 web-fetch-2025-09-10
     web-search-2025-03-05 user-profiles-2026-03-24 user-profiles-2026-08-18 user-profiles-2026-09-04
+    claude-code-20250219 per-turn-control-2026-07-01
 """)
 FIELDS = words("""
     billing_policy cache_control compaction container context_management diagnostics fallback_credit_token fallbacks

@@ -2,6 +2,7 @@
 
 import re
 
+from ..prompt import without
 from ..wire import Json, Rejection, first_repeat, words
 from .definitions import check_known, check_length, check_name, invalid
 
@@ -11,6 +12,7 @@ TIED_ID = re.compile(rf"[a-z]+_({REASONED}[0-9a-f]{{20}})[0-9a-f]+")
 ID_PREFIXES = {
     "message": "msg",
     "function_call": "fc",
+    "custom_tool_call": "ctc",
     "reasoning": "rs",
     "tool_search_call": "tsc",
     "tool_search_output": "tso",
@@ -67,6 +69,8 @@ def _check_item(item: Json, path: str) -> None:
     kind = type_of(item)
     if kind not in FIELDS and kind not in OTHER_TYPES:
         raise Rejection(f"Invalid value: '{kind}'.", code="invalid_value", param=f"{path}.type")
+    # Codex's built-in provider sends this field on any item.
+    item = without(item, "internal_chat_message_metadata_passthrough")
     check_known(item, FIELDS.get(kind, item.keys() - {"created_by"}), path)
     if id := item.get("id"):
         check_length(id, 64, f"{path}.id")

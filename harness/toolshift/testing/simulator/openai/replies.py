@@ -47,10 +47,8 @@ def respond(parsed: ResponsesRequest, answer: Answer, usage: Usage) -> Json:
         diagnostics.remember(parsed, response["id"])
     if response["store"]:
         parsed.account.stored.keep(response["id"], parsed.items + output)
-        for item in (it for it in output if it["type"] == "image_generation_call"):
-            parsed.account.stored.keep(item["id"], True)
-        if answer.thinking is not None:
-            parsed.account.stored.keep(f"rs_{REASONED}{answer.id}", True)
+        for item in output:
+            parsed.account.stored.keep(item["id"], item)
     return response
 
 
@@ -111,8 +109,11 @@ def _call(call: Call) -> Json:
     tool, call_id = call.tool, f"call_{call.id}"
     if tool.kind in ("function", "custom"):
         namespace = {"namespace": tool.group or tool.name} if needs_namespace(tool) else {}
-        kind, field = ("function_call", "arguments") if tool.kind == "function" else ("custom_tool_call", "input")
-        return {"type": kind, "call_id": call_id, "name": tool.name, field: call.text, **namespace}
+        named = {"call_id": call_id, "name": tool.name}
+        if tool.kind == "custom":
+            # A custom tool takes plain text, which a script gives as `raw` or as the argument `input`.
+            return {"type": "custom_tool_call", **named, "input": call.arguments.get("input", call.text), **namespace}
+        return {"type": "function_call", **named, "arguments": call.text, **namespace}
     if tool.kind == "tool_search":
         return {"type": "tool_search_call", "call_id": call_id, "execution": "client", "arguments": call.arguments}
     if tool.name.startswith("web_search"):

@@ -1,6 +1,6 @@
 """Reads a Responses request."""
 
-from ..prompt import fields
+from ..prompt import fields, without
 from ..wire import Account, Json, Rejection, Request, words
 from .common import OpenAIRequest, listed
 from .definitions import invalid
@@ -8,9 +8,9 @@ from .items import check_items, is_from_model, is_output, type_of
 from .tools import RequestTools, needs_namespace
 
 FIELDS = words("""
-    access_programs background background_options context_management conversation image include input instructions
-    max_output_tokens max_tool_calls metadata model moderation parallel_tool_calls previous_response_id prompt
-    prompt_cache_key prompt_cache_options prompt_cache_retention reasoning safety_identifier service_tier
+    access_programs background background_options client_metadata context_management conversation image include input
+    instructions max_output_tokens max_tool_calls metadata model moderation parallel_tool_calls previous_response_id
+    prompt prompt_cache_key prompt_cache_options prompt_cache_retention reasoning safety_identifier service_tier
     storage_routing store stream stream_options temperature text tool_choice tools top_logprobs top_p truncation user
 """)
 INPUT_PARTS = words("input_text input_image input_file input_audio")
@@ -31,7 +31,8 @@ class ResponsesRequest(OpenAIRequest):
         self.read_settings(FIELDS, self.reasoning.get("effort"), "reasoning.effort", text.get("verbosity"))
         earlier = self._earlier_items()
         sent = body["input"] if "previous_response_id" not in body else body.get("input", [])
-        self.items: list[Json] = earlier + ([{"role": "user", "content": sent}] if isinstance(sent, str) else sent)
+        sent = [{"role": "user", "content": sent}] if isinstance(sent, str) else sent
+        self.items: list[Json] = earlier + [self._resolved(item) for item in sent]
         if self.checks:
             check_items(self.items, len(earlier))
         self.request_tools = RequestTools(self.model, account, self.context, self.prompt, self.items)
@@ -92,6 +93,16 @@ class ResponsesRequest(OpenAIRequest):
                 param="previous_response_id",
             )
         return list(self.account.stored.items[id])
+
+    def _resolved(self, item: Json) -> Json:
+        """The stored item that a reference names. A compatible server stores none."""
+        if item.get("type", "message" if "role" in item else "item_reference") != "item_reference":
+            return item
+        if isinstance(stored := self.account.stored.items.get(item["id"]), dict) and self.checks:
+            return without(stored, "action", "output_format") if stored["type"] == "image_generation_call" else stored
+        if self.account.trusts_foreign:
+            return item
+        raise _not_stored(item["id"])
 
     def _read_input(self, sent_from: int) -> None:
         if instructions := self.body.get("instructions"):
