@@ -41,6 +41,8 @@ class InboundSpec(NamedTuple):
     """
     default_host: str
     """The host that a request is taken to be for when no host claims its address."""
+    count_path: str | None = None
+    """Like `path`, for the endpoint that counts a request's tokens, if the API has one."""
 
 
 @dataclass(frozen=True, kw_only=True)

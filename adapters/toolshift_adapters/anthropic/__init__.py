@@ -7,5 +7,5 @@ API = ApiSpec(
     connection=f"{__name__}.send:MessagesConnection",
     sdk="anthropic",
     sampling={"temperature": "temperature", "top_p": "top_p", "top_k": "top_k", "stop": "stop_sequences"},
-    inbound=InboundSpec(f"{__name__}.inbound:MessagesCodec", "/v1/messages", "anthropic"),
+    inbound=InboundSpec(f"{__name__}.inbound:MessagesCodec", "/v1/messages", "anthropic", "/v1/messages/count_tokens"),
 )

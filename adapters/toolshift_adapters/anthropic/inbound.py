@@ -76,7 +76,7 @@ class MessagesCodec(InboundCodec):
         {"model", "messages", "system", "tools", "tool_choice", "stream", "max_tokens", "thinking", "cache_control"}
         | {"output_config.effort", "output_config.format", "output_format", "anthropic_version"}
     )
-    hint_paths = frozenset({"metadata", "service_tier", "speed", "diagnostics"})
+    hint_paths = frozenset({"metadata", "service_tier", "speed", "diagnostics", "context_management", "mcp_servers"})
 
     def settings(self, body: Json) -> ClientSettings:
         thinking = (body.get("thinking") or {}).get("type")

@@ -7,6 +7,7 @@ from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.reader import Reader, image_at, media, omitting, text_parts
 from toolshift_adapters.inbound.values import ClientResult, Unreadable
 from toolshift_adapters.jsons import Json, dumps, without
+from toolshift_adapters.paths import at, put
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text
 
 _CHANGES = ("tool_addition", "tool_removal")
@@ -30,6 +31,7 @@ def _is_function(entry: Json) -> bool:
 class MessagesReader(Reader):
     api = "messages"
     tool_fields = frozenset({"type", "name", "description", "input_schema", "strict", "defer_loading", "cache_control"})
+    provider_run = ("web_search", "web_fetch", "code_execution", "advisor", "mcp_toolset")
 
     def read_settings(self, body: Json) -> None:
         if body.get("thread") or body.get("compaction"):
@@ -54,7 +56,7 @@ class MessagesReader(Reader):
         for entry in tools:
             self._note_marker(entry)
             if hosted and (_is_search(entry) or entry.get("defer_loading")):
-                self.inbound.unmanaged.append(entry)
+                self.add_unmanaged(entry)
             elif searches and _is_search(entry):
                 self.inbound.ignored.add(entry["type"])
             elif _is_function(entry):
@@ -158,6 +160,10 @@ class MessagesReader(Reader):
     def _read_system(self, message: Json, blocks: list[Json]) -> None:
         rest = [block for block in blocks if not self._read_change(self._note_marker(block))]
         self.inbound.has_unmanaged_changes |= any(block["type"] in _CHANGES for block in rest)
+        if (effort := at(message, "output_config.effort")) and not self.passthrough.system_messages:
+            # The latest effort in the history is the one in force, so it becomes the request's own.
+            self.inbound.body = put(self.inbound.body, "output_config.effort", effort)
+            message = put(message, "output_config.effort", None)
         has_settings = any(without(message, "role", "content").values())
         if has_settings or any(block["type"] != "text" for block in rest):
             kept = {**message, "content": rest}

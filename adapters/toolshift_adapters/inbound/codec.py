@@ -12,8 +12,9 @@ from toolshift_adapters.inbound.reader import Reader
 from toolshift_adapters.inbound.values import ClientRequest, ClientSettings, Passthrough, Unreadable
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.items import WireCall
+from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.paths import put
-from toolshift_adapters.transcript.values import ModelPart, Stop, Usage
+from toolshift_adapters.transcript.values import Definition, ModelPart, Stop, Usage
 from toolshift_adapters.wire import EFFORTS, THINKING_BUDGETS, Effort
 from toolshift_capabilities import Api, Profile
 
@@ -73,13 +74,19 @@ class InboundCodec(ABC):
     failure_types: ClassVar[tuple[str, ...]] = ("error",)
     can_report_incomplete: ClassVar[bool] = False
     """A reply can say that it broke off without giving a cause. If not, such a reply becomes an error."""
+    calls_have_ids: ClassVar[bool] = True
+    """Every call has an id. If not, frameworks make ids up, so they do not count when histories are compared."""
+    merges_system_messages: ClassVar[bool] = False
+    """A client's system messages must be merged with ours, so they are never sent as written."""
 
     # Requests
 
-    def read(self, body: Json, passthrough: Passthrough) -> ClientRequest:
+    def read(self, body: Json, passthrough: Passthrough, referenced: Mapping[str, Json] | None = None) -> ClientRequest:
         """Reads a request. Raises `Unreadable` if it does not have this API's shape."""
         try:
-            inbound = self.reader(body, passthrough).read()
+            reader = self.reader(body, passthrough)
+            reader.inbound.referenced = referenced or {}
+            inbound = reader.read()
             inbound.settings = self.settings(inbound.body)
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             fault = f"{error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
@@ -130,6 +137,42 @@ class InboundCodec(ABC):
     def beta_headers(self, headers: Mapping[str, str], inbound: ClientRequest) -> dict[str, str]:
         """Those of the client's headers that switch on beta features, as they should be sent on."""
         return {name: value for name, value in headers.items() if name.endswith("-beta")}
+
+    def request_to_count(self, body: Json) -> Json:
+        """The request inside the body of a request to count tokens."""
+        return body
+
+    def token_count(self, tokens: int) -> Json:
+        """The reply to a request to count tokens."""
+        return {"input_tokens": tokens}
+
+    # Tools that the reader reads as functions, though the API has other forms for them and for their calls
+
+    def flat_item(self, item: Json, table: ToolTable) -> Json:
+        """An item of a provider's reply as it is logged: a call to such a tool becomes a function call."""
+        return item
+
+    def call_as_offered(self, call: Json, tool: Definition) -> Json:
+        """A function call in the form that the client expects for this tool."""
+        return call
+
+    def declared_forms(self, table: ToolTable) -> dict[str, Json]:
+        """The entry of each such tool that the provider has been sent, by its name on the wire."""
+        return {}
+
+    def with_own_forms(self, body: Json, forms: Mapping[str, Json], stored: list[Json]) -> Json:
+        """The body with these tools and their calls in their own forms. `stored` is the stored turn that it follows."""
+        return body
+
+    # Items of a reply that a later request may name by their id
+
+    def reference_id(self, message: Json) -> str | None:
+        """The id that a message names, if it is such a reference."""
+        return None
+
+    def referable_items(self, items: list[Json]) -> list[Json]:
+        """What the reader will need to know of each item of a reply. Each has its `id`."""
+        return []
 
     # Replies
 

@@ -25,6 +25,8 @@ class Reader(ABC):
     api: ClassVar[Api]
     tool_fields: ClassVar[frozenset[str]]
     """The fields of a function tool that are read. Another API is not sent the others."""
+    provider_run: ClassVar[tuple[str, ...]] = ()
+    """How the types of the tools that the provider runs begin. Another API is not offered these tools."""
 
     def __init__(self, body: Json, passthrough: Passthrough) -> None:
         self.inbound, self.passthrough = ClientRequest(body), passthrough
@@ -129,8 +131,19 @@ class Reader(ABC):
 
     def leave_to_provider(self, entry: Json, kind: object) -> None:
         """Records a tool that we do not manage, which is sent as written and only on the client's own API."""
+        self.add_unmanaged(entry)
+        self.note_provider_tool(kind)
+
+    def add_unmanaged(self, entry: Json, *inner_names: str) -> None:
         self.inbound.unmanaged.append(entry)
-        self.inbound.foreign.append(f"the provider's own tool {kind}")
+        self.inbound.unmanaged_names.update(it for it in (entry.get("name"), *inner_names) if isinstance(it, str))
+
+    def note_provider_tool(self, kind: object) -> None:
+        """Another API can answer without a tool that the provider runs, but not without one that the client runs."""
+        if str(kind).startswith(self.provider_run):
+            self.inbound.ignored.add(str(kind))
+        else:
+            self.inbound.foreign.append(f"the provider's own tool {kind}")
 
     def has_tool(self, name: object) -> bool:
         inbound = self.inbound
@@ -153,18 +166,6 @@ class StatefulReader(Reader):
         self.inbound.system, self.inbound.previous = body.get(system) or "", body.get(previous)
         if not isinstance(self.inbound.system, str) or not isinstance(self.inbound.previous, str | None):
             raise TypeError
-
-    def read_tools(self, tools: list[Json]) -> None:
-        search = next((entry for entry in tools if entry["type"] == "tool_search"), None)
-        kept = search is not None and (self.passthrough.hosted_search or search.get("execution") == "client")
-        for entry in tools:
-            # Where the route cannot run the provider's search, every tool that it could have found is offered.
-            if entry["type"] == "function" and not (entry.get("defer_loading") and (kept or not search)):
-                self.declare(self.function(entry))
-            elif entry is search and not kept:
-                self.inbound.ignored.add("tool_search")
-            else:
-                self.leave_to_provider(entry, entry["type"])
 
     def function(self, entry: Json) -> Definition:
         return self.definition(entry, entry.get("parameters"), omitting(entry, *self.deferral_fields))

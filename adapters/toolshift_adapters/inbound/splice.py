@@ -1,6 +1,6 @@
 """Builds the history for the client's own API: its messages as written, with what lowering adds among them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from toolshift_adapters.inbound.codec import InboundCodec
 from toolshift_adapters.inbound.values import ClientTurn, Gap
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult
-from toolshift_adapters.lowering.notices import CONTINUE
+from toolshift_adapters.lowering.notices import CONTINUE, DISPATCHER, LOADER
 from toolshift_adapters.lowering.placement import FILLER_TURN
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.paths import at, put
@@ -33,21 +33,37 @@ class AlignedTurn(NamedTuple):
 
 
 class Splicer:
-    def __init__(self, codec: InboundCodec, wire: Wire, table: ToolTable) -> None:
-        self._codec, self._table = codec, table
+    def __init__(self, codec: InboundCodec, wire: Wire, table: ToolTable, unmanaged: Set[str]) -> None:
+        """It must be shown the gaps in their order. `unmanaged` names the tools that are sent as written."""
+        self._codec, self._table, self._unmanaged = codec, table, unmanaged
+        self._declared = {tool.name for tool in (*table.declared, *table.initial_inline) if not tool.deferred}
+        """The wire names of the tools that the prompt has declared so far."""
         self._system_last = wire.dialect.system_last
         self._encode_messages: Callable[[list[Item]], list[Json]] = lambda items: (
             wire.encode_messages(items, table.profile) if items else []
         )
 
-    def messages(self, items: list[Item], aligned: AlignedTurn, *, with_turn: bool = True) -> list[Json]:
-        """The messages for one turn and its gap. `items` is what lowering made of them."""
+    def note_declarations(self, items: list[Item]) -> None:
+        """Records the tools that a gap declares. `messages` does so too."""
+        for item in items:
+            if isinstance(item, System):
+                self._declared.update(tool.name for tool in (*item.added, *item.referenced))
+            elif isinstance(item, Results):
+                self._declared.update(tool.name for result in item.results for tool in result.loaded)
+
+    def messages(self, items: list[Item], aligned: AlignedTurn) -> tuple[list[Json], list[Json]]:
+        """The messages for one turn, and those for its gap. `items` is what lowering made of them."""
+        spliced = self._spliced(items, aligned)
+        self.note_declarations(items)
+        return spliced
+
+    def _spliced(self, items: list[Item], aligned: AlignedTurn) -> tuple[list[Json], list[Json]]:
         turn = items[0] if items and isinstance(items[0], Assistant) else None
         rest = items[1:] if turn else items
         if aligned.gap is None:
-            return self._encode_messages(items)
-        if turn and self._is_plain(turn, rest, aligned) and with_turn and aligned.client_turn:
-            return aligned.client_turn.raw + aligned.gap.raw
+            return [], self._encode_messages(items)
+        if turn and self._is_plain(turn, rest, aligned) and aligned.client_turn:
+            return aligned.client_turn.raw, aligned.gap.raw
         results = rest[0].results if turn and rest and isinstance(rest[0], Results) else ()
         turn_messages: list[Json] = []
         theirs, calls = aligned.gap.raw, None
@@ -58,7 +74,7 @@ class Splicer:
                 aligned, [replace(it, call=call) for it, call in zip(results, calls, strict=True)]
             )
         ours = list(self._without_theirs(rest[1:] if results else rest, aligned.gap))
-        return [*(turn_messages if with_turn else ()), *(self._interleaved(theirs, ours) if ours else theirs)]
+        return turn_messages, self._interleaved(theirs, ours) if ours else theirs
 
     def _is_plain(self, turn: Assistant, rest: list[Item], aligned: AlignedTurn) -> bool:
         """Whether the client's messages can go unchanged, with nothing added.
@@ -101,12 +117,13 @@ class Splicer:
         ]
         renamed = [call.name != theirs.name for call, (theirs, _) in zip(calls, pairs, strict=True)]
         originals = [it for it in turn.raw or () if self._codec.is_call(it)] if self._codec.calls_field is None else []
-        edits = enumerate(zip(calls, renamed, client_turn.calls, strict=True))
+        managed = [self._is_managed(theirs.name, wire) for theirs, wire in pairs]
+        edits = enumerate(zip(calls, renamed, managed, strict=True))
 
         def with_wire_call(block: Json) -> Json:
-            index, (wire, is_renamed, theirs) = next(edits)
+            index, (wire, is_renamed, is_managed) = next(edits)
             block = self._codec.renamed(block, wire.name, wire.arguments) if is_renamed else block
-            if theirs.name not in self._table.rows:
+            if not is_managed:
                 return block
             return self._codec.call_to_replay(block, wire, originals[index] if originals else None, self._table.profile)
 
@@ -116,7 +133,13 @@ class Splicer:
 
     def _name(self, theirs: str, wire: WireCall) -> str:
         """The name under which a call is sent. A call to a tool that we do not manage keeps the client's name."""
-        return wire.name if theirs in self._table.rows and not wire.as_written else theirs
+        return wire.name if self._is_managed(theirs, wire) and not wire.as_written else theirs
+
+    def _is_managed(self, theirs: str, wire: WireCall) -> bool:
+        """Whether the call is to a tool of our table. A tool that is added later must not change an earlier call."""
+        if wire.name == DISPATCHER:
+            return theirs not in self._unmanaged and theirs != LOADER
+        return wire.name in self._declared
 
     def _with_calls(self, message: Json, change: Callable[[Json], Json]) -> Json:
         field, is_call = self._codec.calls_field, self._codec.is_call

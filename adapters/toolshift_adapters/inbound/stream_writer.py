@@ -144,11 +144,15 @@ class IndexedStreamWriter(StreamWriter):
         if kind == self.start_type and not self.holding:
             item, self._held_from = event[self.item_field], index
             if self.codec.is_call(item):
-                self.may_relay(item.get("name"))
+                self.start_call(item)
         if self.holding and index >= self._held_from:
             return []
         self.has_content = True
         return [{**event, self.index_field: index + len(self.items)} if self.items else event]
+
+    def start_call(self, call: Json) -> None:
+        """Decides whether the call that an event starts is relayed or held."""
+        self.may_relay(call.get("name"))
 
     def event(self, kind: str, /, **fields: object) -> Json:
         """An event of the item that is being sent."""

@@ -1,7 +1,7 @@
 """A client's request after it has been read. Each piece keeps both its meaning and the JSON that the client wrote."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple
 
 from toolshift_adapters.jsons import Json
@@ -98,6 +98,10 @@ class ClientRequest:
     """A last model turn that the reply is to continue: a prefill, or a paused turn."""
     previous: str | None = None
     """The stored reply that this request follows, in place of a history."""
+    references: list[str] = field(default_factory=list)
+    """The ids of the items of earlier replies that the history names in place of repeating them."""
+    referenced: Mapping[str, Json] = field(default_factory=dict)
+    """Those of these items that the gateway has a record of, by id."""
 
     listed: dict[str, Definition] = field(default_factory=dict)
     """The function tools that the request's own list offers."""
@@ -106,6 +110,9 @@ class ClientRequest:
     """The tools that the history adds to that list, with None for each that it withdraws."""
     unmanaged: list[Json] = field(default_factory=list)
     """The provider's own tools, and those that its search loads. They are sent as written."""
+    unmanaged_names: set[str] = field(default_factory=set)
+    forms: dict[str, Json] = field(default_factory=dict)
+    """The entry of each tool that is read as a function though the client wrote it in another form, by its name."""
     has_unmanaged_changes: bool = False
     choice: str = "auto"
     """"auto", "none", "required", a tool's name, or "" for any other choice."""
@@ -120,7 +127,3 @@ class ClientRequest:
     """A description of each thing in the request that cannot be carried to another API."""
     ignored: set[str] = field(default_factory=set)
     """Hints and labels that another API is not given."""
-
-    @cached_property
-    def unmanaged_names(self) -> set[str]:
-        return {name for entry in self.unmanaged if isinstance(name := entry.get("name"), str)}

@@ -49,6 +49,7 @@ class RequestContext:
     logged: int = 0
     """How many events the log holds."""
     ignored: set[str] = field(default_factory=set)
+    """The hints that the latest request went without."""
 
 
 class _GatewayWire(Wire):
@@ -75,6 +76,15 @@ class _GatewayWire(Wire):
 
     def _tool_facts(self) -> Json:
         return {} if self.context.declares_tools else {"tools": "no"}
+
+    def _sampling_not_taken(self, profile: Profile, settings: RequestSettings) -> list[str]:
+        """The paths of the client's sampling settings that the route's model does not take."""
+        client_settings, paths = self.context.inbound.settings, api_spec(self.context.codec.api).sampling
+        reasons = replace(settings, effort=client_settings.effort).reasons(profile)
+        if profile.sampling == "yes" or (profile.sampling == "without_reasoning" and not reasons):
+            return []
+        given = (paths[name] for name in _SAMPLER_SETTINGS if name in paths)
+        return [path for path in given if at(self.context.inbound.body, path) is not None]
 
 
 def _unencoded(items: list[Item], profile: Profile) -> list[Json]:
@@ -120,23 +130,31 @@ class PassthroughWire(_GatewayWire):
         return super().cache_factors(request, prompt) | tools
 
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
-        codec, inbound, table = self.context.codec, self.context.inbound, prompt.table
-        without_history = replace(prompt, system="", messages=[], answered=0, table=self._with_allow_list(table))
+        context, table = self.context, prompt.table
+        codec, inbound, context.ignored = context.codec, context.inbound, set()
+        # A mask cannot name the members of a namespace. Removed tools still get their notice, and are refused.
+        masked = table.masked(None) if (declared_forms := codec.declared_forms(table)) else self._with_allow_list(table)
+        without_history = replace(prompt, system="", messages=[], answered=0, table=masked)
         encoded = self.inner.encode(without_history, replace(settings, options={}))
-        body, opening, answered = self._with_history(prompt, encoded.body[codec.history_field])
+        body, opening, answered, stored_turn = self._with_history(prompt, encoded.body[codec.history_field])
         if table.profile.tools != "no":
             body = codec.with_tools(body, encoded.body.get("tools", []), inbound)
             if not self._choice_is_valid(table):
                 body = put(body, codec.choice_path, self._choice(at(encoded.body, codec.choice_path)))
+        if forms := inbound.forms | declared_forms:
+            body = codec.with_own_forms(body, forms, stored_turn)
         if not self._is_clients_provider:
             own = present(**{name: encoded.body.get(name) for name in ("model", *codec.host_fields)})
             body = {**without(body, "stream", *codec.host_fields), **own}
+            context.ignored.update(self._sampling_not_taken(table.profile, settings))
+            for path in context.ignored:
+                body = put(body, path, None)
         body = codec.with_markers(body, inbound, opening, answered, table.profile, settings.cache_ttl)
         betas = present(**codec.beta_headers(self.context.headers, inbound))
         return Request(settings.model, body, with_headers(encoded.headers, betas))
 
-    def _with_history(self, prompt: Prompt, head: list[Json]) -> tuple[Json, int, int]:
-        """The body with its history, and the `opening` and `answered` counts that `with_markers` takes."""
+    def _with_history(self, prompt: Prompt, head: list[Json]) -> tuple[Json, int, int, list[Json]]:
+        """The body with its history, the two counts that `with_markers` takes, and the stored turn that it follows."""
         context, baseline = self.context, prompt.table.baseline
         codec, inbound = context.codec, context.inbound
         body, opening, start = inbound.body, inbound.opening, 0
@@ -156,17 +174,26 @@ class PassthroughWire(_GatewayWire):
         if codec.previous_field and inbound.previous:
             body = put(body, codec.previous_field, context.previous if stored else None)
 
-        splicer, messages = Splicer(codec, self.inner, prompt.table), [*head, *opening]
+        splicer, messages = Splicer(codec, self.inner, prompt.table, inbound.unmanaged_names), [*head, *opening]
+        stored_turn: list[Json] = []
         before = answered = len(messages)
-        for index in range(start, len(prompt.messages)):
-            items, aligned = prompt.messages[index]["items"], context.aligned_turns[index]
-            messages += splicer.messages(items, aligned, with_turn=not (stored and index == start))
+        for index, message in enumerate(prompt.messages):
+            if index < start:
+                splicer.note_declarations(message["items"])
+                continue
+            turn, gap = splicer.messages(message["items"], context.aligned_turns[index])
+            if stored and index == start:
+                stored_turn, turn = turn, []
+            elif inbound.referenced and not self._has_state:
+                # The references that are left are to items, such as reasoning, that this host has not kept.
+                turn = [it for it in turn if codec.reference_id(it) is None]
+            messages += turn + gap
             messages += late if index == start else ()
             answered = len(messages) if index < prompt.answered else answered
         if inbound.tail:
             is_stale = baseline.replay_from >= context.logged > 0
             messages += (codec.without_thinking(inbound.tail.raw) if is_stale else None) or inbound.tail.raw
-        return {**body, codec.history_field: messages}, before, answered
+        return {**body, codec.history_field: messages}, before, answered, stored_turn
 
     def _stored_under_baseline(self, prompt: Prompt) -> bool:
         """Whether the stored reply was made under this baseline."""
@@ -229,42 +256,30 @@ class TranslatingWire(_GatewayWire):
             *(["this tool_choice"] * (not inbound.choice)),
         ]
         settings = replace(settings, effort=wanted.effort, parallel_calls=wanted.parallel_calls)
-        options = self._options(problems, self._unsupported_sampling(prompt.table, settings))
+        self.context.ignored = inbound.ignored | set(unknown_paths(inbound.body, known))
+        self.context.ignored.update(self._sampling_not_taken(prompt.table.profile, settings))
+        options = self._options(problems)
         output = self._output(prompt.table, problems)
         _refuse(problems, prompt.table.baseline.route)
-        self.context.ignored |= inbound.ignored | set(unknown_paths(inbound.body, known))
         limit = wanted.max_tokens and min(wanted.max_tokens, prompt.table.profile.max_output or wanted.max_tokens)
         request = self.inner.encode(prompt, replace(settings, max_tokens=limit, output=output))
         return replace(request, body=merged(request.body, options))
 
-    def _unsupported_sampling(self, table: ToolTable, settings: RequestSettings) -> list[str]:
-        """The sampling settings to leave out. Raises for one that would matter, unless the route says to ignore it."""
-        sampling = table.profile.sampling
-        if sampling == "yes" or (sampling == "without_reasoning" and not settings.reasons(table.profile)):
-            return []
-        paths = {name: self._source.sampling[name] for name in _SAMPLER_SETTINGS if name in self._source.sampling}
-        given = present(**{name: at(self.context.inbound.body, path) for name, path in paths.items()})
-        # A value of 1 is dropped without an error, since it is the default and frameworks send it unasked.
-        if sampling != "ignored" and (significant := [paths[it] for it in given if it == "top_k" or given[it] != 1]):
-            when = " while it reasons" if sampling == "without_reasoning" else ""
-            raise Unsupported(
-                f"Cannot carry {' and '.join(significant)} to {table.baseline.route}: it takes no such setting{when}. "
-                "Leave it out, or give the route the override sampling='ignored'."
-            )
-        self.context.ignored.update(paths[name] for name in given)
-        return list(given)
-
-    def _options(self, problems: list[str], left_out: list[str]) -> Json:
+    def _options(self, problems: list[str]) -> Json:
+        """The client's sampling settings and request for JSON, in the route's API."""
         options: Json = {}
         for name, path in self._source.sampling.items():
             value = at(self.context.inbound.body, path)
-            if name in left_out or value in (None, []) or (name.endswith("penalty") and not value):
+            if path in self.context.ignored or value in (None, []) or (name.endswith("penalty") and not value):
                 continue
             if name in self._target.sampling:
                 is_one_stop = name == "stop" and isinstance(value, str)
                 options = put(options, self._target.sampling[name], [value] if is_one_stop else value)
-            else:
+            elif name == "stop":
+                # Code may rely on where the reply ends, whereas the other settings are only hints.
                 problems.append(f"the field {path}")
+            else:
+                self.context.ignored.add(path)
         if not isinstance(self._client_settings.max_tokens, int | None):
             problems.append("a token limit that is not a whole number")
         if self._client_settings.any_json and not self._client_settings.schema:

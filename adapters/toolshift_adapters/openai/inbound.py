@@ -75,9 +75,13 @@ class OpenAIReader(Reader):
         elif choice["type"] == "allowed_tools":
             subset = choice.get("allowed_tools", choice)
             inbound.choice = "required" if subset.get("mode") == "required" else "auto"
-            inbound.allowed = [it.get("function", it)["name"] for it in subset["tools"] if it["type"] == "function"]
+            inbound.allowed = [name for entry in subset["tools"] for name in self.names_chosen(entry)]
         else:
             inbound.choice = ""
+
+    def names_chosen(self, entry: Json) -> list[str]:
+        """The client's tools that one entry of an allow-list stands for."""
+        return [entry.get("function", entry)["name"]] if entry["type"] == "function" else []
 
 
 def _attachment(part: Json) -> Media | None:

@@ -258,6 +258,8 @@ class ClientReply:
     """A digest of the text of each turn since the last reply."""
     unmanaged: tuple[str, ...] = ()
     """The names of tools that were sent as the client wrote them."""
+    items: tuple[Json, ...] = ()
+    """The items that a later request may name by their id in place of repeating them."""
 
     # The other fields are for a reply that the provider stores, which a later request may name in place of a history.
     id: str | None = None

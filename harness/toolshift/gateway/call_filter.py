@@ -1,4 +1,4 @@
-"""Which of the model's calls reach the application. The shim answers the others itself."""
+"""Decides which of the model's calls reach the client. The gateway answers the others itself."""
 
 from toolshift.errors import InvalidTool
 from toolshift.gateway.history_sync import HistorySync
@@ -18,7 +18,7 @@ class CallFilter:
         self._usable = history.offered.keys() if allowed is None else history.offered.keys() & allowed
 
     def passes(self, wire_name: str) -> bool:
-        """Whether a call of the caller's own API is none of our doing, and so goes to it as the model wrote it."""
+        """Whether a call from the client's own API needs no change or refusal, and so goes to it as it is."""
         table, history = self._table, self._history
         if wire_name in table.own_tools or wire_name in table.retired:
             return False
@@ -29,7 +29,7 @@ class CallFilter:
         return name not in history.withdrawn and (not history.history_is_partial or bool(self._inbound.unmanaged))
 
     def answer(self, call: ToolCall) -> ToolResult | None:
-        """Our own result, unless the application is to have the call."""
+        """The result with which the gateway answers a call, or None if the call goes to the client."""
         names = sorted(self._table.rows[name].wire.name for name in self._usable if name in self._table.rows)
         if is_own_call(self._table, call):
             return ToolResult(call.id, (Text(dumps(names)),), "ok")
@@ -42,7 +42,7 @@ class CallFilter:
         return invalid(call, "; ".join(problems)).result(call) if problems else None
 
     def _problems(self, call: ToolCall) -> list[str]:
-        """We check what the provider could not: a dispatched tool, or a strict one that it took as a plain one."""
+        """Checks arguments that the provider could not: of a dispatched tool, or a strict one sent as plain."""
         row, tool = self._table.rows.get(call.name), self._history.offered[call.name]
         if row and row.is_declared and (row.wire.written or row.wire.strict or not tool.strict):
             return []

@@ -1,4 +1,4 @@
-"""What the three doors share: where each request goes, and what is done with one that cannot be followed."""
+"""Decides where each request goes, whether it came through an SDK's hook, an HTTP client or the server."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,10 +10,11 @@ from toolshift.arguments import expect, expect_flag
 from toolshift.gateway import memory
 from toolshift.gateway.effects import Effects, Head, PassOn
 from toolshift.gateway.exchange import Exchange, status_of
-from toolshift.gateway.headers import of_verdict
+from toolshift.gateway.headers import retry_advice
 from toolshift.gateway.incoming import Incoming, Refused, api_of_errors, is_other_model_work
 from toolshift.gateway.memory import LogCache
 from toolshift.gateway.proxy_routes import callers_route, passthrough_of
+from toolshift.gateway.token_counts import estimated_count
 from toolshift.routing.routers import RouteLike, Router, as_router
 from toolshift.store import Store
 from toolshift_adapters.api import codec_for
@@ -50,6 +51,9 @@ class Gateway:
             router = self.choose(incoming, model)
             if router is None and not model.strip():
                 raise Unreadable("it names no model")
+            if target.counts:
+                yield PassOn() if router is None else estimated_count(codec_for(target.api), body)
+                return
             passthrough, codec = passthrough_of(router, target.api), codec_for(target.api)
             context = RequestContext(codec, codec.read(body, passthrough), incoming.headers)
             routes = router or as_router(callers_route(target, model, self.transparent))
@@ -82,4 +86,4 @@ class Gateway:
 def refusal(api: Api, error: ToolshiftError) -> Head:
     status = status_of(error)
     body = codec_for(api).error(status, str(error), error.code if isinstance(error, Refused) else None)
-    return Head(status, [("content-type", "application/json"), *of_verdict(error)], to_json(body))
+    return Head(status, [("content-type", "application/json"), *retry_advice(error)], to_json(body))

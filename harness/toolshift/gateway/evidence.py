@@ -1,4 +1,4 @@
-"""What a history shows beyond its key: that it was given these very replies, and that their text is unedited."""
+"""Checks that a history came from a logged conversation: it holds ids that were issued there, and the same text."""
 
 import hashlib
 import re
@@ -33,7 +33,7 @@ def proofs_in(turn: ClientTurn) -> Iterator[str]:
 
 
 def _is_random(value: str) -> bool:
-    """Some servers count their calls, as in `call_0` and `functions.read:0`."""
+    """Whether an id looks random. Some servers only number their calls, as in `call_0` and `functions.read:0`."""
     rest = _PREFIX.sub("", value[:200], count=1)
     return len(rest) >= _SHORTEST and len(set(rest)) >= _FEWEST_CHARACTERS and not _WORD_AND_COUNTER.fullmatch(rest)
 
@@ -45,7 +45,7 @@ def wording_of(turn: ClientTurn) -> list[Any]:
 
 
 def has_wording(turn: ClientTurn, wording: list[Any]) -> bool:
-    """Whether the text is those pieces, with any whitespace between and around them."""
+    """Whether the turn has the text that `wording_of` recorded, with any whitespace around its pieces."""
     text, end, pieces = "".join([part.text for part in turn.parts if isinstance(part, Text)]), 0, []
     for length in wording[1:]:
         gap = _GAP.match(text, end)

@@ -1,4 +1,4 @@
-"""The shim's core: one caller's request, reconciled with the log and answered through a route."""
+"""Answers one client's request: it updates the log, asks a route, and writes the reply."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from operator import attrgetter
 from typing import TypeVar, cast
 
 from toolshift.errors import InvalidTool
-from toolshift.gateway import headers
+from toolshift.gateway import headers, references
 from toolshift.gateway.call_filter import CallFilter
 from toolshift.gateway.effects import Effects, Work
 from toolshift.gateway.history_sync import HistorySync, with_words
@@ -17,6 +17,7 @@ from toolshift.gateway.incoming import Incoming, Refused
 from toolshift.gateway.matcher import digest
 from toolshift.gateway.memory import LogCache
 from toolshift.gateway.proxy_routes import proxy_wire
+from toolshift.gateway.rejections import is_clients_fault
 from toolshift.gateway.response_writer import ResponseWriter
 from toolshift.gateway.savings import savings
 from toolshift.planning import baselines, retries
@@ -24,6 +25,7 @@ from toolshift.planning.attempt import Attempt
 from toolshift.planning.completion import CompletedRequest, completed, model_turn
 from toolshift.planning.inputs import Offer, PlanInput
 from toolshift.planning.turn import Turn
+from toolshift.routing.route import Route
 from toolshift.routing.routers import Router
 from toolshift.tools.validation import checked_schema
 from toolshift_adapters.errors import MissingKey, ProviderError
@@ -33,7 +35,7 @@ from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ClientReply, ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Reason, Step
-from toolshift_adapters.wire import Pass
+from toolshift_adapters.wire import Pass, Request
 from toolshift_capabilities import ToolshiftError
 
 logger = logging.getLogger("toolshift")
@@ -55,12 +57,18 @@ class Exchange:
         self._logs, self._incoming, self._context, self._passthrough = logs, incoming, context, passthrough
         self._steps: list[Step] = []
         self._first_passes: Sequence[Pass] = ()
+        self._rejected: tuple[tuple[Route, Request], ProviderError] | None = None
         self._retry_after: list[tuple[str, str]] = []
 
     def run(self, router: Router, model: str, *, is_clients_provider: bool) -> Effects[None]:
         incoming, context = self._incoming, self._context
         scope = (incoming.caller, incoming.conversation, context.codec.api, self._logs.store is not None)
         self._router, self._is_clients_provider = router, is_clients_provider
+        if item_ids := context.inbound.references:
+            items = yield from self._blocking(
+                lambda: references.referenced_items(self._logs, incoming.caller, item_ids)
+            )
+            context.inbound = context.codec.read(context.inbound.body, self._passthrough, items)
         self._history = history = yield from self._blocking(
             lambda: HistorySync(self._logs, scope, context, self._passthrough, is_named=bool(incoming.conversation))
         )
@@ -76,7 +84,7 @@ class Exchange:
                 error.body, status, message, code if isinstance(code, str) else None, self._retry_after
             )
         except ToolshiftError as error:
-            yield from writer.fail(None, status_of(error), str(error), None, headers.of_verdict(error))
+            yield from writer.fail(None, status_of(error), str(error), None, headers.retry_advice(error))
         except Exception as error:
             if not writer.started:
                 # The caller's SDK knows best what to make of its own connection's failure.
@@ -96,10 +104,10 @@ class Exchange:
             done = yield from self._answered(message)
             message, turn, call_filter = None, self._turn(done), CallFilter(history, done.attempt.prompt.table)
             same_api = done.attempt.route.host.api == self._context.codec.api
-            untold = turn.stop == "malformed" or (
+            cannot_be_reported = turn.stop == "malformed" or (
                 turn.stop == "incomplete" and not self._context.codec.can_report_incomplete
             )
-            if untold and not same_api:
+            if cannot_be_reported and not same_api:
                 raise Refused(
                     502, f"The reply of {turn.step.route} is {turn.stop}. Send the request again.", transient=True
                 )
@@ -122,7 +130,7 @@ class Exchange:
         )
 
     def _check_schemas(self) -> None:
-        """They are about to be adapted for another API, which only a valid one can be."""
+        """Raises for an invalid schema, since only a valid one can be adapted for another API."""
         for name, tool in self._history.offered.items():
             if self._history.log.offered.get(name) != tool:
                 checked_schema(name, tool.parameters)
@@ -153,6 +161,9 @@ class Exchange:
         return (yield from retries.answered(given, candidates, partial(self._send, given)))
 
     def _send(self, given: PlanInput, attempt: Attempt) -> Effects[CompletedRequest]:
+        if self._rejected and self._rejected[0] == (attempt.route, attempt.request):
+            # A step-down turned off something that this request does not use, so the answer would be the same.
+            raise self._rejected[1]
         secrets = () if self._is_clients_provider else attempt.route.secrets
         began, clock = given.clock(), time.perf_counter()
         try:
@@ -166,9 +177,11 @@ class Exchange:
             return completed(given, attempt, response, began, time.perf_counter() - clock)
         except Failure as failure:
             error = provider_error(failure, attempt.route.model, secrets)
-        if self._writer.told_some:
-            # What the client has been sent cannot be taken back.
+        # What the client has been sent cannot be taken back, and no step-down changes what the client wrote.
+        if self._writer.has_sent_events or is_clients_fault(error, self._context):
             raise retries.NoRetry(error)
+        if not error.transient:
+            self._rejected = ((attempt.route, attempt.request), error)
         raise error from error.__cause__
 
     def _tool_choice(self) -> str:
@@ -207,8 +220,12 @@ class Exchange:
                     done.attempt.route, self._steps, self._first_passes, would_miss=would_miss, would_cache=would_cache
                 )
             )
-        record = ClientReply(not writer.amended, tuple(hidden), head, len(self._incoming.content))
-        yield from self._blocking(lambda: history.keep(reply, writer.ids, record))
+        items = codec.referable_items(writer.items) if writer.ids else []
+        # A log that did not hold the whole history takes over its items, since the older log may be forgotten.
+        items += inbound.referenced.values() if history.brought else ()
+        keys = [references.item_key(self._incoming.caller, item["id"]) for item in items]
+        record = ClientReply(not writer.amended, tuple(hidden), head, len(self._incoming.content), items=tuple(items))
+        yield from self._blocking(lambda: history.keep(reply, writer.ids, record, keys))
 
     def _blocking(self, work: Callable[[], T]) -> Effects[T]:
         return work() if self._logs.store is None else cast(T, (yield Work(work)))

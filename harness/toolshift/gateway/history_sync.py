@@ -1,4 +1,4 @@
-"""One request's hold on a conversation: its log brought up to the caller's history, and kept with the reply."""
+"""Brings a conversation's log up to date with the client's history, and saves it with the reply."""
 
 import time
 from collections.abc import Iterable, Sequence
@@ -30,7 +30,7 @@ from toolshift_adapters.transcript.values import Definition, ModelPart, Text, To
 from toolshift_capabilities import Profile
 
 CALLER = "caller"
-"""The route of turns that the caller brought."""
+"""The route that is logged for turns which came in the client's history, and which we never saw being made."""
 _NO_WORDS = Text("(no text)")
 _BROUGHT = Step(CALLER, Usage(), Decimal(0), 0, 0, purpose="history")
 
@@ -48,10 +48,8 @@ class HistorySync:
         """Looks the conversation up, which may wait for the store."""
         self._logs, self.context, self._passthrough = logs, context, passthrough
         inbound = self._inbound = context.inbound
-        # Gemini's calls may have no id, and then frameworks make one up.
-        ids_matter = context.codec.api != "generate"
         self._matcher = ConversationMatcher(
-            logs, [*scope, *passthrough], inbound, ids_matter=ids_matter, is_named=is_named
+            logs, [*scope, *passthrough], inbound, ids_matter=context.codec.calls_have_ids, is_named=is_named
         )
         self._changes = inbound.changes
         self.offered = self._offered()
@@ -69,6 +67,7 @@ class HistorySync:
         self.history_is_partial: bool = bool(inbound.previous) and self.before.adrift
         """The provider holds a start of the conversation that the log does not."""
         self.brought = len(inbound.turns) - (known.turns if known else 0)
+        """How many turns of the client's history the log did not hold."""
         self.message = self._catch_up()
         self.withdrawn = {tool.name for tool in ever_offered(self.log.events)} | self._changes.keys()
 
@@ -170,8 +169,8 @@ class HistorySync:
                     aligned_turns.append(AlignedTurn())
                     continue
                 spoken = inbound.turns[index - 1] if index else self._stored_turn(event)
-                told = (origin.issuer, record.as_written and index > 0, record.hidden) if record else ()
-                aligned_turns.append(AlignedTurn(inbound.gaps[index], spoken, position, *told))
+                known = (origin.issuer, record.as_written and index > 0, record.hidden) if record else ()
+                aligned_turns.append(AlignedTurn(inbound.gaps[index], spoken, position, *known))
                 context.follows = len(aligned_turns) if not index else 0
                 index, record = index - 1, None
         aligned_turns.append(AlignedTurn(inbound.gaps[0] if index == 0 else None))
@@ -182,7 +181,7 @@ class HistorySync:
         shown = [call for index, call in enumerate(turn.calls) if index not in self.before.hidden]
         return self._spoken_before(0, shown)
 
-    def keep(self, reply: ClientTurn | None, ids: Sequence[str], record: ClientReply) -> None:
+    def keep(self, reply: ClientTurn | None, ids: Sequence[str], record: ClientReply, more_keys: Sequence[str]) -> None:
         """Ends the log with a record of the reply, and makes it findable. It may wait for the store."""
         inbound, log, before = self._inbound, self.log, self.before
         new_turns = (*inbound.turns[len(inbound.turns) - self.brought :], reply)
@@ -205,11 +204,14 @@ class HistorySync:
                 adrift=self.history_is_partial,
             )
         log.append(record)
-        keys = dict.fromkeys(self._matcher.keys_for(reply, ids, record.tools), len(log))
+        keys = dict.fromkeys([*self._matcher.keys_for(reply, ids, record.tools), *more_keys], len(log))
         self._logs.keep(self._start, Rendered(log, self.renderers), keys, record.size)
 
     def _proofs(self, reply: ClientTurn | None) -> list[str]:
-        """Of earlier ones, only one that this caller has shown: the log may have been another's until now."""
+        """The reply's own proofs, and one earlier proof if this client has sent it back.
+
+        The other earlier proofs are dropped, since the log may have been another user's until now.
+        """
         shown = self._matcher.echoed(self.known) if self.known else None
         written = set(proofs_in(self._inbound.tail)) if self._inbound.tail else set()
         issued = [proof for proof in proofs_in(reply) if proof not in written] if reply else []

@@ -45,6 +45,8 @@ class Target(NamedTuple):
     """The model, on an API that names it in the address."""
     streams: bool = False
     """The address asks for a stream."""
+    counts: bool = False
+    """The address asks for a count of the request's tokens, and not for a reply."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,8 +108,12 @@ def target_of(url: str) -> Target | None:
     """The API and host that a POST to this address is for, or None if the gateway does not speak that API."""
     address = urlsplit(url)
     for api in api_names():
-        inbound = api_spec(api).inbound
-        if not inbound or not (found := re.fullmatch(f"(?P<base>.*)(?:{inbound.path})", address.path.rstrip("/"))):
+        if not (inbound := api_spec(api).inbound):
+            continue
+        paths = filter(None, (inbound.path, inbound.count_path))
+        matches = ((it, re.fullmatch(f"(?P<base>.*)(?:{it})", address.path.rstrip("/"))) for it in paths)
+        path, found = next((pair for pair in matches if pair[1]), ("", None))
+        if not found:
             continue
         named = found.groupdict()
         streams = bool(named.get("stream"))
@@ -115,7 +121,8 @@ def target_of(url: str) -> Target | None:
             return None
         base_url = f"{address.scheme}://{address.netloc}{found['base']}"
         provider = next((it.name for it in hosts_for(api) if it.is_official(base_url)), inbound.default_host)
-        return Target(api, provider, base_url, named.get("model") and unquote(named["model"]), streams)
+        model = named.get("model") and unquote(named["model"])
+        return Target(api, provider, base_url, model, streams, counts=path == inbound.count_path)
     return None
 
 

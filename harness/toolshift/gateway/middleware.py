@@ -18,6 +18,7 @@ from toolshift.gateway.effects import Effects
 from toolshift.gateway.incoming import Incoming, Target
 from toolshift_adapters.jsons import Json, well_formed
 
+_COUNT_PATH = "/v1/messages/count_tokens"
 _PROVIDERS = {"Bedrock": "bedrock", "Vertex": "vertex-anthropic", "Foundry": "foundry"}
 # Where a client signs its requests or fetches its tokens, these say whose they are.
 _ACCOUNT = ("api_key", "auth_token", "aws_access_key", "aws_profile", "project_id")
@@ -72,14 +73,14 @@ class Shim(anthropic.Middleware):
         headers = {name.lower(): value for name, value in request.headers.items() if isinstance(value, str)}
         if _is_message(request):
             account = ascii([vars(self.client).get(name) for name in _ACCOUNT]) + by_auth
-            return self._gateway.answer(Incoming(self._target(), headers, _as_json(request.json), account))
+            return self._gateway.answer(Incoming(self._target(request), headers, _as_json(request.json), account))
         objection = self._gateway.objection(request.method.upper(), request.path, headers)
         return (head for head in [objection]) if objection else None
 
-    def _target(self) -> Target:
+    def _target(self, request: anthropic.APIRequest) -> Target:
         classes = " ".join(kind.__name__ for kind in type(self.client).__mro__)
         provider = next((name for platform, name in _PROVIDERS.items() if platform in classes), "anthropic")
-        return Target("messages", provider, str(self.client.base_url))
+        return Target("messages", provider, str(self.client.base_url), counts=request.path == _COUNT_PATH)
 
     def _url(self, request: anthropic.APIRequest) -> httpx2.URL:
         url: httpx2.URL = self.client.base_url.join(request.path.lstrip("/"))
@@ -95,7 +96,8 @@ class Shim(anthropic.Middleware):
 
 
 def _is_message(request: anthropic.APIRequest) -> bool:
-    return (request.method.upper(), request.path) == ("POST", "/v1/messages") and request.json is not None
+    is_post = request.method.upper() == "POST" and request.json is not None
+    return is_post and request.path in ("/v1/messages", _COUNT_PATH)
 
 
 def _as_json(body: Any) -> bytes:

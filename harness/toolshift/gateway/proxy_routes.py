@@ -5,6 +5,7 @@ from functools import lru_cache
 from toolshift.gateway.incoming import Target
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Router
+from toolshift_adapters.api import codec_for
 from toolshift_adapters.inbound.values import Passthrough
 from toolshift_adapters.inbound.wires import PassthroughWire, RequestContext, TranslatingWire
 from toolshift_adapters.wire import Wire
@@ -25,18 +26,19 @@ def proxy_wire(route: Route, context: RequestContext, *, is_clients_provider: bo
 
 @lru_cache(maxsize=256)
 def callers_route(target: Target, model: str, transparent: bool) -> Route:
+    """The route to the provider and model that the client addressed."""
     return Route(f"{target.provider}:{model}", base_url=target.base_url, transparent=transparent)
 
 
 def passthrough_of(router: Router | None, api: Api) -> Passthrough:
-    """No router is the caller's own provider, which is sent whatever the caller wrote."""
+    """What all the routes take as written. Without a router, the request goes to the client's own provider."""
     routes = router.routes() if router else []
     if router and (not routes or any(route.host.api != api for route in routes)):
         return Passthrough()
     profiles = [route.capabilities.profile for route in routes]
     return Passthrough(
         api=True,
-        # Gemini takes one system step before a user's message, so the caller's must be merged with ours.
-        system_messages=api != "interactions" and all(profile.system_messages for profile in profiles),
+        system_messages=not codec_for(api).merges_system_messages
+        and all(profile.system_messages for profile in profiles),
         hosted_search=all(profile.hosted_search for profile in profiles),
     )

@@ -1,4 +1,4 @@
-"""The way back to the caller: one reply in its own form, made of however many answers it took."""
+"""Writes one reply in the client's API, from however many responses it took."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -21,6 +21,7 @@ from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ModelTurn
 from toolshift_adapters.transcript.values import Text, Thought, ToolCall, Usage
+from toolshift_adapters.wire import StreamAccumulator
 
 _JSON, _EVENTS = ("content-type", "application/json"), ("content-type", "text/event-stream; charset=utf-8")
 
@@ -32,31 +33,51 @@ class ResponseWriter:
         self._codec, self._inbound = history.context.codec, history.context.inbound
         self._id = self._codec.new_id()
         self._shows_thoughts = self._inbound.settings.shows_thoughts
-        shell = self._codec.reply(self._id, model, None, self._inbound) if streams else None
+        empty_reply = self._codec.reply(self._id, model, None, self._inbound) if streams else None
         self._stream_writer: StreamWriter | None = (
-            self._codec.stream_writer(self._codec, self._inbound, shell) if shell else None
+            self._codec.stream_writer(self._codec, self._inbound, empty_reply) if empty_reply else None
         )
         self._waiting: list[Json] = []
         """Events that are held until there is content, so that an early failure can still be retried."""
         self._attempts: list[Attempt] = []
         self._counts: list[Any] = []
-        self._usage = Usage()
+        """The provider's usage object for each response, or None for one from another API."""
+        self._usages: list[Usage] = []
+        self._accumulator: StreamAccumulator | None = None
         self._upstream: httpx2.Response | None = None
         self._rejections: list[tuple[Failure, httpx2.Response]] = []
         self._answer: Json = {}
-        self._said = self.started = self.told_some = self.amended = False
+        self._streamed_text = False
+        self.started = False
+        """The client has been sent the reply's headers."""
+        self.has_sent_events = False
+        """The client has been sent events of the latest response, so that request cannot be tried again."""
+        self.amended = False
+        """The reply is not one response as the provider wrote it."""
         self.items: list[Json] = []
+        """The content of the reply so far, from all of its responses."""
         self.ids: list[str] = []
         """Each id that the caller may take for the reply's. The provider's own comes last."""
 
     def fetch(self, attempt: Attempt, call_filter: CallFilter) -> Effects[Json]:
-        """The response to one request, told as it comes if the caller asked for a stream."""
+        """Sends one request, and returns the response to be logged. A stream goes on to the client as it comes."""
+        self._answer = yield from self._response(attempt, call_filter)
+        if not _is_same_api(attempt):
+            return self._answer
+        try:
+            items = self._codec.items(self._answer)
+            flat = [self._codec.flat_item(item, attempt.prompt.table) for item in items]
+        except (LookupError, TypeError, AttributeError) as error:
+            raise Failure(f"the response is not in this API's form ({type(error).__name__})") from error
+        return self._answer if flat == items else self._codec.with_items(self._answer, flat)
+
+    def _response(self, attempt: Attempt, call_filter: CallFilter) -> Effects[Json]:
         is_same_api, request, stream_writer = _is_same_api(attempt), attempt.request, self._stream_writer
         if self._counts and is_same_api:
             # The caller has not seen the last round, so it cannot have sent back that round's state.
             request = replace(request, body=attempt.route.wire.with_state(request.body, attempt.prompt))
         self._attempts[len(self._counts) :] = [attempt]
-        self._waiting, self._upstream, self._said, self.told_some = [], None, False, False
+        self._waiting, self._upstream, self._streamed_text, self.has_sent_events = [], None, False, False
         if stream_writer:
             stream_writer.begin(call_filter.passes)
         if self._is_clients_provider:
@@ -65,16 +86,14 @@ class ResponseWriter:
                 request.body, {CONVERSATION_HEADER: None, **betas, **request.headers}
             )
             if not is_stream(upstream):
-                self._answer = self._body_of(upstream)
-                return self._answer
+                return self._body_of(upstream)
         else:
             response: Json = yield Post(attempt.route, request, stream_writer is not None)
             if not stream_writer:
-                self._answer = response
                 return response
         if not stream_writer:
             raise Failure("the provider sent a stream, which was not asked for")
-        accumulator = attempt.wire.accumulator()
+        self._accumulator = accumulator = attempt.wire.accumulator()
         while (event := (yield from _next_event())) is not None:
             try:
                 deltas = accumulator.add(event)
@@ -86,10 +105,9 @@ class ResponseWriter:
                 continue
             for delta in deltas:
                 if delta.text and (delta.type == "text" or self._shows_thoughts):
-                    self._said = True
+                    self._streamed_text = True
                     yield from self._send(stream_writer.write_delta(delta))
-        self._answer = accumulator.finish()
-        return self._answer
+        return accumulator.finish()
 
     def _body_of(self, upstream: httpx2.Response) -> Json:
         try:
@@ -102,25 +120,25 @@ class ResponseWriter:
         raise self._rejections[-1][0]
 
     def take(self, turn: ModelTurn, hidden: Sequence[int], call_filter: CallFilter) -> Effects[None]:
-        """Takes in the turn that was just fetched, less the calls that the caller is not to see."""
+        """Adds the turn that was just fetched to the reply, without the `hidden` calls."""
         codec, stream_writer, same_api = self._codec, self._stream_writer, _is_same_api(self._attempts[-1])
         as_written = same_api and all(call_filter.passes(call.wire_name) for call in turn.calls)
         self.amended = bool(self._counts) or not as_written
         self._counts.append(self._answer.get(codec.usage_field) if same_api else None)
-        self._usage += turn.step.usage
+        self._usages.append(turn.step.usage)
         if same_api:
-            told, rest = self._shown(turn, hidden, call_filter.passes)
+            relayed_items, rest = self._for_client(turn, hidden, call_filter.passes)
         else:
-            told, rest = [], self._translated(turn, hidden)
+            relayed_items, rest = [], self._translated(turn, hidden)
         if codec.previous_field and self._inbound.body.get("store") is not False:
             self.ids += (
                 [reply_id] if isinstance(reply_id := self._answer.get("id") if same_api else self._id, str) else []
             )
         if not stream_writer:
-            self.items = told + rest
+            self.items += relayed_items + rest
             return
         events = stream_writer.end_text()
-        stream_writer.items += told
+        stream_writer.items += relayed_items
         if self.amended or stream_writer.holding:
             events += stream_writer.unfinished()
             stream_writer.has_content |= bool(events)
@@ -129,7 +147,7 @@ class ResponseWriter:
         self.items = stream_writer.items
         yield from self._send(events)
 
-    def _shown(
+    def _for_client(
         self, turn: ModelTurn, hidden: Sequence[int], passes: Callable[[str], bool]
     ) -> tuple[list[Json], list[Json]]:
         """The items that a stream has already relayed, and the others."""
@@ -137,29 +155,32 @@ class ResponseWriter:
         relayed = (
             self._stream_writer.passed_calls if self._stream_writer and self._stream_writer.holding else len(turn.calls)
         )
-        told: list[Json] = []
+        relayed_items: list[Json] = []
         rest: list[Json] = []
-        items = told
+        items = relayed_items
         for item in codec.items(self._answer):
             if codec.is_call(item):
                 index, call = next(calls)
                 items = rest if index >= relayed else items
                 if index in hidden:
                     continue
-                as_is = passes(call.wire_name)
-                item = (
-                    codec.without_our_fields(item, self._inbound)
-                    if as_is
-                    else codec.renamed(item, call.name, call.arguments)
-                )
+                if passes(call.wire_name):
+                    item = codec.without_our_fields(item, self._inbound)
+                else:
+                    item = self._as_offered(codec.renamed(item, call.name, call.arguments), call)
             items.append(item)
-        return told, rest
+        return relayed_items, rest
 
     def _translated(self, turn: ModelTurn, hidden: Sequence[int]) -> list[Json]:
         kinds = (Text, Thought) if self._shows_thoughts else (Text,)
-        words = [part for part in turn.parts if isinstance(part, kinds) and part.text.strip() and not self._said]
-        calls: list[ToolCall] = [call for index, call in enumerate(turn.calls) if index not in hidden]
-        return [self._codec.item(part) for part in (*words, *calls)]
+        words = [
+            part for part in turn.parts if isinstance(part, kinds) and part.text.strip() and not self._streamed_text
+        ]
+        calls = (call for index, call in enumerate(turn.calls) if index not in hidden)
+        return [*map(self._codec.item, words), *(self._as_offered(self._codec.item(call), call) for call in calls)]
+
+    def _as_offered(self, item: Json, call: ToolCall) -> Json:
+        return self._codec.call_as_offered(item, self._history.offered[call.name])
 
     def finish(self, turn: ModelTurn) -> Effects[None]:
         codec, stream_writer = self._codec, self._stream_writer
@@ -180,7 +201,7 @@ class ResponseWriter:
             reply = codec.reply(self._id, self._model, stop, self._inbound)
         elif not self.amended:
             return self._with_client_echo(reply)
-        usage = _added(self._counts) if all(self._counts) else codec.usage(self._usage)
+        usage = _added(self._counts) if all(self._counts) else codec.usage(sum(self._usages, Usage()))
         return self._with_client_echo({**codec.with_items(reply, self.items), codec.usage_field: usage})
 
     def _with_client_echo(self, reply: Json) -> Json:
@@ -232,14 +253,12 @@ class ResponseWriter:
         if not self.started:
             self.started = True
             yield Head(200, self._headers(_EVENTS))
-        events, self._waiting, self.told_some = self._waiting, [], True
+        events, self._waiting, self.has_sent_events = self._waiting, [], True
         yield b"".join([*(self._codec.frame(self._stream_writer.finished(event)) for event in events), trailer])
 
     def _headers(self, content_type: tuple[str, str]) -> list[tuple[str, str]]:
-        history = self._history
-        ours = headers.account(
-            self._attempts, is_new=history.known is None, brought=history.brought, ignored=self._context.ignored
-        )
+        so_far = self._accumulator.usage_so_far() if self._accumulator else Usage()
+        ours = headers.outcome(self._history, self._attempts, self._usages[0] if self._usages else so_far)
         return [*(headers.relayed(self._upstream) if self._upstream else [content_type]), *ours]
 
 
@@ -260,7 +279,7 @@ def _is_same_api(attempt: Attempt) -> bool:
 
 
 def _added(counts: Sequence[Any]) -> Any:
-    """The sum of usage objects, field by field. Of what is not a count, the last stands."""
+    """The sum of usage objects, field by field. A field that is not a count takes its last value."""
     *_, last = counts
     if isinstance(last, dict):
         objects = [it for it in counts if isinstance(it, dict)]

@@ -27,9 +27,9 @@ def http_client(inner: Any, gateway: Gateway, *, owner: object = None, account: 
     """`owner` is kept alive, since it would close `inner`. `account` stands for credentials that rotate."""
     if not callable(getattr(inner, "build_request", None)):
         raise ConfigError(f"Cannot send through a {type(inner).__name__}. Pass an httpx2 client, or use shim().")
-    if isinstance(door := getattr(inner, "_transport", None), _Door):
+    if isinstance(transport_in_use := getattr(inner, "_transport", None), _ShimTransport):
         # A second shim would take the first one's machinery for the application's.
-        inner = door.inner
+        inner = transport_in_use.inner
     is_async = iscoroutinefunction(inner.send)
     transport = (AsyncTransport if is_async else Transport)(inner, gateway, owner, account)
     client: Any = httpx2.AsyncClient if is_async else httpx2.Client
@@ -39,7 +39,7 @@ def http_client(inner: Any, gateway: Gateway, *, owner: object = None, account: 
     return outer
 
 
-class _Door:
+class _ShimTransport:
     def __init__(self, inner: Any, gateway: Gateway, owner: object, account: str | None) -> None:
         self.inner, self._gateway, self._owner, self._account = inner, gateway, owner, account
 
@@ -81,7 +81,7 @@ class _Door:
         return built
 
 
-class Transport(_Door, httpx2.BaseTransport):
+class Transport(_ShimTransport, httpx2.BaseTransport):
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         def send(body: Json | None, edits: Mapping[str, str | None], upload: Any = None) -> httpx2.Response:
             response: httpx2.Response = self.inner.send(self._built(request, body, edits, upload), stream=True)
@@ -101,7 +101,7 @@ class Transport(_Door, httpx2.BaseTransport):
         self.inner.close()
 
 
-class AsyncTransport(_Door, httpx2.AsyncBaseTransport):
+class AsyncTransport(_ShimTransport, httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         async def send(body: Json | None, edits: Mapping[str, str | None], upload: Any = None) -> httpx2.Response:
             response: httpx2.Response = await self.inner.send(self._built(request, body, edits, upload), stream=True)

@@ -26,6 +26,7 @@ from toolshift import Fallback, Split, shim_http
 from toolshift.testing import Fail, Search, Simulator, Use
 
 MARKER = {"cache_control": {"type": "ephemeral"}}
+WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 
 
 def change(kind, name):
@@ -231,8 +232,11 @@ def test_a_model_that_keeps_calling_a_dropped_tool_is_asked_only_so_often():
 @pytest.mark.parametrize(
     ("url", "fields", "named"),
     [
-        (MESSAGES, {"novel": 1, "top_k": 3}, "the field novel; the field top_k"),
-        (MESSAGES, {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
+        (MESSAGES, {"novel": 1, "safeguards": [1]}, "the field novel; the field safeguards"),
+        (MESSAGES, {"tools": [{"type": "bash_20250124", "name": "bash"}]}, "bash_20250124"),
+        (MESSAGES, {"tools": [WEB_SEARCH], "tool_choice": {"type": "tool", "name": "web_search"}}, "web_search"),
+        (RESPONSES, {"tools": [{"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice"),
+        (RESPONSES, {"input": [{"type": "configuration_update", "text": {"format": {}}}]}, "configuration_update"),
         (MESSAGES, {"messages": [user([{"type": "hologram"}])]}, "a hologram block"),
         (MESSAGES, {"messages": [user("Hi."), {"role": "assistant", "content": "{"}]}, "for it to continue"),
         (MESSAGES, {"messages": [user([{"type": "tool_result", "tool_use_id": "a"}])]}, "without its call"),
@@ -244,13 +248,13 @@ def test_a_model_that_keeps_calling_a_dropped_tool_is_asked_only_so_often():
         (CHAT, {"logit_bias": {"1": 1}}, "the field logit_bias"),
         (CHAT, {"n": 2}, "several choices"),
         (CHAT, {"messages": [user([{"type": "input_audio", "input_audio": {}}])]}, "input_audio"),
-        (INTERACTIONS, {"tools": [{"type": "google_search"}]}, "google_search"),
+        (INTERACTIONS, {"tools": [{"type": "computer_use"}]}, "computer_use"),
         (
             GENERATE,
             {"generationConfig": {"novel": 1}, "safetySettings": [1]},
             "generationConfig.novel; the field safety",
         ),
-        (f"{MESSAGES}/count_tokens", {}, "count_tokens"),
+        (f"{MESSAGES}/batches", {}, "batches"),
     ],
 )
 def test_what_another_api_cannot_be_given_is_an_error_that_names_it(url, fields, named):
@@ -281,6 +285,13 @@ DOCUMENT = {"type": "document", "source": {"type": "text", "media_type": "text/p
         (MESSAGES, {"messages": [user([DOCUMENT | {"context": "CARRIED"}])]}, None),
         (MESSAGES, {"messages": [user([DOCUMENT | {"title": "CARRIED"}])]}, None),
         (MESSAGES, {"tools": [tool("a", allowed_callers=["direct"])]}, "allowed_callers"),
+        (MESSAGES, {"tools": [WEB_SEARCH], "top_k": 3}, "top_k, web_search_20250305"),
+        (MESSAGES, {"context_management": {"edits": [{}]}}, "context_management"),
+        (RESPONSES, {"tools": [{"type": "web_search"}], "text": {"verbosity": "low"}}, "text.verbosity, web_search"),
+        (RESPONSES, {"client_metadata": {"session_id": "s"}}, "client_metadata"),
+        (CHAT, {"seed": 1, "presence_penalty": 1}, "presence_penalty, seed"),
+        (INTERACTIONS, {"tools": [{"type": "google_search"}]}, "google_search"),
+        (GENERATE, {"tools": [{"googleSearch": {}, "urlContext": {}}]}, "googleSearch, urlContext"),
     ],
 )
 def test_what_bears_on_the_meaning_is_carried_and_a_hint_is_listed(url, fields, ignored):
@@ -294,12 +305,13 @@ def test_what_bears_on_the_meaning_is_carried_and_a_hint_is_listed(url, fields, 
 @pytest.mark.parametrize(
     ("model", "overrides", "fields", "outcome"),
     [
-        ("anthropic:claude-opus-5", None, {"temperature": 0}, "refused"),
+        ("anthropic:claude-opus-5", None, {"temperature": 0}, "listed"),
         ("anthropic:claude-opus-5", None, {"temperature": 1}, "listed"),
         ("anthropic:claude-opus-5", {"sampling": "ignored"}, {"temperature": 0}, "listed"),
         ("bedrock:anthropic.claude-sonnet-4-6", None, {"temperature": 0}, "sent"),
-        ("openai:gpt-5.6-sol", None, {"temperature": 0}, "refused"),
+        ("openai:gpt-5.6-sol", None, {"temperature": 0}, "listed"),
         ("openai:gpt-5.6-sol", None, {"temperature": 0, "reasoning_effort": "none"}, "sent"),
+        ("openai-chat:gpt-5.6-sol", None, {"temperature": 0}, "listed"),
         ("openai:gpt-4.1", None, {"temperature": 0}, "sent"),
         ("gemini:gemini-3.8-flash", None, {"temperature": 0}, "listed"),
     ],
@@ -308,13 +320,9 @@ def test_a_temperature_goes_only_to_a_model_that_takes_one(model, overrides, fie
     sim = Simulator()
     http = shim_http(httpx2.Client(transport=sim.transport), to=sim.route(model, overrides=overrides))
     response = http.post(CHAT, json=HELLO[CHAT] | fields)
-    if outcome == "refused":
-        assert (response.status_code, sim.requests) == (400, [])
-        assert re.search("temperature.*sampling='ignored'", response.text)
-    else:
-        assert response.status_code == 200
-        assert ("temperature" in json.dumps(sim.requests[0].body)) == (outcome == "sent")
-        assert response.headers.get("toolshift-ignored") == ("temperature" if outcome == "listed" else None)
+    assert response.status_code == 200
+    assert ("temperature" in json.dumps(sim.requests[0].body)) == (outcome == "sent")
+    assert response.headers.get("toolshift-ignored") == ("temperature" if outcome == "listed" else None)
 
 
 def test_settings_images_and_formats_are_translated_and_hints_are_listed():

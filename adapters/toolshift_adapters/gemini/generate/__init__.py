@@ -5,7 +5,8 @@ from pydantic.alias_generators import to_snake
 from toolshift_adapters.api import ApiSpec, InboundSpec
 
 _SAMPLING = ("temperature", "topP", "topK", "seed", "presencePenalty", "frequencyPenalty")
-_PATH = "/models/(?P<model>[^/]+):(generateContent|(?P<stream>streamGenerateContent))"
+_MODEL = "/models/(?P<model>[^/]+)"
+_PATH = f"{_MODEL}:(generateContent|(?P<stream>streamGenerateContent))"
 
 API = ApiSpec(
     wire=f"{__name__}.wire:Generate",
@@ -14,5 +15,5 @@ API = ApiSpec(
     signs_per_model=True,
     sampling={to_snake(it): f"generationConfig.{it}" for it in _SAMPLING} | {"stop": "generationConfig.stopSequences"},
     json_mode={"generationConfig": {"responseMimeType": "application/json"}},
-    inbound=InboundSpec(f"{__name__}.inbound:GenerateCodec", _PATH, "gemini-generate"),
+    inbound=InboundSpec(f"{__name__}.inbound:GenerateCodec", _PATH, "gemini-generate", f"{_MODEL}:countTokens"),
 )

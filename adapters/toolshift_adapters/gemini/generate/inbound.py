@@ -1,21 +1,18 @@
 """The gateway's reader, stream writer and codec for generateContent."""
 
 import uuid
-from functools import lru_cache
 from typing import Any
 
 from pydantic.alias_generators import to_snake
-from pydantic_core import from_json, to_json
 
 from toolshift_adapters.decoding import read_call
 from toolshift_adapters.gemini.generate.wire import candidate_of, parts_of
-from toolshift_adapters.gemini.interactions.inbound import GeminiReader
+from toolshift_adapters.gemini.interactions.inbound import GeminiReader, json_schema
 from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_for, effort_named
 from toolshift_adapters.inbound.reader import media, text_parts
 from toolshift_adapters.inbound.stream_writer import StreamWriter
 from toolshift_adapters.inbound.values import ClientRequest, ClientResult, ClientSettings, Passthrough, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
-from toolshift_adapters.lowering.schemas import from_openapi
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Content, ModelPart, Stop, Text, Thought, Usage
 
@@ -32,7 +29,6 @@ _FIELDS = (
 )
 _CAMEL = {to_snake(name): name for name in (*_OBJECTS, *_FIELDS)}
 _RENAMED_OR_NESTED = frozenset({*_CAMEL, *_OBJECTS})
-_LARGEST_KEPT = 8_000
 _MEDIA_FIELDS = frozenset({"inlineData", "fileData", "mimeType", "data", "fileUri", "displayName"})
 _FINISHES = {
     "incomplete": "OTHER",
@@ -58,16 +54,6 @@ def _camel(node: Json) -> Json:
     return {key: _camel(it) if key in _OBJECTS and isinstance(it, dict) else it for key, it in renamed.items()}
 
 
-def _schema_in(text: bytes) -> Any:
-    """Converts an OpenAPI schema. Those of a usual size are cached, since every request repeats them."""
-    return (_converted if len(text) <= _LARGEST_KEPT else _converted.__wrapped__)(text)
-
-
-@lru_cache(maxsize=1_024)
-def _converted(text: bytes) -> Any:
-    return from_openapi(from_json(text))
-
-
 def _listed(value: Any) -> list[Json]:
     return [value] if isinstance(value, dict) else value or []
 
@@ -85,10 +71,12 @@ class GenerateReader(GeminiReader):
         self.inbound.system = "\n\n".join(part["text"] for part in _listed(at(body, "systemInstruction.parts")))
         for entry in map(_camel, _listed(body.get("tools"))):
             for function in map(_camel, entry.get("functionDeclarations") or []):
-                schema = function.get("parametersJsonSchema") or _schema_in(to_json(function.get("parameters")))
+                schema = function.get("parametersJsonSchema") or function.get("parameters")
                 self.declare(self.definition(function, schema, function))
             if rest := {key: it for key, it in without(entry, "functionDeclarations").items() if it is not None}:
-                self.leave_to_provider(rest, next(iter(rest)))
+                self.add_unmanaged(rest)
+            for kind in rest:
+                self.note_provider_tool(kind)
         calling = at(body, "toolConfig.functionCallingConfig") or {}
         self.read_mode(calling.get("mode"), calling.get("allowedFunctionNames"))
 
@@ -186,7 +174,7 @@ class GenerateCodec(InboundCodec):
     api, reader, stream_writer = "generate", GenerateReader, GenerateStreamWriter
     history_field, system_field, usage_field = "contents", "systemInstruction", "usageMetadata"
     choice_path, calls_field, results_field = "toolConfig.functionCallingConfig", "parts", "parts"
-    can_report_incomplete = True
+    can_report_incomplete, calls_have_ids = True, False
     result_id_paths = ("functionResponse.id", "functionResponse.name")
     translated_paths = frozenset(
         {"contents", "systemInstruction", "tools", "toolConfig.functionCallingConfig"}
@@ -201,7 +189,7 @@ class GenerateCodec(InboundCodec):
         return ClientSettings(
             config.get("maxOutputTokens"),
             effort_named(thinking.get("thinkingLevel") or "") or effort_for(thinking.get("thinkingBudget")),
-            schema=config.get("responseJsonSchema") or from_openapi(config.get("responseSchema")),
+            schema=json_schema(config.get("responseJsonSchema") or config.get("responseSchema")),
             any_json=config.get("responseMimeType") == "application/json",
             shows_thoughts=bool(thinking.get("includeThoughts")),
         )
@@ -237,6 +225,13 @@ class GenerateCodec(InboundCodec):
         counts = {"prompt": usage.prompt, "candidates": usage.output, "total": usage.total}
         counts |= {"cachedContent": usage.cache_read} if usage.cache_read else {}
         return {f"{name}TokenCount": count for name, count in counts.items()}
+
+    def request_to_count(self, body: Json) -> Json:
+        request: Json = body.get("generateContentRequest") or body.get("generate_content_request") or body
+        return request
+
+    def token_count(self, tokens: int) -> Json:
+        return {"totalTokens": tokens}
 
     def error(self, status: int, message: str, code: str | None = None) -> Json:
         return {"error": {"code": status, "message": message, "status": by_status(_ERRORS, status)}}

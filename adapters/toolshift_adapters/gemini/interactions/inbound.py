@@ -1,6 +1,9 @@
 """The gateway's reader, stream writer and codec for the Interactions API."""
 
+from functools import lru_cache
 from typing import Any
+
+from pydantic_core import from_json, to_json
 
 from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.codec import InboundCodec, by_status, effort_named, own_id
@@ -8,12 +11,14 @@ from toolshift_adapters.inbound.reader import Reader, StatefulReader, media, tex
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
 from toolshift_adapters.inbound.values import ClientRequest, ClientResult, ClientSettings, Unreadable
 from toolshift_adapters.jsons import Json, dumps, present, without
+from toolshift_adapters.lowering.schemas import from_openapi
 from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import Content, ModelPart, Stop, Text, Thought, Usage
+from toolshift_adapters.transcript.values import Content, Definition, ModelPart, Stop, Text, Thought, Usage
 
 MODES = {"auto": "auto", "validated": "auto", "any": "required", "none": "none"}
 _CONTENT = ("text", "image", "document", "audio", "video")
 _MEDIA_FIELDS = frozenset({"type", "mime_type", "data", "uri"})
+_LARGEST_CACHED = 8_000
 _STATUSES = {
     "calls": "requires_action",
     "max_tokens": "incomplete",
@@ -31,7 +36,25 @@ _ERRORS = {
 }
 
 
+def json_schema(schema: Any) -> Any:
+    """Gemini takes OpenAPI's upper-case types in every schema, and other APIs do not."""
+    text = to_json(schema)
+    # Schemas of a usual size are cached, since every request repeats them.
+    return (_converted if len(text) <= _LARGEST_CACHED else _converted.__wrapped__)(text)
+
+
+@lru_cache(maxsize=1_024)
+def _converted(text: bytes) -> Any:
+    return from_openapi(from_json(text))
+
+
 class GeminiReader(Reader):
+    # generateContent takes each of these names in camelCase too.
+    provider_run = ("google", "url", "code", "file", "mcp", "retrieval", "enterprise")
+
+    def definition(self, fields: Json, schema: Any, written: Json) -> Definition:
+        return super().definition(fields, json_schema(schema), written)
+
     def read_mode(self, mode: str | None, names: list[str] | None) -> None:
         self.inbound.choice, self.inbound.allowed = MODES.get((mode or "auto").lower(), ""), names or None
 
@@ -48,6 +71,18 @@ class InteractionsReader(GeminiReader, StatefulReader):
         choice = at(body, "generation_config.tool_choice")
         subset = choice["allowed_tools"] if isinstance(choice, dict) else {"mode": choice}
         self.read_mode(subset.get("mode"), subset.get("tools"))
+
+    def read_tools(self, tools: list[Json]) -> None:
+        search = next((entry for entry in tools if entry["type"] == "tool_search"), None)
+        kept = search is not None and (self.passthrough.hosted_search or search.get("execution") == "client")
+        for entry in tools:
+            # Where the route cannot run the provider's search, every tool that it could have found is offered.
+            if entry["type"] == "function" and not (entry.get("defer_loading") and (kept or not search)):
+                self.declare(self.function(entry))
+            elif entry is search and not kept:
+                self.inbound.ignored.add("tool_search")
+            else:
+                self.leave_to_provider(entry, entry["type"])
 
     def history_in(self, body: Json) -> list[Json]:
         steps = body["input"]
@@ -147,13 +182,15 @@ class InteractionsCodec(InboundCodec):
         | {"generation_config.thinking_summaries"}
     )
     hint_paths = frozenset({"store", "service_tier", "labels"})
+    # The API takes one system step before a user's message.
+    merges_system_messages = True
     trailer = b"event: done\ndata: [DONE]\n\n"
 
     def settings(self, body: Json) -> ClientSettings:
         return ClientSettings(
             at(body, "generation_config.max_output_tokens"),
             effort_named(at(body, "generation_config.thinking_level") or ""),
-            schema=at(body, "response_format.schema"),
+            schema=json_schema(at(body, "response_format.schema")),
             any_json=at(body, "response_format.mime_type") == "application/json",
             shows_thoughts=at(body, "generation_config.thinking_summaries") == "auto",
         )

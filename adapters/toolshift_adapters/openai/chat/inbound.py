@@ -152,7 +152,11 @@ class ChatCodec(OpenAICodec):
         | {"response_format.type", *(f"response_format.json_schema.{it}" for it in ("schema", "description"))}
         | {"max_completion_tokens", "reasoning_effort", "parallel_tool_calls"}
     )
-    hint_paths = HINTS | {"prediction", "response_format.json_schema.name", "response_format.json_schema.strict"}
+    hint_paths = (
+        HINTS
+        | {"prediction", "web_search_options"}
+        | {"response_format.json_schema.name", "response_format.json_schema.strict"}
+    )
     trailer = b"data: [DONE]\n\n"
 
     def settings(self, body: Json) -> ClientSettings:

@@ -9,5 +9,5 @@ API = ApiSpec(
     needs_some_key=True,
     sampling={"temperature": "temperature", "top_p": "top_p", "verbosity": "text.verbosity"},
     json_mode={"text": {"format": {"type": "json_object"}}},
-    inbound=InboundSpec(f"{__name__}.inbound:ResponsesCodec", "/responses", "openai"),
+    inbound=InboundSpec(f"{__name__}.inbound:ResponsesCodec", "/responses", "openai", "/responses/input_tokens"),
 )

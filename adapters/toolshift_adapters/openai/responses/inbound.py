@@ -1,100 +1,26 @@
-"""The gateway's reader, stream writer and codec for the Responses API."""
+"""The gateway's stream writer and codec for the Responses API."""
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
-from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.codec import effort_named, own_id
-from toolshift_adapters.inbound.reader import StatefulReader
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
-from toolshift_adapters.inbound.values import ClientRequest, ClientResult, ClientSettings, Unreadable
+from toolshift_adapters.inbound.values import ClientRequest, ClientSettings
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.items import WireCall
-from toolshift_adapters.lowering.notices import LOADER
-from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, OpenAIReader, output_schema, usage_object
+from toolshift_adapters.lowering.tool_table import ToolTable
+from toolshift_adapters.openai.inbound import HINTS, OpenAICodec, output_schema, usage_object
+from toolshift_adapters.openai.responses import tool_forms
 from toolshift_adapters.openai.responses.history import is_call
-from toolshift_adapters.paths import at
-from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought, Usage
+from toolshift_adapters.openai.responses.reader import ResponsesReader, is_result, type_of
+from toolshift_adapters.openai.responses.tool_forms import MEMBER_OF, has_own_form
+from toolshift_adapters.paths import at, put
+from toolshift_adapters.transcript.values import Definition, ModelPart, Stop, Text, Thought, Usage
 from toolshift_capabilities import Profile
 
-_FROM_CALLER = ("item_reference", "mcp_approval_response", "configuration_update", "compaction", "compaction_trigger")
-_RESULTS = ("function_call_output", "shell_call_output", "apply_patch_call_output")
 _ECHOED = ("instructions", "max_output_tokens", "previous_response_id", "reasoning", "temperature", "text", "top_p")
 _INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
-
-
-def _is_client_search(item: Json) -> bool:
-    return str(item.get("type")).startswith("tool_search") and item.get("execution") == "client"
-
-
-def _is_result(item: Json) -> bool:
-    kind = item.get("type")
-    return kind in _RESULTS or (kind == "tool_search_output" and _is_client_search(item))
-
-
-class ResponsesReader(OpenAIReader, StatefulReader):
-    api = "responses"
-    tool_fields = frozenset({"type", "name", "description", "parameters", "strict", "defer_loading"})
-
-    def read_settings(self, body: Json) -> None:
-        self.read_state(body, ("conversation", "background", "prompt"), "instructions", "previous_response_id")
-        self.read_tools(body.get("tools") or [])
-        self.read_choice(body.get("tool_choice"))
-
-    def leave_to_provider(self, entry: Json, kind: object) -> None:
-        # A deferred function that no search can load does not keep the request from going to another API.
-        if kind == "function":
-            self.inbound.unmanaged.append(entry)
-        else:
-            super().leave_to_provider(entry, kind)
-
-    def history_in(self, body: Json) -> list[Json]:
-        items: list[Json] = [{"role": "user", "content": it}] if isinstance(it := body["input"], str) else it
-        return items if self.inbound.previous else self.read_opening(items)
-
-    def read_message(self, message: Json) -> None:
-        kind, role = message.get("type") or ("message" if "role" in message else "item_reference"), message.get("role")
-        if kind == "message" and role == "user":
-            self.add_to_gap(message).said += self.contents(message["content"])
-        elif kind == "message" and role == "assistant":
-            pieces = [part for part in self.contents(message["content"]) if isinstance(part, Text)]
-            self.add_to_turn(message).parts += pieces or [Text("")]
-        elif kind == "message" and self.is_instruction(message):
-            self.add_instruction(message, self.text(message["content"]))
-        elif kind == "additional_tools":
-            self._read_added(message)
-        elif _is_result(message):
-            gap, is_plain = self.add_to_gap(message), kind == "function_call_output"
-            parts = self.contents(message.get("output")) if is_plain else []
-            gap.results.append(ClientResult(message["call_id"], "", tuple(parts)))
-            if not is_plain:
-                self.add_opaque(message, f"a {kind} item")
-        elif kind == "message" or kind in _FROM_CALLER or kind.endswith("_call_output"):
-            if message.get("tools"):
-                raise Unreadable("it changes tools with configuration_update")
-            self.add_to_gap(message)
-            self.add_opaque(message, f"a {kind} item")
-        else:
-            self._read_output(message, kind)
-
-    def _read_output(self, item: Json, kind: str) -> None:
-        turn = self.add_to_turn(item)
-        if is_call(item):
-            turn.parts.append(read_call(item.get("call_id"), item.get("name", LOADER), item.get("arguments")))
-        if kind not in ("function_call", "reasoning") and (_is_client_search(item) or "tool_search" not in kind):
-            self.inbound.foreign.append(f"a {kind} item")
-
-    def _read_added(self, item: Json) -> None:
-        rest, theirs = [], self.inbound.unmanaged_names
-        for entry in item["tools"]:
-            if entry["type"] == "function" and entry["name"] not in theirs:
-                self.inbound.changes[entry["name"]] = self.function(entry)
-            else:
-                rest.append(entry)
-        self.add_to_gap(*([{**item, "tools": rest}] if rest else []))
-        if rest:
-            self.add_opaque({"tools": rest}, f"the provider's own tool {rest[0]['type']}")
 
 
 class ResponsesStreamWriter(IndexedStreamWriter):
@@ -108,6 +34,11 @@ class ResponsesStreamWriter(IndexedStreamWriter):
 
     def opening_events(self) -> list[Json]:
         return [{"type": kind, "response": self.empty_reply} for kind in self.opening_types[:2]]
+
+    def start_call(self, call: Json) -> None:
+        # A search has no name, so only the decoded turn tells whether it is the client's or ours.
+        self.holding = tool_forms.is_client_search(call)
+        super().start_call(tool_forms.flat_call(call))
 
     def finished(self, event: Json) -> Json:
         self._renumbers = self._renumbers or self.holding or not self.is_first
@@ -157,12 +88,13 @@ class ResponsesStreamWriter(IndexedStreamWriter):
         if item["type"] == "message" and len(item["content"]) == 1 and "text" in item["content"][0]:
             return self.item_start(item) + self.item_text(item, item["content"][0]["text"]) + self.item_end(item)
         events = [self.event(self.start_type, item=item)]
-        if item["type"] == "function_call":
-            kind, named = "response.function_call_arguments", {"item_id": item.get("id")}
+        if item["type"] in ("function_call", "custom_tool_call"):
+            field = "arguments" if item["type"] == "function_call" else "input"
+            kind, named = f"response.{item['type']}_{field}", {"item_id": item.get("id")}
             events = [
-                self.event(self.start_type, item={**item, "arguments": "", "status": "in_progress"}),
-                self.event(f"{kind}.delta", **named, delta=item["arguments"]),
-                self.event(f"{kind}.done", **named, name=item["name"], arguments=item["arguments"]),
+                self.event(self.start_type, item={**item, field: "", "status": "in_progress"}),
+                self.event(f"{kind}.delta", **named, delta=item[field]),
+                self.event(f"{kind}.done", **named, name=item["name"], **{field: item[field]}),
             ]
         return [*events, self.event("response.output_item.done", item=item)]
 
@@ -180,7 +112,11 @@ class ResponsesCodec(OpenAICodec):
         | {"reasoning.effort", "reasoning.summary", "parallel_tool_calls", "previous_response_id"}
         | {"text.format.type", "text.format.schema", "text.format.description"}
     )
-    hint_paths = HINTS | {"include", "truncation", "reasoning.context", "text.format.name", "text.format.strict"}
+    hint_paths = (
+        HINTS
+        | {"include", "truncation", "reasoning.context", "text.format.name", "text.format.strict"}
+        | {"client_metadata", "context_management", "max_tool_calls"}
+    )
 
     def settings(self, body: Json) -> ClientSettings:
         return ClientSettings(
@@ -193,25 +129,54 @@ class ResponsesCodec(OpenAICodec):
         )
 
     def is_call(self, block: Json) -> bool:
-        return is_call(block)
+        return is_call(block) or block.get("type") == "custom_tool_call"
 
     def is_result(self, block: Json) -> bool:
-        return _is_result(block)
+        return is_result(block)
 
     def is_user(self, message: Json) -> bool:
         return message.get("role") == "user"
 
     def renamed(self, call: Json, name: str, arguments: Json) -> Json:
-        return {**without(call, "namespace"), "name": name, "arguments": dumps(arguments)}
+        return {**without(tool_forms.flat_call(call), "namespace"), "name": name, "arguments": dumps(arguments)}
+
+    def flat_item(self, item: Json, table: ToolTable) -> Json:
+        is_ours = tool_forms.is_client_search(item) and any(tool.loader for tool in table.own_tools.values())
+        return item if is_ours else tool_forms.flat_call(item)
+
+    def call_as_offered(self, call: Json, tool: Definition) -> Json:
+        return tool_forms.own_call(call, tool.written[self.api]) if tool.written else call
+
+    def declared_forms(self, table: ToolTable) -> dict[str, Json]:
+        tools = (row.wire for row in table.every_tool() if row.is_declared)
+        return {it.name: {**it.written, "name": it.name} for it in tools if it.written and has_own_form(it.written)}
+
+    def with_own_forms(self, body: Json, forms: Mapping[str, Json], stored: list[Json]) -> Json:
+        choice = body.get("tool_choice")
+        if isinstance(choice, dict) and at(forms.get(choice.get("name", "")), "type") == "custom":
+            body = {**body, "tool_choice": {**choice, "type": "custom"}}
+        body = put(body, "tools", tool_forms.own_entries(body.get("tools") or ()) or None)
+        return {**body, "input": tool_forms.own_items(body["input"], forms, stored)}
+
+    def reference_id(self, message: Json) -> str | None:
+        return message.get("id") if type_of(message) == "item_reference" else None
+
+    def referable_items(self, items: list[Json]) -> list[Json]:
+        """A message or call is kept whole. Of any other item, such as reasoning, only the type is needed."""
+        return [
+            item if item["type"] == "message" or self.is_call(item) else {"type": item["type"], "id": item["id"]}
+            for item in items
+            if isinstance(item.get("id"), str) and isinstance(item.get("type"), str)
+        ]
 
     def call_to_replay(self, call: Json, wire: WireCall, original: Json | None, profile: Profile) -> Json:
         needed = wire.name if profile.call_namespaces and not wire.top_level else None
         namespace = call.get("namespace") or (original.get("namespace") if original and wire.as_written else needed)
-        return {**call, "namespace": namespace} if namespace else call
+        return {**call, "namespace": namespace} if namespace and "name" in call else call
 
     def without_our_fields(self, call: Json, inbound: ClientRequest) -> Json:
         ours = call.get("name") in inbound.listed and call.get("namespace") == call["name"]
-        return without(call, "namespace") if ours else call
+        return without(call, "namespace") if ours and MEMBER_OF not in inbound.forms.get(call["name"], ()) else call
 
     def with_client_echo(
         self, response: Json, inbound: ClientRequest, sent: Json, is_theirs: Callable[[str], bool]
@@ -221,11 +186,15 @@ class ResponsesCodec(OpenAICodec):
         response = {**response, **{name: inbound.body.get(name, own[name]) for name in changed}}
         if not isinstance(response.get("tools"), list):
             return response
+        tools, sent_tools = inbound.body.get("tools") or [], sent.get("tools") or []
+        if [it for it in sent_tools if it["type"] != "function"] != [it for it in tools if it["type"] != "function"]:
+            return {**response, "tools": tools}
         # Each tool is listed once. The provider echoes every definition of a redefined tool, and may omit an added one.
         functions = [it for it in response["tools"] if it.get("type") == "function"]
         latest = {it["name"]: it for it in functions if is_theirs(it["name"])}
         kept = [it for it in response["tools"] if it.get("type") != "function" or latest.get(it["name"]) is it]
-        missing = (it.written[self.api] for name, it in inbound.listed.items() if name not in latest and it.written)
+        listed = (it.written[self.api] for it in inbound.listed.values() if it.written)
+        missing = (it for it in listed if it["name"] not in latest and not has_own_form(it))
         return {**response, "tools": [*kept, *missing]}
 
     def item(self, part: ModelPart) -> Json:
@@ -257,6 +226,9 @@ class ResponsesCodec(OpenAICodec):
 
     def usage(self, usage: Usage) -> Json:
         return usage_object(usage, ("input_tokens", "output_tokens"))
+
+    def token_count(self, tokens: int) -> Json:
+        return {"object": "response.input_tokens", "input_tokens": tokens}
 
     def error_event(self, status: int, message: str, code: str | None = None) -> Json:
         # The API's own event is flat, but the SDKs raise only for a nested error.
