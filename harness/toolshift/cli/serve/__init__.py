@@ -23,6 +23,12 @@ def command(
     host: Annotated[str | None, Option(help="127.0.0.1 unless given. Any other needs TOOLSHIFT_TOKEN.")] = None,
     port: Annotated[int | None, Option(help="8787 unless given. 0 picks a free one.")] = None,
     store: Annotated[str | None, Option(help="A SQLite file or PostgreSQL URL, for reports and workers.")] = None,
+    retention_days: Annotated[
+        float | None, Option(metavar="DAYS", help="Delete stored conversations that have been idle for this long.")
+    ] = None,
+    requests_per_caller: Annotated[
+        int | None, Option(help="The most requests that one key may have open on a worker. 500 unless given.")
+    ] = None,
     workers: Annotated[int | None, Option(help="Processes. More than one needs a store.")] = None,
 ) -> None:
     """Serve the providers' APIs, so that code in any language keeps its cache when its tools change.
@@ -31,5 +37,12 @@ def command(
     """
     from toolshift.cli.serve.run import run
 
-    flags = {"host": host, "port": port, "store": store, "workers": workers, "transparent": transparent or None}
+    flags: dict[str, object] = {
+        "host": host,
+        "port": port,
+        "store": store,
+        "workers": workers,
+        "transparent": transparent or None,
+    }
+    flags |= {"retention_days": retention_days, "requests_per_caller": requests_per_caller}
     run(config, flags, to=to, base_url=base_url, routes=route or [], upstreams=upstream or [])

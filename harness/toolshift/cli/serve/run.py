@@ -3,12 +3,13 @@
 import os
 import socket
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from toolshift.cli.options import name_value_pairs
 from toolshift.cli.text import escape_controls
 from toolshift.gateway.serve import app
-from toolshift.gateway.serve.config import ANY_MODEL, Config, token_for
+from toolshift.gateway.serve.config import ANY_MODEL, Config, tokens_for
 from toolshift.store import Store
 from toolshift_adapters.errors import MissingKey
 from toolshift_adapters.extras import need_extra
@@ -17,6 +18,7 @@ from toolshift_capabilities import ConfigError
 
 _IDLE_SECONDS = 75
 _SHUTDOWN_SECONDS = 10
+_SOCKETS = 10_000
 
 
 def run(
@@ -35,6 +37,7 @@ def run(
     from uvicorn.supervisors import Multiprocess
 
     _check(config)
+    _allow_more_sockets()
     os.environ[app.CONFIG_VARIABLE] = config.model_dump_json()
     settings = uvicorn.Config(
         f"{app.__name__}:from_environment",
@@ -57,7 +60,7 @@ def run(
 
 def _check(config: Config) -> None:
     """Raises at start-up for any setting that would otherwise fail every request."""
-    token_for(config)
+    tokens_for(config)
     config.forwards()
     for route in (route for router in config.routers().values() for route in router.routes()):
         try:
@@ -68,10 +71,22 @@ def _check(config: Config) -> None:
     if config.store:
         with Store(config.store) as store:
             store.logs.find(["ready"])
+    elif config.retention_days:
+        raise ConfigError("Cannot use a retention period without a store: nothing is kept on disk. Add --store.")
     elif config.workers > 1:
         raise ConfigError(
             "Cannot run several workers without a store: each would miss the others' caches. Add --store."
         )
+
+
+def _allow_more_sockets() -> None:
+    """Each open request takes two, and the usual limit of 1,024 would run out before the server's own caps."""
+    with suppress(ImportError, ValueError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _SOCKETS:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _SOCKETS) if hard >= 0 else _SOCKETS, hard))
 
 
 def _listening(host: str, port: int) -> socket.socket:

@@ -17,7 +17,9 @@ from toolshift.gateway.headers import OF_ONE_HOP, relayed
 from toolshift.gateway.incoming import CONVERSATION_HEADER, Incoming, Refused, api_of_errors, check_size, target_of
 from toolshift.gateway.memory import LogCache, Memory
 from toolshift.gateway.serve import guard
-from toolshift.gateway.serve.config import ANY_MODEL, Config, token_for
+from toolshift.gateway.serve.capacity import Capacity
+from toolshift.gateway.serve.config import ANY_MODEL, Config, tokens_for
+from toolshift.gateway.serve.retention import prune_regularly
 from toolshift.gateway.serve.vendors import addressee
 from toolshift.gateway.transports import plain_client
 from toolshift.routing.routers import Router
@@ -43,20 +45,30 @@ _NO_UPSTREAM = "http://routes.invalid"
 
 class App:
     def __init__(self, config: Config) -> None:
-        self._token, self._routers, self._forwards = token_for(config), config.routers(), config.forwards()
-        logs = LogCache(Memory(), Store(config.store) if config.store else None)
+        self._tokens, self._routers, self._forwards = tokens_for(config), config.routers(), config.forwards()
+        self._capacity, self._retention_days = Capacity(config.requests_per_caller), config.retention_days
+        self._store = Store(config.store) if config.store else None
+        logs = LogCache(Memory(), self._store)
         self._gateway = Gateway(self._choose, logs, config.transparent, reroutes=ANY_MODEL in self._routers)
         self._http: httpx2.AsyncClient | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            while (await receive())["type"] == "lifespan.startup":
-                await send({"type": "lifespan.startup.complete"})
-            if self._http:
-                await self._http.aclose()
-            await send({"type": "lifespan.shutdown.complete"})
+            await self._live(receive, send)
         elif scope["type"] == "http":
             await self._serve(scope, receive, send)
+
+    async def _live(self, receive: Receive, send: Send) -> None:
+        """Runs from the worker's start to its shutdown."""
+        store, days = self._store, self._retention_days
+        pruning = asyncio.create_task(prune_regularly(store, days)) if store and days else None
+        while (await receive())["type"] == "lifespan.startup":
+            await send({"type": "lifespan.startup.complete"})
+        if pruning:
+            pruning.cancel()
+        if self._http:
+            await self._http.aclose()
+        await send({"type": "lifespan.shutdown.complete"})
 
     async def _serve(self, scope: Message, receive: Receive, send: Send) -> None:
         headers: dict[str, str] = {}
@@ -65,21 +77,24 @@ class App:
         target = target_of(f"{_NO_UPSTREAM}{scope['path']}?alt=sse")
         api = target.api if target else api_of_errors(scope["path"], headers)
         try:
-            guard.refuse_browsers(headers, has_token=self._token is not None)
+            guard.refuse_browsers(headers, has_token=bool(self._tokens))
             if scope["path"] == "/health":
                 await _deliver(httpx2.Response(200, json={"status": "ok"}), send)
                 return
-            headers = guard.admitted(headers, self._token)
-            content = await _body(headers, receive)
+            headers, token = guard.admitted(headers, self._tokens)
+            # The account is whatever identifies the caller outside the headers that remain.
+            account = " ".join(filter(None, [token, *parse_qs(scope["query_string"].decode("latin-1")).get("key", [])]))
+            with self._capacity.taken_by((account, *map(headers.get, guard.KEY_HEADERS))):
+                if (content := await _body(headers, receive)) is not None:
+                    await _until_disconnect(self._reply(api, scope, headers, content, account, send), receive)
         except Refused as error:
             await _deliver(_refused(api, error), send)
-            return
-        if content is not None:
-            await _until_disconnect(self._reply(api, scope, headers, content, send), receive)
 
-    async def _reply(self, api: Api, scope: Message, headers: dict[str, str], content: bytes, send: Send) -> None:
+    async def _reply(
+        self, api: Api, scope: Message, headers: dict[str, str], content: bytes, account: str, send: Send
+    ) -> None:
         try:
-            response = await self._response(scope, headers, content)
+            response = await self._response(scope, headers, content, account)
         except Refused as error:
             response = _refused(api, error)
         except httpx2.HTTPError as error:
@@ -95,7 +110,7 @@ class App:
             )
         await _deliver(response, send)
 
-    async def _response(self, scope: Message, headers: dict[str, str], content: bytes) -> httpx2.Response:
+    async def _response(self, scope: Message, headers: dict[str, str], content: bytes, account: str) -> httpx2.Response:
         method, path, query = scope["method"], scope["path"], scope["query_string"].decode("latin-1")
         parameters = parse_qs(query)
         vendor, doubt = addressee(path, headers, parameters)
@@ -106,7 +121,7 @@ class App:
                 raise doubt
             if upstream is None:
                 raise Refused(404, f"There is no {method} {path[:200]} here. This server has no upstream for it.")
-            if self._token and not (headers.keys() & guard.KEY_HEADERS or "key" in parameters):
+            if self._tokens and not (headers.keys() & guard.KEY_HEADERS or "key" in parameters):
                 way_out = f"Send the provider's key as the API key, and the token in the {guard.TOKEN_HEADER} header."
                 raise Refused(401, f"There is no key to forward. {way_out}")
             self._http = self._http or plain_client(asynchronous=True)
@@ -115,7 +130,7 @@ class App:
             url = base.copy_with(raw_path=base.raw_path.rstrip(b"/") + b"/" + tail)
             edited = {**headers, **edits}.items()
             kept = [(name.encode(), it.encode("latin-1")) for name, it in edited if it and name not in _NOT_FORWARDED]
-            # Not `build_request`, which would add one caller's cookies to another's request.
+            # The request is built by hand, because `build_request` would add one caller's cookies to another's request.
             request = httpx2.Request(
                 method,
                 url,
@@ -127,7 +142,7 @@ class App:
 
         alt = "?alt=sse" if parameters.get("alt") == ["sse"] else ""
         if method == "POST" and (target := target_of(f"{upstream or _NO_UPSTREAM}{path}{alt}")):
-            incoming = Incoming(target, headers, content, "".join(parameters.get("key", [])))
+            incoming = Incoming(target, headers, content, account)
             return await arespond(self._gateway.answer(incoming), forward)
         if objection := self._gateway.objection(method, path, headers):
             return whole(objection)
@@ -158,7 +173,7 @@ def _refused(api: Api, error: Refused) -> httpx2.Response:
 
 
 async def _body(headers: Mapping[str, str], receive: Receive) -> bytes | None:
-    """None if the caller has gone."""
+    """Reads the whole body, or gives None if the caller has gone."""
     if (declared := headers.get("content-length", "")).isdecimal():
         check_size(int(declared))
     pieces, size = [], 0
@@ -171,7 +186,7 @@ async def _body(headers: Mapping[str, str], receive: Receive) -> bytes | None:
 
 
 async def _until_disconnect(work: Awaitable[None], receive: Receive) -> None:
-    """Cancelling the work closes the request upstream."""
+    """Cancels the work if the caller disconnects, which closes the request upstream."""
     working, watching = asyncio.ensure_future(work), asyncio.ensure_future(receive())
     try:
         await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)

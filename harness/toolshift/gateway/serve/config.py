@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from toolshift.gateway.serve.capacity import MOST_REQUESTS
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Fallback, Router, Split, as_router
 from toolshift_capabilities import ConfigError, nearest
@@ -50,6 +51,8 @@ class Config(_Table):
     port: Annotated[int, Field(ge=0, le=65_535)] = 8787
     workers: Annotated[int, Field(ge=1, le=256)] = 1
     store: str | None = None
+    retention_days: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    requests_per_caller: Annotated[int, Field(ge=1, le=MOST_REQUESTS)] = MOST_REQUESTS // 2
     transparent: bool = False
     routes: dict[
         str, Annotated[RouteTable, BeforeValidator(lambda it: {"model": it} if isinstance(it, str) else it)]
@@ -131,18 +134,21 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def token_for(config: Config) -> str | None:
-    token = os.environ.get(TOKEN_VARIABLE, "").strip()
-    if not token and not config.is_loopback:
+def tokens_for(config: Config) -> list[str]:
+    tokens = os.environ.get(TOKEN_VARIABLE, "").split()
+    if not tokens and not config.is_loopback:
         raise ConfigError(
             f"Cannot listen on {config.host} without a token: anyone who reaches it could use your keys. "
             f"Set {TOKEN_VARIABLE}, or leave the host at 127.0.0.1."
         )
-    if token and not re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token):
+    if not all(re.fullmatch(f"[!-~]{{{SHORTEST_TOKEN},}}", token) for token in tokens):
         raise ConfigError(
-            f"Cannot use {TOKEN_VARIABLE}: it needs {SHORTEST_TOKEN} or more ASCII characters, and no space."
+            f"Cannot use {TOKEN_VARIABLE}: a token needs {SHORTEST_TOKEN} or more ASCII characters. Separate several "
+            "with spaces."
         )
-    return token or None
+    if any(token.endswith((",", ";")) for token in tokens[:-1]):
+        raise ConfigError(f"Cannot use {TOKEN_VARIABLE}: a comma or semicolon follows a token. Use spaces alone.")
+    return tokens
 
 
 def _read(file: Path) -> dict[str, Any]:

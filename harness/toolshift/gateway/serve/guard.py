@@ -1,7 +1,7 @@
-"""Who may use the server: no web page, and with a token set, only those who hold it."""
+"""Who may use the server: no web page, and with tokens set, only those who hold one."""
 
 import hmac
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from urllib.parse import urlsplit
 
 from toolshift.gateway.incoming import Refused
@@ -22,14 +22,17 @@ def refuse_browsers(headers: Mapping[str, str], *, has_token: bool) -> None:
         )
 
 
-def admitted(headers: Mapping[str, str], token: str | None) -> dict[str, str]:
-    """Checks the server's token, and returns the headers without it, so that it is never forwarded."""
-    if token is None:
-        return {name: value for name, value in headers.items() if name != TOKEN_HEADER}
-    holders = [name for name in (TOKEN_HEADER, *KEY_HEADERS) if _is_token(headers.get(name, ""), token)]
-    if not holders:
+def admitted(headers: Mapping[str, str], tokens: Sequence[str]) -> tuple[dict[str, str], str]:
+    """Checks the caller's token, and gives the headers without it, so that it is never forwarded.
+
+    The second value is the token if the server has several, since it then tells callers apart, and is otherwise empty.
+    """
+    names = (TOKEN_HEADER, *KEY_HEADERS)
+    shown = {name: token for name in names if name in headers for token in tokens if _is_token(headers[name], token)}
+    if tokens and not shown:
         raise Refused(401, f"This server needs its token. Send it as the API key, or in the {TOKEN_HEADER} header.")
-    return {name: value for name, value in headers.items() if name not in (TOKEN_HEADER, *holders)}
+    rest = {name: value for name, value in headers.items() if name != TOKEN_HEADER and name not in shown}
+    return rest, next(iter(shown.values())) if len(tokens) > 1 else ""
 
 
 def _is_token(value: str, token: str) -> bool:
