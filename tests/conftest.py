@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from toolshift_capabilities.hosts import built_in
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -27,7 +29,8 @@ DUMMY_ENVIRONMENT = {
 def isolated_environment(tmp_path_factory):
     """No SDK finds a real credential or looks for one, and no saved setting leaks in."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith(PROVIDER_VARIABLES)]:
+        of_hosts = {name for it in built_in().values() for name in (*it.key_variables, *it.base_url_variables)}
+        for name in [name for name in os.environ if name.startswith(PROVIDER_VARIABLES) or name in of_hosts]:
             patch.delenv(name)
         for name, value in DUMMY_ENVIRONMENT.items():
             patch.setenv(name, value)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from pydantic_core import to_json
 
 from toolshift_adapters.connection import Connection
-from toolshift_adapters.jsons import Json, merged, present
+from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.wire import Request
 
 
@@ -35,8 +35,8 @@ class PostingConnection(Connection):
             vars(client).update(_custom_headers={}, organization=None, project=None)
         return client
 
-    def stream_fields(self) -> Json:
-        return {"stream": True}
+    def streaming(self, body: Json) -> Json:
+        return {"stream": True, **body}
 
     def takes_bytes(self) -> bool:
         """Whether to give the SDK bytes, which saves it a copy. A client that rewrites requests needs the dict."""
@@ -57,12 +57,12 @@ class PostingConnection(Connection):
         return response
 
     def events(self, client: Any, request: Request) -> Generator[Json]:
-        arguments = self._arguments(client, request, merged(self.stream_fields(), request.body))
+        arguments = self._arguments(client, request, self.streaming(request.body))
         with client.post(self.path, stream=True, stream_cls=self.sdk.Stream[object], **arguments) as events:
             yield from events
 
     async def aevents(self, client: Any, request: Request) -> AsyncGenerator[Json]:
-        arguments = self._arguments(client, request, merged(self.stream_fields(), request.body))
+        arguments = self._arguments(client, request, self.streaming(request.body))
         async with await client.post(
             self.path, stream=True, stream_cls=self.sdk.AsyncStream[object], **arguments
         ) as events:

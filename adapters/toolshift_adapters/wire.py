@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from typing import Any, ClassVar, Literal, NamedTuple, get_args
 
 from toolshift_adapters.failures import Failure
@@ -103,6 +104,8 @@ class DecodedResponse:
     """The runs that `usage` is the sum of, in order. Empty where there was one, or the provider does not say."""
     state: Json = field(default_factory=dict)
     """What the provider wants to be sent in later requests, such as a container's id. See `Wire.with_state`."""
+    cost: Decimal | None = None
+    """What the host says that it charged, in US dollars."""
 
 
 class Delta(NamedTuple):
@@ -222,6 +225,13 @@ class Wire(ABC):
         """A response to decode if the failure is really the model's outcome, such as a refusal sent as a 400."""
         return None
 
+    def for_host(self, body: Json, profile: Profile, ends: set[int], ttl: str | None) -> Json:
+        """Applies the host's own rules to a finished body, which a client of the gateway may have written.
+
+        `ends` counts the messages of the opening, and those of the previous request.
+        """
+        return body
+
     def with_state(self, body: Json, prompt: Prompt) -> Json:
         """Adds to the body what it can use of `prompt.state`, the latest `DecodedResponse.state`."""
         return body
@@ -245,6 +255,9 @@ class Wire(ABC):
             system = f"{prompt.system}\n\n{OUTPUT_IN_WORDS}\n{dumps(in_words)}".lstrip()
             prompt, settings = replace(prompt, system=system), replace(settings, output=None)
         plain = self.encode(prompt, settings)
+        profile, key = prompt.table.profile, settings.cache_key
+        in_body, header = ({it: key} if it and key else {} for it in (profile.affinity_field, profile.affinity_header))
+        plain = replace(plain, body=in_body | plain.body, headers=header | plain.headers)
         body = self.with_state(merged(plain.body, without(settings.options, "extra_headers")), prompt)
         # Some hosts miss the cache unless the history comes last.
         body[self.history_field] = body.pop(self.history_field)

@@ -52,6 +52,8 @@ class Profile:
     max_tools: int | None = None
     max_name_length: int = 64
     max_call_id_length: int = 40
+    call_id_length: int | None = None
+    """On Chat, a call's id must be exactly this many letters or digits."""
     forced_choice: bool = True
     dispatch_arguments: Literal["object", "string"] = "object"
     """How `call_tool` carries arguments. Some decoders can write only `{}` for an object with no properties."""
@@ -59,8 +61,11 @@ class Profile:
     """A replayed call to an inline tool needs a `namespace`."""
 
     # Thinking and output
-    thinking: Literal["no", "adaptive", "manual", "effort"] = "effort"
-    """How reasoning is asked for: not at all, by Claude's adaptive or budgeted form, or by a named level."""
+    thinking: Literal["no", "adaptive", "manual", "effort", "switch"] = "effort"
+    """How reasoning is asked for: not at all, by Claude's adaptive or budgeted form, or by a named level.
+
+    With "switch" it is a level too, but `thinking.type` turns it off, as a forced call needs.
+    """
     efforts: tuple[str, ...] = ()
     """The levels that the model takes, lowest first, with "none" if reasoning can be off. Empty if unknown."""
     thinking_off: Literal["disabled", "between_tools"] = "disabled"
@@ -69,6 +74,8 @@ class Profile:
     """The text of the model's thinking is asked for, since it would otherwise be left out."""
     bound_thinking: bool = False
     """Thinking is valid only under the prefix that produced it."""
+    required_reasoning: Literal["no", "key", "text"] = "no"
+    """On Chat, every model turn needs the key `reasoning_content`, or every turn with calls needs some text in it."""
     drops_old_thinking: bool = False
     """A new user turn strips earlier reasoning from the prompt, and the cache from there."""
     sampling: Literal["yes", "without_reasoning", "ignored", "no"] = "yes"
@@ -77,6 +84,10 @@ class Profile:
     """It takes a schema for the reply, and `strict` on a tool."""
     max_tokens_field: str = "max_tokens"
     """The Chat field that limits output."""
+    refused_fields: tuple[str, ...] = ()
+    """Chat fields that the host answers with an error. They are left out of what a gateway client wrote."""
+    developer_role: bool = True
+    """A Chat message may have the role `developer`. If not, a gateway client's is sent as `system`."""
     api_version: str | None = None
     """The `anthropic_version` that the host wants for this model, where the SDK's own is too new."""
     max_output: int | None = None
@@ -85,10 +96,15 @@ class Profile:
     # Caching
     cache: Literal["unknown", "markers", "breakpoints", "intervals", "implicit"] = "unknown"
     """Claude's markers, OpenAI's breakpoints or fixed intervals, or Gemini's implicit prefix cache."""
+    reports_hits: bool = True
+    """Its usage counts cache reads. If not, a count of none says nothing about the cache."""
     cache_min: int = 0
     cache_ttls: tuple[str, ...] = ()
     """The lifetimes that can be asked for, the default first."""
     cache_seconds: int | None = None
     """How long an unused entry is known to last by default."""
+    affinity_header: str | None = None
+    affinity_field: str | None = None
+    """The header and the field of the body in which a stable key leads requests to the machine with their cache."""
     cache_tail: int = 0
     """Tokens at the end of the previous request that are billed again unless the new one adds as many."""

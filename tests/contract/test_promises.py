@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.rig import STYLES, Rig
-from tests.support.routes import ROWS, WIRES
+from tests.support.routes import HOST_ROWS, ROWS, WIRES
 from toolshift import ProviderUnavailable
 from toolshift.testing import Fail, Use
 
@@ -69,7 +69,11 @@ def hold_to_the_promises(row, moment, style):
             assert (made.tool, made.kind) == (name, kind)
             if name != "lint" and kind != "restore":
                 assert made.strategy == row.strategy(kind, in_loop=moment == "in a handler")
-            assert all(step.cache_kept and step.usage.cache_read for step in reply.steps)
+            if rig.route.provider == "ollama":
+                # It reports no cache reads, so the simulator's own count shows them.
+                assert all(it.usage.cache_read for it in rig.answered()[-len(reply.steps) :])
+            else:
+                assert all(step.cache_kept and step.usage.cache_read for step in reply.steps)
         rig.check()
 
 
@@ -78,6 +82,11 @@ CASES = [
     pytest.param(row, moment, style := STYLES[(at + offset) % len(STYLES)], id=f"{row}-{moment}-{style}")
     for offset, row in enumerate(ROWS)
     for at, moment in enumerate(MOMENTS)
+]
+# The other hosts share those wires, so each meets one moment here.
+CASES += [
+    pytest.param(row, moment := MOMENTS[(at + 3) % len(MOMENTS)], STYLES[at % len(STYLES)], id=f"{row}-{moment}")
+    for at, row in enumerate(HOST_ROWS)
 ]
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
 from tests.support.rig import STYLES, Rig
-from tests.support.routes import ROWS
+from tests.support.routes import HOST_ROWS, ROWS
 from toolshift import Conversation, ProviderUnavailable
 from toolshift.testing import Fail, Use
 
@@ -16,6 +16,9 @@ NAMES = ["read", "files.write", "delete", "lint"]
 # Models that drop old thinking cut their own prefix at each user message, whatever a client does.
 STEADY = [row for row in ROWS if not row.label and not row.options and not row.model.startswith("litellm")]
 STEADY = [row for row in STEADY if "haiku" not in row.model and "5.4" not in row.model]
+STEADY += [
+    row for row in HOST_ROWS if row.model.startswith(("mistral", "deepseek", "moonshot", "openrouter:anthropic"))
+]
 CUTS = ["call", "result", "text", "kill at result", "kill at text", "outage"]
 OURS = {"call_tool", "available_tools", "act"}
 
@@ -50,9 +53,11 @@ class Machine(RuleBasedStateMachine):
         seen = {name: list(view.find(name).parameters["properties"]) for name in NAMES if view.find(name)}
         assert seen == {name: [f"v{self.version[name]}"] for name in self.offered}
         assert len(view.tools.keys() - OURS) == len(self.offered)
+        # Vertex fails a whole turn that calls an undeclared tool, so none of its calls would run.
+        names = seen if seen and self.rig.route.provider == "vertex" else NAMES
         return [
             Use(name, {f"v{self.version[name]}": "x"}) if name in seen else Use(name.replace(".", "_"), force=True)
-            for name in NAMES
+            for name in names
         ]
 
     @rule(wanted=changes)

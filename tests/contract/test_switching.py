@@ -13,6 +13,9 @@ PAIRS = [
     *permutations(["anthropic:claude-opus-5-6", "anthropic:claude-sonnet-5", "bedrock:anthropic.claude-opus-5"], 2),
     *permutations(["openai:gpt-5.6-sol", "openai:gpt-6.2-sol"]),
     *permutations(["gemini:gemini-4-hydrogen", "gemini:gemini-3.8-flash"]),
+    *(("anthropic:claude-opus-5-6", host) for host in ("mistral:mistral-small-latest", "deepseek:deepseek-v4-pro")),
+    ("openrouter:anthropic/claude-opus-5.5", "moonshot:kimi-k3"),
+    ("deepseek:deepseek-v4-pro", "groq:openai/gpt-oss-120b"),
 ]
 
 

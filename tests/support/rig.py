@@ -42,7 +42,9 @@ class Rig(ExitStack):
     def __init__(self, model, style="send", route_options=None, **options):
         super().__init__()
         self.style, self.options = style, options
-        self.sim = Simulator(deployments={"prod": "gpt-5.6-sol"}, lax="base_url" in (route_options or {}))
+        self.sim = Simulator(
+            deployments={"prod": "gpt-5.6-sol"}, lax="localhost" in (route_options or {}).get("base_url", "")
+        )
         self.ran = []
         self.in_handler = []
         self.versions = {}

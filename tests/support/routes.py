@@ -48,6 +48,32 @@ ROWS = [
     Row("litellm:anthropic/claude-opus-5", "dispatch", "notice", "dispatch"),
 ]
 
+DEEPSEEK_MESSAGES = {"base_url": "https://api.deepseek.com/anthropic"}
+PLAIN = ("dispatch", "notice", "dispatch")
+
+# The other hosts, each under the simulator's rules for it.
+HOST_ROWS = [
+    Row("openrouter:anthropic/claude-opus-5.5", *PLAIN),
+    Row("openrouter:qwen/qwen3-max", *PLAIN),
+    Row("openrouter:openai/gpt-5.2", *PLAIN),
+    Row("deepseek:deepseek-v4-pro", *PLAIN),
+    Row("anthropic:deepseek-flash", "native", "notice", "native", options=DEEPSEEK_MESSAGES),
+    Row("moonshot:kimi-k3", "native", "notice", "native"),
+    Row("moonshot:kimi-k2.6", *PLAIN),
+    Row("xai:grok-4.3", *PLAIN),
+    Row("mistral:mistral-small-latest", *PLAIN),
+    Row("groq:openai/gpt-oss-120b", *PLAIN),
+    Row("cerebras:gpt-oss-120b", *PLAIN),
+    Row("zai:glm-5.2", *PLAIN),
+    Row("alibaba:qwen3-max", *PLAIN),
+    Row("fireworks:accounts/fireworks/models/qwen3p7-plus", *PLAIN),
+    Row("together:zai-org/GLM-5.3", *PLAIN),
+    Row("ollama:qwen3", *PLAIN),
+    Row("vllm:qwen3", *PLAIN),
+    Row("vllm:zai-org/GLM-5.3", "search", "notice", "search"),
+    Row("llamacpp:granite", *PLAIN),
+]
+
 # One model for each wire API.
 WIRES = [
     "anthropic:claude-opus-5-6",

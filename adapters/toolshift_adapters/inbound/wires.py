@@ -150,8 +150,12 @@ class PassthroughWire(_GatewayWire):
             for path in context.ignored:
                 body = put(body, path, None)
         body = codec.with_markers(body, inbound, opening, answered, table.profile, settings.cache_ttl)
-        betas = present(**codec.beta_headers(self.context.headers, inbound))
-        return Request(settings.model, body, with_headers(encoded.headers, betas))
+        body = self.inner.for_host(body, table.profile, {opening, answered}, settings.cache_ttl)
+        affinity = {
+            name: value for name, value in self.context.headers.items() if name == table.profile.affinity_header
+        }
+        theirs = present(**codec.beta_headers(self.context.headers, inbound), **affinity)
+        return Request(settings.model, body, with_headers(encoded.headers, theirs))
 
     def _with_history(self, prompt: Prompt, head: list[Json]) -> tuple[Json, int, int, list[Json]]:
         """The body with its history, the two counts that `with_markers` takes, and the stored turn that it follows."""

@@ -1,9 +1,9 @@
-"""LiteLLM's `completion()`: Chat Completions, with cache markers for the models that need them."""
+"""LiteLLM's `completion()`: Chat Completions, in the forms that survive its translation."""
 
 from dataclasses import replace
 from typing import ClassVar
 
-from toolshift_adapters.jsons import Json, present, without
+from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.lowering.strict import strict_schema
@@ -11,13 +11,13 @@ from toolshift_adapters.openai import common
 from toolshift_adapters.openai.chat.wire import Chat
 from toolshift_adapters.wire import Factors, Request, RequestSettings
 
-# Under this prefix LiteLLM may speak Converse, which has no field of Claude's own.
-_CONVERSE = "bedrock/"
+# Under these prefixes LiteLLM may speak Converse or Chat, which have no field of Claude's own.
+_NO_FORMAT_FIELD = ("bedrock/", "openrouter/")
 
 
 class LiteLLM(Chat):
     # Schemas follow Gemini's rules, since the model may be any provider's and all of them take that form.
-    dialect = Dialect("gemini", expresses=Chat.dialect.expresses)
+    dialect = Dialect("gemini", expresses=("mask", "system_messages"))
     factors: ClassVar[Factors] = {
         **common.FACTORS,
         "output": ("everything", ("response_format", "output_format")),
@@ -28,12 +28,11 @@ class LiteLLM(Chat):
         request = super().encode(prompt, settings)
         if prompt.table.profile.cache != "markers":
             return request
-        messages = list(request.body["messages"])
-        opening = len(messages) - len(prompt.messages)
-        marker = {"type": "ephemeral", **present(ttl=settings.cache_ttl)}
-        for index in {opening - 1, opening + prompt.answered - 1, len(messages) - 1} - {-1}:
-            messages[index] = _marked(messages[index], marker)
-        return replace(request, body={**_with_claudes_format(request.body, prompt, settings), "messages": messages})
+        return replace(request, body=_with_claudes_format(request.body, prompt, settings))
+
+    def with_marker(self, message: Json, marker: Json) -> Json:
+        is_text = isinstance(message["content"], str)
+        return {**message, "cache_control": marker} if is_text else super().with_marker(message, marker)
 
 
 def _with_claudes_format(body: Json, prompt: Prompt, settings: RequestSettings) -> Json:
@@ -42,13 +41,6 @@ def _with_claudes_format(body: Json, prompt: Prompt, settings: RequestSettings) 
     For a Claude that it does not know, LiteLLM would turn `response_format` into a tool that the model may ignore.
     """
     schema = settings.output and strict_schema(settings.output.parameters, "anthropic")
-    if not schema or not prompt.table.profile.structured_output or settings.model.startswith(_CONVERSE):
+    if not schema or not prompt.table.profile.structured_output or settings.model.startswith(_NO_FORMAT_FIELD):
         return body
     return {**without(body, "response_format"), "output_format": {"type": "json_schema", "schema": schema}}
-
-
-def _marked(message: Json, marker: Json) -> Json:
-    if isinstance(message["content"], list):
-        *earlier, last = message["content"]
-        return {**message, "content": [*earlier, {**last, "cache_control": marker}]}
-    return {**message, "cache_control": marker}

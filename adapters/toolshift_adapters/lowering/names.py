@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from base64 import b32encode
 from collections.abc import Container
 from itertools import count
 
@@ -29,6 +30,13 @@ def legal_id(call_id: str, limit: int) -> str:
 
 def hashed_id(seed: str, limit: int) -> str:
     return f"call_{_digest(seed)}"[: min(limit, 29)]
+
+
+def alphanumeric_id(call_id: str, length: int) -> str:
+    """The id as exactly `length` letters or digits."""
+    if len(call_id) == length and call_id.isascii() and call_id.isalnum():
+        return call_id
+    return b32encode(hashlib.shake_128(call_id.encode()).digest(length)).decode()[:length]
 
 
 def _shortened(stem: str, name: str, limit: int) -> str:

@@ -1,11 +1,13 @@
 """What Responses and Chat Completions encode and decode alike."""
 
 from collections.abc import Callable
+from decimal import Decimal
 
 from toolshift_adapters.decoding import count
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.renderer import Prompt
+from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Factors, RequestSettings
 
@@ -20,6 +22,9 @@ FACTORS: Factors = {
 
 # Where DeepSeek, Moonshot and Mistral report cache reads.
 _OTHER_READ_FIELDS = ("prompt_cache_hit_tokens", "cached_tokens", "num_cached_tokens")
+_WRITE_FIELDS = ("cache_write_tokens", "cache_creation_tokens", "cache_creation_input_tokens")
+# Where OpenRouter, Perplexity, Venice and xAI report a charge, and the units of each that make a US dollar.
+_CHARGES = {"usage.cost": 1, "usage.cost.total_cost": 1, "cost.usd": 1, "usage.cost_in_usd_ticks": 10**10}
 
 # A cache read looks back over only 20 message endings, so a turn longer than this needs a breakpoint.
 _SAFE_LOOKBACK = 18
@@ -86,7 +91,7 @@ def usage_of(usage: Json, prompt_field: str, output_field: str) -> Usage:
     """Splits the provider's input total, which includes cache reads and writes, into counts that do not overlap."""
     details = usage.get(f"{prompt_field}_details") or {}
     read = count(details, "cached_tokens") or max(count(usage, name) for name in _OTHER_READ_FIELDS)
-    written = count(details, "cache_write_tokens") or count(details, "cache_creation_tokens")
+    written = max(count(details, name) for name in _WRITE_FIELDS)
     written_long = count(details.get("cache_write_tokens_details"), "ttl_12h_tokens") or count(
         details.get("cache_creation_token_details"), "ephemeral_1h_input_tokens"
     )
@@ -95,4 +100,24 @@ def usage_of(usage: Json, prompt_field: str, output_field: str) -> Usage:
         # OpenRouter's Gemini reports what it has just written as read too.
         read = max(0, read - written)
     plain = max(0, prompt - read - written)
-    return Usage(plain, read, written, count(usage, output_field), written_long)
+    output = count(usage, output_field)
+    # Mistral counts audio, and xAI reasoning, in the total alone.
+    uncounted = max(0, count(usage, "total_tokens") - prompt - output) if read <= prompt else 0
+    audio = min(uncounted, count(details, "audio_tokens"))
+    return Usage(plain + audio, read, written, output + uncounted - audio, written_long)
+
+
+def reported_cost(response: Json) -> Decimal | None:
+    """What the host says that it charged, in US dollars."""
+    charges = (found / units for path, units in _CHARGES.items() if (found := _amount(at(response, path))) is not None)
+    charge = next(charges, None)
+    if charge is None or not at(response, "usage.is_byok"):
+        return charge
+    # With the user's own provider key, OpenRouter's figure is only its fee.
+    upstream = _amount(at(response, "usage.cost_details.upstream_inference_cost"))
+    return None if upstream is None else charge + upstream
+
+
+def _amount(value: object) -> Decimal | None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 10**18
+    return Decimal(str(value)) if is_number else None

@@ -5,7 +5,7 @@ from typing import Any
 
 import openai
 
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, merged, without
 from toolshift_adapters.posting import PostingConnection
 from toolshift_capabilities import ConfigError
 
@@ -34,6 +34,6 @@ class ResponsesConnection(_OpenAIConnection):
 class ChatConnection(_OpenAIConnection):
     path = "/chat/completions"
 
-    def stream_fields(self) -> Json:
-        usage = {"stream_options": {"include_usage": True}} if self.endpoint.host.stream_options else {}
-        return {"stream": True, **usage}
+    def streaming(self, body: Json) -> Json:
+        asked = merged({"stream": True, "stream_options": {"include_usage": True}}, body)
+        return asked if self.endpoint.host.stream_options else without(asked, "stream_options")

@@ -62,6 +62,8 @@ class CacheUse:
         self.turns[turn.baseline], self.read_at[turn.baseline] = turn, step.at
         reads = self.reads[baseline.route]
         reads.hits += step.usage.cache_read > 0
+        if not (reads.hits or baseline.profile.reports_hits):
+            return
         cached = previous.step.context.prompt - baseline.profile.cache_tail if previous else 0
         if previous is None or cached < max(baseline.profile.cache_min, 1) or previous.factors != turn.factors:
             return

@@ -30,6 +30,11 @@ _WITHOUT: dict[str, Json] = {
 
 # How providers say that a mechanism is not supported. The first match that would change anything counts.
 _ERROR_PATTERNS: list[tuple[str, Json]] = [
+    # These four are rules of named hosts, which a proxy hides, and which an older baseline may lack.
+    (r"role '(user|system)' after role 'tool'|roles must alternate", {"alternating_roles": True}),
+    (r"call id .* length of 9", {"call_id_length": 9}),
+    (r"reasoning_content.* must be passed back", {"required_reasoning": "key"}),
+    (r"reasoning_content is missing", {"required_reasoning": "text"}),
     (
         r"(\.strict|output_config\.format): Extra inputs|not support (structured output|json_schema|response_format)"
         r"|(structured outputs?|json_schema|response_format( type)?)\W+(is|are) (not supported|unavailable)",
@@ -81,7 +86,7 @@ class StepDown:
         if self.forget:
             return f"Earlier thinking or other provider content was refused, and is left out ({said})"
         hint = ". A proxy has probably stripped the beta header" if _STRIPPED_HEADER.search(self.error.detail) else ""
-        return f"Going on without {', '.join(self.facts)} ({said}){hint}"
+        return f"Going on {' and '.join(_in_words(self.facts))} ({said}){hint}"
 
 
 def step_down(
@@ -117,6 +122,12 @@ def step_down(
     untried = {name: value for used in first_uses for name, value in _WITHOUT.get(used, {}).items()}
     facts = _changing(table.profile, dict(sorted(untried.items())))
     return replace(so_far, error=error, facts=so_far.facts | facts, guessed=True) if facts else None
+
+
+def _in_words(facts: Json) -> list[str]:
+    rules = [name for name in facts if name in ("alternating_roles", "call_id_length", "required_reasoning")]
+    named = {"without": [name for name in facts if name not in rules], "with": rules}
+    return [f"{word} {', '.join(names)}" for word, names in named.items() if names]
 
 
 def blames_attachment(error: ProviderError) -> bool:

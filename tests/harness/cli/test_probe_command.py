@@ -30,7 +30,8 @@ def test_findings_stand_beside_the_registry_and_are_used_only_once_saved(toolshi
     assert max(map(len, shown)) <= 80 and not has_system_messages()
 
     found = toolshift("probe", "openai-chat:tiny", "--base-url", server.url, "--save", "--json").json
-    assert [(it["fact"], it["value"]) for it in found["findings"]][:2] == [("mask", "no"), ("system_messages", True)]
+    values = {(it["fact"], it["value"]) for it in found["findings"]}
+    assert values >= {("inline_tools", False), ("mask", "no"), ("search_results", False), ("system_messages", True)}
     assert has_system_messages() and not has_system_messages("http://localhost:1/v1")
 
     server.script = lambda view: "OK."

@@ -15,8 +15,8 @@ MESSAGES, RESPONSES, CHAT, INTERACTIONS, GENERATE = WIRES
 @pytest.mark.parametrize(
     ("model", "fact", "value"),
     [
-        (CHAT, "inline_tools", True),
-        (CHAT, "search_results", True),
+        (CHAT, "tool_references", True),
+        ("litellm:moonshot/kimi-k3", "inline_tools", True),
         (CHAT, "provider_tools", ["web_search"]),
         ("litellm:anthropic/claude-opus-5", "native_removal", True),
         (MESSAGES, "mask", "declared"),
@@ -38,9 +38,9 @@ def test_the_registry_claims_no_such_mechanism():
 
 def test_a_conversation_that_was_saved_with_one_opens_and_sends_its_tools():
     late = Tool("late", "Comes late.", {"type": "object", "properties": {}}, lambda: "")
-    chat = Conversation(Simulator().route(CHAT, overrides={"inline_tools": False, "native_removal": False}))
+    chat = Conversation(Simulator().route(CHAT, overrides={"tool_references": False, "native_removal": False}))
     chat.send("Hello.")
-    saved = json.dumps(json.loads(chat.to_json())).replace('"inline_tools": false', '"inline_tools": true')
+    saved = json.dumps(json.loads(chat.to_json())).replace('"tool_references": false', '"tool_references": true')
     restored = Conversation.from_json(saved)
     restored.tools.add(late)
     assert "Comes late." in str(restored.preview("Go.").body)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from toolshift_adapters.jsons import Json, dumps, present, without
-from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall
+from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult, WireTool
 from toolshift_adapters.lowering.placement import with_media_apart
 from toolshift_adapters.transcript.values import Content, Text, text_of
 from toolshift_capabilities import Profile
@@ -18,15 +18,26 @@ def encode_messages(items: list[Item], profile: Profile) -> list[Json]:
             case Assistant():
                 messages.append(_assistant(item))
             case Results():
-                messages += (
-                    {"role": "tool", "tool_call_id": result.call.id, "content": text_of(result.parts, "\n")}
-                    for result in item.results
-                )
+                messages += map(_result, item.results)
             case User():
                 messages.append({"role": "user", "content": _user_content(item.parts)})
             case System():
                 messages += ({"role": "system", "content": text} for text in item.texts)
+                # Kimi refuses a message that has both tools and content.
+                messages += [{"role": "system", "tools": list(map(declaration, item.added))}] if item.added else []
     return messages
+
+
+def declaration(tool: WireTool) -> Json:
+    plain = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    entry = tool.written or {"type": "function", "function": {**plain, "strict": True} if tool.strict else plain}
+    deferral = {"defer_loading": True} if tool.deferred else {}
+    return {**entry, "function": {**entry["function"], "name": tool.name, **deferral}}
+
+
+def _result(result: WireResult) -> Json:
+    references = [{"type": "tool_reference", "name": tool.name} for tool in result.loaded]
+    return {"role": "tool", "tool_call_id": result.call.id, "content": references or text_of(result.parts, "\n")}
 
 
 def _user_content(parts: Sequence[Content]) -> str | list[Json]:

@@ -1,5 +1,7 @@
 """Chat Completions requests and responses."""
 
+from dataclasses import replace
+
 from toolshift_adapters.decoding import read_call, stop_for
 from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.jsons import Json, dumps, parse_object, present
@@ -7,7 +9,7 @@ from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common
-from toolshift_adapters.openai.chat import history
+from toolshift_adapters.openai.chat import history, host_rules
 from toolshift_adapters.openai.chat.stream import ChatAccumulator, deltas_in
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought
@@ -29,7 +31,9 @@ _KEPT_BY_LITELLM = ("provider_specific_fields.native_finish_reason", "message.pr
 
 
 class Chat(Wire):
-    dialect = Dialect("openai", expresses=("mask", "system_messages"))
+    dialect = Dialect(
+        "openai", expresses=("inline_tools", "mask", "search_results", "system_messages"), declares_loaded=True
+    )
     history_field = "messages"
     factors = common.FACTORS
 
@@ -44,19 +48,35 @@ class Chat(Wire):
 
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         profile, output = prompt.table.profile, settings.output
-        tools = [_declaration(tool) for tool in prompt.table.declared]
+        tools = [history.declaration(tool) for tool in prompt.table.declared]
+        has_tools = bool(tools) or "inline_tools" in prompt.features
         fields = present(
             **{profile.max_tokens_field: settings.max_tokens},
-            reasoning_effort=settings.level(profile),
+            **_reasoning(profile, settings),
             response_format=output and {"type": "json_schema", "json_schema": common.output_format(output)},
             prompt_cache_options=common.cache_options(prompt, settings),
-            parallel_tool_calls=False if tools and not settings.parallel_calls else None,
-            tool_choice=common.tool_choice(prompt, settings, _named, _subset) if tools else None,
+            parallel_tool_calls=False if has_tools and not settings.parallel_calls else None,
+            tool_choice=common.tool_choice(prompt, settings, _named, _subset) if has_tools else None,
             tools=tools,
         )
         opening = [{"role": "system", "content": prompt.system}] if prompt.system.strip() else []
         messages = common.with_breakpoints(prompt, opening, "text")
-        return Request(settings.model, {"model": settings.model, **fields, "messages": messages}, {})
+        body = {"model": settings.model, **fields, "messages": messages}
+        # A top-level marker in the route's options leaves the placing to the host.
+        if "cache_control" in settings.options:
+            profile = replace(profile, cache="unknown")
+        ends = {len(opening), len(opening) + prompt.answered}
+        return Request(settings.model, self.for_host(body, profile, ends, settings.cache_ttl), {})
+
+    def for_host(self, body: Json, profile: Profile, ends: set[int], ttl: str | None) -> Json:
+        body = host_rules.as_host_takes(body, profile)
+        if profile.cache != "markers":
+            return body
+        marker = {"type": "ephemeral", **present(ttl=ttl)}
+        return host_rules.with_markers(body, {*ends, len(body["messages"])}, marker, self.with_marker)
+
+    def with_marker(self, message: Json, marker: Json) -> Json:
+        return host_rules.with_marked_part(message, marker)
 
     def response_from_failure(self, failure: Failure) -> Json | None:
         """Groq checks calls itself, and answers a bad one with an error that quotes it."""
@@ -84,7 +104,16 @@ class Chat(Wire):
             parts.append(read_call(call.get("id"), function.get("name"), function.get("arguments")))
         stop = "refusal" if message.get("refusal") else _stop(choice, parts)
         usage = common.usage_of(response.get("usage") or {}, "prompt_tokens", "completion_tokens")
-        return DecodedResponse(tuple(parts), (message,), stop, usage)
+        return DecodedResponse(tuple(parts), (message,), stop, usage, cost=common.reported_cost(response))
+
+
+def _reasoning(profile: Profile, settings: RequestSettings) -> Json:
+    level = settings.level(profile)
+    # These hosts think by default, and force no call while they do.
+    is_off = level == "none" or (level is None and settings.tool_choice not in ("auto", "none"))
+    return (
+        {"thinking": {"type": "disabled"}} if is_off and profile.thinking == "switch" else {"reasoning_effort": level}
+    )
 
 
 def _stop(choice: Json, parts: list[ModelPart]) -> Stop:
@@ -95,13 +124,6 @@ def _stop(choice: Json, parts: list[ModelPart]) -> Stop:
     upstream_reasons = (native if native in _STOPS else None, *(at(choice, path) for path in _KEPT_BY_LITELLM))
     stops = [stop_for(it, _STOPS, parts) for it in (reason, *upstream_reasons) if it]
     return next((stop for stop in stops if stop not in ("end", "calls", "empty")), stops[0])
-
-
-def _declaration(tool: WireTool) -> Json:
-    if tool.written:
-        return {**tool.written, "function": {**tool.written["function"], "name": tool.name}}
-    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
-    return {"type": "function", "function": {**function, "strict": True} if tool.strict else function}
 
 
 def _named(tool: WireTool) -> Json:

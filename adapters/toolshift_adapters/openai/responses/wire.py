@@ -77,7 +77,7 @@ class Responses(Wire):
                     refused = refused or content.get("type") == "refusal"
         stop = "refusal" if refused else stop_for(_reason(response), _STOPS, parts)
         stop = "end" if stop == "empty" and hosting.images_in(raw) else stop
-        return DecodedResponse(tuple(parts), raw, stop, _usage(response))
+        return DecodedResponse(tuple(parts), raw, stop, _usage(response), cost=common.reported_cost(response))
 
 
 def _reason(response: Json) -> object:
