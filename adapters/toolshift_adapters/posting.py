@@ -49,11 +49,11 @@ class PostingConnection(Connection):
         return iscoroutinefunction(self.user_client.post) == asynchronous
 
     def post(self, client: Any, request: Request) -> Json:
-        response: Json = client.post(self.path, **self._arguments(client, request, request.body))
+        response: Json = client.post(self._url(client, request), **self._arguments(client, request, request.body))
         return response
 
     async def apost(self, client: Any, request: Request) -> Json:
-        response: Json = await client.post(self.path, **self._arguments(client, request, request.body))
+        response: Json = await client.post(self._url(client, request), **self._arguments(client, request, request.body))
         return response
 
     def events(self, client: Any, request: Request) -> Generator[Json]:
@@ -69,6 +69,12 @@ class PostingConnection(Connection):
             async for event in events:
                 yield event
 
+    def _url(self, client: Any, request: Request) -> str:
+        if request.root_path is None:
+            return self.path
+        return str(client.base_url).rstrip("/").removesuffix("/v1") + request.root_path
+
     def _arguments(self, client: Any, request: Request, body: Json) -> Json:
         payload = {"content": to_json(body)} if self.takes_bytes() else {"body": dict(body)}
-        return {**payload, "cast_to": object, "options": {"headers": self.headers(client, request)}}
+        options = {"headers": self.headers(client, request), **({"max_retries": 0} if request.root_path else {})}
+        return {**payload, "cast_to": object, "options": options}

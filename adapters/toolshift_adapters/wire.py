@@ -77,6 +77,8 @@ class Request:
     """The secret behind each placeholder in the body. Only the connection fills them in, so no log holds them."""
     output_in_words: Json | None = None
     """The reply's schema, where the system prompt asks for it because the provider would not take it."""
+    root_path: str | None = None
+    """Another endpoint of the same server, by its path beside `/v1`. Such a request is sent only once."""
 
 
 class Pass(NamedTuple):

@@ -29,6 +29,10 @@ class Profile:
     """Native changes and system messages may follow tool results, and need no user message after them."""
     search_results: bool = False
     """A tool-search exchange that we write into the history loads a tool."""
+    template_tools: bool = False
+    """The chat template prints `chat_template_kwargs.tools`, while the request's own list says what can be called."""
+    render_path: Literal["no", "/apply-template", "/tokenize"] = "no"
+    """Where the server renders a prompt without running the model. It is asked once, to confirm `template_tools`."""
     mask: Literal["no", "declared", "any"] = "no"
     """Which tools an allow-list can name: none, those in the top-level array, or inline ones too."""
     system_messages: bool = False

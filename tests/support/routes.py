@@ -69,9 +69,11 @@ HOST_ROWS = [
     Row("fireworks:accounts/fireworks/models/qwen3p7-plus", *PLAIN),
     Row("together:zai-org/GLM-5.3", *PLAIN),
     Row("ollama:qwen3", *PLAIN),
-    Row("vllm:qwen3", *PLAIN),
+    Row("vllm:qwen3", "template", "notice", "template"),
+    Row("vllm:openai/gpt-oss-20b", *PLAIN),
     Row("vllm:zai-org/GLM-5.3", "search", "notice", "search"),
-    Row("llamacpp:granite", *PLAIN),
+    Row("llamacpp:granite", "template", "notice", "template"),
+    Row("llamacpp:smollm3", *PLAIN),
 ]
 
 # One model for each wire API.

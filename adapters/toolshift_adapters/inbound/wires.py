@@ -25,6 +25,7 @@ from toolshift_adapters.wire import DecodedResponse, Request, RequestSettings, S
 from toolshift_capabilities import Api, Profile
 
 _MOST_NAMED = 5
+_TEMPLATE_TOOLS = "chat_template_kwargs.tools"
 _SAMPLER_SETTINGS = ("temperature", "top_p", "top_k")
 
 
@@ -139,6 +140,8 @@ class PassthroughWire(_GatewayWire):
         body, opening, answered, stored_turn = self._with_history(prompt, encoded.body[codec.history_field])
         if table.profile.tools != "no":
             body = codec.with_tools(body, encoded.body.get("tools", []), inbound)
+            if table.uses_template:
+                body = put(body, _TEMPLATE_TOOLS, [*at(encoded.body, _TEMPLATE_TOOLS), *inbound.unmanaged])
             if not self._choice_is_valid(table):
                 body = put(body, codec.choice_path, self._choice(at(encoded.body, codec.choice_path)))
         if forms := inbound.forms | declared_forms:

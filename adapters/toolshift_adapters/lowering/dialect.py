@@ -9,14 +9,15 @@ from toolshift_adapters.transcript.values import Media, Provided
 
 NO_CONNECTOR = "it has no MCP connector. Connect to the server yourself, without hosted=True"
 
-_CHANGES = ("inline_tools", "tool_references", "native_removal", "mask", "redefine", "search_results")
+_CHANGES = ("inline_tools", "tool_references", "native_removal", "mask", "redefine", "search_results", "template_tools")
 HOSTED = ("hosted_search", "hosted_mcp", "provider_tools")
 MECHANISMS = (*_CHANGES, "system_messages", *HOSTED)
 """The capability facts that a wire format must have a way to write."""
 
 
 def all_but(*mechanisms: str) -> tuple[str, ...]:
-    return tuple(name for name in MECHANISMS if name not in mechanisms)
+    """For a provider's own API, which has no chat template."""
+    return tuple(name for name in MECHANISMS if name not in (*mechanisms, "template_tools"))
 
 
 class Hosting:

@@ -115,12 +115,13 @@ class Notice:
     removed: list[str] = field(default_factory=list)
     restored: list[str] = field(default_factory=list)
     declared: list[str] = field(default_factory=list)
+    templated: list[WireTool] = field(default_factory=list)
     dispatched: list[Definition] = field(default_factory=list)
     delegated: list[Definition] = field(default_factory=list)
 
     def text(self, still_removed: Iterable[str], arguments_as: str) -> str:
         # A tool that is added again in the same notice is not listed as removed.
-        back = {*self.declared, *(definition.name for definition in self.dispatched)}
+        back = {*self.declared, *(tool.name for tool in self.templated), *(tool.name for tool in self.dispatched)}
         lines = []
         if removed := [name for name in self.removed if name not in back]:
             lines += [f"Removed: {dumps(removed)}", "Do not call removed tools. Such calls are refused."]
@@ -131,6 +132,8 @@ class Notice:
             # Earlier removals are repeated, since models otherwise go back to removed tools after an addition.
             if earlier := [name for name in still_removed if name not in removed][-_MOST_REMINDERS:]:
                 lines.append(f"Still removed: {dumps(earlier)}")
+        if self.templated:
+            lines += _template_lines(self.templated)
         if self.dispatched:
             lines += _dispatch_lines(self.dispatched, arguments_as)
         for tool in self.delegated:
@@ -140,6 +143,13 @@ class Notice:
         # These characters become spaces, since some models read them as line breaks and JSON does not escape them.
         body = re.sub("[\x85\u2028\u2029]", " ", escape_tags("\n".join(lines)))
         return f"<tool_changes>\n{body}\n</tool_changes>" if lines else ""
+
+
+def _template_lines(tools: list[WireTool]) -> list[str]:
+    """Announces tools as a chat template prints them. Measure any change with `tests.benchmarks.dispatch`."""
+    functions = ({"name": it.name, "description": it.description, "parameters": it.parameters} for it in tools)
+    declarations = (_spaced({"type": "function", "function": function}) for function in functions)
+    return ["These tools are now available too:", "<tools>", *declarations, "</tools>"]
 
 
 def _dispatch_lines(tools: list[Definition], arguments_as: str) -> list[str]:

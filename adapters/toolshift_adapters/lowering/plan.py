@@ -105,6 +105,8 @@ class Plan:
         elif strategy == "search":
             wire = table.place(definition, "search").wire
             self.loaded.append(self._declare_deferred(wire) if table.dialect.declares_loaded else wire)
+        elif strategy == "template":
+            self._notice.templated.append(table.place(definition, "template", wire_name).wire)
         elif strategy == "dispatch":
             row = table.place(definition, "dispatch")
             self._notice.dispatched.append(replace(row.definition, name=row.wire.name))
@@ -166,8 +168,10 @@ class Plan:
         return strategy
 
     def _replaces_in_place(self, row: DeclaredTool, definition: Definition) -> bool:
-        """Whether an inline definition under the same wire name would take the old one's place."""
+        """Whether a new definition under the same wire name would take the old one's place."""
         profile = self.table.profile
+        if self._adding_strategy() == "template":
+            return row.is_declared and not definition.deferred
         if definition.deferred or not profile.inline_tools or self._adding_strategy() != "native":
             return False
         if row.via == "deferred":

@@ -15,13 +15,19 @@ def available(profile: Profile) -> list[Strategy]:
         "native": profile.inline_tools or profile.tool_references or profile.native_removal,
         "search": profile.search_results,
         "mask": profile.mask != "no",
+        "template": profile.template_tools,
     }
     return [name for name in STRATEGIES if name == "resend" or (takes_tools and has.get(name, True))]
 
 
 def for_adding(profile: Profile, preferred: Preference, *, in_loop: bool) -> Strategy:
     native = (profile.inline_tools or profile.tool_references) and (profile.changes_in_loop or not in_loop)
-    return _first(preferred, {"native": native, "search": profile.search_results, "dispatch": True, "child": True})
+    by_schema: dict[Strategy, bool] = {
+        "native": native,
+        "search": profile.search_results,
+        "template": profile.template_tools,
+    }
+    return _first(preferred, by_schema | {"dispatch": True, "child": True})
 
 
 def for_removing(profile: Profile, preferred: Preference, *, in_loop: bool, declared: bool, maskable: bool) -> Strategy:

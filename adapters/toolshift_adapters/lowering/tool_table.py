@@ -17,7 +17,7 @@ from toolshift_adapters.transcript.events import Baseline
 from toolshift_adapters.transcript.steps import Strategy
 from toolshift_adapters.transcript.values import Definition
 
-Via = Literal["declared", "inline", "reference", "search", "dispatch", "child", "deferred", "found"]
+Via = Literal["declared", "inline", "reference", "search", "template", "dispatch", "child", "deferred", "found"]
 """How a tool reached the model. "deferred" and "found" are before and after the provider's own search loads it."""
 
 MOST_OWN_TOOLS = 4
@@ -101,7 +101,9 @@ class ToolTable:
         )
         deferring = deferring or (self.search is not None and self.dialect.declares_loaded)
         has_declared_tool = self.search or any(not (it.provided and it.provided.is_server) for it in offered.values())
-        needs_loader = self.dialect.needs_declared_tool and "native" in adding and not has_declared_tool
+        # A chat template explains how to write a call only if it has a tool to print.
+        needs_tool = "template" in adding or (self.dialect.needs_declared_tool and "native" in adding)
+        needs_loader = needs_tool and not has_declared_tool
         tools = [WireTool(self.search.name, "", {}, provided=self.search)] if self.search else []
         if "search" in adding or needs_loader:
             tools.append(notices.loader(loads="search" in adding))
@@ -197,6 +199,18 @@ class ToolTable:
         yield from self.retired.values()
         yield from self.rows.values()
 
+    @property
+    def uses_template(self) -> bool:
+        return "template" in strategies.adding_strategies(self.profile, self.preferred)
+
+    def callable_tools(self) -> list[WireTool]:
+        """`declared`, with what the `template` strategy has added or redefined since.
+
+        Removed tools stay, or the server's grammar would turn a call to one into a call to some other tool.
+        """
+        late = (row.wire for row in self.rows.values() if row.via == "template")
+        return list({tool.name: tool for tool in (*self.declared, *late)}.values())
+
     def can_mask(self) -> bool:
         """Whether an allow-list can name every declared tool that is on offer."""
         if self.profile.mask == "no" or self.search:
@@ -205,7 +219,7 @@ class ToolTable:
 
     def can_name(self, row: DeclaredTool) -> bool:
         """Whether `tool_choice` can name the tool, to force it or to allow it."""
-        return row.via == "declared" or (row.via == "inline" and self.profile.mask == "any")
+        return row.via in ("declared", "template") or (row.via == "inline" and self.profile.mask == "any")
 
     def mask(self) -> tuple[WireTool, ...] | None:
         """The tools that the provider should let the model call, or None for no restriction."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 from toolshift_adapters.transcript.values import Usage
 
-Strategy = Literal["native", "search", "mask", "dispatch", "notice", "child", "resend"]
+Strategy = Literal["native", "search", "mask", "template", "dispatch", "notice", "child", "resend"]
 BaselineChoice = Literal["extend", "return", "new"]
 """Whether a request extends the last one, goes back to an earlier prefix that is still cached, or starts a new one."""
 ChangeKind = Literal["add", "remove", "restore", "redefine"]

@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 from toolshift.errors import InvalidTool
 from toolshift.gateway import headers, references
 from toolshift.gateway.call_filter import CallFilter
-from toolshift.gateway.effects import Effects, Work
+from toolshift.gateway.effects import Effects, Post, Work
 from toolshift.gateway.history_sync import HistorySync, with_words
 from toolshift.gateway.incoming import Incoming, Refused
 from toolshift.gateway.matcher import digest
@@ -158,7 +158,9 @@ class Exchange:
         # A routing function may preview any route, which must not touch what was rendered for the client's request.
         candidates = self._router.candidates(Turn(replace(given, renderers={}, wire=attrgetter("wire"))))
         history.log.extend(retries.new_assignments(history.log, candidates))
-        return (yield from retries.answered(given, candidates, partial(self._send, given)))
+        return (
+            yield from retries.answered(given, candidates, partial(self._send, given), partial(Post, streams=False))
+        )
 
     def _send(self, given: PlanInput, attempt: Attempt) -> Effects[CompletedRequest]:
         if self._rejected and self._rejected[0] == (attempt.route, attempt.request):

@@ -11,6 +11,7 @@ from toolshift.planning.attempt import Attempt, prepare
 from toolshift.planning.baselines import Retry
 from toolshift.planning.completion import CompletedRequest
 from toolshift.planning.inputs import PlanInput
+from toolshift.planning.template_check import check_template
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Backup, Candidate
 from toolshift.routing.step_down import StepDown, remember, step_down
@@ -18,6 +19,7 @@ from toolshift.text import counted
 from toolshift_adapters.errors import ContextOverflow, ProviderError, RequestRejected
 from toolshift_adapters.transcript.events import Assigned
 from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.wire import Request
 
 logger = logging.getLogger("toolshift")
 
@@ -38,9 +40,13 @@ def new_assignments(log: Log, candidates: Sequence[Candidate]) -> list[Assigned]
     return [it for it in candidates[0].assignments if log.assignments.get(it.split) != it]
 
 
-def answered(given: PlanInput, candidates: Sequence[Candidate], send: Sender[E]) -> Generator[E, Any, CompletedRequest]:
+def answered(
+    given: PlanInput, candidates: Sequence[Candidate], send: Sender[E], post: Callable[[Route, Request], E]
+) -> Generator[E, Any, CompletedRequest]:
+    """`post` makes the effect for a request that is no turn, and that gives back the plain response."""
     failed: tuple[str, ...] = ()
     for candidate in candidates:
+        yield from check_template(given, candidate.route, post)
         try:
             return (yield from _on_route(given, candidate.route, send, failed, isinstance(candidate, Backup)))
         except NoRetry as final:

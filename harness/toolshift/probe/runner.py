@@ -135,7 +135,9 @@ class _ProbeRun:
                 beside = {it: self._works(it) for it in ("native_removal", "system_messages")}
                 result = self._judge(Trial("add", adding | beside, in_loop=True))
             case "changes_in_loop" if self._works("system_messages"):
-                result = self._judge(Trial("instruct", {"system_messages": True}, in_loop=True))
+                result = self._judge(
+                    Trial("instruct", {"system_messages": True, "alternating_roles": False}, in_loop=True)
+                )
             case "changes_in_loop":
                 result = _TrialResult("not tried", "nothing was shown to work between turns")
             case _:

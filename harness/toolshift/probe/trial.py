@@ -34,6 +34,8 @@ PLAIN: Json = {
     "redefine": "no",
     "changes_in_loop": True,
     "search_results": False,
+    "template_tools": False,
+    "render_path": "no",
     "mask": "no",
     "system_messages": False,
 }

@@ -6,6 +6,7 @@ The process remembers each step-down that worked, so that later conversations on
 import re
 import time
 from dataclasses import dataclass, field, replace
+from typing import Literal
 from weakref import WeakKeyDictionary
 
 from toolshift.routing.route import Route
@@ -40,6 +41,7 @@ _ERROR_PATTERNS: list[tuple[str, Json]] = [
         r"|(structured outputs?|json_schema|response_format( type)?)\W+(is|are) (not supported|unavailable)",
         {"structured_output": False},
     ),
+    (r"chat_template", {"template_tools": False}),
     (r"Unexpected value.*inline-tools|tool_definition", _INLINE),
     (r"tool_(addition|removal)(?!.*unknown tool)|anthropic.beta|beta flag|additional_tools", _NATIVE),
     (r"role .?(system|developer)|system.(message|role|input)|Unexpected role", {**_NATIVE, "system_messages": False}),
@@ -60,14 +62,15 @@ _STRIPPED_HEADER = re.compile(r"require anthropic-beta")
 
 
 @dataclass(slots=True)
-class _RouteMemory:
+class RouteMemory:
     without: Json = field(default_factory=dict)
     worked: set[str] = field(default_factory=set)
+    template_check: Literal["due", "unanswered", "done"] = "due"
 
 
-_memories: dict[tuple[str, str | None], _RouteMemory] = {}
+_memories: dict[tuple[str, str | None], RouteMemory] = {}
 # What is learnt through a caller's own client or transport is kept apart, because that may lead anywhere.
-_memories_by_client: WeakKeyDictionary[object, dict[tuple[str, str | None], _RouteMemory]] = WeakKeyDictionary()
+_memories_by_client: WeakKeyDictionary[object, dict[tuple[str, str | None], RouteMemory]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +112,7 @@ def step_down(
     table = prompt.table
     # Turning off a fact that this request does not use cannot help. `tools` goes only if the caller offers none.
     unused = {"tools": bool(table.rows), "mask": table.mask() is None, "hosted_search": not table.search}
+    unused["template_tools"] = not table.uses_template
     idle = {fact for fact, is_unused in unused.items() if is_unused}
     for pattern, off in _ERROR_PATTERNS:
         in_use = not idle & off.keys()
@@ -118,7 +122,7 @@ def step_down(
         return None
     if last_turn and not so_far.forget and _names_a_block(error.detail, last_turn):
         return replace(so_far, error=error, forget=True, guessed=True)
-    first_uses = prompt.features - prompt.proven - _memory_of(route).worked
+    first_uses = prompt.features - prompt.proven - memory_of(route).worked
     untried = {name: value for used in first_uses for name, value in _WITHOUT.get(used, {}).items()}
     facts = _changing(table.profile, dict(sorted(untried.items())))
     return replace(so_far, error=error, facts=so_far.facts | facts, guessed=True) if facts else None
@@ -136,20 +140,20 @@ def blames_attachment(error: ProviderError) -> bool:
 
 def remember(route: Route, prompt: Prompt, stepped_down: StepDown | None) -> None:
     """Call this when a request has been answered. It records the mechanisms that worked, and any step-down."""
-    memory = _memory_of(route)
+    memory = memory_of(route)
     memory.worked |= prompt.features
     memory.without |= stepped_down.facts if stepped_down else {}
 
 
 def learnt(route: Route) -> Json:
     """The capability facts that earlier step-downs have turned off for this route."""
-    return _memory_of(route).without
+    return memory_of(route).without
 
 
-def _memory_of(route: Route) -> _RouteMemory:
+def memory_of(route: Route) -> RouteMemory:
     through = route.client if route.client is not None else route.transport
     memories = _memories if through is None else _memories_by_client.setdefault(through, {})
-    return memories.setdefault((route.key, route.base_url), _RouteMemory())
+    return memories.setdefault((route.key, route.base_url), RouteMemory())
 
 
 def _has_lost_container(route: Route, error: ProviderError, prompt: Prompt) -> bool:

@@ -32,7 +32,9 @@ _KEPT_BY_LITELLM = ("provider_specific_fields.native_finish_reason", "message.pr
 
 class Chat(Wire):
     dialect = Dialect(
-        "openai", expresses=("inline_tools", "mask", "search_results", "system_messages"), declares_loaded=True
+        "openai",
+        expresses=("inline_tools", "mask", "search_results", "template_tools", "system_messages"),
+        declares_loaded=True,
     )
     history_field = "messages"
     factors = common.FACTORS
@@ -50,6 +52,9 @@ class Chat(Wire):
         profile, output = prompt.table.profile, settings.output
         tools = [history.declaration(tool) for tool in prompt.table.declared]
         has_tools = bool(tools) or "inline_tools" in prompt.features
+        printed = {"tools": tools} if prompt.table.uses_template else None
+        if printed:
+            tools = [history.declaration(tool) for tool in prompt.table.callable_tools()]
         fields = present(
             **{profile.max_tokens_field: settings.max_tokens},
             **_reasoning(profile, settings),
@@ -58,6 +63,7 @@ class Chat(Wire):
             parallel_tool_calls=False if has_tools and not settings.parallel_calls else None,
             tool_choice=common.tool_choice(prompt, settings, _named, _subset) if has_tools else None,
             tools=tools,
+            chat_template_kwargs=printed,
         )
         opening = [{"role": "system", "content": prompt.system}] if prompt.system.strip() else []
         messages = common.with_breakpoints(prompt, opening, "text")

@@ -14,7 +14,7 @@ from toolshift.cli import terminal
 from toolshift.cli.models.listing import KINDS, ModelListing, Way
 from toolshift.cli.text import one_line
 from toolshift_adapters.lowering import strategies
-from toolshift_capabilities import ConfigError, Profile, hosts, known_models, nearest, resolve
+from toolshift_capabilities import ConfigError, Profile, host, hosts, known_models, nearest, resolve
 
 _FOOTNOTES = {
     "¹": "By reference: the tool is declared deferred, then switched on.",
@@ -37,10 +37,12 @@ def run(text: str, *, as_json: bool) -> None:
 def matching(text: str) -> list[ModelListing]:
     every = [ModelListing(*pair) for pair in known_models()]
     provider, _, name = text.partition(":")
-    if name and provider in (host.name for host in hosts()):
+    if name and provider in (it.name for it in hosts()):
         found = resolve(provider, name)
         # One model is meant if the text is its name, an alias or a host's spelling, or if the user's files know it.
-        if found.known or any(evidence.kind in ("probe", "override") for evidence in found.evidence.values()):
+        # A host with an address of its own lists no models, and its facts hold for any name.
+        is_saved = any(evidence.kind in ("probe", "override") for evidence in found.evidence.values())
+        if found.known or is_saved or host(provider).base_url:
             return [ModelListing(provider, name)]
     if matches := [listing for listing in every if text.casefold() in str(listing).casefold()]:
         return matches
@@ -98,6 +100,8 @@ def _show_one(screen: Console, listing: ModelListing) -> None:
         made.add_row("in a tool loop", *map(str, ways.in_loop))
         screen.print(made)
         screen.print(f"\nStrategies: {', '.join(strategies.available(found.profile))}.")
+    if found.profile.template_tools and found.profile.render_path != "no":
+        screen.print(f"If the server's {found.profile.render_path} does not confirm template, dispatch stands in.")
     if listing.needs_reasoning_off:
         screen.print(_FOOTNOTES["⁴"])
 

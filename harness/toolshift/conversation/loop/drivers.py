@@ -8,7 +8,7 @@ from concurrent import futures
 from contextlib import aclosing, closing
 from typing import Any
 
-from toolshift.conversation.loop.effects import Await, Save, Send, Start, Wait
+from toolshift.conversation.loop.effects import Await, Post, Save, Send, Start, Wait
 from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.run import Run
 from toolshift.conversation.loop.streaming import StreamEvent
@@ -27,7 +27,7 @@ def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
                             for event in events:
                                 yield from effect.add(event)
                         run.result = effect.response()
-                    case Send():
+                    case Send() | Post():
                         run.result = effect.route.connection.send(effect.request)
                     case Start():
                         jobs[_start(effect)] = effect.job
@@ -63,7 +63,7 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
                                 for piece in effect.add(event):
                                     yield piece
                         run.result = effect.response()
-                    case Send():
+                    case Send() | Post():
                         run.result = await effect.route.connection.asend(effect.request)
                     case Start(job):
                         job.start_clock()

@@ -51,6 +51,14 @@ class Send:
 
 
 @dataclass(frozen=True, slots=True)
+class Post:
+    """Like `Send`, for a request that runs no model."""
+
+    route: Route
+    request: Request
+
+
+@dataclass(frozen=True, slots=True)
 class RequestEnded:
     """How the last `Send` ended, for whoever is watching. A driver may ignore it."""
 
@@ -81,5 +89,5 @@ class Save:
     pass
 
 
-Effect = Send | RequestEnded | Start | Wait | Await | Save | StreamEvent
+Effect = Send | Post | RequestEnded | Start | Wait | Await | Save | StreamEvent
 Effects = Generator[Effect, Any, T]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import cast
 
 from toolshift.conversation.loop import budget
-from toolshift.conversation.loop.effects import Effects, RequestEnded, Send
+from toolshift.conversation.loop.effects import Effects, Post, RequestEnded, Send
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.offer import SessionOffer
 from toolshift.conversation.state.session import Session
@@ -78,7 +78,7 @@ def answered(
         yield RequestEnded(error=error)
         raise error from error.__cause__
 
-    return (yield from retries.answered(given, candidates, send))
+    return (yield from retries.answered(given, candidates, send, Post))
 
 
 def _exchange(session: Session, send: Send, began: float) -> Effects[Json]:

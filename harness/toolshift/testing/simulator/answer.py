@@ -104,6 +104,9 @@ def _call(use: Use, context: ModelContext, id: str) -> Call:
             f"The script calls {use.name!r}, but {context.why_not(use.name)}. "
             f"The model can call: {', '.join(tools) or 'nothing'}. Pass force=True for a model that disobeys."
         )
+    if context.grammar and tool.name not in context.grammar:
+        # The server's grammar lets the model write no other names.
+        tool = VisibleTool(next(iter(context.grammar)))
     if tool.via == "delegate":
         tool, arguments = tools["delegate"], {"task": f"Call {tool.name} with {compact(arguments)}."}
     elif tool.via == "call_tool":

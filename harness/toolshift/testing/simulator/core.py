@@ -13,6 +13,7 @@ from typing import Any
 from . import claude, gemini, openai
 from .answer import answer_for
 from .cache import HOUR, Cache, SharedPrefix
+from .chat_templates import rendered_prompt
 from .delivery import Action, Delivery, Drop, Wait
 from .endpoints import recognise
 from .prompt import Segment, Usage
@@ -117,6 +118,8 @@ class Simulator:
         return serve(self.handle, port)
 
     def handle(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> Delivery:
+        if rendering := rendered_prompt(url, content):
+            return Delivery.json(200, rendering)
         request = recognise(method, url, {name.lower(): value for name, value in headers.items()})
         if request is None:
             return Delivery.json(

@@ -20,6 +20,8 @@ class ModelContext:
         self.deferred: dict[str, VisibleTool] = {}
         self.removed: set[str] = set()
         self.mask: set[str] | None = None
+        self.grammar: dict[str, Any] | None = None
+        """The schema of each tool that the server lets the model call, where its template prints another list."""
         self.must_call = False
         self.hosted_search: str | None = None
         self.output_schema: Mapping[str, Any] | None = None
@@ -78,6 +80,7 @@ class ModelContext:
             key: tool
             for key, tool in self.offered.items()
             if key not in self._withdrawn and key not in self._announced and self._passes_mask(tool)
+            if self.grammar is None or self.grammar.get(key) == tool.parameters
         }
         indirect = {k: tool for k, tool in self._announced.items() if k not in self._withdrawn and tool.via in direct}
         return direct | indirect
@@ -92,7 +95,7 @@ class ModelContext:
         if tool.via in DISPATCHERS:
             return f"it was announced as text, but {tool.via} is not callable"
         if tool.key in self.offered:
-            return "the tool choice masks it"
+            return "the tool choice masks it" if self.grammar is None else "the request's tools lack that definition"
         return "it was removed" if tool.key in self.removed else "it is deferred and nothing has loaded it"
 
     def view(self, model: str) -> View:
@@ -144,6 +147,9 @@ class ModelContext:
         if tool := _announced(label, value):
             self._announced[tool.name] = tool
             self._withdrawn.discard(tool.name)
+        elif label == "" and (function := value.get("function")):
+            if self.grammar is not None or function["name"] in self.offered:
+                self.add(VisibleTool(function["name"], function["description"], function["parameters"], "added"))
         elif label == "Removed" and isinstance(value, list):
             self._withdrawn.update(self._known_as(str(name)) for name in value)
         elif label == "Available again" and isinstance(value, list):
@@ -167,7 +173,8 @@ def _split_tagged(text: str) -> tuple[str, list[tuple[str, str]]]:
 
 def _notice_lines(content: str) -> Iterator[tuple[str, Any]]:
     for line in content.split("\n"):
-        label, _, value = line.partition(":")
+        # A line with no label is a declaration, as a chat template prints it.
+        label, _, value = ("", "", line) if line.startswith("{") else line.partition(":")
         try:
             yield label.strip(), json.loads(value)
         except ValueError:

@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from itertools import pairwise
 
+from ..chat_templates import printed_tools
 from ..claude.markers import Markers
 from ..claude.models import MODELS as CLAUDES
 from ..hosts import HOSTS
@@ -33,7 +34,10 @@ class HostedChatRequest(ChatRequest):
         messages = request.body["messages"]
         if self.host.late_system == "moved":
             messages = sorted(messages, key=lambda message: message["role"] != "system")
-        super().__init__(replace(request, body={**request.body, "messages": messages}), account)
+        printed = printed_tools(request.platform, request.body)
+        shown = {"messages": messages} | ({} if printed is None else {"tools": printed})
+        self._callable = None if printed is None else [visible(entry) for entry in request.body.get("tools") or ()]
+        super().__init__(replace(request, body=request.body | shown), account)
         switch = (self.body.get("thinking") or {}).get("type")
         by_default = request.platform in ("deepseek", "moonshot", "zai") and name != "deepseek-chat"
         self.thinks = switch == "enabled" if switch else by_default
@@ -52,6 +56,8 @@ class HostedChatRequest(ChatRequest):
             super()._read_tool(entry, path)
 
     def _read_message(self, message: Json, path: str) -> None:
+        if path == "messages[0]" and self._callable is not None:
+            self.context.grammar = {tool.name: tool.parameters for tool in self._callable}
         if path == "messages[0]":
             self.prompt.setting("machine", self.request.headers.get(self.host.affinity))
         if "tools" in message:
