@@ -1,11 +1,15 @@
 """Conversations whose tools or system prompt change, played on the simulator for their cost."""
 
 import random
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from unittest import mock
 
-from toolshift import Conversation, Tool, ToolSet
-from toolshift.testing import Simulator, Use
+import httpx2
+
+from toolshift import Conversation, Tool, ToolSet, Usage
+from toolshift.testing import Simulator, Turn, Use
 
 # Each default model, with the strategy that makes it extend its prefix whatever that costs.
 EXTENDING = {
@@ -25,7 +29,10 @@ def text(tokens, mark=""):
 def made_up_tools(count, prefix="tool"):
     """About 250 tokens each, like the tools of GitHub's server."""
     fields = {f"field_{n}": {"type": "string", "description": text(25)} for n in range(5)}
-    return [Tool(f"{prefix}_{n}", text(50, n), {"properties": fields}, lambda **_: text(150)) for n in range(count)]
+    return [
+        Tool(f"{prefix}_{n}", text(50, n), {"type": "object", "properties": fields}, lambda **_: text(150))
+        for n in range(count)
+    ]
 
 
 def look_up() -> str:
@@ -101,3 +108,51 @@ def grid(seed, cells):
                 "seed": number,
             },
         )
+
+
+def _messages(model, system, tools, history):
+    declared = [{"name": it.name, "description": it.description, "input_schema": it.parameters} for it in tools]
+    settings = {"model": model, "max_tokens": 2_000, "cache_control": {"type": "ephemeral"}}
+    return "https://api.anthropic.com/v1/messages", {
+        **settings,
+        "system": system,
+        "tools": declared,
+        "messages": history,
+    }
+
+
+def _responses(model, system, tools, history):
+    declared = [{"type": "function", **_function(it, "parameters"), "strict": False} for it in tools]
+    opening = [{"role": "developer", "content": system}]
+    return "https://api.openai.com/v1/responses", {"model": model, "tools": declared, "input": opening + history}
+
+
+def _generate(model, system, tools, history):
+    declared = [{"functionDeclarations": [_function(it, "parametersJsonSchema") for it in tools]}]
+    contents = [
+        {"role": it["role"].replace("assistant", "model"), "parts": [{"text": it["content"]}]} for it in history
+    ]
+    url = f"https://generativelanguage.googleapis.com/v1beta/models/{model}:generateContent"
+    return url, {"systemInstruction": {"parts": [{"text": system}]}, "tools": declared, "contents": contents}
+
+
+def _function(tool, schema_field):
+    return {"name": tool.name, "description": tool.description, schema_field: tool.parameters}
+
+
+def as_client(workload, model, wrap=lambda http: http):
+    """What the workload costs a program that calls the provider's API itself, through `wrap(its HTTP client)`."""
+    sim, history, (provider, name) = Simulator(lambda view: Turn(text(60), thinking=False)), [], model.split(":")
+    request = {"anthropic": _messages, "openai": _responses, "gemini": _generate}[provider]
+    headers = {"x-api-key": uuid.uuid4().hex, "anthropic-version": "2026-10-21", "toolshift-conversation": "one"}
+    http, route, cost = wrap(httpx2.Client(transport=sim.transport)), sim.route(model), 0
+    with mock.patch("time.time", sim.clock):
+        for turn in range(workload.turns):
+            history.append({"role": "user", "content": text(40 if turn else workload.history, turn)})
+            url, body = request(name, workload.system(turn), workload.offered(turn), history)
+            http.post(url, headers=headers, json=body).raise_for_status()
+            history.append({"role": "assistant", "content": text(60)})
+            usage = sim.requests.pop().usage
+            cost += route.cost(Usage(usage.input, usage.cache_read, usage.cache_write, usage.output))
+            sim.advance(workload.pause)
+    return cost

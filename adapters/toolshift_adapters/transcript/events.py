@@ -240,6 +240,17 @@ class ClientSystem:
 
 
 @dataclass(frozen=True, slots=True)
+class DirectRequest:
+    """What a client's request would have left in the provider's cache without the gateway."""
+
+    tools: str
+    system: str
+    """Both are digests."""
+    tokens: int
+    at: float
+
+
+@dataclass(frozen=True, slots=True)
 class ClientReply:
     """Ends each reply of the gateway, with what it needs to recognise the conversation and go on with it."""
 
@@ -247,8 +258,7 @@ class ClientReply:
     """The client got the provider's reply unchanged."""
     hidden: tuple[int, ...] = ()
     """The indexes of the calls that the gateway answered itself."""
-    head: str | None = None
-    """A digest of the client's system prompt and tools."""
+    direct: DirectRequest | None = None
     size: int = 0
     tools: int = 0
     """The fingerprint of all the tools that the log has offered."""

@@ -14,7 +14,6 @@ from toolshift.gateway.call_filter import CallFilter
 from toolshift.gateway.effects import Effects, Post, Work
 from toolshift.gateway.history_sync import HistorySync, with_words
 from toolshift.gateway.incoming import Incoming, Refused
-from toolshift.gateway.matcher import digest
 from toolshift.gateway.memory import LogCache
 from toolshift.gateway.proxy_routes import proxy_wire
 from toolshift.gateway.rejections import is_clients_fault
@@ -35,7 +34,7 @@ from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_adapters.sdk_errors import is_remote
 from toolshift_adapters.transcript.events import ClientReply, ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Reason, Step
-from toolshift_adapters.wire import Pass, Request
+from toolshift_adapters.wire import Request
 from toolshift_capabilities import ToolshiftError
 
 logger = logging.getLogger("toolshift")
@@ -56,7 +55,7 @@ class Exchange:
     def __init__(self, logs: LogCache, incoming: Incoming, context: RequestContext, passthrough: Passthrough) -> None:
         self._logs, self._incoming, self._context, self._passthrough = logs, incoming, context, passthrough
         self._steps: list[Step] = []
-        self._first_passes: Sequence[Pass] = ()
+        self._first: CompletedRequest | None = None
         self._rejected: tuple[tuple[Route, Request], ProviderError] | None = None
         self._retry_after: list[tuple[str, str]] = []
 
@@ -198,7 +197,7 @@ class Exchange:
         if history.brought and not self._steps:
             reasons = (_HISTORY, *(reason for reason in step.reasons if reason.cause != "model_switch"))
             step = replace(step, reasons=reasons, cache_kept=False, changes=step.changes if history.known else ())
-        self._first_passes = self._first_passes or done.answer.passes or [Pass(step.usage)]
+        self._first = self._first or done
         self._steps.append(step)
         return model_turn(replace(done, step=step))
 
@@ -212,21 +211,16 @@ class Exchange:
         history, writer, codec, inbound = self._history, self._writer, self._context.codec, self._context.inbound
         sent_back = [*(inbound.tail.raw if inbound.tail else ()), *codec.as_history(writer.items)]
         reply: ClientTurn | None = codec.reader({}, Passthrough()).read_turn(sent_back)
-        head = None
+        direct = None
         if self._logs.store is not None:
-            head = digest(inbound.system, inbound.body.get("tools"))
-            would_cache = bool(inbound.markers) or done.attempt.prompt.table.profile.cache != "markers"
-            would_miss = history.known is not None and history.before.head != head
-            history.log.append(
-                savings(
-                    done.attempt.route, self._steps, self._first_passes, would_miss=would_miss, would_cache=would_cache
-                )
-            )
+            assert self._first
+            note, direct = savings(history.log, inbound, self._first, self._steps, is_known=not history.brought)
+            history.log.append(note)
         items = codec.referable_items(writer.items) if writer.ids else []
         # A log that did not hold the whole history takes over its items, since the older log may be forgotten.
         items += inbound.referenced.values() if history.brought else ()
         keys = [references.item_key(self._incoming.caller, item["id"]) for item in items]
-        record = ClientReply(not writer.amended, tuple(hidden), head, len(self._incoming.content), items=tuple(items))
+        record = ClientReply(not writer.amended, tuple(hidden), direct, len(self._incoming.content), items=tuple(items))
         yield from self._blocking(lambda: history.keep(reply, writer.ids, record, keys))
 
     def _blocking(self, work: Callable[[], T]) -> Effects[T]:

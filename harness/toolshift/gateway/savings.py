@@ -1,31 +1,79 @@
-"""An estimate of what the same request would have cost without the shim."""
+"""Estimates what a request would have cost if the client had sent it straight to the provider."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
+from toolshift.gateway.matcher import digest
 from toolshift.gateway.memory import SAVINGS
-from toolshift.planning.verdict import as_usage
-from toolshift.routing.route import Route
-from toolshift_adapters.transcript.events import Note
+from toolshift.planning import verdict
+from toolshift.planning.completion import CompletedRequest
+from toolshift_adapters.inbound.values import ClientRequest
+from toolshift_adapters.jsons import dumps
+from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN, tokens_of
+from toolshift_adapters.transcript.events import ClientReply, DirectRequest, Note
+from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Step, total_cost
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Pass
 
+# Claude and OpenAI look for an earlier entry among the last 20 blocks, which is about this many requests.
+_LOOKBACK = 8
+
 
 def savings(
-    route: Route, steps: Sequence[Step], passes: Sequence[Pass], *, would_miss: bool, would_cache: bool
-) -> Note:
-    """Negative where the shim cost more: a first cache write, or a round that the application never saw.
+    log: Log, inbound: ClientRequest, first: CompletedRequest, steps: Sequence[Step], *, is_known: bool
+) -> tuple[Note, DirectRequest]:
+    """The saving is negative where the gateway cost more, as for a round that the client never saw.
 
-    `passes` are the runs of a model in the first step, which is the one that the application asked for.
+    `first` is the request that the client asked for, and `steps` are all that the reply took. Without `is_known`, the
+    log does not hold the client's earlier requests.
     """
-    replies = [it for it in passes if not it.aside]
-    # After a miss, the later runs read what the first one wrote.
-    changed = replies if not would_cache else replies[:1] if would_miss else []
+    route, prompt = first.attempt.route, first.attempt.prompt
+    ours = prompt.preamble.dead + sum(map(tokens_of, prompt.table.own_tools.values()))
+    passes = first.answer.passes or [Pass(first.step.usage)]
+    sent, *later = [it.usage for it in passes if not it.aside] or [Usage()]
+    tools = inbound.body.get("tools")
+    direct = DirectRequest(digest(tools), digest(inbound.system), max(0, sent.prompt - ours), first.step.at)
 
-    def alone(usage: Usage) -> Usage:
-        return (as_usage(route, usage.prompt) if would_cache else Usage(usage.prompt)) + Usage(output=usage.output)
+    cached = _cacheable(inbound, first, direct)
+    read = min(cached, _read(log, inbound, first, direct) if is_known else max(0, sent.cache_read - ours))
+    alone = verdict.as_usage(route, cached - read, read) + Usage(direct.tokens - cached, output=sent.output)
+    # Later runs of the model for the same request read what the first one wrote.
+    rest = [it if cached else Usage(it.prompt, output=it.output) for it in later]
+    asides = (route.cost(it.usage, it.model) for it in passes if it.aside)
+    without = total_cost([*map(route.cost, (alone, *rest)), *asides])
+    paid = total_cost(step.cost for step in steps)
+    saved = None if without is None or paid is None else f"{without - paid:f}"
+    uncached = sum(it.prompt - it.cache_read for it in (alone, *rest, *(it.usage for it in passes if it.aside)))
+    tokens = uncached - sum(step.usage.prompt - step.usage.cache_read for step in steps)
+    return Note(SAVINGS, {"saved": saved, "saved_tokens": tokens}), replace(direct, tokens=cached)
 
-    without = total_cost(route.cost(alone(it.usage), it.model) for it in changed)
-    paid = total_cost([*(route.cost(it.usage, it.model) for it in changed), *(step.cost for step in steps[1:])])
-    saved = None if without is None or paid is None or steps[0].cost is None else f"{without - paid:f}"
-    return Note(SAVINGS, {"saved": saved, "saved_tokens": sum(it.usage.cache_read for it in changed)})
+
+def _cacheable(inbound: ClientRequest, first: CompletedRequest, direct: DirectRequest) -> int:
+    """How many tokens the client's own cache markers cover, on a route that needs markers."""
+    if first.attempt.prompt.table.profile.cache != "markers":
+        return direct.tokens
+    if not inbound.markers:
+        return 0
+    marks_history = "cache_control" in inbound.body or "cache_control" in dumps([gap.raw for gap in inbound.gaps[-3:]])
+    return direct.tokens if marks_history else min(direct.tokens, first.attempt.prompt.preamble.needed)
+
+
+def _read(log: Log, inbound: ClientRequest, first: CompletedRequest, direct: DirectRequest) -> int:
+    route, profile = first.attempt.route, first.attempt.prompt.table.profile
+    if any(reason.cause in ("expired", "unexplained", "no_hits") for reason in first.step.reasons):
+        # What took our cache would have taken the client's too.
+        return 0
+    oldest = direct.at - (verdict.lifetime(route) or direct.at)
+    requests = (event.direct for event in reversed(log.events) if isinstance(event, ClientReply))
+    warm = [(age, it) for age, it in enumerate(requests) if it and it.at >= oldest and it.tools == direct.tools]
+    age, same = next(((age, it) for age, it in warm if it.system == direct.system), (0, None))
+    has_entries, top = profile.cache in ("markers", "breakpoints"), first.attempt.prompt.preamble.needed
+    if same and (age < _LOOKBACK or not has_entries):
+        read = same.tokens - (profile.cache_tail if direct.tokens - same.tokens < profile.cache_tail else 0)
+    elif same:
+        # Only the entry after the tools and the system prompt is in reach.
+        read = top
+    else:
+        read = top - len(inbound.system) // CHARACTERS_PER_TOKEN if warm and not has_entries else 0
+    return read if read >= profile.cache_min else 0

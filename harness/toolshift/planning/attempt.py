@@ -136,10 +136,7 @@ class _Planner:
         pricing = costs.Pricing(log, self._route, prompt)
         earlier = self._earlier() if prompt.preamble.total > prompt.preamble.answered and not expired else None
         kept = (it for it in (extended, earlier) if it)
-        candidates = (
-            *(pricing.candidate(it.baseline, it.prompt.preamble.total, it.expected_read) for it in kept),
-            pricing.candidate("new", prompt.preamble.needed, 0),
-        )
+        candidates = pricing.candidates((it.baseline, it.renderer.position, it.prompt, it.expected_read) for it in kept)
         taken, why = (candidates[0], settled) if settled else pricing.choose(candidates)
         if taken.baseline == "new":
             chosen = self._new(Reason("cheaper", why.rstrip("."), "Nothing needs changing."), resent, why)

@@ -1,5 +1,6 @@
 """Chooses by price among extending the prefix, going back to an earlier one that is still cached, and a new one."""
 
+from collections.abc import Iterable
 from decimal import Decimal
 
 from toolshift.planning import verdict
@@ -13,7 +14,7 @@ from toolshift_adapters.transcript.values import Definition
 # Fewer dead tokens than this never move a prefix that has not expired, so that behaviour stays predictable.
 _FEW_TOKENS = 512
 # Dead tokens are expected to stay for this many requests, plus as many as they have already stayed for.
-_LEAST_HORIZON = 2
+_LEAST_HORIZON = 5
 # Estimates are rough, so another candidate must be this much cheaper than extending.
 _MARGIN = 0.98
 
@@ -25,26 +26,32 @@ class Pricing:
 
     def __init__(self, log: Log, route: Route, prompt: Prompt) -> None:
         self._log, self._route, self._preamble = log, route, prompt.preamble
-        last = log.last_turns.get(route.key)
-        if last and last.step.context.prompt:
-            appended = prompt.preamble.total - prompt.preamble.answered
-            new = max(0, verdict.estimate_tokens(prompt.messages[prompt.answered :]) - appended)
-            self._history = max(0, last.step.context.prompt - prompt.preamble.answered) + new
-        else:
-            self._history = max(0, verdict.prompt_tokens(prompt) - prompt.preamble.total)
 
-    def candidate(self, baseline: BaselineChoice, preamble: int, cached: int) -> Candidate:
-        tokens = max(self._history + preamble, cached)
-        return Candidate(
-            baseline, tokens, cached, self._route.cost(verdict.as_usage(self._route, tokens - cached, cached))
-        )
+    def candidates(self, kept: Iterable[tuple[BaselineChoice, int, Prompt, int]]) -> tuple[Candidate, ...]:
+        """`kept` has the kind, position, prompt and expected read of each cached baseline, the present one first."""
+        found = [self._candidate(kind, self._size(position, prompt), cached) for kind, position, prompt, cached in kept]
+        return (*found, self._candidate("new", max(0, found[0].tokens - self._preamble.dead), 0))
+
+    def _size(self, baseline: int, prompt: Prompt) -> int:
+        """The reported size of the baseline's last request, and an estimate of what is new."""
+        last = self._log.cache.turns.get(baseline)
+        if last is None or not last.step.context.prompt:
+            return verdict.prompt_tokens(prompt)
+        # A definition that is loaded by reference is not in the messages.
+        appended = prompt.preamble.total - prompt.preamble.answered
+        return last.step.context.prompt + max(appended, verdict.estimate_tokens(prompt.messages[prompt.answered :]))
+
+    def _candidate(self, baseline: BaselineChoice, tokens: int, cached: int) -> Candidate:
+        usage = verdict.as_usage(self._route, tokens - cached, cached)
+        return Candidate(baseline, tokens, cached, self._route.cost(usage))
 
     def choose(self, candidates: tuple[Candidate, ...]) -> tuple[Candidate, str]:
         """The first candidate is taken unless another is clearly cheaper, now and over the next few requests."""
         first, dead = candidates[0], self._preamble.dead
         stayed = min(self._preamble.carried / max(dead, 1), self._preamble.age)
-        # Tools that come back need the old prefix too, so a second one saves only about half of what was paid.
-        horizon = _LEAST_HORIZON + (stayed / 2 if self._preamble.has_restored else stayed)
+        # Tools that come back need the old prefix too. Where writes cost extra, keeping up both saves much less.
+        needs_both = self._preamble.has_restored and verdict.as_usage(self._route, first.tokens).cache_write
+        horizon = _LEAST_HORIZON + (stayed / 2 if needs_both else stayed)
         least = min(it.tokens for it in candidates)
 
         def total(it: Candidate) -> float:
