@@ -258,6 +258,8 @@ class ResponseWriter:
 
     def _headers(self, content_type: tuple[str, str]) -> list[tuple[str, str]]:
         so_far = self._accumulator.usage_so_far() if self._accumulator else Usage()
+        # Some streams count the prompt at their start, and what was cached only at their end.
+        so_far = so_far if so_far.cache_read or so_far.cache_write else Usage()
         ours = headers.outcome(self._history, self._attempts, self._usages[0] if self._usages else so_far)
         return [*(headers.relayed(self._upstream) if self._upstream else [content_type]), *ours]
 

@@ -266,3 +266,17 @@ def test_the_command_says_why_it_will_not_start(monkeypatch, capsys, flags, said
     with pytest.raises(SystemExit):
         main(["serve", *flags])
     assert said in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("path", ["/v1/responses", "/v1/realtime"])
+def test_a_websocket_upgrade_is_told_to_use_http(server, sim, path):
+    upgrade = {"connection": "Upgrade", "upgrade": "websocket", "sec-websocket-version": "13"}
+    assert (httpx2.get(f"{server}{path}", headers=upgrade).status_code, sim.requests) == (426, [])
+
+
+def test_tokens_are_counted_by_the_provider_or_estimated_for_a_route(server, sim):
+    for model, said in [("claude-opus-5", None), ("house", "estimated")]:
+        count = client_for(Messages, server, "key").messages.with_raw_response.count_tokens
+        response = count(model=model, messages=HELLO[MESSAGES]["messages"])
+        assert (response.parse().input_tokens > 0, response.headers.get("toolshift-tokens")) == (True, said)
+    assert [it.model for it in sim.requests] == ["claude-opus-5"]

@@ -79,8 +79,10 @@ def own_call(call: Json, entry: Json) -> Json:
         call = {**call, "namespace": member[0]["name"], "name": member[1]}
     if entry["type"] != "custom":
         return call
+    # Arguments without that text go on as they are, so that the tool can tell the model what is wrong with them.
     text = at(parse_object(call["arguments"]), "input")
-    return _retyped(without(call, "arguments"), "custom_tool_call") | {"input": text if isinstance(text, str) else ""}
+    text = text if isinstance(text, str) else call["arguments"]
+    return _retyped(without(call, "arguments"), "custom_tool_call") | {"input": text}
 
 
 def own_entries(entries: Iterable[Json]) -> list[Json]:

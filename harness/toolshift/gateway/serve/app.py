@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import re
 from collections.abc import Awaitable, Callable, Mapping, MutableMapping
 from contextlib import aclosing
 from typing import Any
@@ -38,6 +39,7 @@ CONFIG_VARIABLE = "TOOLSHIFT_SERVE_CONFIG"
 
 _FOR_THIS_SERVER = {"host", "expect", "proxy-authorization", "accept-encoding", "cookie", CONVERSATION_HEADER}
 _NOT_FORWARDED = OF_ONE_HOP | _FOR_THIS_SERVER
+_UPGRADE_ADVICE = re.compile("Unsupported upgrade|WebSocket library")
 _SET_BY_SERVER = ("date", "server")
 # It stands in for the provider's address where there is none, and nothing is ever sent to it.
 _NO_UPSTREAM = "http://routes.invalid"
@@ -82,6 +84,9 @@ class App:
                 await _deliver(httpx2.Response(200, json={"status": "ok"}), send)
                 return
             headers, token = guard.admitted(headers, self._tokens)
+            if headers.get("upgrade", "").lower() == "websocket":
+                # Codex turns to HTTP at once on this status, and tries several more times on any other.
+                raise Refused(426, "This server takes no WebSocket. Send the request over HTTP.")
             # The account is whatever identifies the caller outside the headers that remain.
             account = " ".join(filter(None, [token, *parse_qs(scope["query_string"].decode("latin-1")).get("key", [])]))
             with self._capacity.taken_by((account, *map(headers.get, guard.KEY_HEADERS))):
@@ -165,6 +170,8 @@ class App:
 
 
 def from_environment() -> App:
+    # uvicorn answers each upgrade with advice to install a WebSocket library, which would change nothing here.
+    logging.getLogger("uvicorn.error").addFilter(lambda record: not _UPGRADE_ADVICE.search(str(record.msg)))
     return App(Config.model_validate_json(os.environ[CONFIG_VARIABLE]))
 
 
