@@ -147,7 +147,7 @@ class _Reader:
             self._line = 0
             with self._located(f"hosts.{name}") as self._line:
                 self._hosts.append(_added_host(name, table))
-            entries.append(self._entry(f"{name}:{ANY_MODEL}", {k: v for k, v in table.items() if k not in _HOST_KEYS}))
+            entries.append(self._facts(name, ANY_MODEL, {k: v for k, v in table.items() if k not in _HOST_KEYS}))
         for route, value in document.items():
             self._line = 0
             for table in value if isinstance(value, list) else [value]:
@@ -162,6 +162,9 @@ class _Reader:
             # A saved probe must not stop every route once the package of its host has been uninstalled.
             if self._file.kind == "override":
                 host_among(provider, self._hosts)
+        return self._facts(provider, name, table)
+
+    def _facts(self, provider: str, name: str, table: dict[str, Any]) -> Entry:
         base_url, model, facts, rates = None, None, {}, {}
         date = datetime.date.fromtimestamp(self._file.modified_ns / 1e9)
         for key, value in table.items():

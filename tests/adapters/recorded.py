@@ -16,6 +16,7 @@ ENDPOINTS = {
     "/messages": "messages",
     "/responses": "responses",
     "/chat/completions": "chat",
+    "/interactions": "interactions",
     ":generateContent": "generate",
     ":streamGenerateContent": "generate",
 }
@@ -29,6 +30,7 @@ class Exchange:
     request: dict
     response: dict
     later: list
+    url: str
 
     @property
     def streamed(self):
@@ -76,7 +78,7 @@ def exchanges(folder=RECORDINGS):
             url = recorded["request"]["url"].partition("?")[0]
             api = next((api for ending, api in ENDPOINTS.items() if url.endswith(ending)), None)
             name = f"{path.parent.name}/{path.stem}#{index}"
-            exchange = Exchange(name, api, recorded["request"]["body"], recorded["response"], [])
+            exchange = Exchange(name, api, recorded["request"]["body"], recorded["response"], [], url)
             for other in earlier:
                 other.later.append(exchange)
             earlier.append(exchange)
@@ -111,9 +113,7 @@ class Oracle:
         if streamed:
             response = [event.response for event in response if hasattr(event, "response")][-1]
         calls = [
-            (item.name, _parsed(item.arguments))
-            if item.type == "function_call"
-            else ("available_tools", item.arguments)
+            (item.name, parsed(item.arguments)) if item.type == "function_call" else ("available_tools", item.arguments)
             for item in response.output
             if item.type == "function_call" or (item.type == "tool_search_call" and item.execution == "client")
         ]
@@ -135,7 +135,7 @@ class Oracle:
         else:
             completion = api.create(model="m", messages=[])
         message, usage = completion.choices[0].message, completion.usage
-        calls = [(call.function.name, _parsed(call.function.arguments)) for call in message.tool_calls or []]
+        calls = [(call.function.name, parsed(call.function.arguments)) for call in message.tool_calls or []]
         details = usage and usage.prompt_tokens_details
         cached = (details.cached_tokens or 0, details.cache_write_tokens or 0) if details else (0, 0)
         prompt, output = (usage.prompt_tokens, usage.completion_tokens) if usage else (0, 0)
@@ -156,7 +156,7 @@ class Oracle:
         return Reading(text, calls, prompt, usage.cached_content_token_count or 0, 0, output)
 
 
-def _parsed(arguments):
+def parsed(arguments):
     """Arguments that were cut off count as none."""
     try:
         return json.loads(arguments)

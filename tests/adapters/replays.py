@@ -3,7 +3,13 @@
 import json
 from itertools import takewhile
 
-HISTORY = {"messages": "messages", "responses": "input", "chat": "messages", "generate": "contents"}
+HISTORY = {
+    "messages": "messages",
+    "responses": "input",
+    "chat": "messages",
+    "generate": "contents",
+    "interactions": "input",
+}
 # Fields that the recorded clients send or leave out as they like, and that say nothing of the content.
 OPTIONAL = {"cache_control", "caller", "status", "annotations", "logprobs", "role", "index", "phase"}
 # Where Gemini gave a call no id, pydantic-ai adds one.

@@ -1,14 +1,20 @@
-"""Recorded traffic of OpenAI-compatible hosts, read and sent back through a conversation."""
+"""Recorded traffic of OpenAI-compatible hosts and Gemini Interactions, read and sent back through a conversation."""
 
 import json
+import re
 from collections import Counter
+from decimal import Decimal
 from typing import NamedTuple
 
 import pytest
 
-from tests.adapters.recorded import Exchange, Player, exchanges
+from tests.adapters.recorded import Exchange, Player, exchanges, parsed
+from tests.adapters.replays import history, model_turn, normalised, sent_back
 from tests.support.shared import SHARED, needs_shared
 from toolshift import Conversation, ProviderError, Reply, Route, Usage
+from toolshift_adapters.jsons import present
+from toolshift_adapters.lowering.names import alphanumeric_id
+from toolshift_adapters.openai.common import reported_cost
 
 pytestmark = needs_shared
 
@@ -18,28 +24,58 @@ class Played(NamedTuple):
     outcome: Reply | ProviderError
     streamed: dict
     thinking: str = ""
-    sent_back: dict | None = None
+    turn: list | None = None
+    """The model's items in our next request."""
+    cost: Decimal | None = None
+    """What the host said that it charged."""
+
+    @property
+    def sent_back(self):
+        return self.turn[0] if self.turn and self.exchange.api == "chat" else None
+
+
+SPEECH, THOUGHT = ("message", "model_output"), ("reasoning", "thought")
+CHARGES = {
+    "openrouter": lambda response: response["usage"].get("cost"),
+    "perplexity": lambda response: response["usage"]["cost"]["total_cost"],
+    "venice": lambda response: response["cost"]["usd"],
+    "xai": lambda response: response["usage"]["cost_in_usd_ticks"] / 1e10,
+}
+PROVIDERS = {"chat": "openai-chat", "responses": "openai", "interactions": "gemini"}
 
 
 def play(player, exchange):
     player.exchange = exchange
-    model = "openai-chat:any" if exchange.api == "chat" else "openai:any"
-    chat = Conversation(Route(model, base_url="http://localhost:1/v1", transport=player, max_retries=0), max_steps=1)
+    address = re.sub("/(chat/completions|responses|v1beta/interactions)$", "", exchange.url)
+    model = f"{PROVIDERS[exchange.api]}:{(exchange.request or {}).get('model') or 'any'}"
+    base_url = address if address.startswith("https:") else "http://localhost:1/v1"
+    route = Route(model, base_url=base_url, api_key="dummy", transport=player, max_retries=0)
+    chat = Conversation(route, max_steps=1)
     try:
         events = list(chat.stream("Go.")) if exchange.streamed else []
         reply = events[-1].reply if events else chat.send("Go.")
     except ProviderError as error:
         return Played(exchange, error, {})
     streamed = {kind: "".join(it.text for it in events if it.type == kind) for kind in ("text", "thinking")}
-    history = chat.preview("Go on.").body.get("messages", [])
-    sent_back = next((message for message in history if message["role"] == "assistant"), None)
-    return Played(exchange, reply, streamed, chat.messages[-1].thinking, sent_back)
+    following = chat.preview() if reply.stop == "max_steps" else chat.preview("Go on.")
+    start = next(at for at, item in enumerate(history(exchange.api, following.body)) if "Go." in json.dumps(item)) + 1
+    turn = model_turn(exchange.api, following.body, start)
+    return Played(exchange, reply, streamed, chat.messages[-1].thinking, turn, reported_cost(whole(exchange)))
+
+
+def whole(exchange):
+    """The response, or the last event of its stream that has usage."""
+    bodies = exchange.events() if exchange.streamed else [exchange.response["body"]]
+    bodies = (
+        it.get("response") or it.get("interaction") or {**(it.get("x_groq") or {}), **present(**it)} for it in bodies
+    )
+    return next((it for it in reversed(list(bodies)) if it.get("usage")), {"usage": {}})
 
 
 @pytest.fixture(scope="module")
 def played():
     player = Player()
-    return {it.name: play(player, it) for it in exchanges(SHARED / "recordings-compatible") if it.api}
+    return {it.name: play(player, it) for it in exchanges(SHARED / "recordings-compatible")}
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +95,7 @@ def pieces(exchange):
 def test_every_recording_has_a_fitting_outcome(played):
     outcomes = Counter(getattr(it.outcome, "stop", type(it.outcome).__name__) for it in played.values())
     # A reply with calls stops at max_steps, which is 1 here.
-    stops = {"end": 168, "max_steps": 131, "max_tokens": 44, "refusal": 5, "empty": 1}
+    stops = {"end": 177, "max_steps": 133, "max_tokens": 44, "refusal": 5, "empty": 1}
     assert outcomes == {
         **stops,
         "RequestRejected": 9,
@@ -69,11 +105,104 @@ def test_every_recording_has_a_fitting_outcome(played):
     }
 
 
-def test_no_text_is_lost(replies):
-    for it in (it for it in replies if it.exchange.api == "chat"):
-        contents = [piece.get("content") or piece.get("refusal") or "" for piece in pieces(it.exchange)]
-        texts = (text if isinstance(text, str) else "".join(part.get("text", "") for part in text) for text in contents)
-        assert it.outcome.text == "".join(texts), it.exchange.name
+def texts(value):
+    """All the text in a string, a block or a list of them."""
+    if isinstance(value, dict):
+        return texts([value.get(name) for name in ("text", "summary", "content", "thinking")])
+    return "".join(map(texts, value)) if isinstance(value, list) else value or ""
+
+
+def read_chat(exchange):
+    said, thought, calls = "", "", {}
+    for piece in pieces(exchange):
+        content = piece.get("content") or piece.get("refusal") or ""
+        parts = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        said += texts([part for part in parts if part["type"] == "text"])
+        beside = piece.get("reasoning_content") or piece.get("reasoning") or piece.get("reasoning_details")
+        thought += texts([beside, [part for part in parts if part["type"] == "thinking"]])
+        for at, call in enumerate(piece.get("tool_calls") or ()):
+            name, written = calls.get(at := call["index"] if exchange.streamed else at, ("", ""))
+            calls[at] = (name or call["function"].get("name"), written + (call["function"].get("arguments") or ""))
+    return said, thought, list(calls.values())
+
+
+def read_items(exchange):
+    """Responses and Interactions both give a list of typed items."""
+    items = whole(exchange).get("output") or whole(exchange).get("steps") or []
+    for event in exchange.events() if exchange.streamed and not items else ():
+        delta = event.get("delta") or {}
+        if "step" in event:
+            items.append({**event["step"], "content": [], "arguments": ""})
+        elif delta:
+            items[-1]["content"].append(delta)
+            items[-1]["arguments"] += delta.get("arguments", "")
+    said, thought = (texts([it for it in items if it["type"] in kinds]) for kinds in (SPEECH, THOUGHT))
+    return said, thought, [(it["name"], it["arguments"]) for it in items if it["type"] == "function_call"]
+
+
+def test_text_thinking_and_calls_are_those_of_the_recording(replies):
+    for it in replies:
+        said, thought, calls = (read_chat if it.exchange.api == "chat" else read_items)(it.exchange)
+        # A message puts a line break between separate thoughts.
+        assert (it.outcome.text, it.thinking.replace("\n", "")) == (said, thought.replace("\n", "")), it.exchange.name
+        calls = [(name, written if isinstance(written, dict) else parsed(written) or {}) for name, written in calls]
+        assert [(call.name, call.arguments) for call in it.outcome.calls] == calls, it.exchange.name
+    assert len(replies) == 357
+    assert (sum(bool(it.thinking) for it in replies), sum(bool(it.outcome.calls) for it in replies)) == (137, 144)
+
+
+def test_the_buckets_add_up_to_the_hosts_total(replies):
+    for it in replies:
+        usage, ours = whole(it.exchange)["usage"], it.outcome.usage
+        details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+        read = details.get("cached_tokens") or usage.get("num_cached_tokens") or usage.get("total_cached_tokens") or 0
+        written = details.get("cache_write_tokens") or 0
+        assert (ours.total, ours.cache_write) == (usage.get("total_tokens", 0), written), it.exchange.name
+        # OpenRouter's Gemini counts what it has just written as read too.
+        assert ours.cache_read == (0 if read == written else read), it.exchange.name
+
+
+def test_a_cost_is_the_hosts_own_figure_or_else_a_list_price(replies):
+    sources = Counter()
+    for it in replies:
+        host, response = it.exchange.name.partition("/")[0], whole(it.exchange)
+        charged = CHARGES[host](response) if host in CHARGES else None
+        assert it.cost == (None if charged is None else pytest.approx(Decimal(charged))), it.exchange.name
+        sources["reported" if it.cost is not None else "listed" if it.outcome.cost is not None else host] += 1
+    no_price_per_token = {"llamacpp": 15, "ollama": 18, "gpustack": 6, "snowflake": 5}
+    not_in_the_list = {"doubleword": 8, "mistral": 8, "cerebras": 3, "groq": 3, "huggingface": 2, "openrouter": 1}
+    assert sources == {"reported": 117, "listed": 171, **no_price_per_token, **not_in_the_list}
+
+
+def test_a_turn_goes_back_in_the_form_that_the_host_accepted(replies):
+    found = Counter()
+    for it in (it for it in replies if sent_back(it.exchange)):
+        host, theirs = it.exchange.name.partition("/")[0], json.dumps(sent_back(it.exchange))
+        if host == "mistral":
+            # The recordings hide Mistral's own ids behind ones that it would refuse.
+            theirs = re.sub(r"call_REDACTED_\d+", lambda hidden: alphanumeric_id(hidden[0], 9), theirs)
+        ours, theirs = normalised(it.turn), normalised(json.loads(theirs))
+        differing = {key for a, b in zip(ours, theirs, strict=False) for key in {*a, *b} if a.get(key) != b.get(key)}
+        how = " ".join(sorted(differing)) if len(ours) == len(theirs) else "an item less"
+        found[f"{host}: {how}" if how else "alike"] += 1
+    assert found == {
+        "alike": 42,
+        # The recorded client copied the thinking to another field, or moved it there.
+        "ollama: reasoning_content": 4,
+        "gpustack: reasoning": 2,
+        "doubleword: reasoning reasoning_content reasoning_details": 2,
+        # It put the thinking between think tags in the text, or took it out of them.
+        "cerebras: content reasoning": 1,
+        "groq: content reasoning": 1,
+        "groq: content": 1,
+        # It dropped a reasoning item's id, or a block's format and its copy in `reasoning`.
+        "xai: id": 6,
+        "openrouter: reasoning reasoning_details": 2,
+        # It did not ask for encrypted reasoning, without which we leave the item out.
+        "xai: an item less": 2,
+        # It wrote a text of its own for a reply that had none.
+        "groq: an item less": 1,
+    }
 
 
 def test_a_stream_shows_the_text_and_thinking_that_the_reply_holds(replies):

@@ -9,10 +9,10 @@ from importlib.metadata import version
 
 import pytest
 
-from tests.support.routes import ROWS
+from tests.support.routes import HOST_ROWS, ROWS
 from tests.support.shared import ROOT
 from toolshift.cli.models.listing import KINDS, ModelListing
-from toolshift_capabilities import known_models
+from toolshift_capabilities import hosts, known_models
 
 PAGE = ROOT / "docs/strategies.md"
 GENERATED = re.compile(r"(?<=<!-- generated: routes -->\n).*(?=<!-- end -->)", re.DOTALL)
@@ -47,7 +47,10 @@ def test_the_route_table_in_the_docs_is_current():
     assert GENERATED.search(PAGE.read_text("utf-8"))[0] == route_table(), __doc__
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS if not row.options], ids=str)
+# Only the server's own rendering shows that SmolLM3's template is an exception.
+@pytest.mark.parametrize(
+    "row", [row for row in ROWS + HOST_ROWS if not row.options and "smollm" not in row.model], ids=str
+)
 def test_it_names_the_strategies_that_the_contract_sees_in_use(toolshift, row):
     [found] = toolshift("models", row.model, "--json").json
 
@@ -58,8 +61,9 @@ def test_it_names_the_strategies_that_the_contract_sees_in_use(toolshift, row):
 def test_every_model_is_listed_on_one_line_of_80_columns(toolshift):
     lines = toolshift("models").out.splitlines()
 
+    others = sum(1 + len(it.examples) for it in hosts() if it.base_url)
     assert max(map(len, lines)) <= 80
-    assert sum(bool(re.search(r"\d  [a-z]+ *$", line)) for line in lines) == len(known_models())
+    assert sum(bool(re.search(r"\d  [a-z]+ *$", line)) for line in lines) == len(known_models()) + others
 
 
 def test_a_filter_narrows_the_list_and_marks_what_is_special(toolshift):

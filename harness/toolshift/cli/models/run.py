@@ -15,6 +15,7 @@ from toolshift.cli.models.listing import KINDS, ModelListing, Way
 from toolshift.cli.text import one_line
 from toolshift_adapters.lowering import strategies
 from toolshift_capabilities import ConfigError, Profile, host, hosts, known_models, nearest, resolve
+from toolshift_capabilities.settings import ANY_MODEL
 
 _FOOTNOTES = {
     "¹": "By reference: the tool is declared deferred, then switched on.",
@@ -36,11 +37,12 @@ def run(text: str, *, as_json: bool) -> None:
 
 def matching(text: str) -> list[ModelListing]:
     every = [ModelListing(*pair) for pair in known_models()]
+    # These hosts serve too many models to list, and most of their facts hold for all.
+    every += (ModelListing(it.name, name) for it in hosts() if it.base_url for name in (ANY_MODEL, *it.examples))
     provider, _, name = text.partition(":")
     if name and provider in (it.name for it in hosts()):
         found = resolve(provider, name)
         # One model is meant if the text is its name, an alias or a host's spelling, or if the user's files know it.
-        # A host with an address of its own lists no models, and its facts hold for any name.
         is_saved = any(evidence.kind in ("probe", "override") for evidence in found.evidence.values())
         if found.known or is_saved or host(provider).base_url:
             return [ModelListing(provider, name)]
@@ -62,7 +64,8 @@ def _show_many(screen: Console, listings: Sequence[ModelListing]) -> None:
             made.add_row()
         made.add_row(Text(f"{provider}:", "bold cyan"))
         for listing in group:
-            cells = [listing.name + "⁴" * listing.needs_reasoning_off, *_cells(listing)]
+            name = "any model" if listing.name == ANY_MODEL else listing.name
+            cells = [name + "⁴" * listing.needs_reasoning_off, *_cells(listing)]
             made.add_row(*cells, f"{listing.capabilities.profile.cache_min:,}", _weakest(listing))
             marks += "".join(cells)
     screen.print(made)
@@ -92,6 +95,9 @@ def _marked(way: Way, in_loop: Way) -> str:
 def _show_one(screen: Console, listing: ModelListing) -> None:
     found, ways = listing.capabilities, listing.ways
     screen.print(one_line(str(listing)), style="bold cyan")
+    if (where := host(listing.provider)).base_url:
+        key = f", with the key in {where.key_variables[0]}" if where.key_variables else ""
+        screen.print(one_line(f"At {where.base_url}{key}."))
     if ways is None:
         screen.print("It takes no tools on this API.")
     else:
