@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.tool_table import DeclaredTool
 from toolshift_adapters.transcript.values import Content, Definition, Text, ToolCall
 from toolshift_adapters.wire import Effort
 from toolshift_capabilities import ToolshiftError
+
+CLIENT_FORM = "client"
+"""The key in `Definition.written` of the entry that a client wrote, where its own API is sent a plain function."""
 
 
 class Unreadable(ToolshiftError):
@@ -21,6 +25,14 @@ class Passthrough(NamedTuple):
     """Every route has the client's own API."""
     system_messages: bool = False
     hosted_search: bool = False
+    """Every route has the provider's tool search, and with it the API's other newer forms of tools."""
+
+
+def is_sent_as_written(row: DeclaredTool) -> bool:
+    """Whether the provider knows the tool by the client's name and in the client's form."""
+    return (
+        row.is_declared and row.wire.name == row.definition.name and CLIENT_FORM not in (row.definition.written or ())
+    )
 
 
 class ClientSettings(NamedTuple):
@@ -112,7 +124,7 @@ class ClientRequest:
     """The provider's own tools, and those that its search loads. They are sent as written."""
     unmanaged_names: set[str] = field(default_factory=set)
     forms: dict[str, Json] = field(default_factory=dict)
-    """The entry of each tool that is read as a function though the client wrote it in another form, by its name."""
+    """The entry of each tool that is read as a function but sent in the client's own form, by its name."""
     has_unmanaged_changes: bool = False
     choice: str = "auto"
     """"auto", "none", "required", a tool's name, or "" for any other choice."""

@@ -12,7 +12,7 @@ from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.inbound.codec import InboundCodec
 from toolshift_adapters.inbound.splice import AlignedTurn, Splicer
-from toolshift_adapters.inbound.values import ClientRequest
+from toolshift_adapters.inbound.values import ClientRequest, is_sent_as_written
 from toolshift_adapters.jsons import Json, merged, present, without
 from toolshift_adapters.lowering.drafts import in_latest_draft
 from toolshift_adapters.lowering.items import Item, WireTool
@@ -213,7 +213,7 @@ class PassthroughWire(_GatewayWire):
         if inbound.forces or inbound.allowed is not None:
             names = [inbound.choice] if inbound.allowed is None else inbound.allowed
             rows = (row for name in names if (row := table.rows.get(name)))
-            return all(table.can_name(row) and row.wire.name == row.definition.name for row in rows)
+            return all(table.can_name(row) and is_sent_as_written(row) for row in rows)
         return inbound.choice in ("", "none") or table.mask() is None
 
     def _choice(self, ours: Any) -> Any:

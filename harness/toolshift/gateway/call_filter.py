@@ -4,6 +4,7 @@ from toolshift.errors import InvalidTool
 from toolshift.gateway.history_sync import HistorySync
 from toolshift.planning.call_checks import CallStopped, check_offered, invalid
 from toolshift.tools.validation import checked_schema, problems_with
+from toolshift_adapters.inbound.values import is_sent_as_written
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering.calls import is_own_call
 from toolshift_adapters.lowering.tool_table import ToolTable
@@ -24,7 +25,7 @@ class CallFilter:
             return False
         name = table.real_names.get(wire_name, wire_name)
         if row := table.rows.get(name):
-            return name == wire_name and row.is_declared and name in self._usable
+            return name == wire_name and is_sent_as_written(row) and name in self._usable
         # A stored conversation that we have no record of may still hold tools that were dropped since.
         return name not in history.withdrawn and (not history.history_is_partial or bool(self._inbound.unmanaged))
 

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 import uuid
 
 import httpx2
@@ -24,6 +25,7 @@ WAYS = {
     "redefines-in-place": ("gpt-5.6-sol", RESPONSES, None),
     "renames": ("gpt-5.5", RESPONSES, None),
     "dispatches": ("gpt-5.6-sol", "https://proxy.test/v1/responses", None),
+    "has-only-functions": ("gpt-5.6-sol", RESPONSES, "openai:gpt-4.1"),
     "claude": ("gpt-5.6-sol", RESPONSES, "anthropic:claude-opus-5"),
     "gemini": ("gpt-5.6-sol", RESPONSES, "gemini-generate:gemini-3.8-flash"),
 }
@@ -65,6 +67,7 @@ class Client:
         self.http = shim_http(httpx2.Client(transport=self.sim.transport), **options)
         self.headers = {"authorization": f"Bearer {uuid.uuid4().hex}"}
         self.body = {"model": model, "instructions": SYSTEM, "stream": style == "stream", "input": [user("Go.")]}
+        self.has_only_functions = way == "has-only-functions"
         self.tools, self.found = list(tools), []
 
     def post(self):
@@ -82,6 +85,8 @@ class Client:
         else:
             reply = response.json()
         assert "toolshift_" not in response.text + json.dumps(self.sim.requests[-1].body)
+        if self.has_only_functions:
+            assert not re.search(r'"type": "(namespace|custom|tool_search)', json.dumps(self.sim.requests[-1].body))
         *_, last = items = reply["output"]
         if self.style == "references":
             items = [{"type": "item_reference", "id": item["id"]} for item in items]
@@ -217,10 +222,10 @@ def test_a_detour_to_another_api_and_back_keeps_every_form(style):
         assert called(client.step(use(name, arguments))) == called(client.step(use(name, arguments)))
     client.step("Done.")
     kinds = [item.get("type") for item in sim.requests[-1].body["input"]]
-    assert kinds.count("custom_tool_call") == kinds.count("custom_tool_call_output") == 2
+    assert kinds.count("function_call") == kinds.count("function_call_output") == 6
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(12))
 def test_any_sequence_of_changes_gives_the_client_only_calls_to_what_it_offers(seed):
     pick = random.Random(seed)
     client = Client(list(WAYS)[seed % len(WAYS)], pick.choice(["whole", "stream", "references", "chained"]))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 from toolshift_adapters.inbound.codec import effort_named, own_id
 from toolshift_adapters.inbound.stream_writer import IndexedStreamWriter
-from toolshift_adapters.inbound.values import ClientRequest, ClientSettings
+from toolshift_adapters.inbound.values import CLIENT_FORM, ClientRequest, ClientSettings
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.tool_table import ToolTable
@@ -145,7 +145,9 @@ class ResponsesCodec(OpenAICodec):
         return item if is_ours else tool_forms.flat_call(item)
 
     def call_as_offered(self, call: Json, tool: Definition) -> Json:
-        return tool_forms.own_call(call, tool.written[self.api]) if tool.written else call
+        return (
+            tool_forms.own_call(call, tool.written.get(CLIENT_FORM, tool.written[self.api])) if tool.written else call
+        )
 
     def declared_forms(self, table: ToolTable) -> dict[str, Json]:
         tools = (row.wire for row in table.every_tool() if row.is_declared)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from toolshift_adapters.decoding import read_call
 from toolshift_adapters.inbound.reader import StatefulReader, omitting
-from toolshift_adapters.inbound.values import ClientResult, Unreadable
+from toolshift_adapters.inbound.values import CLIENT_FORM, ClientResult, Unreadable
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.notices import LOADER
 from toolshift_adapters.openai.inbound import OpenAIReader
@@ -47,8 +47,8 @@ class ResponsesReader(OpenAIReader, StatefulReader):
 
     def names_chosen(self, entry: Json) -> list[str]:
         if entry["type"] == "namespace":
-            forms = self.inbound.forms.items()
-            return [name for name, it in forms if MEMBER_OF in it and it[MEMBER_OF][0]["name"] == entry["name"]]
+            listed = (it for it in self.inbound.body.get("tools") or () if it.get("name") == entry["name"])
+            return [member["name"] for it in listed for member in flat_entries(it)]
         if entry["type"] in ("function", "custom"):
             return [tool_forms.flat_name(entry.get("namespace"), entry["name"])]
         return [SEARCH] if entry["type"] == SEARCH else []
@@ -58,7 +58,7 @@ class ResponsesReader(OpenAIReader, StatefulReader):
         defers = [any(it.get("defer_loading") for it in members) for members in flats]
         is_hosted = any(entry["type"] == SEARCH and not is_client_search(entry) for entry in tools)
         # A search works on the deferred tools of the request's own list, so those and the search go as written.
-        keeps_search = self.passthrough.hosted_search if is_hosted else self.passthrough.api and any(defers)
+        keeps_search = self.passthrough.hosted_search and (is_hosted or any(defers))
         for entry, members, has_deferred in zip(tools, flats, defers, strict=True):
             if keeps_search and (has_deferred or entry["type"] == SEARCH):
                 self.add_unmanaged(entry, *(it["name"] for it in members))
@@ -73,19 +73,28 @@ class ResponsesReader(OpenAIReader, StatefulReader):
 
     def _flat(self, entry: Json) -> list[Json]:
         members = flat_entries(entry)
-        for member in filter(tool_forms.has_own_form, members):
-            self.inbound.forms[member["name"]] = member
+        if self.passthrough.hosted_search:
+            self.inbound.forms |= {it["name"]: it for it in members if tool_forms.has_own_form(it)}
         return members
 
     def _definitions(self, members: list[Json]) -> list[Definition]:
         definitions = [self._custom(it) if it["type"] == "custom" else self.function(it) for it in members]
-        namespace = members[0][MEMBER_OF][0] if MEMBER_OF in members[0] else {}
-        if self.passthrough.api or not namespace.get("description"):
+        if self.passthrough.hosted_search or not tool_forms.has_own_form(members[0]):
             return definitions
-        # Another API has no namespaces. The description may be long, so only one of the tools carries it.
-        first = min(definitions, key=lambda it: it.name)
-        text = f"{first.description}\n\nAbout the {namespace['name']} tools: {namespace['description']}".lstrip()
-        return [replace(it, description=text) if it is first else it for it in definitions]
+        namespace = members[0].get(MEMBER_OF, [{}])[0]
+        if namespace.get("description"):
+            # A namespace's description may be long, so only one of its tools carries it.
+            first = min(definitions, key=lambda it: it.name)
+            text = f"{first.description}\n\nAbout the {namespace['name']} tools: {namespace['description']}".lstrip()
+            definitions = [replace(it, description=text) if it is first else it for it in definitions]
+        return list(map(self._as_plain_function, definitions))
+
+    def _as_plain_function(self, tool: Definition) -> Definition:
+        """The tool for routes that may not take its own form, even on this API."""
+        assert tool.written
+        fields = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+        plain = {"type": "function", **fields, "strict": False}
+        return replace(tool, written={self.api: plain, CLIENT_FORM: tool.written[self.api]})
 
     def _custom(self, entry: Json) -> Definition:
         """Another API cannot enforce the grammar of a custom tool's input, so the model is told of it."""
@@ -119,7 +128,7 @@ class ResponsesReader(OpenAIReader, StatefulReader):
             self._read_added(message)
         elif is_result(message):
             self._read_result(message, kind)
-        elif kind == "configuration_update" and not self.passthrough.api and _only_sets_effort(message):
+        elif kind == "configuration_update" and not self.passthrough.hosted_search and _only_sets_effort(message):
             self.add_to_gap()
             self.inbound.body = put(self.inbound.body, "reasoning.effort", message["reasoning"]["effort"])
         elif kind == "message" or kind in _FROM_CALLER or kind.endswith("_call_output"):
@@ -145,11 +154,9 @@ class ResponsesReader(OpenAIReader, StatefulReader):
             self.read_message(item)
 
     def _read_result(self, item: Json, kind: str) -> None:
-        if kind == "tool_search_output" and not self.passthrough.api:
-            rest = self._add_tools(item["tools"])
-            result = ClientResult(item["call_id"], "", (Text(tool_forms.found_text(item["tools"])),))
-            self.add_to_gap({**item, "tools": rest}).results.append(result)
-            return
+        if not self.passthrough.hosted_search and kind in ("tool_search_output", "custom_tool_call_output"):
+            self._add_tools(item.get("tools") or [])
+            item, kind = tool_forms.as_function_output(item), "function_call_output"
         gap, is_plain = self.add_to_gap(item), kind in _PLAIN_RESULTS
         parts = self.contents(item.get("output")) if is_plain else []
         gap.results.append(ClientResult(item["call_id"], "", tuple(parts)))
@@ -159,7 +166,8 @@ class ResponsesReader(OpenAIReader, StatefulReader):
             self.add_opaque(item, f"a {kind} item")
 
     def _read_output(self, item: Json, kind: str) -> None:
-        turn, flat = self.add_to_turn(item), tool_forms.flat_call(item)
+        flat = tool_forms.flat_call(item)
+        turn = self.add_to_turn(item if self.passthrough.hosted_search else flat)
         if is_call(flat):
             turn.parts.append(read_call(flat.get("call_id"), flat.get("name", LOADER), flat.get("arguments")))
         if flat.get("type") != "function_call" and kind != "reasoning" and not kind.startswith(SEARCH):

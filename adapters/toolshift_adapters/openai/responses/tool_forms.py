@@ -127,8 +127,11 @@ def own_items(items: list[Json], forms: Mapping[str, Json], stored: list[Json]) 
     return history + after_results
 
 
-def found_text(tools: Iterable[Json]) -> str:
-    return f"Found: {dumps([flat['name'] for entry in tools for flat in flat_entries(entry)])}"
+def as_function_output(result: Json) -> Json:
+    """The result of a custom tool or a search as that of a function. Of a search it gives only the tools' names."""
+    found = [flat["name"] for entry in result.get("tools") or () for flat in flat_entries(entry)]
+    output = f"Found: {dumps(found)}" if "tools" in result else result.get("output")
+    return {"type": "function_call_output", "call_id": result["call_id"], "output": output}
 
 
 def _own_calls(items: list[Json], forms: Mapping[str, Json]) -> Iterator[Json]:
@@ -141,15 +144,12 @@ def _own_calls(items: list[Json], forms: Mapping[str, Json]) -> Iterator[Json]:
 
 def _result_as(result: Json, kind: str) -> list[Json]:
     """The result as another type of item, followed by an item for whatever that type cannot hold."""
-    head = {"type": kind, "call_id": result["call_id"]}
     if kind == "tool_search_output":
         # Only a function's output can hold the text of a refusal, and the API takes one in answer to a search.
         return [result]
-    if result["type"] != "tool_search_output":
-        return [{**head, "output": result.get("output")}]
-    found = [without(flat, "defer_loading") for entry in result["tools"] for flat in flat_entries(entry)]
+    found = [without(flat, "defer_loading") for entry in result.get("tools") or () for flat in flat_entries(entry)]
     added = [{"type": "additional_tools", "role": "developer", "tools": own_entries(found)}] if found else []
-    return [{**head, "output": found_text(result["tools"])}, *added]
+    return [{**as_function_output(result), "type": kind}, *added]
 
 
 def _member(entry: Json) -> tuple[Json, str] | None:
