@@ -9,6 +9,8 @@ import traceback
 
 import pytest
 
+from tests.harness.gateway.conftest import patient_gateway  # noqa: F401
+from tests.harness.gateway.test_conversation_ids import *  # noqa: F403
 from tests.harness.report.traffic import fill
 from tests.harness.store.desk import Desk
 from tests.harness.store.test_conversations import *  # noqa: F403

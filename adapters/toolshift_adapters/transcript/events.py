@@ -259,7 +259,6 @@ class ClientReply:
     hidden: tuple[int, ...] = ()
     """The indexes of the calls that the gateway answered itself."""
     direct: DirectRequest | None = None
-    size: int = 0
     tools: int = 0
     """The fingerprint of all the tools that the log has offered."""
     proofs: tuple[str, ...] = ()

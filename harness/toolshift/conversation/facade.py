@@ -213,10 +213,9 @@ class Conversation:
 
     def score(self, name: str, value: float) -> None:
         """Records an outcome for `toolshift report`. A later score of the same name replaces it."""
-        if not isinstance(value, int | float) or not math.isfinite(value):
-            raise UsageError(f"Cannot record {value!r:.80} as the score {name!r}. Give a finite number.")
+        note = score_note(name, value)
         with self._session.writing():
-            self._session.record(Note("score", {"name": well_formed(str(name)), "value": float(value)}))
+            self._session.record(note)
 
     def _run(self, message: UserInput | None, options: Mapping[str, Any]) -> Run:
         session = self._session
@@ -225,6 +224,12 @@ class Conversation:
 
     def _compaction(self) -> Run:
         return Run(self._session, self._warmer, compaction.compact(self._session, self._session.options))
+
+
+def score_note(name: str, value: float) -> Note:
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise UsageError(f"Cannot record {value!r:.80} as the score {name!r}. Give a finite number.")
+    return Note("score", {"name": well_formed(str(name)), "value": float(value)})
 
 
 def _reply_of(run: Run) -> Reply:

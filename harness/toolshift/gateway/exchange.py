@@ -69,7 +69,7 @@ class Exchange:
             )
             context.inbound = context.codec.read(context.inbound.body, self._passthrough, items)
         self._history = history = yield from self._blocking(
-            lambda: HistorySync(self._logs, scope, context, self._passthrough, is_named=bool(incoming.conversation))
+            lambda: HistorySync(self._logs, scope, context, self._passthrough, conversation=incoming.conversation)
         )
         streams = incoming.target.streams or context.inbound.body.get("stream") is True
         self._writer = writer = ResponseWriter(history, model, streams=streams, is_clients_provider=is_clients_provider)
@@ -220,7 +220,7 @@ class Exchange:
         # A log that did not hold the whole history takes over its items, since the older log may be forgotten.
         items += inbound.referenced.values() if history.brought else ()
         keys = [references.item_key(self._incoming.caller, item["id"]) for item in items]
-        record = ClientReply(not writer.amended, tuple(hidden), direct, len(self._incoming.content), items=tuple(items))
+        record = ClientReply(not writer.amended, tuple(hidden), direct, items=tuple(items))
         yield from self._blocking(lambda: history.keep(reply, writer.ids, record, keys))
 
     def _blocking(self, work: Callable[[], T]) -> Effects[T]:

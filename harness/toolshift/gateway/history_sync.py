@@ -15,6 +15,7 @@ from toolshift_adapters.inbound.values import ClientTurn, Passthrough
 from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_adapters.lowering.notices import NO_RESULT
 from toolshift_adapters.transcript.events import (
+    Assigned,
     Baseline,
     ClientReply,
     ClientSystem,
@@ -43,23 +44,27 @@ class HistorySync:
         context: RequestContext,
         passthrough: Passthrough,
         *,
-        is_named: bool,
+        conversation: str,
     ) -> None:
-        """Looks the conversation up, which may wait for the store."""
+        """Looks the conversation up, which may wait for the store. `conversation` is the client's id, or empty."""
+        self._conversation = conversation
         self._logs, self.context, self._passthrough = logs, context, passthrough
         inbound = self._inbound = context.inbound
         self._matcher = ConversationMatcher(
-            logs, [*scope, *passthrough], inbound, ids_matter=context.codec.calls_have_ids, is_named=is_named
+            logs, [*scope, *passthrough], inbound, ids_matter=context.codec.calls_have_ids, is_named=bool(conversation)
         )
         self._changes = inbound.changes
         self.offered = self._offered()
         self.known = known = self._matcher.find(self.offered)
         self.before = known.reply if known else ClientReply()
         """The record of the reply that this request follows."""
-        self._start = known.place if known else LogPosition(new_id(), 0)
+        self._start = known.end if known else LogPosition(new_id(), 0)
         self.log_id = self._start.id
-        cached = logs.memory.take_rendered(known.place) if known else None
+        cached = logs.memory.take_rendered(known.end) if known else None
         self.log, self.renderers = cached or Rendered(Log(known.events if known else ()), {})
+        if not known and (lookalike := self._matcher.lookalike):
+            # The history was answered on an arm of a `Split`, and it stays there although its log starts afresh.
+            self.log.extend(event for event in lookalike.events if isinstance(event, Assigned))
         if inbound.previous and known:
             earlier = {name: self.log.offered.get(name) for name in self.before.changes}
             self._changes = earlier | inbound.changes
@@ -187,7 +192,6 @@ class HistorySync:
         new_turns = (*inbound.turns[len(inbound.turns) - self.brought :], reply)
         record = replace(
             record,
-            size=record.size + (before.size if inbound.previous else 0),
             tools=fingerprint(ever_offered(log.events[self._start.position :]), before.tools),
             proofs=tuple(self._proofs(reply)),
             wordings=tuple(wording_of(turn) for turn in new_turns if turn),
@@ -205,7 +209,7 @@ class HistorySync:
             )
         log.append(record)
         keys = dict.fromkeys([*self._matcher.keys_for(reply, ids, record.tools), *more_keys], len(log))
-        self._logs.keep(self._start, Rendered(log, self.renderers), keys, record.size)
+        self._logs.keep(self._start, Rendered(log, self.renderers), keys, self._conversation)
 
     def _proofs(self, reply: ClientTurn | None) -> list[str]:
         """The reply's own proofs, and one earlier proof if this client has sent it back.

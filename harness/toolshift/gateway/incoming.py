@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,6 +17,15 @@ from toolshift_adapters.jsons import Json, well_formed
 from toolshift_capabilities import Api, ToolshiftError, hosts_for
 
 CONVERSATION_HEADER = "toolshift-conversation"
+_ID_HEADERS = (
+    CONVERSATION_HEADER,
+    "x-claude-code-session-id",
+    "x-opencode-session-id",
+    # Codex sends both of these.
+    "thread-id",
+    "session-id",
+    "x-session-id",
+)
 MAX_BODY_BYTES = 128 * 2**20
 MAX_DEPTH = 200
 """The JSON parser's own limit."""
@@ -59,7 +69,12 @@ class Incoming:
 
     @property
     def conversation(self) -> str:
-        return self.headers.get(CONVERSATION_HEADER, "")
+        """The client's own id for the conversation, or an empty string."""
+        text = next(filter(None, map(self.headers.get, _ID_HEADERS)), "")
+        # A server reads a header's bytes as Latin-1, although a client that writes other letters sends UTF-8.
+        with suppress(UnicodeError):
+            return text.encode("latin-1").decode()
+        return text
 
     @property
     def caller(self) -> str:

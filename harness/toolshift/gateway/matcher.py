@@ -21,14 +21,15 @@ from toolshift_adapters.transcript.events import (
 )
 from toolshift_adapters.transcript.values import Definition, Text
 
-_SLOTS = 4
+_CANDIDATES = 4
+"""How many logs with the same history can be found by that history alone."""
 
 
 @dataclass(frozen=True)
 class Known:
     """A log, as it stood after one of its replies."""
 
-    place: LogPosition
+    end: LogPosition
     events: list[Event]
     turns: int
     """How many of the request's turns it holds."""
@@ -57,10 +58,14 @@ def digest(*values: Any) -> str:
 
 
 class ConversationMatcher:
-    """A reply's key covers the caller and the meaning of the history up to it: not cache markers, thinking, or how
-    an SDK spells things. Conversations that share a key each take a slot under it.
+    """Finds logs by keys that are digests of the caller and of the meaning of the history up to a reply.
 
-    A key alone never says whose a log is: two users can have the same history, and the caller's own may be forgotten.
+    Cache markers, thinking and an SDK's way of writing things are left out of a key. Several conversations can have
+    the same history, so a reply is filed under the first free one of a few numbered keys, and also under an exact key
+    that covers its system prompt and tools.
+
+    A key alone never says whose a log is, since two users can have the same history and the caller's own log may have
+    been forgotten.
     """
 
     def __init__(
@@ -72,19 +77,21 @@ class ConversationMatcher:
         self._keys = [self._scope]
         for gap, turn in zip(inbound.gaps, inbound.turns, strict=False) if not inbound.previous else ():
             self._keys.append(self._key_after(gap, turn))
+        self.lookalike: Known | None = None
+        """After `find`, a log that has the request's history, even if the request may not continue it."""
 
     def find(self, offered: Mapping[str, Definition]) -> Known | None:
         if self._inbound.previous:
-            place = next(iter(self._logs.find([self._reply_key(self._inbound.previous)]).values()), None)
-            return self._read(place, 0) if place else None
+            end = next(iter(self._logs.find([self._reply_key(self._inbound.previous)]).values()), None)
+            return self._read(end, 0) if end else None
         if not (latest := len(self._keys) - 1):
             return None
-        # Nearly always the last turn is known, and the others are not looked up.
+        # The last turn is nearly always known, and then the earlier ones need not be looked up.
         for counts in ([latest], range(latest - 1, 0, -1)):
-            places = self._logs.find([slot for count in counts for slot in _slots(self._keys[count])])
+            ends = self._logs.find([key for count in counts for key in _numbered(self._keys[count])])
             for count in counts:
-                if slots := [places[slot] for slot in _slots(self._keys[count]) if slot in places]:
-                    return self._usable(self._choose(slots, count, offered), offered)
+                if candidates := [ends[key] for key in _numbered(self._keys[count]) if key in ends]:
+                    return self._usable(self._choose(candidates, count, offered), offered)
         return None
 
     def keys_for(self, reply: ClientTurn | None, reply_ids: Iterable[str], tools: int) -> list[str]:
@@ -92,13 +99,13 @@ class ConversationMatcher:
         keys = [self._reply_key(reply_id) for reply_id in reply_ids]
         if reply is None or self._inbound.previous:
             return keys
-        key = self._key_after(self._inbound.gaps[-1], reply)
-        exact, slots = digest(key, self._inbound.system, tools), _slots(key)
-        places = self._logs.find([exact, *slots])
-        # The same history, prompt and tools make the same conversation, whoever sent them.
-        mine = (slot for slot in slots if exact in places and places.get(slot) == places[exact])
-        slot = next(mine, None) or next((slot for slot in slots if slot not in places), None)
-        return [*keys, exact, *([slot] if slot else [])]
+        history = self._key_after(self._inbound.gaps[-1], reply)
+        exact, numbered = digest(history, self._inbound.system, tools), _numbered(history)
+        ends = self._logs.find([exact, *numbered])
+        # The same history, prompt and tools make the same conversation, whoever sent them, so its key is reused.
+        same = (key for key in numbered if exact in ends and ends.get(key) == ends[exact])
+        chosen = next(same, None) or next((key for key in numbered if key not in ends), None)
+        return [*keys, exact, *([chosen] if chosen else [])]
 
     def echoed(self, known: Known) -> str | None:
         """An id or signature that was issued in the log's conversation, and that the request sends back."""
@@ -106,11 +113,13 @@ class ConversationMatcher:
         turns = reversed(self._inbound.turns[: known.turns]) if issued else ()
         return next((proof for turn in turns for proof in proofs_in(turn) if proof in issued), None)
 
-    def _choose(self, slots: list[LogPosition], turns: int, offered: Mapping[str, Definition]) -> Known | None:
-        read = [known for place in slots if (known := self._read(place, turns))]
+    def _choose(self, candidates: list[LogPosition], turns: int, offered: Mapping[str, Definition]) -> Known | None:
+        read = [known for end in candidates if (known := self._read(end, turns))]
         found = [known for known in read if self._is_unedited(known)]
-        # Branches share their trunk's ids, and the caller's own may have no slot, or have been forgotten.
-        if len(read) == len(slots) < _SLOTS:
+        self.lookalike = next((known for known in found if self.echoed(known)), found[-1] if found else None)
+        # Branches share the ids that came before they parted. So an id proves nothing unless every log with this
+        # history is at hand: the caller's own may have been forgotten, or have found no numbered key free.
+        if len(read) == len(candidates) < _CANDIDATES:
             certain = [known for known in found if self._is_named or self.echoed(known)]
             alike = [known for known in certain if known.systems[-1] == self._inbound.system]
             if len(alike) == 1:
@@ -118,14 +127,14 @@ class ConversationMatcher:
             if len(certain) == 1:
                 return certain[0]
         exact = digest(self._keys[turns], self._inbound.system, fingerprint(offered.values()))
-        place = self._logs.find([exact]).get(exact)
-        if place and place not in slots and (same := self._read(place, turns)) and self._is_unedited(same):
+        end = self._logs.find([exact]).get(exact)
+        if end and end not in candidates and (same := self._read(end, turns)) and self._is_unedited(same):
             found.append(same)
         safe = (known for known in found if self._holds_all_of(known, offered))
         return max(safe, key=lambda known: len(ever_offered(known.events)), default=None)
 
     def _holds_all_of(self, known: Known, offered: Mapping[str, Definition]) -> bool:
-        """A log that holds only what the request does can give nothing of another's away."""
+        """Whether the request holds all that the log would send, so that the log can give no other user's away."""
         inbound = self._inbound
         rounds = sum(isinstance(event, ModelTurn) for event in known.events)
         if rounds > known.turns or any(reply.hidden for reply in known.replies):
@@ -140,16 +149,16 @@ class ConversationMatcher:
         return len(wordings) == known.turns and all(map(has_wording, self._inbound.turns, wordings))
 
     def _usable(self, known: Known | None, offered: Mapping[str, Definition]) -> Known | None:
-        """A tool that passes between the provider's search and our list would leave a reference dangling."""
+        """Gives None if a tool has moved between the provider's search and our list, which would break a reference."""
         if known is None or not offered.keys().isdisjoint(known.reply.unmanaged):
             return None
         theirs = self._inbound.unmanaged_names
         return None if theirs and any(tool.name in theirs for tool in ever_offered(known.events)) else known
 
-    def _read(self, place: LogPosition, turns: int) -> Known | None:
-        events = self._logs.events(place)
+    def _read(self, end: LogPosition, turns: int) -> Known | None:
+        events = self._logs.events(end)
         is_ours = events and isinstance(events[-1], ClientReply)
-        return Known(place, events, turns) if events and is_ours else None
+        return Known(end, events, turns) if events and is_ours else None
 
     def _reply_key(self, reply_id: str) -> str:
         return digest(self._scope, reply_id)
@@ -168,12 +177,12 @@ class ConversationMatcher:
         return hashlib.sha256(rest + said).hexdigest()[:32]
 
 
-def _slots(key: str) -> list[str]:
-    return [f"{key}{slot}" for slot in range(_SLOTS)]
+def _numbered(key: str) -> list[str]:
+    return [f"{key}{number}" for number in range(_CANDIDATES)]
 
 
 def fingerprint(tools: Iterable[Definition], earlier: int = 0) -> int:
-    """A sum, so that it takes no notice of order and a log's can be carried from reply to reply."""
+    """A digest of a set of tools. It is a sum, so order does not count, and more tools can be added to `earlier`."""
     return (earlier + sum(int(digest(tool.written), 16) for tool in tools)) % 2**63
 
 
@@ -182,7 +191,7 @@ def _content(parts: Iterable[Any]) -> list[str]:
 
 
 def _sorted(value: Any) -> Any:
-    """One spelling, whatever the key order and however a language writes 1.0."""
+    """The value in one form, whatever its key order and however a language writes 1.0."""
     if isinstance(value, dict):
         return {key: _sorted(value[key]) for key in sorted(value)}
     if isinstance(value, list):

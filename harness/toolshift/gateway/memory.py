@@ -1,18 +1,25 @@
 """The logs of recent conversations, within a fixed budget, and behind them a store if there is one."""
 
 import logging
+import sys
 import threading
 import uuid
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from toolshift.errors import ConversationBusy
+from toolshift.gateway.store_calls import StoreCalls
+from toolshift.store.entries import FROM_GATEWAY, storable_id
 from toolshift.store.position import LogPosition
 from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.transcript.events import Event, ModelTurn, Note
 from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.storage import dump_event
 from toolshift_capabilities import ToolshiftError
 
 if TYPE_CHECKING:
@@ -20,9 +27,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("toolshift")
 
+T = TypeVar("T")
+
 MAX_CONVERSATIONS = 2_000
-MAX_REQUEST_BYTES = 128 * 2**20
-"""Of the latest request of each conversation, added up."""
+MAX_BYTES = 128 * 2**20
 SAVINGS = "shim"
 
 
@@ -36,15 +44,19 @@ class Rendered(NamedTuple):
 @dataclass(slots=True)
 class _Entry:
     events: list[Event]
-    """Shared with the log, so it may run on past `length` while a request is out."""
+    """The list is shared with the log, so it may run on past `length` while a request is out."""
     length: int
     rendered: Rendered | None
     size: int
-    keys: list[str] = field(default_factory=list)
+    keys: list[str]
+    reported: int | None
+    """For a log that the store did not take: how many of its first events the store has under another id."""
 
 
 class Memory:
-    def __init__(self, conversations: int = MAX_CONVERSATIONS, size: int = MAX_REQUEST_BYTES) -> None:
+    """The latest logs of this process, and an index of keys into them. The least recently used is forgotten first."""
+
+    def __init__(self, conversations: int = MAX_CONVERSATIONS, size: int = MAX_BYTES) -> None:
         self._most, self._budget, self._size = conversations, size, 0
         self._entries: OrderedDict[str, _Entry] = OrderedDict()
         self._index: dict[str, LogPosition] = {}
@@ -53,104 +65,161 @@ class Memory:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def find(self, keys: Iterable[str]) -> dict[str, LogPosition]:
+    def find(self, keys: Iterable[str], *, only_unstored: bool = False) -> dict[str, LogPosition]:
         with self._lock:
-            return {key: place for key in keys if (place := self._index.get(key))}
+            found = {key: end for key in keys if (end := self._index.get(key))}
+            return {
+                k: end for k, end in found.items() if not only_unstored or self._entries[end.id].reported is not None
+            }
 
-    def events(self, place: LogPosition) -> list[Event]:
-        """As many of the events up to the place as are here."""
+    def events(self, end: LogPosition) -> list[Event]:
+        """As many of the events before `end` as are in memory."""
         with self._lock:
-            entry = self._entries.get(place.id)
-            return entry.events[: min(place.position, entry.length)] if entry else []
+            entry = self._entries.get(end.id)
+            return entry.events[: min(end.position, entry.length)] if entry else []
 
-    def take_rendered(self, place: LogPosition) -> Rendered | None:
-        """The log, if it ends at the place. Only one request gets it."""
+    def take_rendered(self, end: LogPosition) -> Rendered | None:
+        """The log, if it has not gone on past `end`. Only one request gets it, since that request will extend it."""
         with self._lock:
-            entry = self._entries.get(place.id)
-            if entry is None or entry.length != place.position:
+            entry = self._entries.get(end.id)
+            if entry is None or entry.length != end.position:
                 return None
             rendered, entry.rendered = entry.rendered, None
             return rendered
 
     def keep(
-        self, start: LogPosition, rendered: Rendered, keys: Mapping[str, int], size: int, *, may_branch: bool
+        self,
+        start: LogPosition,
+        rendered: Rendered,
+        keys: Mapping[str, int],
+        *,
+        may_branch: bool = False,
+        reported: int | None = None,
     ) -> None:
+        """With `may_branch`, a log that another request has extended past `start` stays, and this gets a new id."""
+        events, entry = rendered.log.events, self._entries.get(start.id)
+        measured, size = (entry.length, entry.size) if entry and entry.length == start.position else (0, 0)
+        size += sum(map(_bytes_in_memory, events[measured:]))
         with self._lock:
             entry = self._entries.get(start.id)
             if entry and entry.length != start.position and may_branch:
                 start, entry = LogPosition(new_id(), 0), None
             self._size += size - (entry.size if entry else 0)
             known = [*entry.keys, *keys] if entry else [*keys]
-            self._entries[start.id] = _Entry(rendered.log.events, len(rendered.log), rendered, size, known)
+            self._entries[start.id] = _Entry(events, len(events), rendered, size, known, reported)
             self._entries.move_to_end(start.id)
             self._index.update((key, LogPosition(start.id, position)) for key, position in keys.items())
             while len(self._entries) > self._most or (self._size > self._budget and len(self._entries) > 1):
-                self._forget(*self._entries.popitem(last=False))
+                self._forget(next(iter(self._entries)))
 
-    def _forget(self, log_id: str, entry: _Entry) -> None:
-        self._size -= entry.size
-        for key in entry.keys:
-            if key in self._index and self._index[key].id == log_id:
-                del self._index[key]
+    def take_unreported(self, end: LogPosition) -> int:
+        """The position from which the log's requests up to `end` are in no report. The caller is to store them."""
+        with self._lock:
+            entry = self._entries.get(end.id)
+            if entry is None or entry.reported is None or entry.reported >= end.position:
+                return end.position
+            start, entry.reported = entry.reported, end.position
+            return start
+
+    def settle(self, log_id: str, reported: int, write: Future[LogPosition]) -> None:
+        """Takes the outcome of the late write that an unstored log was waiting for."""
+        with self._lock:
+            if (error := write.exception()) is None:
+                self._forget(log_id)
+            elif entry := self._entries.get(log_id):
+                entry.reported = reported
+        if error:
+            logger.warning("The shim could not store a conversation. %s", error)
+
+    def _forget(self, log_id: str) -> None:
+        if entry := self._entries.pop(log_id, None):
+            self._size -= entry.size
+            for key in entry.keys:
+                if key in self._index and self._index[key].id == log_id:
+                    del self._index[key]
+
+
+def _bytes_in_memory(event: Event) -> int:
+    """An estimate. Parsed JSON takes more than its text for each object, and some APIs render a copy of media."""
+    text = dump_event(event)
+    return sys.getsizeof(text) * (2 if '"type":"media"' in text else 1) + 150 * text.count("{")
 
 
 SHARED = Memory()
-"""One for the process, so that an application may make a client for each request."""
+"""There is one for the process, so that an application may make a new client for each request."""
+
+_calls: WeakKeyDictionary["Store", tuple[StoreCalls, StoreCalls]] = WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
 class LogCache:
-    """A store that fails costs a cache miss, and never a reply."""
+    """Finds and keeps logs. A store that fails or is slow may cost a cache miss, and never a reply."""
 
-    memory: Memory
-    store: "Store | None" = None
+    def __init__(self, memory: Memory, store: "Store | None" = None) -> None:
+        self.memory, self.store = memory, store
+        # Reads and writes are watched apart, since a locked SQLite file can still be read.
+        fresh = StoreCalls(), StoreCalls()
+        self._reads, self._writes = fresh if store is None else _calls.setdefault(store, fresh)
 
     def find(self, keys: Sequence[str]) -> dict[str, LogPosition]:
-        if self.store is not None:
-            try:
-                return self.store.logs.find(keys)
-            except ToolshiftError as error:
-                logger.warning("The shim goes on without its store. %s", error)
-        return self.memory.find(keys)
+        """The store comes first, since other processes extend and delete its logs."""
+        stored = self._read(lambda store: store.logs.find(keys)) if keys else None
+        return (stored or {}) | self.memory.find(keys, only_unstored=stored is not None)
 
-    def events(self, place: LogPosition) -> list[Event] | None:
-        events = self.memory.events(place)
-        if len(events) < place.position and self.store is not None:
-            try:
-                events += self.store.logs.read(place.id, len(events), place.position)
-            except ToolshiftError as error:
-                logger.warning("The shim goes on without a stored conversation. %s", error)
-        return events if len(events) == place.position else None
+    def events(self, end: LogPosition) -> list[Event] | None:
+        events = self.memory.events(end)
+        if (start := len(events)) < end.position:
+            events += self._read(lambda store: store.logs.read(end.id, start, end.position)) or ()
+        return events if len(events) == end.position else None
 
-    def keep(self, start: LogPosition, rendered: Rendered, keys: Mapping[str, int], size: int) -> None:
-        """Adds what was logged since `start`. If another request got there first, this is a branch."""
-        stored = None
-        if self.store is not None:
-            try:
-                stored = _stored(self.store, start, rendered.log.events, keys)
-            except ToolshiftError as error:
-                logger.warning("The shim could not store a conversation. %s", error)
-                # Another process may go on under the stored id, with other events.
-                start = LogPosition(new_id(), 0)
-        self.memory.keep(stored or start, rendered, keys, size, may_branch=stored is None)
+    def keep(self, start: LogPosition, rendered: Rendered, keys: Mapping[str, int], conversation: str) -> None:
+        """Adds what was logged since `start`. `conversation` is the caller's own id for it, or empty."""
+        if self.store is None:
+            self.memory.keep(start, rendered, keys, may_branch=True)
+            return
+        reported, events = self.memory.take_unreported(start), list(rendered.log.events)
+        work = partial(_stored, self.store, start, events, keys, conversation, reported)
+        write = self._writes.start(work, patient=not self._reads.is_stalled)
+        if write.done() and not write.exception():
+            self.memory.keep(write.result(), rendered, keys)
+            return
+        if not write.done():
+            logger.warning("The shim goes on without waiting for its store, which is slow to take a write.")
+        # The log gets a new id, because another process may go on under the stored one with other events.
+        unstored = new_id()
+        self.memory.keep(LogPosition(unstored, 0), rendered, keys, reported=len(events))
+        write.add_done_callback(partial(self.memory.settle, unstored, reported))
+
+    def _read(self, work: Callable[["Store"], T]) -> T | None:
+        """Gives None if there is no store, or if it has not answered in time."""
+        if self.store is None:
+            return None
+        try:
+            return self._reads.start(partial(work, self.store)).result(timeout=0)
+        except (ToolshiftError, TimeoutError) as error:
+            logger.warning("The shim goes on without its store. %s", str(error) or "It is slow to answer.")
+            return None
 
 
 def new_id() -> str:
     return f"shim-{uuid.uuid4().hex}"
 
 
-def _stored(store: "Store", start: LogPosition, events: list[Event], keys: Mapping[str, int]) -> LogPosition:
+def _stored(
+    store: "Store", start: LogPosition, events: list[Event], keys: Mapping[str, int], conversation: str, reported: int
+) -> LogPosition:
+    """Extends the stored log. If that does not end at `start`, all the events are stored as a new branch."""
+    part_of = storable_id(conversation) if conversation else None
+    append = partial(store.logs.append, keys=keys, part_of=part_of, metadata=FROM_GATEWAY)
     try:
-        store.logs.append(start.id, events[start.position :], at=start.position, keys=keys)
+        append(start.id, events[start.position :], at=start.position)
     except ConversationBusy:
-        branch = LogPosition(new_id(), 0)
-        store.logs.append(branch.id, [*map(_copied, events[: start.position]), *events[start.position :]], keys=keys)
-        return branch
+        start = LogPosition(new_id(), 0)
+        append(start.id, [*map(_copied, events[:reported]), *events[reported:]])
     return start
 
 
 def _copied(event: Event) -> Event:
-    """A branch repeats its trunk, which reports must not count again."""
+    """Marks an event that a branch repeats from another log, so that reports do not count it again."""
     if isinstance(event, ModelTurn):
         return replace(event, step=replace(event.step, purpose="history"))
     return Note("shim:copied", {}) if isinstance(event, Note) and event.kind == SAVINGS else event

@@ -68,7 +68,7 @@ class _ShimTransport:
     ) -> Any:
         content = upload or (request.content if body is None else to_json(body))
         dropped = () if upload else ("content-length", "transfer-encoding")
-        headers = [(name, value) for name, value in request.headers.multi_items() if name not in dropped]
+        headers = [(name.lower(), it) for name, it in request.headers.raw if name.decode().lower() not in dropped]
         # A client from the older httpx takes no URL of ours, and parsing one again is slow.
         url = request.url if isinstance(self.inner, httpx2.Client | httpx2.AsyncClient) else str(request.url)
         built = self.inner.build_request(

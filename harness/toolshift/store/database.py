@@ -5,8 +5,8 @@ import sqlite3
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -72,7 +72,7 @@ class Database:
         try:
             if not self._ready:
                 self._prepare(action)
-            with self._lock if exclusive else nullcontext(), self._engine.begin() as connection:
+            with self._turn(action) if exclusive else nullcontext(), self._engine.begin() as connection:
                 return work(connection)
         except SQLAlchemyError as error:
             fault = self.address.redact_text(str(getattr(error, "orig", None) or error)).strip().partition("\n")[0]
@@ -85,10 +85,23 @@ class Database:
             f"Check {check}, and try again."
         )
 
+    @contextmanager
+    def _turn(self, action: str) -> Iterator[None]:
+        """The wait is bounded, since each thread ahead may itself wait out the timeout on a locked file."""
+        if not (lock := self._lock).acquire(timeout=_TIMEOUT_SECONDS):
+            raise StoreUnavailable(
+                f"Cannot {action}: the store at {self.address} has been locked for {_TIMEOUT_SECONDS} seconds. Nothing "
+                "stored is lost. Try again."
+            )
+        try:
+            yield
+        finally:
+            lock.release()
+
     def _prepare(self, action: str) -> None:
         if self._read_only and (file := self.address.file) and not file.is_file():
             raise StoreUnavailable(f"Cannot {action}: there is no file {file}. Check the path.")
-        with self._lock if self.address.is_sqlite else nullcontext():
+        with self._turn(action) if self.address.is_sqlite else nullcontext():
             with self._engine.begin() as connection:
                 version = migration.version_of(connection)
             if (version or 0) < schema.VERSION and not self._read_only:

@@ -1,7 +1,9 @@
-"""What a list of conversations holds, and which ones are asked for. Neither needs SQLAlchemy."""
+"""The ids, metadata and times by which users name stored conversations. Nothing here needs SQLAlchemy."""
 
+import hashlib
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -15,6 +17,8 @@ from toolshift_capabilities import ConfigError
 Metadata = Mapping[str, Any]
 Time = float | datetime
 
+MAX_ID_LENGTH = 255
+_ID = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{MAX_ID_LENGTH}}}")
 MOST_METADATA_NAMES, MOST_METADATA_CHARACTERS = 64, 16_384
 FROM_GATEWAY = {"toolshift": "gateway"}
 """The metadata of every conversation that the gateway starts."""
@@ -45,6 +49,20 @@ class Selection:
 
     def __bool__(self) -> bool:
         return bool(self.where) or (self.updated_before, self.created_since, self.created_before) != (None,) * 3
+
+
+def checked_id(id: str) -> str:
+    if not isinstance(id, str) or not _ID.fullmatch(id):
+        raise ConfigError(
+            f"Cannot use {id!r:.80} as a conversation's id. Give a string of 1 to {MAX_ID_LENGTH} characters, "
+            "with no control characters."
+        )
+    return id
+
+
+def storable_id(text: str) -> str:
+    """The text, or its SHA-256 in hex if it cannot be an id."""
+    return text if _ID.fullmatch(text) else hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
 def checked_metadata(name: str, metadata: Metadata | None) -> Json:

@@ -6,12 +6,15 @@ import os
 from typing import Self, Unpack
 
 from toolshift.arguments import is_seconds
+from toolshift.conversation.facade import score_note
 from toolshift.conversation.state.restore import Tools, new_session, restored_session
 from toolshift.conversation.state.settings import Options
+from toolshift.errors import UsageError
 from toolshift.routing.routers import RouteLike
 from toolshift.store.conversation import StoredConversation
 from toolshift.store.entries import Entry, Metadata, Selection, Time, checked_metadata
 from toolshift_adapters.extras import need_extra
+from toolshift_adapters.transcript.events import ClientReply, Note
 from toolshift_capabilities import ConfigError
 
 
@@ -79,8 +82,19 @@ class Store:
     ) -> StoredConversation:
         """Like `Conversation.from_json(...)`. It writes only if the route, system prompt or options have changed."""
         number, events = self.logs.numbered(id)
+        # The gateway's logs end with a reply, and the conversation that they are parts of holds only scores.
+        last = next((event for event in reversed(events) if not isinstance(event, Note)), None)
+        if last is None or isinstance(last, ClientReply):
+            raise UsageError(
+                f"Cannot open {id!r}: it came through the shim, so its client holds the history. Use store.score(), "
+                "store.delete() or toolshift report with this id."
+            )
         journal = self._leases.journal(id, number)
         return StoredConversation.over(restored_session(id, events, tools, route, system, options, journal))
+
+    def score(self, id: str, name: str, value: float) -> None:
+        """Like `Conversation.score`, without opening the log. It also takes a conversation of the shim's."""
+        self.logs.add(id, [score_note(name, value)])
 
     def delete(self, id: str) -> None:
         """Raises `ConversationBusy` while a writer holds the conversation."""
@@ -141,6 +155,9 @@ class Store:
         **options: Unpack[Options],
     ) -> StoredConversation:
         return await asyncio.to_thread(lambda: self.open(id, tools, route=route, system=system, **options))
+
+    async def ascore(self, id: str, name: str, value: float) -> None:
+        await asyncio.to_thread(self.score, id, name, value)
 
     async def adelete(self, id: str) -> None:
         await asyncio.to_thread(self.delete, id)

@@ -4,7 +4,6 @@
 """
 
 import hashlib
-import re
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from toolshift.errors import ConversationBusy
 from toolshift.store import catalog, contents, erasure, schema
 from toolshift.store.contents import SplitEvent, split
 from toolshift.store.database import Database
-from toolshift.store.entries import Entry, Metadata, Selection
+from toolshift.store.entries import Entry, Metadata, Selection, checked_id
 from toolshift.store.errors import ConversationExists, UnknownConversation
 from toolshift.store.position import LogPosition
 from toolshift.store.reading import RawLog, raw_log
@@ -26,9 +25,7 @@ from toolshift_adapters.transcript.events import Event
 from toolshift_adapters.transcript.storage import VERSION, check_version
 from toolshift_capabilities import ConfigError
 
-MAX_ID_LENGTH = 255
 _CONVERSATIONS_PER_PRUNE = 200
-_ID = re.compile(rf"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{{1,{MAX_ID_LENGTH}}}")
 
 conversation, event, key = schema.conversations.c, schema.events.c, schema.keys.c
 _HEAD = select(conversation.number, conversation.version, conversation.length).where(conversation.id == bindparam("id"))
@@ -99,6 +96,11 @@ class Logs:
 
         checked_id(part_of or id)
         return self.database.write(f"append to {checked_id(id)!r}", work)
+
+    def add(self, id: str, events: Sequence[Event]) -> None:
+        """Like `append`, but only to a log that exists."""
+        new = [*map(split, events)]
+        self.database.write(f"append to {checked_id(id)!r}", lambda it: self._extend(it, id, None, new))
 
     def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
         return self.numbered(id, start, stop)[1]
@@ -200,7 +202,7 @@ class Logs:
         growth = growth.where(conversation.id == id, self.is_free, *([] if at is None else [conversation.length == at]))
         head = connection.execute(growth.returning(*_HEAD.selected_columns, conversation.part_of)).first()
         if head is None:
-            raise busy("append to", id)
+            raise busy("append to", id) if connection.scalar(_HEAD, {"id": id}) else self.unknown("append to", id)
         check_version(head.version)
         if head.version < VERSION:
             connection.execute(schema.conversations.update().values(version=VERSION).where(conversation.id == id))
@@ -285,15 +287,6 @@ def insert_events(
         catalog.record_write(connection, part_of or number, (new.event for new in events), time.time())
         contents.save(connection, number, [content for new in events for content in new.contents])
         connection.execute(_INSERT, rows)
-
-
-def checked_id(id: str) -> str:
-    if not isinstance(id, str) or not _ID.fullmatch(id):
-        raise ConfigError(
-            f"Cannot use {id!r:.80} as a conversation's id. Give a string of 1 to {MAX_ID_LENGTH} characters, "
-            "with no control characters."
-        )
-    return id
 
 
 def busy(verb: str, id: str) -> ConversationBusy:

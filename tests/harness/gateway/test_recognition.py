@@ -276,7 +276,7 @@ def test_a_prefilled_or_paused_reply_is_one_turn_with_its_continuation():
     assert extends(*caller.sim.requests[:0:-1])
 
 
-@pytest.mark.parametrize(("limits", "kept"), [({"conversations": 5}, 5), ({"size": 70_000}, 3)])
+@pytest.mark.parametrize(("limits", "kept"), [({"conversations": 5}, 5), ({"size": 170_000}, 3)])
 def test_memory_is_bounded_by_count_and_by_size(monkeypatch, limits, kept):
     monkeypatch.setattr(memory, "SHARED", small := memory.Memory(**limits))
     sim = Simulator(record=False)

@@ -1,18 +1,26 @@
 """One caller, or one slow store, never takes the gateway from the others. Every upstream is a simulator."""
 
 import asyncio
+import base64
+import gc
+import sqlite3
+import threading
 import time
-from contextlib import asynccontextmanager
+import tracemalloc
+from contextlib import asynccontextmanager, closing
 
 import httpx2
 import pytest
 
-from tests.harness.gateway.raw import HELLO, MESSAGES, prefix, user
-from toolshift import ConfigError, Store
+from tests.harness.gateway.raw import HELLO, MESSAGES, Caller, prefix, user
+from tests.harness.store.desk import Outage
+from toolshift import ConfigError, Store, StoreUnavailable
+from toolshift.gateway import memory, store_calls
 from toolshift.gateway.serve import app as serve_app
 from toolshift.gateway.serve import capacity
 from toolshift.gateway.serve.app import App
 from toolshift.gateway.serve.config import Config
+from toolshift.report import summarise
 from toolshift.store.entries import FROM_GATEWAY
 from toolshift.testing import Simulator
 
@@ -92,3 +100,78 @@ async def test_retention_deletes_only_the_gateways_idle_conversations(monkeypatc
             while "idle" in store.ids():
                 await asyncio.sleep(0.01)
         assert store.ids() == ["recent", "the backend's"]
+
+
+def wait_for_late_calls():
+    for thread in threading.enumerate():
+        if thread.name == "toolshift-store":
+            thread.join()
+
+
+def test_requests_go_on_while_the_store_is_locked_and_are_stored_afterwards(monkeypatch, tmp_path):
+    with Store(tmp_path / "shim.db") as store, closing(sqlite3.connect(tmp_path / "shim.db")) as other:
+        caller = Caller(store=store)
+        caller.headers["toolshift-conversation"] = "42"
+        caller.say("One.")
+        # Only the wait for writes is cut short, since reads still work and a busy machine may delay them.
+        start = store_calls.StoreCalls.start
+        with monkeypatch.context() as patch:
+            patch.setattr(store_calls.StoreCalls, "start", lambda it, work, **given: start(it, work, patient=not given))
+            other.execute("BEGIN IMMEDIATE")
+            assert [prefix(caller.say("More.")) for _ in range(3)] == ["held"] * 3
+        assert summarise(store).groups[0].arms[0].requests == 1
+        other.rollback()
+        wait_for_late_calls()
+        assert prefix(caller.say("Last.")) == "held"
+        assert summarise(store).groups[0].arms[0].requests == 5
+        store.delete("42")
+        assert prefix(caller.say("Again.")) == "new"
+
+
+def test_requests_whose_writes_failed_are_stored_with_the_next_one(tmp_path):
+    with Store(tmp_path / "shim.db") as store:
+        caller = Caller(store=store)
+        caller.say("One.")
+        Outage(store, length=2)
+        assert [prefix(caller.say("More.")) for _ in range(4)] == ["held"] * 4
+        report = summarise(store)
+        assert report.groups[0].arms[0].requests == report.shim.requests == 5
+
+
+def test_only_the_first_call_waits_for_a_store_that_hangs_and_the_backlog_is_bounded(monkeypatch):
+    monkeypatch.setattr(store_calls, "PATIENCE_SECONDS", 0.01)
+    monkeypatch.setattr(store_calls, "_MOST_OVERDUE", 2)
+    waits, wait = [], store_calls.wait
+    monkeypatch.setattr(store_calls, "wait", lambda futures, seconds: waits.append(seconds) or wait(futures, 0.02))
+    calls, back = store_calls.StoreCalls(), threading.Event()
+    *late, refused = [calls.start(back.wait) for _ in range(3)]
+    back.set()
+    wait_for_late_calls()
+    assert waits == [0.01, 0] and isinstance(refused.exception(), StoreUnavailable)
+    assert all(future.result() for future in late) and not calls.is_stalled
+
+
+@pytest.mark.parametrize(("shape", "to"), [("tools", None), ("text", None), ("image", "openai-chat:gpt-5.2")])
+def test_a_log_takes_no_more_memory_than_it_is_counted_for(monkeypatch, shape, to):
+    monkeypatch.setattr(memory, "SHARED", kept := memory.Memory())
+    sim = Simulator(record=False)
+
+    def converse():
+        caller = Caller(sim, tools=[f"tool_{n}" for n in range(30 if shape == "tools" else 1)], to=to and sim.route(to))
+        data = base64.b64encode(b"\x89PNG\r\n\x1a\n" + bytes(30_000)).decode()
+        image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+        caller.say({"tools": "Hello.", "text": "Hello. " * 5_000, "image": [image]}[shape])
+        caller.say("Go on.")
+
+    converse()
+    tracemalloc.start()
+    try:
+        converse()
+        gc.collect()
+        estimate, before = kept._size / 2, tracemalloc.get_traced_memory()[0]
+        kept.__init__()
+        gc.collect()
+        taken = before - tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
+    assert estimate / 2 < taken < estimate

@@ -1,0 +1,88 @@
+"""The id that a client sends is the id of its conversation in the store. `tests/local` runs these on PostgreSQL too."""
+
+import hashlib
+
+import pytest
+
+from tests.harness.gateway.raw import Caller, prefix, user
+from toolshift import Split, UnknownConversation, UsageError
+from toolshift.report import summarise, timeline_of
+from toolshift.store.entries import FROM_GATEWAY
+
+HEADERS = ["toolshift-conversation", "x-claude-code-session-id", "x-opencode-session-id", "thread-id", "x-session-id"]
+
+
+@pytest.fixture
+def store(desk):
+    return desk.observer
+
+
+def split_on(sim):
+    return Split("trial", {name: (sim.route(f"anthropic:claude-{name}-5"), 1) for name in ("opus", "sonnet")})
+
+
+@pytest.mark.parametrize("header", HEADERS)
+def test_trimmed_histories_and_branches_are_one_conversation_on_one_arm(store, desk, header):
+    caller = Caller(desk.sim, store=store, to=split_on(desk.sim), system="Be brief.")
+    caller.headers[header] = "ticket-7"
+    responses = []
+    for number in range(5):
+        responses.append(caller.say(f"Private {number}."))
+        del caller.messages[:-4]
+    responses += [caller.post(messages=[*caller.messages, user(f"Branch {number}.")]) for number in range(2)]
+    assert len({response.headers["toolshift-route"] for response in responses}) == 1
+    store.score("ticket-7", "resolved", 1)
+
+    [entry], report, timeline = store.list(), summarise(store), timeline_of(store, "ticket-7")
+    [arm] = [arm for arm in report.groups[0].arms if arm.conversations]
+    assert (store.ids(), entry.id, entry.metadata) == (["ticket-7"], "ticket-7", FROM_GATEWAY)
+    assert (report.conversations, arm.requests, arm.figures["score:resolved"]) == (1, 7, 1)
+    assert [it.usage.input for it in timeline.requests] == [it.usage.input for it in desk.sim.requests]
+    assert float(entry.cost) == pytest.approx(arm.cost)
+    with pytest.raises(UsageError, match=r"store\.score"):
+        store.open("ticket-7")
+
+    store.delete("ticket-7")
+    assert not list(store.logs.ids())
+    assert prefix(caller.say("Again.")) == "new"
+
+
+def test_callers_who_send_the_same_id_never_get_each_others_data(store, desk):
+    backend = store.create("1", desk.route, system="The backend's own.")
+    ann, bob = (Caller(desk.sim, store=store, system=f"The user is {name}.", tools=[name]) for name in ("Ann", "Bob"))
+    for caller in (ann, bob):
+        caller.headers["toolshift-conversation"] = "1"
+    ann.say("Hello.")
+    bob.body["messages"] = list(ann.messages)
+    assert prefix(bob.say("Go on.")) == "new" and prefix(ann.say("Go on.")) == "held"
+    backend.send("Hi.")
+    seen = [[name in str(it.body) for name in ("Ann", "Bob", "backend")] for it in desk.sim.requests]
+    assert seen == [[True, False, False], [False, True, False], [True, False, False], [False, False, True]]
+    assert store.list(where=FROM_GATEWAY) == []
+
+
+@pytest.mark.parametrize(
+    ("sent", "stored"),
+    [("größe-工单", "größe-工单"), ("x" * 300, hashlib.sha256(b"x" * 300).hexdigest())],
+    ids=["utf8", "long"],
+)
+def test_any_id_is_taken(store, sent, stored):
+    caller = Caller(store=store)
+    caller.headers["toolshift-conversation"] = sent.encode()
+    caller.say("Hello.")
+    assert store.ids() == [stored]
+
+
+def test_a_score_needs_its_conversation(store):
+    with pytest.raises(UnknownConversation):
+        store.score("ticket-7", "resolved", 1)
+    assert store.ids() == []
+
+
+def test_without_an_id_a_history_stays_on_its_arm_when_its_log_starts_afresh(desk):
+    caller, routes = Caller(desk.sim, to=split_on(desk.sim)), set()
+    for minute in range(12):
+        caller.body["system"] = f"It is 9:{minute:02}."
+        response = caller.say("Go on.")
+        routes.add((prefix(response), response.headers["toolshift-route"]))
+    assert [started for started, _ in routes] == ["new"]
