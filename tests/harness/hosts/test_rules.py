@@ -9,8 +9,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.live.obedient import obedient
 from tests.support.rig import SYSTEM, Rig
 from toolshift import CacheBreakWarning, Context, Conversation, Fallback, Route, ToolSet
+from toolshift.probe import Probe
 from toolshift.testing import Fail, Simulator, Turn, Use
 from toolshift_adapters.lowering.names import alphanumeric_id
 
@@ -139,6 +141,15 @@ def test_a_native_addition_that_is_refused_steps_down(host, model, options, stra
     with pytest.warns(CacheBreakWarning, match="Going on without"):
         unlock_and_lint(sim, chat)
     assert [(it.platform, it.status) for it in sim.requests] == [(host, status) for status in (200, 400, 200, 200)]
+
+
+@pytest.mark.parametrize(
+    ("model", "working"),
+    [("moonshot:kimi-k3", {"inline_tools"}), ("moonshot:kimi-k2.6", set()), ("vllm:glm-5.1", {"search_results"})],
+)
+def test_a_probe_finds_a_native_addition_only_where_there_is_one(model, working):
+    found = Probe(Simulator(obedient).route(model)).run().findings
+    assert {it.fact for it in found if it.verdict == "works"} & {"inline_tools", "search_results", "mask"} == working
 
 
 def test_groqs_refusal_of_a_malformed_call_is_retried():

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 from ..chat_templates import printed_tools
 from ..claude.markers import Markers
@@ -78,6 +79,11 @@ class HostedChatRequest(ChatRequest):
         super()._read_message({**message, "content": shown} if parts else message, path)
         if self._markers:
             self._markers.block(len(self.prompt), "text", parts[-1].get("cache_control") if parts else None, path)
+
+    def _read_choice(self, choice: Any) -> None:
+        # None of these hosts is known to enforce an allow-list, and several drop it without an error.
+        is_list = isinstance(choice, dict) and choice["type"] == "allowed_tools"
+        super()._read_choice(None if is_list else choice)
 
     def _read_added_tools(self, message: Json, path: str) -> None:
         if not self._adds_tools or message["role"] != "system" or "content" in message or not message["tools"]:
