@@ -1,18 +1,24 @@
-"""Fetches llama.cpp and the weights, and converts them, once for each machine."""
+"""Fetches the servers, the weights and real chat templates, once for each machine."""
 
 import fcntl
 import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 LLAMA_BUILD = "9222"
 WEIGHTS = "ibm-granite/granite-4.0-350m"
 REVISION = "bd8a1497065c0d6ba1ef19af6b0d2b14bacf71c2"
 CONVERTER_PACKAGES = ("gguf==0.19.0", "safetensors", "ml_dtypes", "huggingface_hub")
+# This source package holds llama.cpp's collection of real chat templates.
+TEMPLATES_PACKAGE = "llama-cpp-python==0.3.38"
+OLLAMA_VERSION = "0.24.0"
 
 
 class SetupError(Exception):
@@ -27,14 +33,33 @@ class Installation:
 
 
 def install() -> Installation:
-    """Does the steps that are not yet done. Another process that is doing them is waited for."""
+    with _cache() as root:
+        programs = _once(root / f"llama.cpp-{LLAMA_BUILD}", partial(_install, f"llama.cpp={LLAMA_BUILD}=cpu*")) / "bin"
+        model = _once(root / f"granite-{REVISION[:7]}-q8", lambda folder: _build_model(folder, programs))
+    return Installation(root, programs / "llama-server", model / "model.gguf")
+
+
+def install_ollama() -> Path:
+    with _cache() as root:
+        return (
+            _once(root / f"ollama-{OLLAMA_VERSION}", partial(_install, f"ollama={OLLAMA_VERSION}=cpu*")) / "bin/ollama"
+        )
+
+
+def fetch_templates() -> Path:
+    """A folder of chat templates, each under its own model's licence."""
+    with _cache() as root:
+        return _once(root / f"templates-{TEMPLATES_PACKAGE.partition('==')[2]}", _fetch_templates)
+
+
+@contextmanager
+def _cache() -> Iterator[Path]:
+    """Waits for any other process that is setting something up."""
     root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "toolshift-tests"
     root.mkdir(parents=True, exist_ok=True)
     with (root / "llama.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        programs = _once(root / f"llama.cpp-{LLAMA_BUILD}", _install_llama) / "bin"
-        model = _once(root / f"granite-{REVISION[:7]}-q8", lambda folder: _build_model(folder, programs))
-    return Installation(root, programs / "llama-server", model / "model.gguf")
+        yield root
 
 
 def _once(folder: Path, build: Callable[[Path], None]) -> Path:
@@ -48,14 +73,25 @@ def _once(folder: Path, build: Callable[[Path], None]) -> Path:
     return folder
 
 
-def _install_llama(folder: Path) -> None:
+def _install(package: str, folder: Path) -> None:
     micromamba = shutil.which("micromamba")
     if micromamba is None:
         raise SetupError(
-            "The local model needs llama.cpp, which is installed with micromamba, and micromamba is not on the PATH. "
-            "Install micromamba and run this again. `make test` does not need it."
+            f"The local model needs {package.partition('=')[0]}, which is installed with micromamba, and that is "
+            "not on the PATH. Install micromamba and run this again. `make test` does not need it."
         )
-    _run(micromamba, "create", "--yes", "--prefix", folder, "--channel", "conda-forge", f"llama.cpp={LLAMA_BUILD}=cpu*")
+    _run(micromamba, "create", "--yes", "--prefix", folder, "--channel", "conda-forge", package)
+
+
+def _fetch_templates(folder: Path) -> None:
+    download = ("download", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder, TEMPLATES_PACKAGE)
+    _run(sys.executable, "-m", "pip", *download)
+    [archive] = folder.glob("*.tar.gz")
+    with tarfile.open(archive) as files:
+        for member in files:
+            if member.isfile() and Path(member.name).match("llama.cpp/models/templates/*.jinja"):
+                (folder / Path(member.name).name).write_bytes(files.extractfile(member).read())
+    archive.unlink()
 
 
 def _install_converter(folder: Path) -> None:

@@ -2,12 +2,14 @@
 
 import http.client
 import os
+import signal
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 from .installation import Installation, SetupError
 
@@ -24,10 +26,15 @@ ATTENTION = {
 
 @contextmanager
 def serve(
-    installation: Installation, *, threads: int = 1, context: int = 8192, attention: str = "flash"
+    installation: Installation,
+    *,
+    threads: int = 1,
+    context: int = 8192,
+    attention: str = "flash",
+    template: Path | None = None,
 ) -> Iterator[str]:
     """Gives the server's root URL once it is healthy, and stops the server on the way out."""
-    port = _free_port()
+    port = free_port()
     command = [
         *(str(installation.server), "--model", str(installation.model), "--alias", MODEL_ALIAS, "--jinja"),
         *("--host", LOOPBACK, "--port", str(port), "--ctx-size", str(context), "--threads", str(threads)),
@@ -37,44 +44,56 @@ def serve(
         # The same prompt then gets the same answer, also from clients that send no temperature.
         *("--temp", "0"),
     ]
-    environment = {**os.environ, "OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}
+    if template:
+        # The model was not trained on it, so this server is only for rendering prompts.
+        command += ["--chat-template-file", str(template), "--no-warmup"]
+    with running(command, port, "/health", {"OMP_NUM_THREADS": str(threads), "MKL_NUM_THREADS": str(threads)}) as url:
+        yield url
+
+
+@contextmanager
+def running(command: list[str], port: int, health_path: str, variables: dict[str, str]) -> Iterator[str]:
+    environment = {**os.environ, **variables}
     with tempfile.TemporaryFile() as log:
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment)
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, process_group=0
+        )
         try:
-            if problem := _wait_for_health(process, port):
+            if problem := _wait_for_health(process, port, health_path):
                 log.seek(0)
                 raise SetupError(
-                    f"llama-server {problem}. Its log ends:\n{log.read()[-2000:].decode(errors='replace')}"
+                    f"{Path(command[0]).name} {problem}. Its log ends:\n{log.read()[-2000:].decode(errors='replace')}"
                 )
             yield f"http://{LOOPBACK}:{port}"
         finally:
             # It holds nothing worth saving, and would finish a long prompt before heeding a gentler signal.
-            process.kill()
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             process.wait()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind((LOOPBACK, 0))
         return int(probe.getsockname()[1])
 
 
-def _wait_for_health(process: subprocess.Popen[bytes], port: int) -> str | None:
+def _wait_for_health(process: subprocess.Popen[bytes], port: int, path: str) -> str | None:
     """None once the server is ready, else what went wrong."""
     deadline = time.monotonic() + START_SECONDS
     while time.monotonic() < deadline:
         if process.poll() is not None:
             return f"exited with status {process.returncode}"
-        if _is_healthy(port):
+        if _is_healthy(port, path):
             return None
         time.sleep(0.2)
     return f"was not ready after {START_SECONDS} seconds"
 
 
-def _is_healthy(port: int) -> bool:
+def _is_healthy(port: int, path: str) -> bool:
     try:
         with closing(http.client.HTTPConnection(LOOPBACK, port, timeout=5)) as connection:
-            connection.request("GET", "/health")
+            connection.request("GET", path)
             return connection.getresponse().status == 200
     except (OSError, http.client.HTTPException):
         return False
