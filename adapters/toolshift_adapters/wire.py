@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Literal, NamedTuple, get_args
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json, dumps, merged, present, well_formed, without
 from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.effort import DEFAULT
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.notices import OUTPUT_IN_WORDS
 from toolshift_adapters.lowering.renderer import MessageEncoder, Prompt
-from toolshift_adapters.paths import at
+from toolshift_adapters.paths import at, put
 from toolshift_adapters.transcript.values import ModelPart, Stop, ToolCall, Usage
 from toolshift_capabilities import Profile
 
@@ -49,6 +50,8 @@ class RequestSettings:
     """The route's own request fields, in the provider's form. `Wire.request` lays them over the body."""
     cache_key: str | None = None
     """For hosts that send requests with one key to one cache. Conversations that open alike have the same key."""
+    previous_id: str | None = None
+    """The response whose prompt this one extends, for the provider's cache diagnostics."""
 
     def level(self, profile: Profile) -> Effort | None:
         """Of the efforts that the model takes, the one nearest to the effort that was asked for."""
@@ -108,6 +111,10 @@ class DecodedResponse:
     """What the provider wants to be sent in later requests, such as a container's id. See `Wire.with_state`."""
     cost: Decimal | None = None
     """What the host says that it charged, in US dollars."""
+    id: str | None = None
+    """Needed only where the provider diagnoses a miss by comparing with an earlier response."""
+    diagnosis: str = ""
+    """The provider's own word for what changed since then, such as "tools_changed"."""
 
 
 class Delta(NamedTuple):
@@ -185,6 +192,8 @@ class Wire(ABC):
     """The field of a request's body that holds the messages."""
     factors: ClassVar[Factors] = {"output": ("everything", ())}
     """The settings that are part of the provider's cache key. They let a preview predict a miss and name its cause."""
+    effort_path: ClassVar[str] = ""
+    """Where the body has its effort, on an API that can also encode an `EffortChange`."""
 
     @abstractmethod
     def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
@@ -222,6 +231,17 @@ class Wire(ABC):
     def facts_for(self, profile: Profile, settings: RequestSettings) -> Json:
         """The facts that these settings change, such as `tools` on a model that takes none while it reasons."""
         return {}
+
+    def effort(self, profile: Profile, settings: RequestSettings) -> str:
+        """The request's effort, or "" if a change to or from it cannot go in the history."""
+        if not profile.effort_in_place or self.pins_effort(settings.options):
+            return ""
+        level = at(settings.options, self.effort_path) or settings.level(profile) or DEFAULT
+        return str(level) if level != "none" and level in (*EFFORTS, DEFAULT) else ""
+
+    def pins_effort(self, fields: Mapping[str, Any]) -> bool:
+        """Whether these fields of a request rule out a change of effort that we write into its history."""
+        return False
 
     def response_from_failure(self, failure: Failure) -> Json | None:
         """A response to decode if the failure is really the model's outcome, such as a refusal sent as a 400."""
@@ -261,6 +281,8 @@ class Wire(ABC):
         in_body, header = ({it: key} if it and key else {} for it in (profile.affinity_field, profile.affinity_header))
         plain = replace(plain, body=in_body | plain.body, headers=header | plain.headers)
         body = self.with_state(merged(plain.body, without(settings.options, "extra_headers")), prompt)
+        if (top := prompt.efforts.top) != prompt.efforts.now:
+            body = put(body, self.effort_path, None if top == DEFAULT else top)
         # Some hosts miss the cache unless the history comes last.
         body[self.history_field] = body.pop(self.history_field)
         headers = with_headers(plain.headers, settings.options.get("extra_headers", {}))
@@ -296,6 +318,8 @@ def _checked(decoded: DecodedResponse) -> DecodedResponse:
         raise TypeError("a block is not an object")
     if not all(isinstance(part, ToolCall) or isinstance(part.text, str) for part in decoded.parts):
         raise TypeError("a text is not a string")
+    if not isinstance(decoded.id, str | None):
+        raise TypeError("its id is not a string")
     return decoded
 
 

@@ -72,6 +72,10 @@ class Profile:
     """
     efforts: tuple[str, ...] = ()
     """The levels that the model takes, lowest first, with "none" if reasoning can be off. Empty if unknown."""
+    effort_in_place: bool = False
+    """The effort can be changed in the history, which keeps the cache."""
+    default_effort: str | None = None
+    """The level of a request that names none. Without it, a change in the history cannot lead back to the default."""
     thinking_off: Literal["disabled", "between_tools"] = "disabled"
     """The `thinking.type` with which Claude answers without thinking first."""
     thinking_text: bool = False
@@ -110,5 +114,7 @@ class Profile:
     affinity_header: str | None = None
     affinity_field: str | None = None
     """The header and the field of the body in which a stable key leads requests to the machine with their cache."""
+    cache_diagnostics: bool = False
+    """The provider can say how a prompt differs from that of an earlier response."""
     cache_tail: int = 0
     """Tokens at the end of the previous request that are billed again unless the new one adds as many."""

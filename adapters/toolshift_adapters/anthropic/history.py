@@ -2,7 +2,17 @@
 
 from toolshift_adapters.anthropic import hosting
 from toolshift_adapters.jsons import Json, present, without
-from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult, WireTool
+from toolshift_adapters.lowering.items import (
+    Assistant,
+    EffortChange,
+    Item,
+    Results,
+    System,
+    User,
+    WireCall,
+    WireResult,
+    WireTool,
+)
 from toolshift_adapters.transcript.values import Content, Media, Text, text_of
 
 THINKING = ("thinking", "redacted_thinking")
@@ -21,6 +31,8 @@ def encode_messages(items: list[Item]) -> list[Json]:
                 if not messages or messages[-1]["role"] != "user":
                     messages.append({"role": "user", "content": []})
                 messages[-1]["content"] += map(_content, item.parts)
+            case EffortChange():
+                messages.append({"role": "system", "content": [], "output_config": {"effort": item.level}})
             case System():
                 messages.append({"role": "system", "content": _system(item)})
     return messages

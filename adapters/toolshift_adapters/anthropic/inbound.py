@@ -80,7 +80,7 @@ class MessagesCodec(InboundCodec):
 
     def settings(self, body: Json) -> ClientSettings:
         thinking = (body.get("thinking") or {}).get("type")
-        effort = effort_named(at(body, "output_config.effort")) or effort_for(at(body, "thinking.budget_tokens"))
+        effort = effort_named(at(body, "output_config.effort") or "") or effort_for(at(body, "thinking.budget_tokens"))
         return ClientSettings(
             body.get("max_tokens"),
             "none" if thinking == "disabled" else effort,

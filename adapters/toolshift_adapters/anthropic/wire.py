@@ -1,7 +1,8 @@
 """Messages API requests and responses."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from toolshift_adapters.anthropic import breakpoints, containers, history, hosting, thinking
 from toolshift_adapters.anthropic.stream import MessagesAccumulator
@@ -19,6 +20,7 @@ from toolshift_capabilities import Profile
 
 INLINE_BETA = "inline-tools-2026-09-15"
 REFERENCE_BETA = "mid-conversation-tool-changes-2026-07-01"
+EFFORT_BETA = "mid-conversation-output-config-2026-07-01"
 
 _STOPS: dict[str, Stop] = {
     **dict.fromkeys(("end_turn", "stop_sequence", "tool_use"), "end"),
@@ -40,7 +42,7 @@ class Messages(Wire):
         max_strict=StrictLoad(tools=20, optional=24, unions=15),
         hosting=hosting.ClaudeHosting(),
     )
-    history_field = "messages"
+    history_field, effort_path = "messages", "output_config.effort"
     factors: ClassVar[Factors] = {
         "tool_choice": ("messages", ()),
         "parallel_calls": ("messages", ("tool_choice.disable_parallel_tool_use",)),
@@ -64,6 +66,10 @@ class Messages(Wire):
         asked = settings.options.get("thinking") or thinking.thinking(profile, settings).get("thinking", {})
         # With a thinking budget no call can be forced, and Claude may refuse our search turns, which lack thinking.
         return {"search_results": False, "forced_choice": False} if asked.get("type") == "enabled" else {}
+
+    def pins_effort(self, fields: Mapping[str, Any]) -> bool:
+        has_own = any("output_config" in message for message in fields.get("messages", ()))
+        return has_own or at(fields, "thinking.type") not in (None, "adaptive")
 
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         table, profile = prompt.table, prompt.table.profile
@@ -89,11 +95,14 @@ class Messages(Wire):
             "model": settings.model,
             **fields,
             **present(mcp_servers=servers),
+            **({"diagnostics": {"previous_message_id": settings.previous_id}} if profile.cache_diagnostics else {}),
             **present(tool_choice=_tool_choice(settings) if tools else None, tools=tools, system=system),
             "messages": messages,
         }
         native = table.preferred != "resend" and "native" in strategies.available(profile)
         changes = [INLINE_BETA if profile.inline_tools else REFERENCE_BETA] if native else []
+        # The betas are part of the cache key, so this one is sent before it is needed.
+        changes += [EFFORT_BETA] if profile.effort_in_place else []
         return Request(settings.model, body, present(**{"anthropic-beta": ",".join([*changes, *table.betas])}))
 
     def with_state(self, body: Json, prompt: Prompt) -> Json:
@@ -126,7 +135,13 @@ class Messages(Wire):
                     parts.append(_call(block))
         stop = stop_for(response.get("stop_reason"), _STOPS, parts)
         decoded = with_passes(parts, raw, stop, passes_in(response.get("usage") or {}))
-        return replace(decoded, waiting=bool(history.unanswered_server_calls(raw)), state=containers.state_of(response))
+        return replace(
+            decoded,
+            waiting=bool(history.unanswered_server_calls(raw)),
+            state=containers.state_of(response),
+            id=response.get("id"),
+            diagnosis=str(at(response, "diagnostics.cache_miss_reason.type") or ""),
+        )
 
 
 def _call(block: Json) -> ToolCall:

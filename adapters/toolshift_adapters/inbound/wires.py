@@ -57,6 +57,7 @@ class _GatewayWire(Wire):
     def __init__(self, inner: Wire, context: RequestContext) -> None:
         self.inner, self.context = inner, context
         vars(self).update(dialect=inner.dialect, history_field=inner.history_field, factors=inner.factors)
+        vars(self)["effort_path"] = inner.effort_path
 
     @property
     def message_encoder(self) -> MessageEncoder:
@@ -108,6 +109,16 @@ class PassthroughWire(_GatewayWire):
 
     def response_from_failure(self, failure: Failure) -> Json | None:
         return None
+
+    def request(self, prompt: Prompt, settings: RequestSettings) -> Request:
+        # A key in the body would part this request from the cache that the client's other requests use.
+        is_theirs = self._is_clients_provider and prompt.table.profile.affinity_field
+        return super().request(prompt, replace(settings, cache_key=None) if is_theirs else settings)
+
+    def effort(self, profile: Profile, settings: RequestSettings) -> str:
+        return self.inner.effort(
+            profile, replace(settings, options=merged(self.context.inbound.body, settings.options))
+        )
 
     def facts_for(self, profile: Profile, settings: RequestSettings) -> Json:
         inbound = self.context.inbound
@@ -246,6 +257,9 @@ class TranslatingWire(_GatewayWire):
 
     def response_from_failure(self, failure: Failure) -> Json | None:
         return self.inner.response_from_failure(failure)
+
+    def effort(self, profile: Profile, settings: RequestSettings) -> str:
+        return self.inner.effort(profile, replace(settings, effort=self._client_settings.effort))
 
     def facts_for(self, profile: Profile, settings: RequestSettings) -> Json:
         return (

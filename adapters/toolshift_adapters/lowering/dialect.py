@@ -11,7 +11,7 @@ NO_CONNECTOR = "it has no MCP connector. Connect to the server yourself, without
 
 _CHANGES = ("inline_tools", "tool_references", "native_removal", "mask", "redefine", "search_results", "template_tools")
 HOSTED = ("hosted_search", "hosted_mcp", "provider_tools")
-MECHANISMS = (*_CHANGES, "system_messages", *HOSTED)
+MECHANISMS = (*_CHANGES, "system_messages", "effort_in_place", *HOSTED)
 """The capability facts that a wire format must have a way to write."""
 
 

@@ -96,7 +96,12 @@ class System:
     added: tuple[WireTool, ...] = ()
 
 
-Item = User | Assistant | Results | System
+@dataclass(frozen=True, slots=True)
+class EffortChange:
+    level: str
+
+
+Item = User | Assistant | Results | System | EffortChange
 
 
 def features_of(items: Iterable[Item]) -> set[str]:
@@ -110,6 +115,8 @@ def features_of(items: Iterable[Item]) -> set[str]:
                 parts += [part for result in item.results for part in result.parts]
             case User():
                 parts += item.parts
+            case EffortChange():
+                uses.append(("effort_in_place", True))
             case System():
                 uses += [("system_messages", item.texts), ("native_removal", item.removed)]
                 uses += [("tool_references", item.referenced), ("inline_tools", item.added)]

@@ -9,6 +9,7 @@ from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering import notices, provided
 from toolshift_adapters.lowering.calls import wire_call
 from toolshift_adapters.lowering.dialect import Dialect
+from toolshift_adapters.lowering.effort import Efforts, with_change
 from toolshift_adapters.lowering.items import Assistant, Item, Results, WireCall, WireResult, features_of
 from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id, legal_name
 from toolshift_adapters.lowering.placement import place
@@ -63,6 +64,7 @@ class Prompt:
     """The system prompt in force is not the one at the top."""
     is_movable: bool = True
     """Another baseline would show the model all that it still needs."""
+    efforts: Efforts = field(default_factory=Efforts)
 
 
 @dataclass(slots=True)
@@ -92,6 +94,7 @@ class _Rendered(NamedTuple):
     call_ids: set[str]
     held: bool
     preamble: Preamble
+    efforts: Efforts
 
 
 class Renderer:
@@ -137,16 +140,17 @@ class Renderer:
         said: list[tuple[Content, ...]] = [(Text(notices.summary(self._summary.summary)),)] if self._summary else []
         self._gap = _Gap(said=said, refused=set(self._refused_at))
         self._state: Json = {}
+        self._efforts = Efforts()
         self._read = 0
         self._catch_up(events, position + 1)
 
-    def render(self, events: Sequence[Event], staged: Sequence[Event] = ()) -> Prompt:
+    def render(self, events: Sequence[Event], staged: Sequence[Event] = (), effort: str = "") -> Prompt:
         """The prompt for `events` and then `staged`, which holds no model turn and is not remembered."""
         self._catch_up(events, len(events))
         gap = self._gap.copy()
         for offset, event in enumerate(staged):
             self._note(gap, event, len(events) + offset)
-        tail = self._render(gap, answered_here=True)
+        tail = self._render(gap, effort, answered_here=True)
         return Prompt(
             self._system,
             self._messages + tail.messages,
@@ -161,6 +165,7 @@ class Renderer:
             tail.preamble,
             (self._told_system if gap.system is None else gap.system) != self._system,
             not (tail.held or self._has_provider_results or (self._has_bound_thinking and not gap.said)),
+            tail.efforts,
         )
 
     def _catch_up(self, events: Sequence[Event], end: int) -> None:
@@ -233,7 +238,8 @@ class Renderer:
     def _close_gap(self, turn: ModelTurn, position: int) -> None:
         # Changes wait for this route's own next turn, so a detour's comings and goings net out.
         own = self._is_own(turn)
-        gap, rendered = self._gap, self._render(self._gap, answered_here=own)
+        gap, rendered = self._gap, self._render(self._gap, turn.effort, answered_here=own)
+        self._efforts = rendered.efforts
         self._messages += rendered.messages
         self._features |= rendered.features
         self._call_ids |= rendered.call_ids
@@ -264,7 +270,7 @@ class Renderer:
             self._told_system = gap.system
             self._systems += [gap.system] * notices.is_written_out(gap.system, self._systems)
 
-    def _render(self, gap: _Gap, *, answered_here: bool) -> _Rendered:
+    def _render(self, gap: _Gap, effort: str, *, answered_here: bool) -> _Rendered:
         turn, gap = gap.turn, _without_refused(gap) if gap.refused else gap
         unfinished = turn is not None and self._is_own(turn) and (turn.waiting or turn.stop == "paused")
         held = unfinished and answered_here and not gap.said
@@ -283,9 +289,12 @@ class Renderer:
         if answered_here and not held and gap.system is not None and gap.system != self._told_system:
             instructions = [notices.new_system_prompt(gap.system, self._systems), *instructions]
             preamble = preamble.with_system(instructions[0], gap.system, self._told_system)
+        efforts, level = self._efforts.toward(effort, self.baseline.profile) if answered_here else (self._efforts, None)
         if not held:
-            items += place(results, gap.said, instructions, plan, len(self._messages))
+            placed = place(results, gap.said, instructions, plan, len(self._messages))
+            items += with_change(placed, level, system_last=plan.table.dialect.system_last) if level else placed
         else:
+            efforts = self._efforts if level else efforts
             plan.changes += provided.urgent(self._table, gap.wanted)
             items += [Results(tuple(results))] if results else []
         features = features_of(items)
@@ -293,7 +302,8 @@ class Renderer:
             features.add("mask")
         if plan.table.initial_inline:
             features.add("inline_tools")
-        return _Rendered(self._encode_messages(items, self.baseline.profile), plan, features, call_ids, held, preamble)
+        messages = self._encode_messages(items, self.baseline.profile)
+        return _Rendered(messages, plan, features, call_ids, held, preamble, efforts)
 
     def _assistant(self, turn: ModelTurn, position: int, call_ids: set[str]) -> Assistant:
         own, origin = self._is_own(turn), self._origins[turn.baseline]

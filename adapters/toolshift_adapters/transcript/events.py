@@ -61,6 +61,8 @@ class Baseline:
     """Opaque state from before this position was rejected, and is not sent again."""
     betas: tuple[str, ...] = ()
     """The beta headers that the provider's own tools need."""
+    cache_key: str | None = None
+    """A digest of how the conversation opened. Its later baselines keep it."""
     type: Literal["baseline"] = "baseline"
 
 
@@ -79,6 +81,10 @@ class ModelTurn:
     """A tool that the provider runs has yet to give its result."""
     state: Json = field(default_factory=dict)
     """What the provider needs back beside the history, such as the id of a container."""
+    effort: str = ""
+    """The request's effort, where the route can change that in the history."""
+    response_id: str | None = None
+    """For the provider's cache diagnostics."""
     type: Literal["turn"] = "turn"
 
     @property

@@ -103,6 +103,7 @@ class _Planner:
     def __init__(self, given: PlanInput, following: NextBaseline, settings: RequestSettings) -> None:
         self._given, self._following, self._settings = given, following, settings
         self._log, self._route, self._wire = given.log, following.route, following.wire
+        self._effort = self._wire.effort(self._route.capabilities.profile, settings)
         self._present = given.log.baselines.get(self._route.key)
         self._change = difference(given.log.offered, following.offer.definitions)
         refusal = AttachmentsRefused(self._route.key, tuple(sorted(following.refused))) if following.refused else None
@@ -146,7 +147,7 @@ class _Planner:
 
     def _render(self, position: int) -> tuple[Renderer, Prompt]:
         renderer = kept_renderer(self._given, position, self._wire)
-        return renderer, renderer.render(self._log.events, self._staged)
+        return renderer, renderer.render(self._log.events, self._staged, self._effort)
 
     def _earlier(self) -> Attempt | None:
         """The request under an earlier baseline of the route that is still cached."""
@@ -168,7 +169,7 @@ class _Planner:
         staged = [*self._staged, self._following.event()]
         events = [*self._log.events, *staged]
         renderer = renderer_at(events, len(events) - 1, self._wire)
-        prompt = renderer.render(events)
+        prompt = renderer.render(events, effort=self._effort)
         attempt = self._finish(renderer, staged, prompt, changes + prompt.changes, reason)
         return replace(attempt, baseline="new", why=why)
 
@@ -180,7 +181,11 @@ class _Planner:
         gone = offer.left_out.keys() & set(self._change.withdrawn if self._change else ())
         changes += tuple(Change(name, "remove", "resend") for name in sorted(gone - {it.tool for it in changes}))
         choice = tool_choice.on_the_wire(prompt, given.tool_choice)
-        request = wire.request(prompt, replace(self._settings, tool_choice=choice))
+        previous, key = self._log.cache.turns.get(renderer.position), renderer.baseline.cache_key
+        settings = replace(
+            self._settings, tool_choice=choice, cache_key=key, previous_id=previous.response_id if previous else None
+        )
+        request = wire.request(prompt, settings)
         request = replace(request, secrets=offer.secrets(prompt.table) or {})
         factors = wire.cache_factors(request, prompt)
         cached = self._present if lost and self._present is not None else renderer.position

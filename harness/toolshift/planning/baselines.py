@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from toolshift.messages import own_copy
 from toolshift.planning import attachments, tool_choice, verdict
+from toolshift.planning.cache_key import cache_key
 from toolshift.planning.inputs import PlanInput
 from toolshift.routing.route import Route
 from toolshift.routing.step_down import StepDown, learnt
 from toolshift.text import listed
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.renderer import Prompt, Renderer
-from toolshift_adapters.transcript.events import Baseline, Event
+from toolshift_adapters.transcript.events import Baseline, Event, UserMessage
 from toolshift_adapters.transcript.steps import Reason
 from toolshift_adapters.wire import RequestSettings, Wire
 
@@ -42,6 +43,11 @@ _SYSTEM = Reason(
     "The system prompt changed, and this route gives full weight only to the one at the top",
     "Keep what changes out of the system prompt.",
 )
+_EFFORT = Reason(
+    "effort",
+    "The history holds a change of effort, and the effort that is wanted now cannot be written there",
+    "Name a level other than 'none' for every request.",
+)
 _MOST_RENDERERS = 6
 
 
@@ -70,7 +76,10 @@ class NextBaseline:
         self.baseline = _with_search(plain, route, self.offer.search)
 
     def event(self) -> Baseline:
-        return replace(self.baseline, betas=self.offer.betas())
+        earlier = (self._log.baseline_at(position).cache_key for position in self._log.baselines.values())
+        first = next((it for it in self._log.events if isinstance(it, UserMessage)), self._given.message)
+        key = next(filter(None, earlier), None) or cache_key(self.offer.definitions, self._log.system, first)
+        return replace(self.baseline, betas=self.offer.betas(), cache_key=key)
 
     @property
     def stepped_down(self) -> Reason | None:
@@ -92,6 +101,8 @@ class NextBaseline:
             return _COMPACTED
         if (current.strategy, current.terms) != (self.baseline.strategy, self.baseline.terms):
             return _OTHER_TERMS
+        if prompt.efforts.is_stuck:
+            return _EFFORT
         if prompt.needs_resend:
             return self._why_resend(prompt)
         if tool_choice.is_out_of_reach(prompt, choice):

@@ -40,7 +40,7 @@ def completed(given: PlanInput, attempt: Attempt, response: Json, began: float, 
     # A host may hit for the first time, or outlast its stated lifetime.
     hit = usage.cache_read > max(attempt.prompt.preamble.total, usage.prompt / 2)
     reasons = [reason for reason in attempt.reasons if not (hit and reason.cause in ("no_hits", "expired"))]
-    missed = verdict.shortfall(given.log, route, attempt.prompt, attempt.expected_read, usage)
+    missed = verdict.shortfall(given.log, route, attempt.prompt, attempt.expected_read, usage, answer.diagnosis)
     logger.debug("%s answered in %.2f s: %s", route, seconds, usage)
     step = Step(
         route.model,
@@ -74,4 +74,19 @@ def model_turn(done: CompletedRequest) -> ModelTurn:
                 part = replace(part, fault="invalid", problem=_NOT_RUN[answer.stop])
         parts.append(part)
     position, stop = attempt.renderer.position, answer.stop
-    return ModelTurn(tuple(parts), answer.raw, position, stop, done.step, attempt.factors, answer.waiting, answer.state)
+    effort, response_id = (
+        attempt.prompt.efforts.now,
+        answer.id if attempt.prompt.table.profile.cache_diagnostics else None,
+    )
+    return ModelTurn(
+        tuple(parts),
+        answer.raw,
+        position,
+        stop,
+        done.step,
+        attempt.factors,
+        answer.waiting,
+        answer.state,
+        effort,
+        response_id,
+    )

@@ -1,5 +1,6 @@
 """Refreshing a cache entry before it expires: how many refreshes pay, when the next is due, and what it sends."""
 
+import math
 from dataclasses import replace
 from typing import Literal
 
@@ -19,21 +20,22 @@ from toolshift_adapters.wire import EFFORTS, Request, RequestSettings
 
 KeepWarm = Literal["running", "always", "never"]
 
-CHANCE_WHEN_IDLE = 0.3
-"""That a user who has let the cache all but expire is back while refreshes still go on."""
-
+# About this share of users who have been silent for five minutes are back within the next few refreshes. The share
+# falls with the square root of the silence, which is what matters for entries that last longer.
+_CHANCE_OF_RETURN, _AFTER_SECONDS = 0.3, 300
 # A refresh is sent this long before the entry expires, to leave time for a queue and for the SDK's retries.
 _LEAD_SECONDS = 30
 
 
-def refreshes_that_pay(route: Route, tokens: int, chance: float) -> int:
-    """How often to refresh a prompt of this size in one wait, given the chance that a request ends the wait.
+def refreshes_that_pay(route: Route, tokens: int, *, is_running: bool) -> int:
+    """How often to refresh a prompt of this size in one wait. While a reply is running, a next request is certain.
 
     A wait's length is unknown, so refreshing stops once it has cost as much as it can be expected to save. That is
     never more than one miss would cost. Without a price or a known lifetime, no refresh is known to pay.
     """
-    if verdict.lifetime(route) is None or tokens < route.capabilities.profile.cache_min:
+    if not (lifetime := verdict.lifetime(route)) or tokens < route.capabilities.profile.cache_min:
         return 0
+    chance = 1 if is_running else min(1, _CHANCE_OF_RETURN * math.sqrt(_AFTER_SECONDS / lifetime))
     hit, miss = route.cost(expected_usage(route, tokens)), route.cost(verdict.as_usage(route, tokens))
     return max(0, int(chance * float((miss - hit) / hit))) if hit and miss else 0
 
@@ -52,7 +54,7 @@ def due_at(log: Log, so_far: Refreshes, route: Route, now: float, *, is_running:
     was_cached = usage.cache_read or usage.cache_write or route.capabilities.profile.cache != "markers"
     if not was_cached or log.compacted_at > turn.baseline or verdict.never_hits(log, route):
         return None
-    pays = so_far.sent < refreshes_that_pay(route, usage.prompt, 1 if is_running else CHANCE_WHEN_IDLE)
+    pays = so_far.sent < refreshes_that_pay(route, usage.prompt, is_running=is_running)
     return so_far.read_at + interval(lifetime) if pays else None
 
 
@@ -66,7 +68,7 @@ def request_again(given: PlanInput, route: Route) -> Request | None:
     log, wire, turn = given.log, route.wire, given.log.last_turn
     assert turn
     events = log.events[: log.cache.refreshes.turn]
-    prompt = renderer_at(events, turn.baseline, wire).render(events)
+    prompt = renderer_at(events, turn.baseline, wire).render(events, effort=turn.effort)
     profile = prompt.table.profile
     secrets = given.offer(route, profile).secrets(prompt.table)
     # Sending a paused turn again would have the provider run its tools again.
@@ -80,6 +82,7 @@ def request_again(given: PlanInput, route: Route) -> Request | None:
         output=WireTool("output", "", output) if isinstance(output, dict) else None,
         cache_ttl=route.cache_ttl,
         options=route.options,
+        cache_key=prompt.table.baseline.cache_key,
     )
     # The options of one `send` are logged only as the cache factors that they led to.
     for effort in dict.fromkeys((given.effort, None, *EFFORTS)):

@@ -122,7 +122,7 @@ def expected_read(previous: ModelTurn | None, prompt: Prompt, reasons: Sequence[
     return kept if kept >= max(profile.cache_min, 1) else 0
 
 
-def shortfall(log: Log, route: Route, prompt: Prompt, expected: int, usage: Usage) -> list[Reason]:
+def shortfall(log: Log, route: Route, prompt: Prompt, expected: int, usage: Usage, diagnosis: str = "") -> list[Reason]:
     """A reason, if the provider reused far less than it should have."""
     if not usage.prompt or usage.cache_read >= min(expected, usage.prompt) / 2:
         return []
@@ -130,6 +130,9 @@ def shortfall(log: Log, route: Route, prompt: Prompt, expected: int, usage: Usag
         return [_priced(_no_hits(route), route, prompt, expected)]
     what = f"{route} read {usage.cache_read:,} tokens from its cache, where about {expected:,} were expected"
     remedy = "Providers do not promise hits. If it repeats, test the route with `toolshift probe`."
+    if diagnosis.endswith("_changed"):
+        what += f". Its own diagnosis is {diagnosis[:60]}"
+        remedy = "toolshift did not change that, so look for a proxy, a hook or a client that edits requests."
     return [_priced(Reason("unexplained", what, remedy, "part", expected - usage.cache_read), route, prompt, 0)]
 
 

@@ -71,7 +71,7 @@ class Probe:
         settings = Conversation(route, trials.weather("city"), effort=lowest_effort(route), max_tokens=max_tokens)
         settings.preview(trials.OPENING)
         self.route, self.padding, self.max_tokens = route, padding or _enough_padding(route), max_tokens
-        tried = tuple(name for name in route.wire.dialect.expresses if name not in HOSTED)
+        tried = tuple(name for name in route.wire.dialect.expresses if name not in (*HOSTED, "effort_in_place"))
         self.mechanisms = (*tried, "changes_in_loop") if "system_messages" in tried else tried
 
     def estimate(self) -> Estimate:

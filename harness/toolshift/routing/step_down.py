@@ -27,6 +27,7 @@ _WITHOUT: dict[str, Json] = {
     "system_messages": {"system_messages": False},
     "search_results": {"search_results": False},
     "mask": {"mask": "no"},
+    "effort_in_place": {"effort_in_place": False},
 }
 
 # How providers say that a mechanism is not supported. The first match that would change anything counts.
@@ -42,8 +43,15 @@ _ERROR_PATTERNS: list[tuple[str, Json]] = [
         {"structured_output": False},
     ),
     (r"chat_template", {"template_tools": False}),
+    (
+        r"conversation-output-config|messages\.\d+\.output_config|per-(turn|message) effort|configuration_update",
+        {"effort_in_place": False},
+    ),
+    (r"\bdiagnostics\b|comparison_response_id", {"cache_diagnostics": False}),
+    (r"prompt_cache_key", {"affinity_field": None}),
     (r"Unexpected value.*inline-tools|tool_definition", _INLINE),
-    (r"tool_(addition|removal)(?!.*unknown tool)|anthropic.beta|beta flag|additional_tools", _NATIVE),
+    (r"anthropic.beta|beta flag", {**_NATIVE, "effort_in_place": False}),
+    (r"tool_(addition|removal)(?!.*unknown tool)|additional_tools", _NATIVE),
     (r"role .?(system|developer)|system.(message|role|input)|Unexpected role", {**_NATIVE, "system_messages": False}),
     (r"tool_search|deferred loading", {"hosted_search": False}),
     (r"defer_loading|tool_reference|tool_search", {"search_results": False, "tool_references": False}),

@@ -60,7 +60,7 @@ def switch(**options):
 CAUSES = [
     (OPUS, "tool_choice", None, {"tool_choice": "none"}),
     (OPUS, "parallel_calls", None, {"parallel_calls": False}),
-    (OPUS, "effort", None, {"effort": "low"}),
+    ("anthropic:claude-fable-5", "effort", None, {"effort": "low"}),
     (OPUS, "thinking", switch(options={"thinking": {"type": "disabled"}}), {}),
     (OPUS, "speed", switch(options={"speed": "fast"}), {}),
     (OPUS, "betas", switch(options={"extra_headers": {"anthropic-beta": "compact-2026-01-12"}}), {}),

@@ -270,7 +270,7 @@ def test_a_retry_inside_a_tool_loop_does_not_ask_for_the_work_twice():
         assert user_texts(rig.chat) == ["Pay Bob."] * 2
 
 
-@pytest.mark.parametrize("first_try", [{"effort": "low"}, {}], ids=["refused by us", "refused by the provider"])
+@pytest.mark.parametrize("first_try", [{"parallel_calls": False}, {}], ids=["refused by us", "refused by the provider"])
 def test_going_on_after_a_message_was_kept_out_sends_it_and_never_repeats_the_last_answer(first_try):
     with Rig(WIRES[0], on_cache_break="raise") as rig:
         rig.sim.queue("First answer.", *([] if first_try else [Fail(401)]), "Second answer.")

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 
 from tests.support.rig import STYLES, speak
 from toolshift import Context, Conversation, RateLimited, Route, Store, timers
-from toolshift.planning.refresh import CHANCE_WHEN_IDLE, refreshes_that_pay
+from toolshift.planning.refresh import refreshes_that_pay
 from toolshift.testing import Fail, Simulator, Use
 
 OPUS = "anthropic:claude-opus-5"
@@ -75,6 +75,7 @@ def test_a_handler_of_twelve_minutes_keeps_a_long_prefix(style, steps):
         (OPUS, {"cache_ttl": "1h"}, 8000),
         ("openai:gpt-6.2-sol", {}, 4000),
         ("openai:gpt-5.4", {}, 4000),
+        ("openai-chat:gpt-5.2", {}, 4000),
         ("gemini:gemini-3.8-flash", {"overrides": {"cache_seconds": 300}}, 720),
         ("gemini-generate:gemini-3.8-flash", {"overrides": {"cache_seconds": 300}}, 720),
     ],
@@ -186,7 +187,9 @@ def test_an_applications_async_client_is_used_on_its_own_loop():
     assert len(loops) == 1
 
 
-@pytest.mark.parametrize(("model", "running", "idle"), [(OPUS, 11, 3), ("anthropic:claude-opus-5-6", 24, 7)])
+@pytest.mark.parametrize(
+    ("model", "running", "idle"), [(OPUS, 11, 3), ("anthropic:claude-opus-5-6", 24, 7), ("openai:gpt-6.2-sol", 24, 2)]
+)
 def test_refreshes_stop_when_they_no_longer_pay(model, running, idle):
     sim, chat = start(model, keep_warm="always")
     chat.tools.add(waiting(sim, 86_400))
@@ -206,7 +209,7 @@ def test_any_scheduler_can_use_warm_at_on_a_restored_conversation():
         sim.advance(due - sim.clock())
         assert was_read(asyncio.run(chat.awarm()))
         chat = Conversation.from_json(chat.to_json(), route=sim.route(OPUS), clock=sim.clock)
-    assert len(sent(sim)) == refreshes_that_pay(sim.route(OPUS), 5_000, CHANCE_WHEN_IDLE) == 3
+    assert len(sent(sim)) == refreshes_that_pay(sim.route(OPUS), 5_000, is_running=False) == 3
     sim.advance(290)
     assert chat.preview("Back.").cache_kept
     assert was_read(chat.send("Back.").steps[0])
@@ -244,7 +247,7 @@ def test_nothing_is_sent_where_no_refresh_is_possible_or_known_to_pay(model, rou
 
 def test_a_model_with_no_price_is_not_refreshed():
     route = Route("openai-chat:mine", base_url="http://localhost:1/v1", overrides={"cache_seconds": 300})
-    assert refreshes_that_pay(route, 50_000, 1) == 0
+    assert refreshes_that_pay(route, 50_000, is_running=True) == 0
 
 
 @pytest.mark.parametrize("change", [Conversation.compact, lambda chat: chat.switch("openai:gpt-5.4")])

@@ -42,7 +42,7 @@ def test_a_host_without_the_inline_beta_falls_back_to_references(sim):
     with pytest.warns(CacheBreakWarning):
         chat = after_adding(sim)
     assert chat.send("Go.").steps[0].changes[0].strategy == "native"
-    assert sim.requests[-1].headers["anthropic-beta"] == "mid-conversation-tool-changes-2026-07-01"
+    assert sim.requests[-1].headers["anthropic-beta"].split(",")[0] == "mid-conversation-tool-changes-2026-07-01"
 
 
 def test_an_unexplained_400_on_first_use_gets_one_trial(sim):

@@ -17,7 +17,9 @@ from toolshift_capabilities import Profile
 
 
 class Interactions(Wire):
-    dialect = Dialect("gemini", expresses=all_but("tool_references", "hosted_mcp"), hosting=InteractionsHosting())
+    dialect = Dialect(
+        "gemini", expresses=all_but("tool_references", "hosted_mcp", "effort_in_place"), hosting=InteractionsHosting()
+    )
     history_field = "input"
 
     def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:

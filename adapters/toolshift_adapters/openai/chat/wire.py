@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from toolshift_adapters.decoding import read_call, stop_for
 from toolshift_adapters.failures import Failure, error_fields
-from toolshift_adapters.jsons import Json, dumps, parse_object, present
+from toolshift_adapters.jsons import Json, dumps, parse_object, present, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
@@ -83,6 +83,10 @@ class Chat(Wire):
 
     def with_marker(self, message: Json, marker: Json) -> Json:
         return host_rules.with_marked_part(message, marker)
+
+    def without_reply(self, body: Json, profile: Profile) -> Json | None:
+        # A reasoning model fails a request that leaves it a single token.
+        return {**without(body, "max_tokens", "max_completion_tokens", "n", "store"), profile.max_tokens_field: 16}
 
     def response_from_failure(self, failure: Failure) -> Json | None:
         """Groq checks calls itself, and answers a bad one with an error that quotes it."""

@@ -1,7 +1,17 @@
 """Lowered items as Responses input items."""
 
 from toolshift_adapters.jsons import Json, dumps, present, without
-from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult, WireTool
+from toolshift_adapters.lowering.items import (
+    Assistant,
+    EffortChange,
+    Item,
+    Results,
+    System,
+    User,
+    WireCall,
+    WireResult,
+    WireTool,
+)
 from toolshift_adapters.openai.responses import hosting
 from toolshift_adapters.transcript.values import Content, Media, Text, text_of
 from toolshift_capabilities import Profile
@@ -19,6 +29,8 @@ def encode_messages(items: list[Item], profile: Profile) -> list[Json]:
                 encoded += map(_result, item.results)
             case User():
                 encoded.append({"role": "user", "content": [_content(part) for part in item.parts]})
+            case EffortChange():
+                encoded.append({"type": "configuration_update", "reasoning": {"effort": item.level}})
             case System():
                 encoded += map(developer, item.texts)
                 if item.added:

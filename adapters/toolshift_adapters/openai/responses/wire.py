@@ -1,7 +1,8 @@
 """Responses API requests, responses and streams."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from toolshift_adapters.decoding import read_call, stop_for
 from toolshift_adapters.failures import Failure
@@ -25,7 +26,7 @@ class Responses(Wire):
     dialect = Dialect(
         "openai", expresses=all_but("tool_references", "native_removal"), hosting=hosting.ResponsesHosting()
     )
-    history_field = "input"
+    history_field, effort_path = "input", "reasoning.effort"
     factors = common.FACTORS
 
     def encode_messages(self, items: list[Item], profile: Profile) -> list[Json]:
@@ -34,6 +35,16 @@ class Responses(Wire):
     def accumulator(self) -> StreamAccumulator:
         return ResponsesAccumulator()
 
+    def pins_effort(self, fields: Mapping[str, Any]) -> bool:
+        # An update in a history that the provider stores could never be taken out again.
+        is_stored = fields.get("previous_response_id") or fields.get("conversation")
+        is_cut = fields.get("truncation") == "auto" or fields.get("context_management")
+        items = given if isinstance(given := fields.get("input"), list) else ()
+        has_own = any(item.get("type") == "configuration_update" for item in items)
+        return (
+            bool(is_stored or is_cut or has_own or fields.get("multi_agent")) or at(fields, "reasoning.mode") == "pro"
+        )
+
     def encode(self, prompt: Prompt, settings: RequestSettings) -> Request:
         table = prompt.table
         opening = [history.additional_tools(table.initial_inline)] if table.initial_inline else []
@@ -41,11 +52,12 @@ class Responses(Wire):
         opening += [history.developer(prompt.system)] if prompt.system.strip() else []
         has_tools = bool(table.real_names)
         shows_thinking = table.profile.thinking_text and settings.reasons(table.profile)
+        compared = settings.previous_id if table.profile.cache_diagnostics else None
         fields = present(
             max_output_tokens=settings.max_tokens and max(settings.max_tokens, _LEAST_OUTPUT_TOKENS),
             reasoning=present(effort=settings.level(table.profile), summary="auto" if shows_thinking else None),
             text=settings.output and {"format": {"type": "json_schema", **common.output_format(settings.output)}},
-            prompt_cache_options=common.cache_options(prompt, settings),
+            prompt_cache_options=common.cache_options(prompt, settings) | present(comparison_response_id=compared),
             parallel_tool_calls=None if settings.parallel_calls else False,
             tool_choice=common.tool_choice(prompt, settings, _named, dict) if has_tools else None,
             tools=[history.declaration(tool) for tool in table.declared],
@@ -77,7 +89,16 @@ class Responses(Wire):
                     refused = refused or content.get("type") == "refusal"
         stop = "refusal" if refused else stop_for(_reason(response), _STOPS, parts)
         stop = "end" if stop == "empty" and hosting.images_in(raw) else stop
-        return DecodedResponse(tuple(parts), raw, stop, _usage(response), cost=common.reported_cost(response))
+        diagnosis = str(at(response, "prompt_cache_diagnostics.reason") or "")
+        return DecodedResponse(
+            tuple(parts),
+            raw,
+            stop,
+            _usage(response),
+            cost=common.reported_cost(response),
+            id=response.get("id"),
+            diagnosis=diagnosis,
+        )
 
 
 def _reason(response: Json) -> object:
