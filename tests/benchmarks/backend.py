@@ -19,6 +19,7 @@ from pathlib import Path
 from sqlalchemy import text
 
 from toolshift import Media, Split, Store, Tool, ToolSet
+from toolshift.store import logs
 from toolshift.testing import Simulator, Use
 from toolshift_adapters.transcript.events import Assigned, ModelTurn, Note, UserMessage
 
@@ -178,18 +179,21 @@ def screenshots(url):
 
 def listing(url):
     store = Store(url)
-    tenants = {"half": LISTED // 2, "few": LISTED // 1_000}
-    began = time.perf_counter()
-    for number in range(LISTED):
-        # The large tenant's conversations are the oldest, which is the worst case for a walk by date.
-        tenant = "half" if number < tenants["half"] else "few" if number % 500 == 0 else f"tenant-{number % 997}"
-        store.logs.create(f"listed-{number}", [], {"tenant": tenant, "user": number % 5_000})
-    print(f"Made {LISTED:,} conversations in {time.perf_counter() - began:.0f} s")
+
+    def fill(connection):
+        """One transaction makes them all, since waiting for the disk after each would take ten minutes."""
+        for number in range(LISTED):
+            # The large tenant's conversations are the oldest, which is the worst case for a walk by date.
+            tenant = "half" if number < LISTED // 2 else "few" if number % 500 == 0 else f"tenant-{number % 997}"
+            logs._start(connection, f"listed-{number}", {"tenant": tenant, "user": number % 5_000})
+
+    store.logs.database.write("fill", fill)
     if not store.logs.database.address.is_sqlite:
         store.logs.database.write("analyse", lambda connection: connection.execute(text("ANALYZE")))
+    print(f"Among {LISTED:,} conversations")
     for where in ({"tenant": "few"}, {"tenant": "half"}, {"tenant": "half", "user": 7}, None):
         [figure] = timed(lambda where=where: store.list(where=where), rounds=31)
-        print(f"List the latest {len(store.list(where=where))} where {where}: {figure}")
+        print(f"  list the latest {len(store.list(where=where))} where {where}: {figure}")
 
 
 def main():

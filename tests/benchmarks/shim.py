@@ -1,6 +1,6 @@
 """What the shim and `toolshift serve` cost, side by side with no shim and with LiteLLM's proxy.
 
-    python -m tests.benchmarks.shim [overhead] [latency] [streams] [memory]
+    python -m tests.benchmarks.shim [overhead] [latency] [streams] [memory] [many_tools] [stored] [locked] [crowded]
 
 The upstream is a canned reply in process for `overhead`, and the simulator on loopback for the others.
 """
@@ -13,13 +13,15 @@ import platform
 import re
 import secrets
 import socket
+import sqlite3
 import statistics
 import sys
 import tempfile
 import threading
 import time
 import uuid
-from contextlib import ExitStack
+from collections import Counter
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import anthropic
@@ -28,13 +30,15 @@ import openai
 import psutil
 from google import genai
 
+from tests.benchmarks.backend import described, stored_bytes
 from tests.harness.gateway.serving import running, serve
 from tests.support.environments import OFFLINE, environment
-from toolshift import shim
+from toolshift import Store, shim
 from toolshift.testing import Simulator, Turn
 
 LITELLM = "litellm[proxy]==1.108.22"
 MESSAGES, TOOLS, STREAMS, CONVERSATIONS = 100, 100, 200, 10_000
+MANY_TOOLS, CROWD = 403, 1_000
 MODEL = "gpt-5.2"
 KEY = f"sk-{secrets.token_hex(32)}"
 WORDS = "The quick brown fox jumps over the lazy dog, and then looks round for more to do. " * 4
@@ -48,6 +52,20 @@ def function(number):
 
 def chat_request(history, functions):
     return {"model": MODEL, "messages": history, "tools": [{"type": "function", "function": it} for it in functions]}
+
+
+def large_functions():
+    """About 1.2 kB each, which is the size of the tools of real MCP servers."""
+    fields = (described(number) for number in range(MANY_TOOLS))
+    return [{"name": f"tool_{n}", "description": text, "parameters": schema} for n, (text, schema) in enumerate(fields)]
+
+
+def large_conversation(requests):
+    history, opening, functions = [], uuid.uuid4().hex, large_functions()
+    for turn in range(requests):
+        history.append({"role": "user", "content": f"{opening} {turn}"})
+        yield list(history), functions
+        history.append({"role": "assistant", "content": WORDS})
 
 
 def canned(request):
@@ -160,7 +178,12 @@ def latency(upstream):
         }
         small = [([{"role": "user", "content": f"Hello {number}."}], [function(0)]) for number in range(120)]
         large = [it for _ in range(4) for it in list(conversation(MESSAGES + 20))[MESSAGES // 2 - 12 :]]
-        for label, requests in [("1 message, 1 tool", small), (f"{MESSAGES} messages, {TOOLS} tools", large)]:
+        for label, requests in [
+            ("1 message, 1 tool", small),
+            (f"{MESSAGES} messages, {TOOLS} tools", large),
+            (f"{MANY_TOOLS} large tools, first requests", [it for _ in range(50) for it in large_conversation(1)]),
+            (f"{MANY_TOOLS} large tools, later requests", list(large_conversation(60))),
+        ]:
             times = {name: [] for name in servers}
             for history, functions in requests:
                 content = json.dumps(chat_request(history, functions))
@@ -179,8 +202,8 @@ def latency(upstream):
                 print(f"    {name:26}{median:8.1f}{slow:8.1f}{added:8.1f}")
 
 
-def forwarding(upstream):
-    return serve("--upstream", f"openai={upstream}", "--transparent")
+def forwarding(upstream, *flags):
+    return serve("--upstream", f"openai={upstream}", "--transparent", *flags)
 
 
 def many_connections():
@@ -226,20 +249,91 @@ def memory(upstream):
                 )
 
 
+def many_tools(upstream):
+    print(f"Resident memory of `toolshift serve`, over conversations of one request and {MANY_TOOLS} large tools")
+    with forwarding(upstream) as served, httpx2.Client(headers={"authorization": f"Bearer {KEY}"}, timeout=60) as http:
+        functions = large_functions()
+        for number in range(1, 601):
+            request = chat_request([{"role": "user", "content": f"Hello {number}."}], functions)
+            http.post(f"{served.url}/v1/chat/completions", json=request).raise_for_status()
+            if number in (1, 300, 600):
+                print(f"  after {number:6,}: {psutil.Process(served.pid).memory_info().rss / 2**20:6.1f} MiB")
+
+
+def stored(upstream):
+    print(f"Stored for 30 requests with {MANY_TOOLS} large tools, and the time in the system prompt")
+    for label, headers in [("with an id", named("one")), ("with none", {})]:
+        with tempfile.TemporaryDirectory() as folder, Store(Path(folder, "shim.db")) as store:
+            plain = openai.OpenAI(api_key="dummy", base_url=f"{upstream}/v1", default_headers=headers)
+            with plain, shim(plain, store=store, transparent=True) as client:
+                for minute, (history, functions) in enumerate(large_conversation(30)):
+                    system = {"role": "system", "content": f"It is 9:{minute:02}. {WORDS * 12}"}
+                    ask_chat(client, [system, *history], functions)
+            print(f"  {label:12}{stored_bytes(store) / 1e6:.2f} MB")
+
+
+def locked(upstream):
+    async def one(http, url, number):
+        began, request = time.perf_counter(), chat_request([{"role": "user", "content": f"{number}"}], [function(0)])
+        (await http.post(f"{url}/v1/chat/completions", json=request)).raise_for_status()
+        return f"{time.perf_counter() - began:.2f}"
+
+    async def at_once(url):
+        async with many_connections() as http:
+            return ", ".join(sorted(await asyncio.gather(*(one(http, url, number) for number in range(8)))))
+
+    print("Seconds for each of 8 requests at once, with a SQLite store")
+    with tempfile.TemporaryDirectory() as folder, forwarding(upstream, "--store", f"{folder}/shim.db") as served:
+        asyncio.run(at_once(served.url))
+        print(f"  {'free':14}{asyncio.run(at_once(served.url))}")
+        with closing(sqlite3.connect(f"{folder}/shim.db")) as other:
+            other.execute("BEGIN IMMEDIATE")
+            for label in ("locked", "still locked"):
+                print(f"  {label:14}{asyncio.run(at_once(served.url))}")
+
+
+def crowded(upstream):
+    async def status(url, key, text):
+        """It uses a plain socket, because a client's pool of this many connections would be what was measured."""
+        body = json.dumps(chat_request([{"role": "user", "content": text}], [function(0)]) | {"stream": True})
+        reader, writer = await asyncio.open_connection(url.host, url.port)
+        with closing(writer):
+            head = f"Host: localhost\r\nAuthorization: Bearer {key}\r\nContent-Length: {len(body)}"
+            writer.write(f"POST /v1/chat/completions HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
+            return int((await reader.readline()).split()[1])
+
+    async def run(url):
+        crowd = [asyncio.create_task(status(url, KEY, "Very slowly.")) for _ in range(CROWD)]
+        answered, held = await asyncio.wait(crowd, timeout=30)
+        print(f"  {len(held)} are open, and the rest got {dict(Counter(it.result() for it in answered))}")
+        for label, key in [("the same key", KEY), ("another key", "sk-another")]:
+            began = time.perf_counter()
+            print(
+                f"  {label} gets {await status(url, key, 'Hello.')} in {1_000 * (time.perf_counter() - began):.0f} ms"
+            )
+
+    print(f"One key tries to hold {CROWD:,} streams")
+    with forwarding(upstream) as served:
+        asyncio.run(run(httpx2.URL(served.url)))
+
+
 def run_upstream():
     def script(view):
-        return Turn(WORDS, delay=0.25 if view.last_user_text.startswith("Slowly") else 0)
+        return Turn(WORDS, delay={"Slowly,": 0.25, "Very": 60}.get(view.last_user_text.split()[0], 0))
 
     with Simulator(script, record=False).serve() as url:
         print(url, flush=True)
         threading.Event().wait()
 
 
+OVER_HTTP = {it.__name__: it for it in (latency, streams, memory, many_tools, stored, locked, crowded)}
+
+
 def main(parts):
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, load {os.getloadavg()[0]:.1f}")
     if "overhead" in parts:
         overhead()
-    if over_http := [part for part in (latency, streams, memory) if part.__name__ in parts]:
+    if over_http := [part for name, part in OVER_HTTP.items() if name in parts]:
         command = [sys.executable, "-m", __spec__.name, "upstream"]
         with running(command, lambda said: (url := re.search(r"http://\S+", said)) and url[0]) as upstream:
             for part in over_http:
@@ -250,4 +344,4 @@ if __name__ == "__main__":
     if sys.argv[1:] == ["upstream"]:
         run_upstream()
     else:
-        main(sys.argv[1:] or ["overhead", "latency", "streams", "memory"])
+        main(sys.argv[1:] or ["overhead", *OVER_HTTP])

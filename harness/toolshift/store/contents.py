@@ -14,13 +14,18 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Connection, exists, func, select
 
 from toolshift.store import schema
+from toolshift_adapters.jsons import dumps
 from toolshift_adapters.transcript.events import ClientSystem, Event, SystemPrompt, ToolsChanged, ToolsChosen
 from toolshift_adapters.transcript.storage import dump_definition, dump_event
+from toolshift_adapters.transcript.values import Definition
 
 # Anything shorter stays in its event. The lower limit is for prompts and tools, which most conversations repeat.
 _SHORTEST_SHARED, _SHORTEST_SHARED_PROMPT = 4_096, 1_024
+_SHORTEST_REPEAT = 32
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
 _REFERENCE = re.compile(r'\t"(\w+)"\t')
+# This stands for a copy of the characters between two offsets of the same content.
+_REPEAT = re.compile(r"\t\[(\d+),(\d+)\]\t")
 _LOCK = int.from_bytes(b"toolshfc")
 
 content, use = schema.contents.c, schema.uses.c
@@ -52,7 +57,7 @@ def digest_of(text: str) -> str:
 def split(event: Event) -> SplitEvent:
     """Call this ahead of the transaction, since it can be slow and may itself read media from the store."""
     if isinstance(event, ToolsChanged):
-        definitions = [_content(dump_definition(definition)) for definition in event.offered]
+        definitions = [_content(_definition_json(definition)) for definition in event.offered]
         if sum(len(it.json) for it in definitions) >= _SHORTEST_SHARED_PROMPT:
             offered = f'"offered":[{",".join(it.reference for it in definitions)}]'
             whole = _content(dump_event(replace(event, offered=())).replace('"offered":[]', offered, 1), definitions)
@@ -87,7 +92,7 @@ def joined(connection: Connection, texts: list[str]) -> tuple[list[str], bool]:
     stored = lookup(connection, content.json, wanted)
     # The number of levels is fixed, so that damaged contents that refer to each other cannot loop.
     inner = {digest for text in stored.values() if "\t" in text for digest in _REFERENCE.findall(text)}
-    stored |= lookup(connection, content.json, inner - wanted)
+    stored |= {digest: _with_repeats(it) for digest, it in lookup(connection, content.json, inner - wanted).items()}
 
     def filled(text: str) -> str:
         return _REFERENCE.sub(lambda match: stored.get(match[1], "?"), text) if "\t" in text else text
@@ -147,6 +152,19 @@ def lock(connection: Connection, *, exclusive: bool) -> None:
     if not schema.is_sqlite(connection):
         take = func.pg_advisory_xact_lock if exclusive else func.pg_advisory_xact_lock_shared
         connection.execute(select(take(_LOCK)))
+
+
+def _definition_json(definition: Definition) -> str:
+    """The entry that a client of the gateway wrote holds the schema and description again, so those become repeats."""
+    fields, key, written = dump_definition(definition).partition(',"written":')
+    for repeated in map(dumps, (definition.parameters, definition.description) if definition.written else ()):
+        if len(repeated) > _SHORTEST_REPEAT and (start := fields.find(repeated)) >= 0:
+            written = written.replace(repeated, f"\t[{start},{start + len(repeated)}]\t")
+    return fields + key + written
+
+
+def _with_repeats(text: str) -> str:
+    return _REPEAT.sub(lambda match: text[int(match[1]) : int(match[2])], text) if "\t" in text else text
 
 
 def _content(text: str, inner: Sequence[Content] = ()) -> Content:

@@ -40,12 +40,21 @@ def test_a_later_conversation_stores_only_what_is_its_own(desk):
     assert sizes[1] > 120_000 and sizes[2] - sizes[1] < 4_000 and sizes[3] - sizes[2] < 10_000
 
 
+def test_a_definition_that_a_client_wrote_is_not_stored_twice_over(desk):
+    fields = {"description": "Does a job. " * 100, "parameters": {"description": "Any object. " * 100}}
+    desk.observer.logs.append(ID, [ToolsChanged((Definition("a", **fields, written={"chat": fields}),))])
+    assert stored_characters(desk) < 3_000
+
+
 def test_any_text_comes_back_as_it_was(desk):
     secret = SystemPrompt("Secret. " * 600)
     desk.observer.logs.append("other", [secret])
     reference = contents.split(secret).contents[0].reference
-    chance, pieces = random.Random(0), [reference, '"', "\\", "\t", "🙂", '"offered":[]', "\\1", "x" * 2_000, "\0"]
-    texts = ["".join(chance.choices(pieces, k=chance.randrange(1, 20))) for _ in range(60)]
+    chance, pieces = (
+        random.Random(0),
+        [reference, '"', "\\", "\t", "🙂", '"offered":[]', "\\1", "x" * 2_000, "\0", "\t[0,9]\t"],
+    )
+    texts = ["".join(chance.choices(pieces, k=chance.randrange(1, 20))) for _ in range(30)]
     events = [
         event
         for text in texts
@@ -53,6 +62,8 @@ def test_any_text_comes_back_as_it_was(desk):
             SystemPrompt(text),
             Note("n", {text: [text]}),
             ToolsChanged((Definition("a", text, {}),), (text,)),
+            ToolsChanged((Definition("a", text, {"a": text}, written={"chat": {text: {"a": text}}}),)),
+            ToolsChanged((Definition("a", text, {"a": 1, "written": text}, written={"chat": {"a": text}}),)),
         )
     ]
     desk.observer.logs.append(ID, events)
