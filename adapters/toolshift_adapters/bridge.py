@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeGuard, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -43,12 +43,10 @@ def wait_for(awaitable: Awaitable[T]) -> T:
         future.cancel()
 
 
-def runs_elsewhere(loop: asyncio.AbstractEventLoop | None) -> TypeGuard[asyncio.AbstractEventLoop]:
-    """Whether the loop is running on another thread, so that this one can wait for it."""
-    return loop is not None and loop.is_running() and loop is not asyncio._get_running_loop()
-
-
-def wait_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], seconds: float) -> T:
+def wait_on(loop: asyncio.AbstractEventLoop | None, work: Coroutine[Any, Any, T], seconds: float) -> T:
+    """Runs the work on that loop if it is running on another thread, and otherwise in the background."""
+    if loop is None or not loop.is_running() or loop is asyncio._get_running_loop():
+        return wait_for(work)
     future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
         return future.result(seconds)

@@ -26,7 +26,7 @@ ROUTES = [
     ("openai:gpt-6.2-sol", None),
 ]
 CONVERSATIONS = 10_000
-SECONDS_TO_ANSWER = 0.05
+SECONDS_TO_ANSWER = 1
 
 
 def input_cost(requests, route, keep_warm):
@@ -88,8 +88,12 @@ def slow_handler():
 
 
 def many_conversations():
-    """On the system's clock, with a lifetime cut to 100 seconds so that the run is short."""
-    sim, threads, began = Simulator(record=False), set(), time.time()
+    """Their last requests are spread over one interval. The clock then runs in real time for as long, and is polled."""
+    sim, threads, interval = Simulator(record=False), set(), refresh.interval(300)
+    now, began = 0, None
+
+    def clock():
+        return now if began is None else now + time.monotonic() - began
 
     def handle(request):
         if "x-toolshift-refresh" in request.headers:
@@ -97,21 +101,19 @@ def many_conversations():
             time.sleep(SECONDS_TO_ANSWER)
         return sim.transport.handle_request(request)
 
-    transport = httpx2.MockTransport(handle)
-    route = Route(ROUTES[0][0], api_key="dummy", transport=transport, overrides={"cache_seconds": 100})
-    chats = [Conversation(route, system="word" * 1_000, keep_warm="always") for _ in range(CONVERSATIONS)]
+    route = Route(ROUTES[0][0], api_key="dummy", transport=httpx2.MockTransport(handle))
+    chats = [Conversation(route, system="word" * 1_000, keep_warm="always", clock=clock) for _ in range(CONVERSATIONS)]
     for number, chat in enumerate(chats):
+        now = number * interval / CONVERSATIONS
         chat.send(f"Hello from {number}.")
-    waiting, memory, cpu = threading.active_count(), peak_megabytes(), time.process_time()
-    sent = time.time() - began
-    while any(len(chat.steps) < 2 and chat.steps[0].at + 100 > time.time() for chat in reversed(chats)):
-        time.sleep(1)
-    refreshes = sum(len(chat.steps) - 1 for chat in chats)
-    delays = [chat.steps[1].at - chat.steps[0].at - refresh.interval(100) for chat in chats if chat.steps[1:]]
-    print(f"{CONVERSATIONS:,} conversations, begun within {sent:.0f} s, on the simulator in process")
+    waiting, memory, cpu, began = threading.active_count(), peak_megabytes(), time.process_time(), time.monotonic()
+    time.sleep(interval + 10)
+    cpu, steps = time.process_time() - cpu, [chat.steps for chat in chats]
+    delays = [its[1].at - its[0].at - interval for its in steps if its[1:]]
+    print(f"{CONVERSATIONS:,} conversations on the simulator, which takes {SECONDS_TO_ANSWER} s to answer a refresh")
     print(f"Refreshed in time: {len(delays):,}, and at most {max(delays):.1f} s after they were due")
     print(f"Threads: {waiting} while waiting, and at most {max(threads)} while refreshing")
-    print(f"CPU for a refresh, with the simulator's: {(time.process_time() - cpu) / refreshes * 1000:.1f} ms")
+    print(f"CPU for a refresh, with the simulator's: {cpu / sum(len(its) - 1 for its in steps) * 1000:.1f} ms")
     print(f"Peak memory: {memory} MB before the refreshes, and {peak_megabytes()} MB after")
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
 if TYPE_CHECKING:
     import httpx2
 
+    from toolshift.planning.refresh import KeepWarm
     from toolshift.routing.routers import RouteLike
     from toolshift.store import Store
 
@@ -15,17 +16,23 @@ Client = TypeVar("Client")
 
 
 def shim(
-    client: Client, *, to: "RouteLike | None" = None, store: "Store | None" = None, transparent: bool = False
+    client: Client,
+    *,
+    to: "RouteLike | None" = None,
+    store: "Store | None" = None,
+    transparent: bool = False,
+    keep_warm: "KeepWarm" = "never",
 ) -> Client:
     """A client of the same class, from `anthropic`, `openai` or `google-genai`, whose `tools` may change freely.
 
     `to` sends its requests to another model. `store` shares conversations among processes, and records what was
-    saved. `transparent` says that the client's base URL forwards to the real provider unchanged.
+    saved. `transparent` says that the client's base URL forwards to the real provider unchanged. `keep_warm` refreshes
+    the cache while the client runs its tools ("running"), or after every reply ("always").
     """
     from toolshift.gateway.clients import shimmed
     from toolshift.gateway.core import Gateway
 
-    wrapped: Client = shimmed(client, Gateway.to(to, store, transparent))
+    wrapped: Client = shimmed(client, Gateway.to(to, store, transparent, keep_warm))
     return wrapped
 
 
@@ -36,6 +43,7 @@ def shim_http(
     to: "RouteLike | None" = None,
     store: "Store | None" = None,
     transparent: bool = False,
+    keep_warm: "KeepWarm" = "never",
 ) -> "httpx2.AsyncClient": ...
 @overload
 def shim_http(
@@ -44,6 +52,7 @@ def shim_http(
     to: "RouteLike | None" = None,
     store: "Store | None" = None,
     transparent: bool = False,
+    keep_warm: "KeepWarm" = "never",
 ) -> "httpx2.AsyncClient": ...
 @overload
 def shim_http(
@@ -52,6 +61,7 @@ def shim_http(
     to: "RouteLike | None" = None,
     store: "Store | None" = None,
     transparent: bool = False,
+    keep_warm: "KeepWarm" = "never",
 ) -> "httpx2.Client": ...
 def shim_http(
     client: Any = None,
@@ -60,10 +70,11 @@ def shim_http(
     to: "RouteLike | None" = None,
     store: "Store | None" = None,
     transparent: bool = False,
+    keep_warm: "KeepWarm" = "never",
 ) -> Any:
     """The shim as an HTTP client, for a framework that takes one. It sends through `client`, or a new one."""
     from toolshift.gateway.core import Gateway
     from toolshift.gateway.transports import http_client, plain_client
 
     inner = plain_client(asynchronous=asynchronous) if client is None else client
-    return http_client(inner, Gateway.to(to, store, transparent))
+    return http_client(inner, Gateway.to(to, store, transparent, keep_warm))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, get_args
 
 from pydantic_core import to_json
 
@@ -15,13 +15,14 @@ from toolshift.gateway.incoming import Incoming, Refused, api_of_errors, is_othe
 from toolshift.gateway.memory import LogCache
 from toolshift.gateway.proxy_routes import callers_route, passthrough_of
 from toolshift.gateway.token_counts import estimated_count
+from toolshift.planning.refresh import KeepWarm
 from toolshift.routing.routers import RouteLike, Router, as_router
 from toolshift.store import Store
 from toolshift_adapters.api import codec_for
 from toolshift_adapters.inbound.codec import OWN_ID
 from toolshift_adapters.inbound.values import Unreadable
 from toolshift_adapters.inbound.wires import RequestContext
-from toolshift_capabilities import Api, ToolshiftError
+from toolshift_capabilities import Api, ConfigError, ToolshiftError
 
 Choose = Callable[[Incoming, str], Router | None]
 """The routes for a request and its model, or None for the provider that the caller addressed."""
@@ -34,13 +35,18 @@ class Gateway:
     transparent: bool = False
     reroutes: bool = False
     """Every request for a model goes to a route."""
+    keep_warm: KeepWarm = "never"
 
     @classmethod
-    def to(cls, to: RouteLike | None, store: Store | None, transparent: bool) -> Self:
+    def to(cls, to: RouteLike | None, store: Store | None, transparent: bool, keep_warm: KeepWarm) -> Self:
         expect("store", store, Store | None, "Store(path)")
         expect_flag("transparent", transparent)
+        if keep_warm not in get_args(KeepWarm):
+            raise ConfigError(f"Cannot use keep_warm={keep_warm!r:.80}. Give 'running', 'always' or 'never'.")
         router = None if to is None else as_router(to)
-        return cls(lambda incoming, model: router, LogCache(memory.SHARED, store), transparent, router is not None)
+        return cls(
+            lambda incoming, model: router, LogCache(memory.SHARED, store), transparent, router is not None, keep_warm
+        )
 
     def answer(self, incoming: Incoming) -> Effects[None]:
         target, router = incoming.target, None
@@ -66,7 +72,7 @@ class Gateway:
             yield refusal(target.api, error)
         else:
             yield from Exchange(self.logs, incoming, context, passthrough).run(
-                routes, model, is_clients_provider=router is None
+                routes, model, is_clients_provider=router is None, keep_warm=self.keep_warm
             )
 
     def objection(self, method: str, path: str, headers: Mapping[str, str]) -> Head | None:

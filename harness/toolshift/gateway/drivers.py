@@ -3,15 +3,17 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator, Mapping
 from contextlib import aclosing, closing
+from functools import partial
 from typing import Any
 
 import httpx2
 from pydantic_core import from_json
 
-from toolshift.gateway.effects import Effect, Effects, Forward, Head, Next, PassOn, Post, Work
+from toolshift.gateway.effects import Effect, Effects, Forward, GetResend, Head, Next, PassOn, Post, Work
 from toolshift.gateway.headers import relayed
 from toolshift.gateway.incoming import CONVERSATION_HEADER
 from toolshift.stepper import Stepper
+from toolshift_adapters import bridge
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.jsons import Json
 
@@ -19,6 +21,7 @@ Sender = Callable[[Json | None, Mapping[str, str | None]], httpx2.Response]
 """Sends the caller's request through its own client, with another body unless that is None."""
 AsyncSender = Callable[[Json | None, Mapping[str, str | None]], Awaitable[httpx2.Response]]
 
+_RESEND_SECONDS = 600
 _UNTOUCHED = ("toolshift-strategy", "passthrough")
 
 
@@ -77,6 +80,8 @@ def _drive(run: Stepper[Effect, None], send: Sender) -> Generator[Head | bytes]:
                         run.result = None if streams else route.connection.send(request)
                     case Work():
                         run.result = effect.run()
+                    case GetResend():
+                        run.result = partial(_resend, send)
                     case PassOn():
                         response = send(None, {CONVERSATION_HEADER: None})
                         yield Head(response.status_code, [*relayed(response), _UNTOUCHED])
@@ -119,6 +124,8 @@ async def _adrive(run: Stepper[Effect, None], send: AsyncSender) -> AsyncGenerat
                         run.result = None if streams else await route.connection.asend(request)
                     case Work():
                         run.result = await asyncio.to_thread(effect.run)
+                    case GetResend():
+                        run.result = partial(_resend_on, asyncio.get_running_loop(), send)
                     case PassOn():
                         response = await send(None, {CONVERSATION_HEADER: None})
                         yield Head(response.status_code, [*relayed(response), _UNTOUCHED])
@@ -129,6 +136,23 @@ async def _adrive(run: Stepper[Effect, None], send: AsyncSender) -> AsyncGenerat
     finally:
         await hang_up()
         run.effects.close()
+
+
+def _resend(send: Sender, body: Json, edits: Mapping[str, str | None]) -> httpx2.Response:
+    with closing(send(body, edits)) as response:
+        response.read()
+    return response
+
+
+def _resend_on(
+    loop: asyncio.AbstractEventLoop, send: AsyncSender, body: Json, edits: Mapping[str, str | None]
+) -> httpx2.Response:
+    async def resend() -> httpx2.Response:
+        async with aclosing(await send(body, edits)) as response:
+            await response.aread()
+        return response
+
+    return bridge.wait_on(loop, resend(), _RESEND_SECONDS)
 
 
 def is_stream(response: httpx2.Response) -> bool:

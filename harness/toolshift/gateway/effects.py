@@ -4,6 +4,8 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import httpx2
+
 from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.wire import Request
@@ -18,6 +20,15 @@ class Forward:
     body: Json
     headers: Mapping[str, str | None]
     """Those to set, and with None those to leave out."""
+
+
+Resend = Callable[[Json, Mapping[str, str | None]], httpx2.Response]
+"""Does what `Forward` does, from any thread and after the reply. It blocks until the response has been read."""
+
+
+@dataclass(frozen=True, slots=True)
+class GetResend:
+    """Gives back a `Resend`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,5 +66,5 @@ class Head:
     content: bytes | None = None
 
 
-Effect = Forward | PassOn | Post | Next | Work | Head | bytes
+Effect = Forward | GetResend | PassOn | Post | Next | Work | Head | bytes
 Effects = Generator[Effect, Any, T]

@@ -11,7 +11,7 @@ from typing import TypeVar, cast
 from toolshift.errors import InvalidTool
 from toolshift.gateway import headers, references
 from toolshift.gateway.call_filter import CallFilter
-from toolshift.gateway.effects import Effects, Post, Work
+from toolshift.gateway.effects import Effects, GetResend, Post, Work
 from toolshift.gateway.history_sync import HistorySync, with_words
 from toolshift.gateway.incoming import Incoming, Refused
 from toolshift.gateway.memory import LogCache
@@ -19,10 +19,12 @@ from toolshift.gateway.proxy_routes import proxy_wire
 from toolshift.gateway.rejections import is_clients_fault
 from toolshift.gateway.response_writer import ResponseWriter
 from toolshift.gateway.savings import savings
+from toolshift.gateway.warming import Warmer, through_client
 from toolshift.planning import baselines, retries
 from toolshift.planning.attempt import Attempt
 from toolshift.planning.completion import CompletedRequest, completed, model_turn
 from toolshift.planning.inputs import Offer, PlanInput
+from toolshift.planning.refresh import KeepWarm
 from toolshift.planning.turn import Turn
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Router
@@ -59,10 +61,10 @@ class Exchange:
         self._rejected: tuple[tuple[Route, Request], ProviderError] | None = None
         self._retry_after: list[tuple[str, str]] = []
 
-    def run(self, router: Router, model: str, *, is_clients_provider: bool) -> Effects[None]:
+    def run(self, router: Router, model: str, *, is_clients_provider: bool, keep_warm: KeepWarm) -> Effects[None]:
         incoming, context = self._incoming, self._context
         scope = (incoming.caller, incoming.conversation, context.codec.api, self._logs.store is not None)
-        self._router, self._is_clients_provider = router, is_clients_provider
+        self._router, self._is_clients_provider, self._keep_warm = router, is_clients_provider, keep_warm
         if item_ids := context.inbound.references:
             items = yield from self._blocking(
                 lambda: references.referenced_items(self._logs, incoming.caller, item_ids)
@@ -119,6 +121,7 @@ class Exchange:
             yield from writer.take(turn, hidden, call_filter)
             if turn.stop != "calls" or len(hidden) < len(answers):
                 yield from self._keep(done, hidden)
+                yield from self._start_warming(done.attempt, is_running=turn.stop == "calls")
                 yield from writer.finish(turn)
                 return
         names = ", ".join(sorted({call.name[:80] for call in turn.calls}))
@@ -222,6 +225,15 @@ class Exchange:
         keys = [references.item_key(self._incoming.caller, item["id"]) for item in items]
         record = ClientReply(not writer.amended, tuple(hidden), direct, items=tuple(items))
         yield from self._blocking(lambda: history.keep(reply, writer.ids, record, keys))
+
+    def _start_warming(self, attempt: Attempt, *, is_running: bool) -> Effects[None]:
+        """The client is taken to be running its tools whenever the reply ends with calls."""
+        if self._keep_warm == "always" or (self._keep_warm == "running" and is_running):
+            warmer = Warmer(self._logs, self._history.log, self._incoming.conversation, attempt, is_running=is_running)
+            if self._is_clients_provider:
+                warmer.start(through_client((yield GetResend()), self._context.headers))
+            else:
+                warmer.start(attempt.route.connection.send)
 
     def _blocking(self, work: Callable[[], T]) -> Effects[T]:
         return work() if self._logs.store is None else cast(T, (yield Work(work)))

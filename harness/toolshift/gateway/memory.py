@@ -51,6 +51,8 @@ class _Entry:
     keys: list[str]
     reported: int | None
     """For a log that the store did not take: how many of its first events the store has under another id."""
+    warmer: object = None
+    """What refreshes the cache. It stops when it is dropped."""
 
 
 class Memory:
@@ -84,8 +86,17 @@ class Memory:
             entry = self._entries.get(end.id)
             if entry is None or entry.length != end.position:
                 return None
-            rendered, entry.rendered = entry.rendered, None
+            rendered, entry.rendered, entry.warmer = entry.rendered, None, None
             return rendered
+
+    def hold(self, log: Log, warmer: object, *, in_place_of: object = None) -> LogPosition | None:
+        """Keeps the warmer with a log that is waiting for its next request, and gives the end of that log."""
+        with self._lock:
+            for log_id, entry in reversed(self._entries.items()):
+                if entry.rendered and entry.rendered.log is log and entry.warmer is in_place_of:
+                    entry.warmer = warmer
+                    return LogPosition(log_id, entry.length)
+            return None
 
     def keep(
         self,

@@ -29,6 +29,10 @@ def command(
     requests_per_caller: Annotated[
         int | None, Option(help="The most requests that one key may have open on a worker. 500 unless given.")
     ] = None,
+    keep_warm: Annotated[
+        str | None,
+        Option(metavar="WHEN", help="Refresh the cache while a client runs its tools (running), or always, or never."),
+    ] = None,
     workers: Annotated[int | None, Option(help="Processes. More than one needs a store.")] = None,
 ) -> None:
     """Serve the providers' APIs, so that code in any language keeps its cache when its tools change.
@@ -44,5 +48,5 @@ def command(
         "workers": workers,
         "transparent": transparent or None,
     }
-    flags |= {"retention_days": retention_days, "requests_per_caller": requests_per_caller}
+    flags |= {"retention_days": retention_days, "requests_per_caller": requests_per_caller, "keep_warm": keep_warm}
     run(config, flags, to=to, base_url=base_url, routes=route or [], upstreams=upstream or [])

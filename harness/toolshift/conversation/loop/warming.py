@@ -140,7 +140,7 @@ class Warmer:
 
     def _send(self, route: Route, request: Request) -> Json:
         connection, loop = route.connection, self.loop() if self.loop else None
-        if route.client is None or connection.user_client_suits(asynchronous=False) or not bridge.runs_elsewhere(loop):
+        if route.client is None or connection.user_client_suits(asynchronous=False):
             return connection.send(request)
         # The connections of an application's own async client belong to the event loop that it is used on.
         return bridge.wait_on(loop, connection.asend(request), connection.endpoint.timeout)

@@ -51,7 +51,7 @@ class App:
         self._capacity, self._retention_days = Capacity(config.requests_per_caller), config.retention_days
         self._store = Store(config.store) if config.store else None
         logs = LogCache(Memory(), self._store)
-        self._gateway = Gateway(self._choose, logs, config.transparent, reroutes=ANY_MODEL in self._routers)
+        self._gateway = Gateway(self._choose, logs, config.transparent, ANY_MODEL in self._routers, config.keep_warm)
         self._http: httpx2.AsyncClient | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from toolshift.gateway.serve.capacity import MOST_REQUESTS
+from toolshift.planning.refresh import KeepWarm
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Fallback, Router, Split, as_router
 from toolshift_capabilities import ConfigError, nearest
@@ -54,6 +55,7 @@ class Config(_Table):
     retention_days: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     requests_per_caller: Annotated[int, Field(ge=1, le=MOST_REQUESTS)] = MOST_REQUESTS // 2
     transparent: bool = False
+    keep_warm: KeepWarm = "never"
     routes: dict[
         str, Annotated[RouteTable, BeforeValidator(lambda it: {"model": it} if isinstance(it, str) else it)]
     ] = {}
