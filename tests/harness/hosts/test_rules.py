@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from pathlib import Path
 
 import pytest
@@ -169,6 +168,24 @@ def test_deepseek_stops_thinking_for_a_forced_call_and_for_no_effort():
     assert sent == [({"type": "disabled"}, None), (None, None), ({"type": "disabled"}, None), (None, "high")]
 
 
+@pytest.mark.parametrize(
+    ("model", "options", "place"),
+    [
+        (CLAUDE, {}, "x-session-id"),
+        ("xai:grok-4.3", {}, "x-grok-conv-id"),
+        ("openai:grok-4.3", {"base_url": "https://api.x.ai/v1"}, "prompt_cache_key"),
+        (MISTRAL, {}, "prompt_cache_key"),
+    ],
+)
+def test_the_affinity_key_stays_the_same_through_a_change_and_a_restore(model, options, place):
+    sim = Simulator()
+    chat = Conversation(route := sim.route(model, **options), tools())
+    unlock_and_lint(sim, chat)
+    Conversation.from_json(chat.to_json(), tools(), route=route).send("Go on.")
+    (key,) = {{**it.headers, **it.body}.get(place) for it in sim.requests}
+    assert key
+
+
 def test_a_server_that_reports_no_cache_reads_keeps_its_prefix():
     with Rig("ollama:qwen3") as rig:
         for _ in range(4):
@@ -191,14 +208,16 @@ def stored_by_the_first_release(host, sim):
     saved = (Path(__file__).with_name("samples") / f"{host}.json").read_text()
     model, base_url = re.search(r'"(openai-chat:[^"@]+)@([^"]+)"', saved).groups()
     route = sim.route(model, base_url=base_url)
-    return Conversation.from_json(saved, tools(), route=route, clock=time.time)
+    ten_minutes_later = float(re.search(r'"at":([\d.]+)', saved)[1]) + 600
+    return Conversation.from_json(saved, tools(), route=route, clock=lambda: ten_minutes_later)
 
 
 @pytest.mark.filterwarnings("ignore::toolshift.CacheBreakWarning")
-@pytest.mark.parametrize(("host", "baseline"), [("xai", "extend"), ("mistral", "new"), ("openrouter", "extend")])
+@pytest.mark.parametrize(("host", "baseline"), [("xai", "extend"), ("mistral", "new"), ("openrouter", "new")])
 def test_a_conversation_from_the_first_release_goes_on_under_its_hosts_rules(host, baseline):
     sim = Simulator()
     chat = stored_by_the_first_release(host, sim)
     sim.queue(Use("lint", {"path": "a.py"}), "Done.")
     reply = chat.send("Go on.")
     assert (reply.calls[0].result, reply.steps[0].baseline) == ("Clean.", baseline)
+    assert ("cache_control" in json.dumps(sim.requests[-1].body)) == (host == "openrouter")
