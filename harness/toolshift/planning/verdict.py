@@ -26,7 +26,7 @@ _ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/]{6000,}|[uU]r[il]":"http')
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
 _SECONDS = {"m": 60, "h": 3_600}
 
-_FACTORS = {
+FACTORS = {
     "tool_choice": ("tool_choice changed", "Keep it the same, and steer with an instruction or by removing tools."),
     "parallel_calls": ("The setting for parallel calls changed", "Choose it once for the conversation."),
     "thinking": ("The thinking settings changed", "Choose them once for the conversation."),
@@ -94,7 +94,7 @@ def reasons_for(
         found.append(rebased)
     else:
         changed = (cause for cause in wire.factors if factors.get(cause) != previous.factors.get(cause))
-        found += (Reason(cause, *_FACTORS[cause], lost=wire.factors[cause][0]) for cause in changed)
+        found += (Reason(cause, *FACTORS[cause], lost=wire.factors[cause][0]) for cause in changed)
         if profile.drops_old_thinking and given.message and not found:
             found += _old_thinking(log, previous)
         if not found and never_hits(log, route):
