@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: bench demo test test-local test-live test-versions lint format
+.PHONY: bench demo test test-clients test-local test-live test-versions lint format
 
 demo: $(VENV)/.installed
 	@$(BIN)/toolshift compare
@@ -12,6 +12,9 @@ test: $(VENV)/.installed-dev
 
 test-local: $(VENV)/.installed-dev
 	$(BIN)/pytest -q tests/local
+
+test-clients: $(VENV)/.installed-dev
+	EVERY_CLIENT_SETUP=1 $(BIN)/pytest -q -s tests/local/clients
 
 # Each is a Python version and a uv resolution. Those Pythons must be on PATH, or be ones that uv can install.
 VERSIONS ?= 3.11:lowest-direct 3.12:highest 3.13:highest

@@ -160,8 +160,7 @@ class MessagesReader(Reader):
     def _read_system(self, message: Json, blocks: list[Json]) -> None:
         rest = [block for block in blocks if not self._read_change(self._note_marker(block))]
         self.inbound.has_unmanaged_changes |= any(block["type"] in _CHANGES for block in rest)
-        if (effort := at(message, "output_config.effort")) and not self.passthrough.system_messages:
-            # The latest effort in the history is the one in force, so it becomes the request's own.
+        if (effort := at(message, "output_config.effort")) and not self.passthrough.effort_changes:
             self.inbound.body = put(self.inbound.body, "output_config.effort", effort)
             message = put(message, "output_config.effort", None)
         has_settings = any(without(message, "role", "content").values())

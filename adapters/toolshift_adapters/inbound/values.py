@@ -26,6 +26,8 @@ class Passthrough(NamedTuple):
     system_messages: bool = False
     hosted_search: bool = False
     """Every route has the provider's tool search, and with it the API's other newer forms of tools."""
+    effort_changes: bool = False
+    """Every route takes a change of effort in the history. If not, the latest one becomes the request's effort."""
 
 
 def is_sent_as_written(row: DeclaredTool) -> bool:

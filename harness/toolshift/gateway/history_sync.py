@@ -50,8 +50,9 @@ class HistorySync:
         self._conversation = conversation
         self._logs, self.context, self._passthrough = logs, context, passthrough
         inbound = self._inbound = context.inbound
+        scope = [*scope, passthrough.api, passthrough.system_messages, passthrough.hosted_search]
         self._matcher = ConversationMatcher(
-            logs, [*scope, *passthrough], inbound, ids_matter=context.codec.calls_have_ids, is_named=bool(conversation)
+            logs, scope, inbound, ids_matter=context.codec.calls_have_ids, is_named=bool(conversation)
         )
         self._changes = inbound.changes
         self.offered = self._offered()

@@ -41,4 +41,5 @@ def passthrough_of(router: Router | None, api: Api) -> Passthrough:
         system_messages=not codec_for(api).merges_system_messages
         and all(profile.system_messages for profile in profiles),
         hosted_search=all(profile.hosted_search for profile in profiles),
+        effort_changes=all(profile.effort_in_place for profile in profiles),
     )

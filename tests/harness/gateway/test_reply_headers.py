@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 
 import anthropic
 import httpx2
@@ -89,12 +90,22 @@ def test_a_hint_that_is_left_out_is_logged_once(caplog):
         (RESPONSES, {"type": "configuration_update", "reasoning": {"effort": "low"}}),
     ],
 )
-def test_the_latest_effort_in_the_history_reaches_another_api(url, update):
+@pytest.mark.parametrize("to", ["openai-chat:gpt-5.2", "openai:gpt-5.6-sol", "anthropic:claude-sonnet-5"])
+def test_the_latest_effort_in_the_history_reaches_a_model_that_takes_none_there(url, update, to):
     sim = Simulator()
     field = "messages" if url == MESSAGES else "input"
     history = [user("One."), json.loads(json.dumps(update).replace("low", "high")), user("Two."), update]
-    shim_http(to=sim.route("openai-chat:gpt-5.2")).post(url, json=HELLO[url] | {field: history})
-    assert sim.requests[0].body["reasoning_effort"] == "low"
+    assert shim_http(to=sim.route(to)).post(url, json=HELLO[url] | {field: history}).status_code == 200
+    assert re.findall(r'effort": "(\w+)"', json.dumps(sim.requests[0].body)) == ["low"]
+
+
+def test_a_new_effort_from_another_api_keeps_the_prefix_where_the_model_allows():
+    sim = Simulator()
+    caller = Caller(sim, to=sim.route("openai:gpt-6-sol"))
+    caller.say("One.")
+    assert prefix(caller.say("Two.", {"role": "system", "content": [], "output_config": {"effort": "low"}})) == "held"
+    assert sim.requests[1].view.effort == "low"
+    assert extends(*sim.requests[::-1])
 
 
 def test_upper_case_types_in_a_tool_are_lowered_for_another_api():

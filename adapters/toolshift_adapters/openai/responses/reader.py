@@ -128,7 +128,7 @@ class ResponsesReader(OpenAIReader, StatefulReader):
             self._read_added(message)
         elif is_result(message):
             self._read_result(message, kind)
-        elif kind == "configuration_update" and not self.passthrough.hosted_search and _only_sets_effort(message):
+        elif kind == "configuration_update" and not self.passthrough.effort_changes and _only_sets_effort(message):
             self.add_to_gap()
             self.inbound.body = put(self.inbound.body, "reasoning.effort", message["reasoning"]["effort"])
         elif kind == "message" or kind in _FROM_CALLER or kind.endswith("_call_output"):
