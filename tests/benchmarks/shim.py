@@ -31,7 +31,7 @@ import psutil
 from google import genai
 
 from tests.benchmarks.backend import described, stored_bytes
-from tests.harness.gateway.serving import running, serve
+from tests.harness.gateway.serving import Served, running, serve
 from tests.support.environments import OFFLINE, environment
 from toolshift import Store, shim
 from toolshift.testing import Simulator, Turn
@@ -39,7 +39,7 @@ from toolshift.testing import Simulator, Turn
 LITELLM = "litellm[proxy]==1.108.22"
 MESSAGES, TOOLS, STREAMS, CONVERSATIONS = 100, 100, 200, 10_000
 MANY_TOOLS, CROWD = 403, 1_000
-MODEL = "gpt-5.2"
+MODEL, CLAUDE = "gpt-5.2", "claude-opus-5"
 KEY = f"sk-{secrets.token_hex(32)}"
 WORDS = "The quick brown fox jumps over the lazy dog, and then looks round for more to do. " * 4
 
@@ -87,12 +87,15 @@ def canned(request):
     )
 
 
-def ask_messages(client, history, functions):
+def messages_request(history, functions):
     tools = [
         {"name": it["name"], "description": it["description"], "input_schema": it["parameters"]} for it in functions
     ]
-    request = {"model": "claude-opus-5", "max_tokens": 99, "messages": history, "tools": tools}
-    return client.messages.with_raw_response.create(**request).headers
+    return {"model": CLAUDE, "max_tokens": 999, "messages": history, "tools": tools}
+
+
+def ask_messages(client, history, functions):
+    return client.messages.with_raw_response.create(**messages_request(history, functions)).headers
 
 
 def ask_responses(client, history, functions):
@@ -156,24 +159,35 @@ def overhead():
 
 def litellm_proxy(stack, upstream):
     python = environment("litellm-proxy", LITELLM, with_checkout=False)
-    route = {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "dummy"}
+    routes = {
+        MODEL: {"model": f"openai/{MODEL}", "api_base": f"{upstream}/v1", "api_key": "dummy"},
+        CLAUDE: {"model": f"anthropic/{CLAUDE}", "api_base": upstream, "api_key": "dummy"},
+    }
     config = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "config.yaml"
-    config.write_text(json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": route}]}))
+    config.write_text(
+        json.dumps({"model_list": [{"model_name": name, "litellm_params": it} for name, it in routes.items()]})
+    )
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [python.with_name("litellm"), "--config", config, "--host", "127.0.0.1", "--port", str(port)]
     environ = {**OFFLINE, "LITELLM_LOG": "ERROR", "LITELLM_MASTER_KEY": KEY}
-    return stack.enter_context(running(command, lambda _: f"http://127.0.0.1:{port}/health/liveliness", environ)).url
+    return stack.enter_context(running(command, lambda _: f"http://127.0.0.1:{port}/health/liveliness", environ))
+
+
+def cpu_seconds(pid):
+    return sum(psutil.Process(pid).cpu_times()[:2]) if pid else 0
 
 
 def latency(upstream):
-    print(f"Over HTTP: ms a Chat request, median and 95th percentile, and the median added. Against {LITELLM}")
+    print(f"Over HTTP: ms a request, median, 95th percentile, median added, and mean CPU. Against {LITELLM}")
     with ExitStack() as stack, httpx2.Client(headers={"authorization": f"Bearer {KEY}"}, timeout=60) as http:
         routed = ["--to", f"openai-chat:{MODEL}", "--base-url", f"{upstream}/v1", "--transparent"]
+        routed += ["--route", f"{CLAUDE}=anthropic:{CLAUDE}"]
+        keys = {"OPENAI_API_KEY": "dummy", "ANTHROPIC_API_KEY": "dummy", "ANTHROPIC_BASE_URL": upstream}
         servers = {
-            "upstream alone": upstream,
-            "toolshift, forwarding": stack.enter_context(forwarding(upstream)).url,
-            "toolshift, with a route": stack.enter_context(serve(*routed, env={"OPENAI_API_KEY": "dummy"})).url,
+            "upstream alone": Served(upstream, None),
+            "toolshift, forwarding": stack.enter_context(forwarding(upstream)),
+            "toolshift, with a route": stack.enter_context(serve(*routed, env=keys)),
             "LiteLLM proxy": litellm_proxy(stack, upstream),
         }
         small = [([{"role": "user", "content": f"Hello {number}."}], [function(0)]) for number in range(120)]
@@ -184,26 +198,29 @@ def latency(upstream):
             (f"{MANY_TOOLS} large tools, first requests", [it for _ in range(50) for it in large_conversation(1)]),
             (f"{MANY_TOOLS} large tools, later requests", list(large_conversation(60))),
         ]:
-            times = {name: [] for name in servers}
+            times, cpu = {name: [] for name in servers}, {name: cpu_seconds(it.pid) for name, it in servers.items()}
             for history, functions in requests:
-                content = json.dumps(chat_request(history, functions))
-                for name, url in servers.items():
+                # Chat Completions takes at most 128 tools, so the longest lists go to the Messages API.
+                path, request, headers = "chat/completions", chat_request, named(history[0]["content"])
+                if len(functions) == MANY_TOOLS:
+                    path, request, headers = "messages", messages_request, headers | {"anthropic-version": "2026-10-21"}
+                content = json.dumps(request(history, functions))
+                for name, (url, _) in servers.items():
                     began = time.perf_counter()
-                    response = http.post(
-                        f"{url}/v1/chat/completions", content=content, headers=named(history[0]["content"])
-                    )
+                    response = http.post(f"{url}/v1/{path}", content=content, headers=headers)
                     times[name].append(1_000 * (time.perf_counter() - began))
-                    assert response.json()["choices"][0]["message"]["content"] == WORDS
+                    assert WORDS in response.text, (name, response.text)
             print(f"  {label}")
             for name, taken in times.items():
                 taken, alone = taken[10:], times["upstream alone"][10:]
                 added = statistics.median(after - before for before, after in zip(alone, taken, strict=True))
                 median, slow = statistics.median(taken), statistics.quantiles(taken, n=20)[-1]
-                print(f"    {name:26}{median:8.1f}{slow:8.1f}{added:8.1f}")
+                used = 1_000 * (cpu_seconds(servers[name].pid) - cpu[name]) / len(requests)
+                print(f"    {name:26}{median:8.1f}{slow:8.1f}{added:8.1f}{used:8.1f}")
 
 
 def forwarding(upstream, *flags):
-    return serve("--upstream", f"openai={upstream}", "--transparent", *flags)
+    return serve("--upstream", f"openai={upstream}", "--upstream", f"anthropic={upstream}", "--transparent", *flags)
 
 
 def many_connections():
