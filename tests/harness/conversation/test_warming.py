@@ -74,6 +74,7 @@ def test_a_handler_of_twelve_minutes_keeps_a_long_prefix(style, steps):
         ("bedrock:us.anthropic.claude-opus-5-5", {}, 720),
         (OPUS, {"cache_ttl": "1h"}, 8000),
         ("openai:gpt-6.2-sol", {}, 4000),
+        (OPUS, {"overrides": {"cache_seconds": 4}}, 5),
         ("openai:gpt-5.4", {}, 4000),
         ("openai-chat:gpt-5.2", {}, 4000),
         ("gemini:gemini-3.8-flash", {"overrides": {"cache_seconds": 300}}, 720),

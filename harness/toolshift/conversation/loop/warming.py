@@ -65,13 +65,15 @@ class Warmer:
         if self._timer and self._session.writer.journal:
             _between_replies[self._session.id] = self
 
-    def schedule(self, not_before: float = 0) -> None:
+    def schedule(self, *, has_tried: bool = False) -> None:
+        """With `has_tried`, a refresh that is still due, or that the store has yet to take, is tried again later."""
         session = self._session
         with session.lock:
             due = self._due_at() if self._is_on() else None
-            if not_before and any(isinstance(event, Spent) and event.renews for event in session.writer.owed):
-                due = not_before
-            self._timer = None if due is None else Timer(session.clock, max(due, not_before), self._on_timer)
+            is_owed = any(isinstance(event, Spent) and event.renews for event in session.writer.owed)
+            if has_tried and (is_owed or (due is not None and due <= session.clock() + _ROUNDING)):
+                due = session.clock() + _RETRY_SECONDS
+            self._timer = None if due is None else Timer(session.clock, due, self._on_timer)
             if due is None and _between_replies.get(session.id) is self:
                 _between_replies.pop(session.id, None)
 
@@ -86,18 +88,20 @@ class Warmer:
         except ConversationBusy:
             return None
         finally:
-            self.schedule(self._session.clock() + _RETRY_SECONDS)
+            self.schedule(has_tried=True)
 
     def _on_timer(self) -> None:
         try:
             with suppress(ConversationBusy):
                 self._refresh(is_asked_for=False)
-        except ToolshiftError as error:
-            logger.warning("The cache of %r is not kept warm. %s", self._session.id, error)
+        except Exception as error:
+            # The text of an error that is not ours may hold a key.
+            said = error if isinstance(error, ToolshiftError) else type(error).__name__
+            logger.warning("The cache of %r is not kept warm. %s", self._session.id, said)
             if _between_replies.get(self._session.id) is self:
                 _between_replies.pop(self._session.id, None)
         else:
-            self.schedule(self._session.clock() + _RETRY_SECONDS)
+            self.schedule(has_tried=True)
 
     def _refresh(self, *, is_asked_for: bool) -> Step | None:
         session, seen = self._session, self._so_far()
