@@ -3,6 +3,7 @@
 The log holds a placeholder for each secret of a provider's tool, and the connection fills it in as it sends.
 """
 
+import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ _SECRET_FIELD = re.compile(
 _TOOL_LISTS = ("tools", "mcp_servers", "added_tools", "removed_tools")
 _CHANGES = ("additional_tools", "system_input")
 _FUNCTION_FIELDS = frozenset({"parameters", "input_schema", "functionDeclarations"})
+_FUNCTION_WRAPPERS = frozenset({"function", "function_declarations", "tools", "format"})
 _SHORTEST_SECRET = 6
 # A URL's user, password and query, and the value of an Authorization header.
 _CREDENTIALS = re.compile(r"(?<=://)[^\s/@]{1,500}(?=@)|(?<=\w\?)[^\s'\"]{1,4000}|(?<=Bearer )[^\s'\"]+")
@@ -48,6 +50,22 @@ def without_secrets(value: Any) -> Any:
     if isinstance(value, dict):
         return {name: without_secrets(item) for name, item in value.items() if not _SECRET_FIELD.search(name)}
     return [without_secrets(item) for item in value] if isinstance(value, list) else value
+
+
+def without_tool_secrets(holder: Json) -> Json:
+    """A client's request without the keys and addresses of its MCP servers and of the provider's other tools."""
+
+    def public(entry: Any) -> Any:
+        if not isinstance(entry, dict) or (_FUNCTION_FIELDS | _FUNCTION_WRAPPERS) & entry.keys():
+            return entry
+        # An address may hold a key anywhere. Its digest still shows when it changes.
+        urls = {key: hashlib.sha256(dumps(it).encode()).hexdigest() for key, it in entry.items() if key.endswith("url")}
+        return without_secrets(entry) | {key: f"https://withheld.invalid/{it}" for key, it in urls.items()}
+
+    lists = {key: [*map(public, holder[key])] for key in _TOOL_LISTS if isinstance(holder.get(key), list)}
+    if isinstance(items := holder.get("input"), list):
+        lists["input"] = [without_tool_secrets(item) if isinstance(item, dict) else item for item in items]
+    return holder | lists
 
 
 def secrets_in(value: Any, *, is_secret: bool = False) -> Iterator[str]:

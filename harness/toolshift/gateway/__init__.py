@@ -22,17 +22,19 @@ def shim(
     store: "Store | None" = None,
     transparent: bool = False,
     keep_warm: "KeepWarm" = "never",
+    observe: bool = False,
 ) -> Client:
     """A client of the same class, from `anthropic`, `openai` or `google-genai`, whose `tools` may change freely.
 
     `to` sends its requests to another model. `store` shares conversations among processes, and records what was
     saved. `transparent` says that the client's base URL forwards to the real provider unchanged. `keep_warm` refreshes
-    the cache while the client runs its tools ("running"), or after every reply ("always").
+    the cache while the client runs its tools ("running"), or after every reply ("always"). With `observe`, requests go
+    on untouched, and the store records them for `toolshift audit`.
     """
     from toolshift.gateway.clients import shimmed
     from toolshift.gateway.core import Gateway
 
-    wrapped: Client = shimmed(client, Gateway.to(to, store, transparent, keep_warm))
+    wrapped: Client = shimmed(client, Gateway.to(to, store, transparent, keep_warm, observe))
     return wrapped
 
 
@@ -44,6 +46,7 @@ def shim_http(
     store: "Store | None" = None,
     transparent: bool = False,
     keep_warm: "KeepWarm" = "never",
+    observe: bool = False,
 ) -> "httpx2.AsyncClient": ...
 @overload
 def shim_http(
@@ -53,6 +56,7 @@ def shim_http(
     store: "Store | None" = None,
     transparent: bool = False,
     keep_warm: "KeepWarm" = "never",
+    observe: bool = False,
 ) -> "httpx2.AsyncClient": ...
 @overload
 def shim_http(
@@ -62,6 +66,7 @@ def shim_http(
     store: "Store | None" = None,
     transparent: bool = False,
     keep_warm: "KeepWarm" = "never",
+    observe: bool = False,
 ) -> "httpx2.Client": ...
 def shim_http(
     client: Any = None,
@@ -71,10 +76,11 @@ def shim_http(
     store: "Store | None" = None,
     transparent: bool = False,
     keep_warm: "KeepWarm" = "never",
+    observe: bool = False,
 ) -> Any:
     """The shim as an HTTP client, for a framework that takes one. It sends through `client`, or a new one."""
     from toolshift.gateway.core import Gateway
     from toolshift.gateway.transports import http_client, plain_client
 
     inner = plain_client(asynchronous=asynchronous) if client is None else client
-    return http_client(inner, Gateway.to(to, store, transparent, keep_warm))
+    return http_client(inner, Gateway.to(to, store, transparent, keep_warm, observe))

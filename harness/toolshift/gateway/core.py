@@ -13,7 +13,8 @@ from toolshift.gateway.exchange import Exchange, status_of
 from toolshift.gateway.headers import retry_advice
 from toolshift.gateway.incoming import Incoming, Refused, api_of_errors, is_other_model_work
 from toolshift.gateway.memory import LogCache
-from toolshift.gateway.proxy_routes import callers_route, passthrough_of
+from toolshift.gateway.observing import Observer
+from toolshift.gateway.proxy_routes import asked_ttl, callers_route, passthrough_of
 from toolshift.gateway.token_counts import estimated_count
 from toolshift.planning.refresh import KeepWarm
 from toolshift.routing.routers import RouteLike, Router, as_router
@@ -36,19 +37,25 @@ class Gateway:
     reroutes: bool = False
     """Every request for a model goes to a route."""
     keep_warm: KeepWarm = "never"
+    observer: Observer | None = None
 
     @classmethod
-    def to(cls, to: RouteLike | None, store: Store | None, transparent: bool, keep_warm: KeepWarm) -> Self:
+    def to(
+        cls, to: RouteLike | None, store: Store | None, transparent: bool, keep_warm: KeepWarm, observe: bool
+    ) -> Self:
         expect("store", store, Store | None, "Store(path)")
         expect_flag("transparent", transparent)
+        expect_flag("observe", observe)
         if keep_warm not in get_args(KeepWarm):
             raise ConfigError(f"Cannot use keep_warm={keep_warm!r:.80}. Give 'running', 'always' or 'never'.")
-        router = None if to is None else as_router(to)
-        return cls(
-            lambda incoming, model: router, LogCache(memory.SHARED, store), transparent, router is not None, keep_warm
-        )
+        router, logs = None if to is None else as_router(to), LogCache(memory.SHARED, store)
+        observer = Observer(store, transparent, reroutes=router is not None) if observe else None
+        return cls(lambda incoming, model: router, logs, transparent, router is not None, keep_warm, observer)
 
     def answer(self, incoming: Incoming) -> Effects[None]:
+        if self.observer:
+            yield from self.observer.forward(incoming)
+            return
         target, router = incoming.target, None
         try:
             body = incoming.body()
@@ -62,7 +69,7 @@ class Gateway:
                 return
             passthrough, codec = passthrough_of(router, target.api), codec_for(target.api)
             context = RequestContext(codec, codec.read(body, passthrough), incoming.headers)
-            routes = router or as_router(callers_route(target, model, self.transparent))
+            routes = router or as_router(callers_route(target, model, self.transparent, asked_ttl(context.inbound)))
         except Unreadable as error:
             if router is None:
                 yield PassOn()

@@ -82,10 +82,11 @@ def _drive(run: Stepper[Effect, None], send: Sender) -> Generator[Head | bytes]:
                         run.result = effect.run()
                     case GetResend():
                         run.result = partial(_resend, send)
-                    case PassOn():
+                    case PassOn(received):
                         response = send(None, {CONVERSATION_HEADER: None})
                         yield Head(response.status_code, [*relayed(response), _UNTOUCHED])
-                        yield from response.iter_bytes()
+                        for piece in response.iter_bytes():
+                            yield _collected(piece, response, received)
             except Exception as error:
                 run.error = error
     finally:
@@ -126,11 +127,11 @@ async def _adrive(run: Stepper[Effect, None], send: AsyncSender) -> AsyncGenerat
                         run.result = await asyncio.to_thread(effect.run)
                     case GetResend():
                         run.result = partial(_resend_on, asyncio.get_running_loop(), send)
-                    case PassOn():
+                    case PassOn(received):
                         response = await send(None, {CONVERSATION_HEADER: None})
                         yield Head(response.status_code, [*relayed(response), _UNTOUCHED])
                         async for piece in response.aiter_bytes():
-                            yield piece
+                            yield _collected(piece, response, received)
             except Exception as error:
                 run.error = error
     finally:
@@ -153,6 +154,12 @@ def _resend_on(
         return response
 
     return bridge.wait_on(loop, resend(), _RESEND_SECONDS)
+
+
+def _collected(piece: bytes, response: httpx2.Response, received: list[bytes] | None) -> bytes:
+    if received is not None and response.is_success:
+        received.append(piece)
+    return piece
 
 
 def is_stream(response: httpx2.Response) -> bool:

@@ -35,6 +35,9 @@ class GetResend:
 class PassOn:
     """Sends the caller's request untouched. Its response is the reply."""
 
+    received: list[bytes] | None = None
+    """Collects the body of a successful response as it passes."""
+
 
 @dataclass(frozen=True, slots=True)
 class Post:

@@ -54,7 +54,15 @@ _HISTORY = Reason(
 
 
 class Exchange:
-    def __init__(self, logs: LogCache, incoming: Incoming, context: RequestContext, passthrough: Passthrough) -> None:
+    def __init__(
+        self,
+        logs: LogCache,
+        incoming: Incoming,
+        context: RequestContext,
+        passthrough: Passthrough,
+        clock: Callable[[], float] | None = None,
+    ) -> None:
+        self._clock = clock or time.time
         self._logs, self._incoming, self._context, self._passthrough = logs, incoming, context, passthrough
         self._steps: list[Step] = []
         self._first: CompletedRequest | None = None
@@ -150,7 +158,7 @@ class Exchange:
             history.log,
             history.renderers,
             lambda route, profile: Offer(history.offered),
-            time.time,
+            self._clock,
             message,
             tool_choice=self._tool_choice(),
             wire=partial(proxy_wire, context=self._context, is_clients_provider=self._is_clients_provider),

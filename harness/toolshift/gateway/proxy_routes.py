@@ -1,12 +1,12 @@
 """Which route a client addressed, and the wire that carries its request to each route."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from toolshift.gateway.incoming import Target
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Router
 from toolshift_adapters.api import codec_for
-from toolshift_adapters.inbound.values import Passthrough
+from toolshift_adapters.inbound.values import ClientRequest, Passthrough
 from toolshift_adapters.inbound.wires import PassthroughWire, RequestContext, TranslatingWire
 from toolshift_adapters.wire import Wire
 from toolshift_capabilities import Api
@@ -24,10 +24,18 @@ def proxy_wire(route: Route, context: RequestContext, *, is_clients_provider: bo
     )
 
 
+def asked_ttl(inbound: ClientRequest) -> str | None:
+    """The lifetime that the client asks for its history's cache entry."""
+    last = inbound.body.get("cache_control") or inbound.body.get("prompt_cache_options") or [None, *inbound.markers][-1]
+    return ttl if isinstance(last, dict) and isinstance(ttl := last.get("ttl"), str) else None
+
+
 @lru_cache(maxsize=256)
-def callers_route(target: Target, model: str, transparent: bool) -> Route:
-    """The route to the provider and model that the client addressed."""
-    return Route(f"{target.provider}:{model}", base_url=target.base_url, transparent=transparent)
+def callers_route(target: Target, model: str, transparent: bool, ttl: str | None, transport: object = None) -> Route:
+    """The route to the provider and model that the client addressed, with the cache lifetime that it asked for."""
+    name, address = f"{target.provider}:{model}", target.base_url or None
+    route = partial(Route, name, base_url=address, transparent=transparent, transport=transport)
+    return route(cache_ttl=ttl if ttl and ttl in route().capabilities.profile.cache_ttls else None)
 
 
 def passthrough_of(router: Router | None, api: Api) -> Passthrough:

@@ -20,6 +20,9 @@ def command(
     transparent: Annotated[
         bool, Option("--transparent", help="Those addresses forward to the real provider unchanged.")
     ] = False,
+    observe: Annotated[
+        bool, Option("--observe", help="Change nothing, and record each request in the store for `toolshift audit`.")
+    ] = False,
     host: Annotated[str | None, Option(help="127.0.0.1 unless given. Any other needs TOOLSHIFT_TOKEN.")] = None,
     port: Annotated[int | None, Option(help="8787 unless given. 0 picks a free one.")] = None,
     store: Annotated[str | None, Option(help="A SQLite file or PostgreSQL URL, for reports and workers.")] = None,
@@ -47,6 +50,7 @@ def command(
         "store": store,
         "workers": workers,
         "transparent": transparent or None,
+        "observe": observe or None,
     }
     flags |= {"retention_days": retention_days, "requests_per_caller": requests_per_caller, "keep_warm": keep_warm}
     run(config, flags, to=to, base_url=base_url, routes=route or [], upstreams=upstream or [])

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from toolshift.cli.options import name_value_pairs
 from toolshift.cli.text import escape_controls
+from toolshift.gateway.observing import check_observable
 from toolshift.gateway.serve import app
 from toolshift.gateway.serve.config import ANY_MODEL, Config, tokens_for
 from toolshift.store import Store
@@ -62,6 +63,8 @@ def _check(config: Config) -> None:
     """Raises at start-up for any setting that would otherwise fail every request."""
     tokens_for(config)
     config.forwards()
+    if config.observe:
+        check_observable(has_store=bool(config.store), reroutes=bool(config.routes))
     for route in (route for router in config.routers().values() for route in router.routes()):
         try:
             route.connection.check()
@@ -107,4 +110,5 @@ def _announce(config: Config, port: int) -> None:
     for name, router in config.routers().items():
         lines.append(f"  {name} -> {', '.join(route.model for route in router.routes())}")
     lines += [f"  {vendor} requests -> {url}, with the caller's key" for vendor, url in config.forwards().items()]
+    lines += ["  They go untouched, and are recorded for `toolshift audit`."] * config.observe
     print("\n".join(map(escape_controls, lines)), file=sys.stderr, flush=True)

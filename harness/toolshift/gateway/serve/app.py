@@ -17,6 +17,7 @@ from toolshift.gateway.drivers import AsyncBody, arespond, whole
 from toolshift.gateway.headers import OF_ONE_HOP, relayed
 from toolshift.gateway.incoming import CONVERSATION_HEADER, Incoming, Refused, api_of_errors, check_size, target_of
 from toolshift.gateway.memory import LogCache, Memory
+from toolshift.gateway.observing import Observer
 from toolshift.gateway.serve import guard
 from toolshift.gateway.serve.capacity import Capacity
 from toolshift.gateway.serve.config import ANY_MODEL, Config, tokens_for
@@ -51,7 +52,10 @@ class App:
         self._capacity, self._retention_days = Capacity(config.requests_per_caller), config.retention_days
         self._store = Store(config.store) if config.store else None
         logs = LogCache(Memory(), self._store)
-        self._gateway = Gateway(self._choose, logs, config.transparent, ANY_MODEL in self._routers, config.keep_warm)
+        observer = Observer(self._store, config.transparent, reroutes=bool(self._routers)) if config.observe else None
+        self._gateway = Gateway(
+            self._choose, logs, config.transparent, ANY_MODEL in self._routers, config.keep_warm, observer
+        )
         self._http: httpx2.AsyncClient | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:

@@ -56,6 +56,7 @@ class Config(_Table):
     requests_per_caller: Annotated[int, Field(ge=1, le=MOST_REQUESTS)] = MOST_REQUESTS // 2
     transparent: bool = False
     keep_warm: KeepWarm = "never"
+    observe: bool = False
     routes: dict[
         str, Annotated[RouteTable, BeforeValidator(lambda it: {"model": it} if isinstance(it, str) else it)]
     ] = {}

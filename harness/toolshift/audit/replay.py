@@ -1,0 +1,159 @@
+"""Replays each request twice on the simulator's meter: as the client sent it, and as the real gateway would."""
+
+from collections.abc import Mapping
+from dataclasses import astuple, replace
+from typing import NamedTuple
+
+import httpx2
+from pydantic_core import to_json
+
+from toolshift.audit.sources import LoggedRequest
+from toolshift.gateway.effects import Effects, Forward, Post
+from toolshift.gateway.exchange import Exchange
+from toolshift.gateway.incoming import Refused
+from toolshift.gateway.memory import LogCache, Memory
+from toolshift.gateway.proxy_routes import asked_ttl, callers_route, passthrough_of
+from toolshift.planning import verdict
+from toolshift.planning.attempt import Attempt
+from toolshift.planning.completion import CompletedRequest
+from toolshift.planning.inputs import PlanInput
+from toolshift.routing.route import Route
+from toolshift.routing.routers import as_router
+from toolshift.stepper import Stepper
+from toolshift.testing.simulator.cache import HOUR, SharedPrefix
+from toolshift.testing.simulator.meter import Bill, Meter
+from toolshift_adapters.api import codec_for
+from toolshift_adapters.failures import Failure
+from toolshift_adapters.inbound.codec import InboundCodec
+from toolshift_adapters.inbound.values import ClientRequest, ClientTurn
+from toolshift_adapters.inbound.wires import RequestContext
+from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.calls import wire_call
+from toolshift_adapters.saved_responses import whole_response
+from toolshift_adapters.transcript.values import ToolCall, Usage
+from toolshift_adapters.wire import Request
+
+
+class Replayed(NamedTuple):
+    direct: Bill | None
+    is_lax: bool
+    """The simulator does not know the model or a field, so a plain cache of prefixes stood in for the provider's."""
+    as_it_was: Usage
+    """The reported usage, or else the simulated one."""
+    shimmed: Usage | None
+    factors: Json | None
+
+
+class _Exchange(Exchange):
+    attempt: Attempt | None = None
+
+    def _send(self, given: PlanInput, attempt: Attempt) -> Effects[CompletedRequest]:
+        if self.attempt:
+            raise Refused(502, "The log holds only one reply to this request.")
+        self.attempt = attempt
+        return super()._send(given, attempt)
+
+
+class Replay:
+    def __init__(self, transparent: bool) -> None:
+        self._direct, self._shimmed, self._logs = Meter(), Meter(), LogCache(Memory())
+        # What the planner learns of a route is kept with its transport, and so apart from the rest of the process.
+        self._transport, self._transparent = httpx2.BaseTransport(), transparent
+
+    def route(self, logged: LoggedRequest, inbound: ClientRequest) -> Route:
+        target, transparent = logged.incoming.target, logged.transparent or self._transparent
+        model = str(target.model or inbound.body.get("model") or "")
+        return callers_route(target, model, transparent, asked_ttl(inbound), self._transport)
+
+    def request(
+        self,
+        logged: LoggedRequest,
+        inbound: ClientRequest,
+        reply: Json,
+        reported: Usage | None,
+        *,
+        is_lax: bool,
+        is_continued: bool,
+        has_cache: bool,
+    ) -> Replayed:
+        """`is_continued` says that a later request names the reply in place of repeating the history."""
+        incoming, route, codec = logged.incoming, self.route(logged, inbound), codec_for(logged.incoming.target.api)
+        profile = route.capabilities.profile
+
+        def billed(
+            meter: Meter, body: Json, headers: Mapping[str, str], items: list[Json]
+        ) -> tuple[Bill | None, Usage]:
+            rule = SharedPrefix(profile.cache_min, verdict.lifetime(route) or HOUR) if is_lax else None
+            model = route.name if is_lax else route.capabilities.model or route.name
+            bill = meter.bill(codec.api, route.base_url or "", model, headers, body, logged.at, rule)
+            if bill is None:
+                return None, Usage(verdict.estimate_tokens(body))
+            meter.keep(bill, reply.get("id") if is_continued else None, items)
+            usage = Usage(*astuple(bill.usage))
+            if is_lax and (profile.cache != "markers" or b'"cache_control"' in to_json(body)):
+                return bill, verdict.as_usage(route, usage.input, usage.cache_read)
+            return bill, Usage(usage.prompt) if is_lax or not has_cache else usage
+
+        direct, simulated = billed(self._direct, inbound.body, incoming.headers, codec.items(reply))
+        if direct is None and not is_lax:
+            is_lax = True
+            direct, simulated = billed(self._direct, inbound.body, incoming.headers, codec.items(reply))
+        as_it_was = reported or replace(simulated, output=verdict.estimate_tokens(route.wire.read(reply).parts))
+        context, shimmed = RequestContext(codec, inbound, incoming.headers), None
+        plain = replace(incoming, target=incoming.target._replace(streams=False))
+        exchange = _Exchange(self._logs, plain, context, passthrough_of(None, codec.api), lambda: logged.at)
+        run = Stepper(exchange.run(as_router(route), route.name, is_clients_provider=True, keep_warm="never"))
+        for effect in run:
+            if isinstance(effect, Post):
+                run.error = Failure("an audit asks no server")
+            elif isinstance(effect, Forward) and exchange.attempt:
+                headers = {name: it for name, it in {**incoming.headers, **effect.headers}.items() if it}
+                items = _as_asked(codec, exchange.attempt, reply)
+                bill, usage = billed(self._shimmed, effect.body, headers, items)
+                shimmed = _calibrated(usage, simulated, as_it_was) if bill and direct else None
+                usage_field = {codec.usage_field: codec.usage(shimmed or as_it_was)}
+                run.result = httpx2.Response(200, content=to_json(codec.with_items(reply, items) | usage_field))
+        sent, attempt = Request(route.name, inbound.body, dict(incoming.headers)), exchange.attempt
+        return Replayed(
+            direct, is_lax, as_it_was, shimmed, attempt.wire.cache_factors(sent, attempt.prompt) if attempt else None
+        )
+
+
+def reply_from(codec: InboundCodec, inbound: ClientRequest, turn: ClientTurn) -> Json:
+    """A stand-in for a response that the log lacks, from the turn that the next request sends back."""
+    empty = codec.reply(codec.new_id(), "", "calls" if turn.calls else "end", inbound)
+    written = turn.blocks or [part for it in turn.raw for part in it.get("parts") or [it]]
+    neutral = (replace(it, id=it.wire_id) if isinstance(it, ToolCall) else it for it in turn.parts)
+    is_whole = not codec.calls_field or codec.calls_field == codec.results_field
+    as_written = whole_response(codec.api, codec.with_items(empty, written)) if is_whole else None
+    return as_written or codec.with_items(empty, [*map(codec.item, neutral)])
+
+
+def _as_asked(codec: InboundCodec, attempt: Attempt, reply: Json) -> list[Json]:
+    """The reply's items, with each call as the model would have written it under the gateway's tools."""
+    calls = (part for part in attempt.wire.read(reply).parts if isinstance(part, ToolCall))
+
+    def as_asked(item: Json, call: ToolCall | None) -> Json:
+        if call is None or call.name not in attempt.prompt.table.rows:
+            return item
+        wanted = wire_call(attempt.prompt.table, call, call.wire_id, before_baseline=False)
+        renamed = item if wanted.name == call.name else codec.renamed(item, wanted.name, wanted.arguments)
+        return codec.call_to_replay(renamed, wanted, None, attempt.prompt.table.profile)
+
+    return [as_asked(item, next(calls, None)) if codec.is_call(item) else item for item in codec.items(reply)]
+
+
+def _calibrated(shimmed: Usage, direct: Usage, as_it_was: Usage) -> Usage:
+    """Carries the simulated difference over to the provider's own counts, and to its own hits and misses."""
+    if shimmed == direct:
+        return as_it_was
+    scale = as_it_was.prompt / max(direct.prompt, 1)
+    prompt, read = round(scale * shimmed.prompt), scale * shimmed.cache_read
+    if as_it_was.cache_read < scale * direct.cache_read / 2:
+        # The provider missed where its rules promised a hit, and would have missed for the gateway too.
+        read = min(read, as_it_was.cache_read)
+    else:
+        read = min(read + as_it_was.cache_read - scale * direct.cache_read, max(read, as_it_was.cache_read))
+    hit = min(prompt, max(0, round(read)))
+    written = max(0, prompt - hit - round(scale * shimmed.input)) if shimmed.cache_write else 0
+    return Usage(prompt - hit - written, hit, written, as_it_was.output, written if shimmed.cache_write_long else 0)

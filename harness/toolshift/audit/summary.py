@@ -1,0 +1,118 @@
+"""An audit's result, in the words and figures that the terminal, the page and the JSON share."""
+
+import heapq
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from toolshift.audit.causes import REMEDIES
+from toolshift.audit.ledger import Ledger, Loss, Miss
+from toolshift.report.wording import figure
+from toolshift.text import counted
+
+BASES = (
+    "Reported: the provider's token counts in the log, at list prices. Simulated: the log replayed on toolshift's "
+    "simulator, with the same replies. Losses are estimated from those counts."
+)
+MISS_COLUMNS = ("Line", "Cause", "Lost", "Avoided", "What happened")
+LABELS = {"as_it_was": "As it was", "with_toolshift": "With toolshift", "with_refreshes": "With refreshes too"}
+
+_NOTES = {
+    "ignored": "Left out as failed, or not for a reply on an API that toolshift reads",
+    "unpriced": "Left out of the costs, since the model has no known price",
+    "unknown_host": "For a model or address that toolshift does not know (for a plain proxy, pass --transparent)",
+    "approximate": "Replayed on a plain prefix cache, since the simulator does not know the model or a field",
+    "not_replayed": "Not replayed, and so counted as they were",
+    "below_minimum": "Too short for the model to cache",
+}
+# A smaller saving is within the error of the simulation.
+_LEAST_SAVING = 0.01
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    cost: float | None
+    uncached_tokens: int
+    basis: str
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    source: str
+    requests: int
+    conversations: int
+    verdict: str
+    totals: dict[str, Cost]
+    causes: dict[str, Loss]
+    notes: list[str]
+
+
+class Line(NamedTuple):
+    """A row of a table. `size` is the length of its bar."""
+
+    size: float
+    cells: list[str]
+
+
+def summarise(source: str, ledger: Ledger) -> Summary:
+    counts = ledger.counts
+    is_priced, reported = counts["unpriced"] < counts["requests"], counts["reported"]
+    basis = "reported" if reported == counts["requests"] else "partly simulated" if reported else "simulated"
+    totals = {
+        name: Cost(it.cost if is_priced else None, it.uncached_tokens, basis if name == "as_it_was" else "simulated")
+        for name, it in ((name, getattr(ledger, name)) for name in LABELS)
+    }
+    causes = dict(sorted(ledger.losses.items(), key=lambda pair: (-pair[1].cost, -pair[1].tokens)))
+    notes = [f"{note}: {counted(counts[name], 'request')}." for name, note in _NOTES.items() if counts[name]]
+    return Summary(source, counts["requests"], counts["conversations"], _verdict(totals), totals, causes, notes)
+
+
+def _size(total: Cost) -> float:
+    return total.uncached_tokens if total.cost is None else total.cost
+
+
+def _verdict(totals: dict[str, Cost]) -> str:
+    was, shimmed, refreshed = map(_size, totals.values())
+
+    def saving(size: float) -> str:
+        is_priced = totals["as_it_was"].cost is not None
+        amount = figure(was - size, "usd") if is_priced else counted(round(was - size), "uncached token")
+        return f"{amount} ({1 - size / was:.0%})"
+
+    saves, refreshing_saves = shimmed < (1 - _LEAST_SAVING) * was, refreshed < (1 - _LEAST_SAVING) * min(was, shimmed)
+    first = f"toolshift would save {saving(shimmed) if saves else 'nothing'} on this traffic"
+    return f"{first}, and {saving(refreshed)} with refreshes." if refreshing_saves else f"{first}."
+
+
+def subject(summary: Summary) -> str:
+    return (
+        f"{summary.source}: {counted(summary.requests, 'request')} in {counted(summary.conversations, 'conversation')}"
+    )
+
+
+def total_lines(summary: Summary) -> list[Line]:
+    return [
+        Line(_size(it), [LABELS[name], it.basis, figure(it.cost, "usd"), f"{it.uncached_tokens:,}"])
+        for name, it in summary.totals.items()
+    ]
+
+
+def cause_lines(summary: Summary) -> list[Line]:
+    return [
+        Line(it.cost or it.tokens * 1e-9, [cause, f"{it.misses:,}", f"{it.avoided:,}", _lost(it), REMEDIES[cause]])
+        for cause, it in summary.causes.items()
+    ]
+
+
+def miss_lines(ledger: Ledger, most: int) -> tuple[str, list[list[str]]]:
+    """A heading, and the costliest misses in the order of the log."""
+    dearest = heapq.nlargest(most, ledger.misses(), key=lambda it: (it.cost or 0, it.tokens))
+    count = sum(it.misses for it in ledger.losses.values())
+    heading = "Misses" if count <= most else f"The {most} costliest of {count:,} misses (--json has all)"
+    return heading, [
+        [str(it.line), it.cause, _lost(it), "yes" if it.avoided else "no", f"{it.what} {it.text or ''}".strip()]
+        for it in sorted(dearest, key=lambda it: it.line)
+    ]
+
+
+def _lost(loss: Loss | Miss) -> str:
+    return figure(loss.cost, "usd") if loss.cost else counted(loss.tokens, "token")
