@@ -168,6 +168,8 @@ def test_a_cost_is_the_hosts_own_figure_or_else_a_list_price(replies):
         host, response = it.exchange.name.partition("/")[0], whole(it.exchange)
         charged = CHARGES[host](response) if host in CHARGES else None
         assert it.cost == (None if charged is None else pytest.approx(Decimal(charged))), it.exchange.name
+        assert it.outcome.steps[0].cost_reported == (charged is not None)
+        assert charged is None or it.outcome.cost == it.cost
         sources["reported" if it.cost is not None else "listed" if it.outcome.cost is not None else host] += 1
     no_price_per_token = {"llamacpp": 15, "ollama": 18, "gpustack": 6, "snowflake": 5}
     not_in_the_list = {"doubleword": 8, "mistral": 8, "cerebras": 3, "groq": 3, "huggingface": 2, "openrouter": 1}

@@ -26,7 +26,6 @@ class Preamble(NamedTuple):
     """`dead`, added up over the answered requests."""
     age: int = 0
     """How many answered requests held anything dead."""
-    has_restored: bool = False
 
     @property
     def dead(self) -> int:
@@ -41,8 +40,7 @@ class Preamble(NamedTuple):
         sent = sum(map(tokens_of, (*plan.added, *plan.loaded, *plan.referenced, *repeated)))
         sent += (named * _REFERENCE + len(plan.notice())) // CHARACTERS_PER_TOKEN
         needed = sum(tokens_of(new) - tokens_of(before.get(name)) for name, new in wanted.items())
-        has_restored = self.has_restored or any(change.kind == "restore" for change in plan.changes)
-        return self._replace(total=self.total + sent, needed=self.needed + needed, has_restored=has_restored)
+        return self._replace(total=self.total + sent, needed=self.needed + needed)
 
     def with_system(self, appended: str, new: str, old: str) -> "Preamble":
         total = self.total + len(appended) // CHARACTERS_PER_TOKEN

@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, RefreshBegun, Spent
+from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, RefreshBegun, Spent, ToolsChanged
 
 # Providers also miss at random, so a miss after a shorter pause says nothing of the lifetime.
 _SHORTEST_LIFETIME = 120
@@ -40,6 +41,48 @@ class Refreshes(NamedTuple):
         if isinstance(event, Spent) and event.renews == self.turn and not event.step.abandoned:
             return self._replace(read_at=max(self.read_at, event.step.at), worked=event.step.cache_kept)
         return self
+
+
+class Recurrence:
+    """How the tools and system prompts that a conversation drops have been wanted again."""
+
+    def __init__(self) -> None:
+        self._gone: set[str | int] = set()
+        self._dropped = self._returned = self._latest = 0
+        self._wanted: set[str | int] = set()
+        self._digest = self._answered = 0
+        """Of all that is wanted now, and of all that was in the last turn."""
+        self._seen: dict[int, float] = {}
+        self._round_trip = math.inf
+
+    def add(self, dropped: Collection[str | int], wanted: Collection[str | int]) -> None:
+        """A tool goes by its name, and a system prompt by its hash."""
+        self._digest = self._digest_after(dropped, wanted)
+        self._wanted.difference_update(dropped)
+        self._wanted.update(wanted)
+        back = self._gone.intersection(wanted)
+        self._gone -= back
+        self._gone.update(dropped)
+        self._returned += len(back)
+        self._dropped, self._latest = self._dropped + self._latest, len(dropped)
+
+    def answer(self, at: float) -> None:
+        self._round_trip = self.round_trip(None, at)
+        self._answered, self._seen[self._digest] = self._digest, at
+
+    def share(self, change: ToolsChanged | None) -> float:
+        """The share that came back, with `change`, which is not yet logged. The last to go has had no chance to."""
+        back = sum(tool.name in self._gone for tool in change.offered) if change else 0
+        return (self._returned + back) / max(1, self._dropped + (self._latest if change else 0))
+
+    def round_trip(self, change: ToolsChanged | None, now: float) -> float:
+        """If the latest change went back to exactly an earlier set, the seconds since that was last used."""
+        digest = self._digest_after(change.withdrawn, [it.name for it in change.offered]) if change else self._digest
+        return self._round_trip if digest == self._answered else now - self._seen.get(digest, -math.inf)
+
+    def _digest_after(self, dropped: Collection[str | int], wanted: Collection[str | int]) -> int:
+        gone, new = self._wanted.intersection(dropped), set(wanted) - self._wanted
+        return self._digest - sum(map(hash, gone)) + sum(map(hash, new))
 
 
 class CacheUse:

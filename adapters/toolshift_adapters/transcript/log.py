@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import assert_never
 
 from toolshift_adapters.errors import DamagedConversation
-from toolshift_adapters.transcript.cache_use import CacheUse
+from toolshift_adapters.transcript.cache_use import CacheUse, Recurrence
 from toolshift_adapters.transcript.events import (
     Assigned,
     AttachmentsRefused,
@@ -58,7 +58,7 @@ class Log:
         self.open_calls: dict[str, CallState] = {}
         self.baselines: dict[str, int] = {}
         """The position of the baseline that each route is on."""
-        self.cache = CacheUse()
+        self.cache, self.recurrence = CacheUse(), Recurrence()
         self.last_turns: dict[str, ModelTurn] = {}
         self.last_turn: ModelTurn | None = None
         self.unanswered: UserMessage | None = None
@@ -111,9 +111,11 @@ class Log:
                 self.unanswered = None if event.what == "messages" else self.unanswered
             case ToolsChanged():
                 apply_change(self.offered, event)
+                self.recurrence.add(event.withdrawn, [tool.name for tool in event.offered])
             case Baseline():
                 self.baselines[event.route] = len(self.events)
             case SystemPrompt():
+                self.recurrence.add([hash(self.system)] if self.system else [], [hash(event.text)])
                 self.system = event.text
             case Configured():
                 self.configured = event

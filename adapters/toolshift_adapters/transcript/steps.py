@@ -62,7 +62,7 @@ class Step:
     route: str
     usage: Usage
     cost: Decimal | None
-    """The reported usage at list prices, in US dollars."""
+    """In US dollars: what the host says that it charged, or else the reported usage at list prices."""
     seconds: float
     at: float
     """When the request began, in seconds since the epoch."""
@@ -84,6 +84,8 @@ class Step:
     baseline: BaselineChoice = "extend"
     why: str = ""
     """Why that baseline was taken."""
+    cost_reported: bool = False
+    """`cost` is the host's own figure."""
 
     @property
     def context(self) -> Usage:

@@ -134,11 +134,13 @@ class _Planner:
         if settled and not explain:
             return replace(extended, why=settled)
 
-        pricing = costs.Pricing(log, self._route, prompt)
+        pricing = costs.Pricing(log, self._route, prompt, self._change, given.clock())
         earlier = self._earlier() if prompt.preamble.total > prompt.preamble.answered and not expired else None
         kept = (it for it in (extended, earlier) if it)
-        candidates = pricing.candidates((it.baseline, it.renderer.position, it.prompt, it.expected_read) for it in kept)
-        taken, why = (candidates[0], settled) if settled else pricing.choose(candidates)
+        candidates = pricing.candidates(
+            (it.baseline, it.renderer.position, it.prompt, it.expected_read, it.cache_kept) for it in kept
+        )
+        taken, why = (candidates[0], settled) if settled else pricing.choose(candidates, expired=expired)
         if taken.baseline == "new":
             chosen = self._new(Reason("cheaper", why.rstrip("."), "Nothing needs changing."), resent, why)
         else:

@@ -21,6 +21,7 @@ _COMPACTED = Reason("compaction", "The history was summarised", "Compact less of
 _ATTACHMENT = Reason(
     "attachment", "An earlier attachment that the route refuses is left out", "It happens once.", "messages"
 )
+_UNMARKED = Reason("no_hits", "Earlier requests lacked the markers that this host needs to cache", "It happens once.")
 _OTHER_TERMS = Reason(
     "settings",
     "The strategy, the kind of tool search, the route's overrides or a setting that limits tools changed",
@@ -103,6 +104,9 @@ class NextBaseline:
             return _OTHER_TERMS
         if prompt.efforts.is_stuck:
             return _EFFORT
+        gains_markers = (current.profile.cache, self.baseline.profile.cache) == ("unknown", "markers")
+        if gains_markers and not self._log.cache.reads[self.route.key].hits:
+            return _UNMARKED
         if prompt.needs_resend:
             return self._why_resend(prompt)
         if tool_choice.is_out_of_reach(prompt, choice):

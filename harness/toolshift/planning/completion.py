@@ -42,11 +42,12 @@ def completed(given: PlanInput, attempt: Attempt, response: Json, began: float, 
     reasons = [reason for reason in attempt.reasons if not (hit and reason.cause in ("no_hits", "expired"))]
     missed = verdict.shortfall(given.log, route, attempt.prompt, attempt.expected_read, usage, answer.diagnosis)
     logger.debug("%s answered in %.2f s: %s", route, seconds, usage)
+    # Each run of a model has its own price and its own context tier.
+    listed = total_cost(route.cost(it.usage, it.model) for it in answer.passes or [Pass(usage)])
     step = Step(
         route.model,
         usage,
-        # Each run of a model has its own price and its own context tier.
-        total_cost(route.cost(it.usage, it.model) for it in answer.passes or [Pass(usage)]),
+        listed if answer.cost is None else answer.cost,
         seconds,
         began,
         attempt.changes,
@@ -56,6 +57,7 @@ def completed(given: PlanInput, attempt: Attempt, response: Json, began: float, 
         is_fallback=attempt.is_fallback,
         last_pass=next((it.usage for it in reversed(answer.passes) if not it.aside), None),
         estimated=estimated,
+        cost_reported=answer.cost is not None,
         baseline=attempt.baseline,
         why=attempt.why,
     )

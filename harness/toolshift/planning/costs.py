@@ -15,8 +15,8 @@ from toolshift_adapters.transcript.values import Definition
 _FEW_TOKENS = 512
 # Dead tokens are expected to stay for this many requests, plus as many as they have already stayed for.
 _LEAST_HORIZON = 5
-# Estimates are rough, so another candidate must be this much cheaper than extending.
-_MARGIN = 0.98
+# Estimates are rough, so another candidate must save this share of its price.
+_MARGIN = 0.02
 
 WHY_RETURN = "An earlier prefix that suits these tools and this system prompt is still cached."
 
@@ -24,12 +24,25 @@ WHY_RETURN = "An earlier prefix that suits these tools and this system prompt is
 class Pricing:
     """Prices the candidates for one request. `prompt` is that request under the route's present baseline."""
 
-    def __init__(self, log: Log, route: Route, prompt: Prompt) -> None:
+    def __init__(self, log: Log, route: Route, prompt: Prompt, change: ToolsChanged | None, now: float) -> None:
+        lasts = verdict.lifetime(route) or log.cache.reads[route.key].shortest_miss
+        self._alternates = log.recurrence.round_trip(change, now) < lasts
+        """Whole sets take turns, so quickly that a prefix for each would stay cached."""
+        self._recurrence = 0 if self._alternates else log.recurrence.share(change)
+        rows = prompt.table.rows.values()
+        self._mostly_dispatched = 2 * sum(row.via == "dispatch" for row in rows) > len(rows)
         self._log, self._route, self._preamble = log, route, prompt.preamble
 
-    def candidates(self, kept: Iterable[tuple[BaselineChoice, int, Prompt, int]]) -> tuple[Candidate, ...]:
-        """`kept` has the kind, position, prompt and expected read of each cached baseline, the present one first."""
-        found = [self._candidate(kind, self._size(position, prompt), cached) for kind, position, prompt, cached in kept]
+    def candidates(self, kept: Iterable[tuple[BaselineChoice, int, Prompt, int, bool]]) -> tuple[Candidate, ...]:
+        """`kept` has each cached baseline, the present one first: its kind, position, prompt and expected read, and
+        whether the request keeps all of its cache.
+        """
+        found, profile = [], self._route.capabilities.profile
+        for kind, position, prompt, cached, is_whole in kept:
+            size, last = self._size(position, prompt), self._log.cache.turns.get(position)
+            if is_whole and last and profile.cache_tail and (before := last.step.context.prompt) >= profile.cache_min:
+                cached = before - (profile.cache_tail if size - before < profile.cache_tail else 0)
+            found.append(self._candidate(kind, size, cached))
         return (*found, self._candidate("new", max(0, found[0].tokens - self._preamble.dead), 0))
 
     def _size(self, baseline: int, prompt: Prompt) -> int:
@@ -45,20 +58,24 @@ class Pricing:
         usage = verdict.as_usage(self._route, tokens - cached, cached)
         return Candidate(baseline, tokens, cached, self._route.cost(usage))
 
-    def choose(self, candidates: tuple[Candidate, ...]) -> tuple[Candidate, str]:
+    def choose(self, candidates: tuple[Candidate, ...], *, expired: bool) -> tuple[Candidate, str]:
         """The first candidate is taken unless another is clearly cheaper, now and over the next few requests."""
         first, dead = candidates[0], self._preamble.dead
         stayed = min(self._preamble.carried / max(dead, 1), self._preamble.age)
-        # Tools that come back need the old prefix too. Where writes cost extra, keeping up both saves much less.
-        needs_both = self._preamble.has_restored and verdict.as_usage(self._route, first.tokens).cache_write
-        horizon = _LEAST_HORIZON + (stayed / 2 if needs_both else stayed)
-        least = min(it.tokens for it in candidates)
+        # Where sets alternate, this prefix stays in use beside a new one, so less of what it cost is saved. That does
+        # not hold for dispatched tools, which take less room once they are declared.
+        horizon = _LEAST_HORIZON + (stayed / 2 if self._alternates and not self._mostly_dispatched else stayed)
+        # What a new prefix drops has to be written again if it is wanted back.
+        write, read = (self._candidate("new", dead, cached) for cached in (0, dead))
+        rewrite = self._recurrence * (self._now(write) - self._now(read))
 
         def total(it: Candidate) -> float:
-            return self._now(it) + horizon * (self._later(it.tokens) - self._later(least))
+            # A new prefix's size is only estimated, so one near the minimum is not counted on to be cached.
+            later = self._later(it.tokens, 1.15 if it.baseline == "new" else 1)
+            return self._now(it) + horizon * later + (rewrite if it.baseline == "new" and not expired else 0)
 
         best = min(candidates, key=total)
-        if best is first or (total(best) > _MARGIN * total(first) and first.cached_tokens):
+        if best is first or (total(first) - total(best) < _MARGIN * self._now(best) and first.cached_tokens):
             return first, "Nothing else is clearly cheaper."
         if best.baseline == "return":
             why = WHY_RETURN
@@ -74,11 +91,10 @@ class Pricing:
         """With no price, only uncached tokens count."""
         return candidate.tokens - candidate.cached_tokens if candidate.cost is None else float(candidate.cost)
 
-    def _later(self, tokens: int) -> float:
+    def _later(self, tokens: int, margin: float) -> float:
         """What each later request pays for a prefix of this size."""
-        is_cached = tokens >= self._route.capabilities.profile.cache_min and not verdict.never_hits(
-            self._log, self._route
-        )
+        least = margin * self._route.capabilities.profile.cache_min
+        is_cached = tokens >= least and not verdict.never_hits(self._log, self._route)
         usage = verdict.as_usage(self._route, 0, tokens) if is_cached else verdict.as_usage(self._route, tokens)
         return float(self._route.cost(usage) or Decimal(0))
 

@@ -127,7 +127,7 @@ def shortfall(log: Log, route: Route, prompt: Prompt, expected: int, usage: Usag
     if not usage.prompt or usage.cache_read >= min(expected, usage.prompt) / 2:
         return []
     if prompt.table.profile.cache == "unknown" and not log.cache.reads[route.key].hits and not usage.cache_read:
-        return [_priced(_no_hits(route), route, prompt, expected)]
+        return [_priced(_no_hits(route), route, prompt, expected)] if prompt.table.profile.reports_hits else []
     what = f"{route} read {usage.cache_read:,} tokens from its cache, where about {expected:,} were expected"
     remedy = "Providers do not promise hits. If it repeats, test the route with `toolshift probe`."
     if diagnosis.endswith("_changed"):

@@ -13,14 +13,17 @@ from toolshift.text import counted
 NONE = "–"
 EMPTY = "No conversation has made a request yet."
 BASES = (
-    "Reported: the provider's token counts and stop reasons, with costs at list prices. Estimated: worked out from "
+    "Reported: the provider's token counts and stop reasons, with costs as charged or at list prices. "
+    "Estimated: worked out from "
     "the log. Measured: timed or counted by toolshift. Recorded: your own scores."
 )
 INTERVALS = (
     "Intervals are 95%, with the assignment key as the unit. Each stands alone, so about one in twenty will exclude "
     "zero by chance."
 )
-TIMELINE_BASES = "Tokens are reported by the provider, and costs are those tokens at list prices. Losses are estimated."
+TIMELINE_BASES = (
+    "Tokens are reported by the provider, and costs are as charged or at list prices. Losses are estimated."
+)
 _MOST_LISTED = 8
 
 

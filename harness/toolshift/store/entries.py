@@ -33,7 +33,7 @@ class Entry:
     created: float
     updated: float
     cost: Decimal | None
-    """The reported usage at list prices, in US dollars. None if a route has no price."""
+    """In US dollars, as charged or at list prices. None if a route has no price."""
     cursor: str = field(repr=False, compare=False)
     """Give this, or the entry itself, as `after` to get the next page."""
 

@@ -192,7 +192,7 @@ def test_a_server_that_reports_no_cache_reads_keeps_its_prefix():
             rig.send("Go on.")
         rig.chat.tools.add(rig.tool("lint"))
         assert not rig.chat.preview("Go on.").reasons
-        rig.send("Go on.")
+        assert rig.send("Go on.").steps[0].cache_kept
         rig.check()
 
 
@@ -208,8 +208,8 @@ def stored_by_the_first_release(host, sim):
     saved = (Path(__file__).with_name("samples") / f"{host}.json").read_text()
     model, base_url = re.search(r'"(openai-chat:[^"@]+)@([^"]+)"', saved).groups()
     route = sim.route(model, base_url=base_url)
-    ten_minutes_later = float(re.search(r'"at":([\d.]+)', saved)[1]) + 600
-    return Conversation.from_json(saved, tools(), route=route, clock=lambda: ten_minutes_later)
+    soon_after = float(re.search(r'"at":([\d.]+)', saved)[1]) + 10
+    return Conversation.from_json(saved, tools(), route=route, clock=lambda: soon_after)
 
 
 @pytest.mark.filterwarnings("ignore::toolshift.CacheBreakWarning")

@@ -36,6 +36,8 @@ class Agent:
         self.sim = Simulator()
         self.route = self.sim.route(model)
         self.chat = Conversation(self.route, tools, **{"on_cache_break": "raise", "clock": self.sim.clock, **options})
+        # On a short history, a new tool list would be cheaper than keeping the prefix.
+        self.chat.instruct("Work with care. " * 3_000)
 
     def call(self, name, /, **arguments):
         self.sim.queue(Use(name, arguments), "Done.")

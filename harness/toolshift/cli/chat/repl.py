@@ -154,7 +154,9 @@ class Repl:
         for model in dict.fromkeys(step.route for step in steps):
             own = [step for step in steps if step.route == model]
             self._screen.note(f"{model}, {counted(len(own), 'request')}:\n  {usage_line(own)}", "")
-        self._screen.note("Tokens are as reported, and costs at list prices." if steps else "Nothing is spent yet.")
+        self._screen.note(
+            "Tokens are as reported, and costs as charged or at list prices." if steps else "Nothing is spent yet."
+        )
 
     def _help(self, _: list[str]) -> None:
         made = terminal.table("", "")

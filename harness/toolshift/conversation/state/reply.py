@@ -27,7 +27,7 @@ class Reply:
 
     @property
     def cost(self) -> Decimal | None:
-        """The reported usage at list prices, in US dollars. None if a route has no price."""
+        """In US dollars, as charged or at list prices. None if a route has no price."""
         return total_cost(step.cost for step in self.steps)
 
     def __str__(self) -> str:
