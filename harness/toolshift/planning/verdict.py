@@ -22,7 +22,8 @@ UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction", "expired
 
 _MISSES_TO_GIVE_UP = 2
 _TOKENS_PER_ATTACHMENT = 1_500
-_ATTACHMENT = re.compile(rb'(?<=[",])[A-Za-z0-9+/]{6000,}|[uU]r[il]":"http')
+# It finds base64 data or a link. Both start at a quote or comma, which lets the search skip all other text quickly.
+_ATTACHMENT = re.compile(rb'[",](?:[A-Za-z0-9+/]{6000,}|:"http(?<=[uU]r[il]":"http))')
 _THINKING = ("thinking", "redacted_thinking", "reasoning")
 _SECONDS = {"m": 60, "h": 3_600}
 
