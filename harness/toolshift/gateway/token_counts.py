@@ -7,6 +7,7 @@ from toolshift.planning.verdict import estimate_tokens
 from toolshift_adapters.inbound.codec import InboundCodec
 from toolshift_adapters.inbound.values import Passthrough, Unreadable
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.transcript.values import Media, Text, ToolCall
 
 _HEADERS = [("content-type", "application/json"), ("toolshift-tokens", "estimated")]
 
@@ -18,10 +19,21 @@ def estimated_count(codec: InboundCodec, body: Json) -> Head:
         raise Unreadable("its tokens cannot be counted, since it names stored replies in place of holding them")
     tools = (tool for tool in (request.listed | request.changes).values() if tool)
     turns = [*request.turns, *filter(None, [request.tail])]
+    parts: list[Text | Media | ToolCall] = [
+        *(part for turn in turns for part in turn.parts),
+        *(part for gap in request.gaps for part in gap.said),
+        *(part for gap in request.gaps for result in gap.results for part in result.parts),
+    ]
     prompt = [
         request.system,
-        [(tool.name, tool.description, tool.parameters) for tool in tools],
-        [(gap.instructions, gap.said, [result.parts for result in gap.results]) for gap in request.gaps],
-        [turn.parts for turn in turns],
+        *((tool.name, tool.description, tool.parameters) for tool in tools),
+        *(text for gap in request.gaps for text in gap.instructions),
+        *map(_seen_by_model, parts),
     ]
     return Head(200, _HEADERS, to_json(codec.token_count(estimate_tokens(prompt))))
+
+
+def _seen_by_model(part: Text | Media | ToolCall) -> object:
+    if isinstance(part, ToolCall):
+        return part.name, part.arguments
+    return part.text if isinstance(part, Text) else part

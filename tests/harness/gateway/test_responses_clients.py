@@ -282,3 +282,16 @@ def test_a_server_that_stores_nothing_is_sent_no_reference():
 @pytest.mark.parametrize("way", ["renames", "claude"])
 def test_a_malformed_tool_gets_an_answer_and_no_exception(way, tool):
     assert Client(way, tools=[tool]).post().status_code in (200, 400)
+
+
+def test_references_that_are_not_on_record_go_to_the_clients_own_provider(monkeypatch):
+    client = Client("redefines-in-place", "references", [function("read")])
+    client.step(["Reading.", Use("read", PATH)])
+    monkeypatch.setattr(memory, "SHARED", memory.Memory())
+    restarted = Client("redefines-in-place", "references", client.tools, sim=client.sim)
+    restarted.body, restarted.headers = client.body, client.headers
+    restarted.step(Use("read", PATH))
+    restarted.tools.append(function("lint"))
+    assert restarted.step(Use("lint", PATH))["name"] == "lint"
+    assert "Reading." in client.sim.requests[-1].view.texts
+    assert extends(*client.sim.requests[:0:-1])
