@@ -147,6 +147,7 @@ class Log:
         self.last_turn = self.last_turns[baseline.route] = turn
         self.baselines[baseline.route] = turn.baseline
         self.cache.add(turn, baseline, len(self.events))
+        self.recurrence.answer(turn.step.at)
         self.undelivered = False
         if turn.stop != "empty":
             self.unanswered = None
