@@ -10,6 +10,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from importlib.resources import files
 from unittest import mock
 
@@ -137,17 +138,19 @@ def play(conversations: list[tuple[Client, Plot]], turns=6, size=6_000, wrap=lam
     http = wrap(httpx2.Client(transport=sim.transport))
     headers = {"x-api-key": uuid.uuid4().hex, "anthropic-version": "2026-10-21"}
 
+    def pay(client):
+        for usage in (exchange.usage for exchange in sim.requests):
+            counts = (usage.input, usage.cache_read, usage.cache_write, usage.output, usage.cache_write_1h)
+            traffic.cost += float(sim.route(client.model).cost(Usage(*counts)) or 0)
+        sim.requests.clear()
+
     def send(client, reply, cause):
         url, body = client.request()
         sim.queue(Turn(reply, thinking=False))
         response = http.post(url, headers=headers, json=body)
         assert response.status_code == 200, response.text
-        for exchange in sim.requests:
-            usage = exchange.usage
-            counts = (usage.input, usage.cache_read, usage.cache_write, usage.output, usage.cache_write_1h)
-            traffic.cost += float(sim.route(client.model).cost(Usage(*counts)) or 0)
         answer = sim.requests[-1].response if client.streams else response.json()
-        sim.requests.clear()
+        pay(client)
         saved = response.text if client.streams else answer
         traffic.records.append({"time": START + sim.now, "url": url, "request": body, "response": saved})
         traffic.planted |= {len(traffic.records): cause} if cause else {}
@@ -171,12 +174,15 @@ def play(conversations: list[tuple[Client, Plot]], turns=6, size=6_000, wrap=lam
             sim.advance(when - sim.now)
             if (pause := next(steps, None)) is not None:
                 heapq.heappush(waiting, (when + pause, number, steps))
+        # Any refreshes that follow the last replies are paid for too. They are priced as the first client's model.
+        sim.advance(86_400)
+        pay(conversations[0][0])
     assert not sim.errors
     return traffic
 
 
-def through_shim(conversations, **options) -> float:
-    return play(conversations, wrap=shim_http, **options).cost
+def through_shim(conversations, keep_warm="never", **options) -> float:
+    return play(conversations, wrap=partial(shim_http, keep_warm=keep_warm), **options).cost
 
 
 def steady(client, turn):

@@ -132,8 +132,9 @@ class Ledger:
         self.counts.update(
             conversations=before is None,
             reported=bool(first.usage.prompt) and not logged.is_simulated,
+            without_usage=not first.usage.prompt,
             unpriced=route.cost(usage) is None,
-            unknown_host=not route.capabilities.known,
+            unknown_host=route.key != route.model and not route.host.is_official(route.base_url),
             approximate=replayed.is_lax and replayed.shimmed is not None,
             not_replayed=replayed.shimmed is None,
             below_minimum=usage.prompt < route.capabilities.profile.cache_min,

@@ -1,6 +1,6 @@
 """Replays each request twice on the simulator's meter: as the client sent it, and as the real gateway would."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import astuple, replace
 from typing import NamedTuple
 
@@ -22,16 +22,19 @@ from toolshift.routing.routers import as_router
 from toolshift.stepper import Stepper
 from toolshift.testing.simulator.cache import HOUR, SharedPrefix
 from toolshift.testing.simulator.meter import Bill, Meter
-from toolshift_adapters.api import codec_for
+from toolshift_adapters.api import codec_for, wire_for
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.inbound.codec import InboundCodec
 from toolshift_adapters.inbound.values import ClientRequest, ClientTurn
 from toolshift_adapters.inbound.wires import RequestContext
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, dumps
 from toolshift_adapters.lowering.calls import wire_call
+from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN
 from toolshift_adapters.saved_responses import whole_response
-from toolshift_adapters.transcript.values import ToolCall, Usage
+from toolshift_adapters.transcript.values import ModelPart, ToolCall, Usage, text_of
 from toolshift_adapters.wire import Request
+
+_MOST_SCALE = 2
 
 
 class Replayed(NamedTuple):
@@ -98,7 +101,7 @@ class Replay:
         if direct is None and not is_lax:
             is_lax = True
             direct, simulated = billed(self._direct, inbound.body, incoming.headers, codec.items(reply))
-        as_it_was = reported or replace(simulated, output=verdict.estimate_tokens(route.wire.read(reply).parts))
+        as_it_was = reported or replace(simulated, output=_output_tokens(route.wire.read(reply).parts))
         context, shimmed = RequestContext(codec, inbound, incoming.headers), None
         plain = replace(incoming, target=incoming.target._replace(streams=False))
         exchange = _Exchange(self._logs, plain, context, passthrough_of(None, codec.api), lambda: logged.at)
@@ -124,9 +127,12 @@ def reply_from(codec: InboundCodec, inbound: ClientRequest, turn: ClientTurn) ->
     empty = codec.reply(codec.new_id(), "", "calls" if turn.calls else "end", inbound)
     written = turn.blocks or [part for it in turn.raw for part in it.get("parts") or [it]]
     neutral = (replace(it, id=it.wire_id) if isinstance(it, ToolCall) else it for it in turn.parts)
-    is_whole = not codec.calls_field or codec.calls_field == codec.results_field
-    as_written = whole_response(codec.api, codec.with_items(empty, written)) if is_whole else None
-    return as_written or codec.with_items(empty, [*map(codec.item, neutral)])
+    # The client's own copy keeps ids and signatures, but it may be in a short form that no response has.
+    if as_written := whole_response(codec.api, codec.with_items(empty, written)):
+        parts = wire_for(codec.api).read(as_written).parts
+        if text_of(parts) == text_of(turn.parts) and sum(isinstance(it, ToolCall) for it in parts) == len(turn.calls):
+            return as_written
+    return codec.with_items(empty, [*map(codec.item, neutral)])
 
 
 def _as_asked(codec: InboundCodec, attempt: Attempt, reply: Json) -> list[Json]:
@@ -143,17 +149,24 @@ def _as_asked(codec: InboundCodec, attempt: Attempt, reply: Json) -> list[Json]:
     return [as_asked(item, next(calls, None)) if codec.is_call(item) else item for item in codec.items(reply)]
 
 
+def _output_tokens(parts: Iterable[ModelPart]) -> int:
+    texts = (it.name + dumps(it.arguments) if isinstance(it, ToolCall) else it.text for it in parts)
+    return sum(map(len, texts)) // CHARACTERS_PER_TOKEN
+
+
 def _calibrated(shimmed: Usage, direct: Usage, as_it_was: Usage) -> Usage:
     """Carries the simulated difference over to the provider's own counts, and to its own hits and misses."""
     if shimmed == direct:
         return as_it_was
     scale = as_it_was.prompt / max(direct.prompt, 1)
-    prompt, read = round(scale * shimmed.prompt), scale * shimmed.cache_read
-    if as_it_was.cache_read < scale * direct.cache_read / 2:
-        # The provider missed where its rules promised a hit, and would have missed for the gateway too.
-        read = min(read, as_it_was.cache_read)
-    else:
-        read = min(read + as_it_was.cache_read - scale * direct.cache_read, max(read, as_it_was.cache_read))
+    # A far larger scale comes from what the simulator cannot count, such as a PDF, and not from the tokenizer.
+    prompt = max(1, as_it_was.prompt + round(min(scale, _MOST_SCALE) * (shimmed.prompt - direct.prompt)))
+    read = prompt * shimmed.cache_read / max(shimmed.prompt, 1)
+    surprise = as_it_was.cache_read - scale * direct.cache_read
+    if surprise > 0 or direct.cache_read > direct.prompt / 2:
+        # Where the provider outdid its rules, or fell short of a hit that they promised, it would for the gateway too.
+        has_missed = -surprise > as_it_was.cache_read
+        read = min(read, as_it_was.cache_read) if has_missed else min(read + surprise, max(read, as_it_was.cache_read))
     hit = min(prompt, max(0, round(read)))
     written = max(0, prompt - hit - round(scale * shimmed.input)) if shimmed.cache_write else 0
     return Usage(prompt - hit - written, hit, written, as_it_was.output, written if shimmed.cache_write_long else 0)

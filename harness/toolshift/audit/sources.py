@@ -103,7 +103,7 @@ def _entry(line: int, fields: Json, target: Target | None = None) -> Entry:
             return Skipped(line, 'it has no "time" in seconds or ISO form' if target or url else 'it has no "url"')
         target = target or _target(str(url))
         saved, status = response.get("body"), response.get("status") or fields.get("status") or 200
-        if not target or target.counts or request.get("method", "POST") != "POST" or _has_failed(status, saved):
+        if not target or target.counts or request.get("method", "POST").upper() != "POST" or _has_failed(status, saved):
             return None
         if not (body := request.get("body")):
             return Skipped(line, 'it has no "request" body')

@@ -18,8 +18,9 @@ LABELS = {"as_it_was": "As it was", "with_toolshift": "With toolshift", "with_re
 
 _NOTES = {
     "ignored": "Left out as failed, or not for a reply on an API that toolshift reads",
+    "without_usage": "Simulated, since the log has no response with token counts that can be read",
     "unpriced": "Left out of the costs, since the model has no known price",
-    "unknown_host": "For a model or address that toolshift does not know (for a plain proxy, pass --transparent)",
+    "unknown_host": "Sent to an address that toolshift does not know (for a plain proxy, pass --transparent)",
     "approximate": "Replayed on a plain prefix cache, since the simulator does not know the model or a field",
     "not_replayed": "Not replayed, and so counted as they were",
     "below_minimum": "Too short for the model to cache",
@@ -80,6 +81,8 @@ def _verdict(totals: dict[str, Cost]) -> str:
 
     saves, refreshing_saves = shimmed < (1 - _LEAST_SAVING) * was, refreshed < (1 - _LEAST_SAVING) * min(was, shimmed)
     first = f"toolshift would save {saving(shimmed) if saves else 'nothing'} on this traffic"
+    if was and shimmed > (1 + _LEAST_SAVING) * was:
+        first += f" (it would add {shimmed / was - 1:.0%})"
     return f"{first}, and {saving(refreshed)} with refreshes." if refreshing_saves else f"{first}."
 
 

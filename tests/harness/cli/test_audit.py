@@ -73,7 +73,7 @@ def test_it_names_each_planted_cause_and_no_other_and_predicts_the_shim(audit, a
     assert real < 0.95 * played.cost
     assert [total["basis"] for total in result["totals"].values()] == ["reported", "simulated", "simulated"]
     assert blind["totals"]["as_it_was"]["basis"] == "simulated"
-    assert result["notes"] == blind["notes"] == []
+    assert (result["notes"], len(blind["notes"])) == ([], 1)
 
 
 @pytest.mark.parametrize("api", ["responses", "interactions"])
@@ -157,6 +157,22 @@ def test_a_host_that_never_hits_is_promised_no_saving(audit):
     assert "nothing" in result["verdict"]
 
 
+def test_a_field_that_the_simulator_does_not_know_barely_moves_the_prediction(audit):
+    records = play([(Client("messages"), traffic.changes_tools)], turns=3).records
+    known = audit(records, "--json").json
+    novel = audit([it | {"request": it["request"] | {"novel": 1}} for it in records], "--json").json
+    assert causes(novel) == causes(known) and "plain prefix cache" in novel["notes"][0]
+    assert costs(novel) == pytest.approx(costs(known), rel=0.05)
+
+
+def test_replies_that_the_client_sends_back_in_a_short_form_stand_in_for_missing_responses(audit):
+    records = play([(Client("responses", calls=None), traffic.changes_tools)], turns=2).records
+    *history, reply, words = records[1]["request"]["input"]
+    records[1]["request"]["input"] = [*history, {"role": "assistant", "content": reply["content"][0]["text"]}, words]
+    [miss] = audit(without_responses(records), "--json").json["misses"]
+    assert miss["avoided"]
+
+
 def test_the_prediction_follows_the_provider_s_own_token_counts(audit):
     records = json.loads(json.dumps(play([(Client("messages"), traffic.changes_tools)], turns=3).records))
     plain = costs(audit(records, "--json").json)
@@ -165,13 +181,15 @@ def test_the_prediction_follows_the_provider_s_own_token_counts(audit):
     assert costs(audit(records, "--json").json) == pytest.approx([2 * cost for cost in plain], rel=0.01)
 
 
-def test_refreshes_pay_for_short_pauses_only(audit):
-    def paused(seconds):
-        return costs(audit(play([(Client("messages", pause=seconds), steady)], turns=5).records, "--json").json)
-
-    (_, shimmed, refreshed), (_, long_shimmed, long_refreshed) = paused(400), paused(9_000)
-    assert refreshed < 0.7 * shimmed
-    assert long_refreshed > long_shimmed
+@pytest.mark.parametrize(
+    ("api", "pause", "pays"), [("messages", 400, True), ("messages", 9_000, False), ("responses", 2_000, True)]
+)
+def test_it_predicts_what_refreshes_cost_and_save(audit, api, pause, pays):
+    played = play([(Client(api, pause=pause), traffic.changes_tools)], turns=4)
+    real = through_shim([(Client(api, pause=pause), traffic.changes_tools)], "always", turns=4)
+    result = audit(played.records, "--json").json
+    assert costs(result)[2] == pytest.approx(real, rel=0.05)
+    assert ("with refreshes" in result["verdict"]) == pays
 
 
 @pytest.mark.parametrize("saved", [list, without_responses])
