@@ -7,6 +7,7 @@ from typing import Any
 import anyio
 from mcp import Client, MCPError, types
 from mcp.client import NotificationFilter
+from mcp.client.oauth import OAuthError
 from mcp.client.subscriptions import ListenNotSupportedError, SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.inbound import find_invalid_x_mcp_header
@@ -16,6 +17,7 @@ from toolshift.limits import MAX_TOOLS
 from toolshift.tools.mcp.backoff import RateLimitPause
 from toolshift.tools.mcp.http import HttpTransport
 from toolshift.tools.mcp.listing import ToolList
+from toolshift.tools.mcp.secrets import Secrets
 from toolshift.tools.mcp.spec import ServerSpec
 from toolshift.tools.mcp.stdio import StdioTransport
 from toolshift.tools.tool import Tool
@@ -33,8 +35,8 @@ class ConnectionLost(Exception):
 
 
 class Connection:
-    def __init__(self, spec: ServerSpec, listing: ToolList, pause: RateLimitPause) -> None:
-        self.transport = StdioTransport(spec, self.lose) if spec.command else HttpTransport(spec, pause.begin)
+    def __init__(self, spec: ServerSpec, secrets: Secrets, listing: ToolList, pause: RateLimitPause) -> None:
+        self.transport = StdioTransport(spec, self.lose) if spec.command else HttpTransport(spec, secrets, pause.begin)
         self.fault: str | None = None
         self.is_up = False
         self._spec, self._listing, self._pause = spec, listing, pause
@@ -140,7 +142,7 @@ class Connection:
             self._calls.add(scope)
             try:
                 await self._refresh()
-            except (MCPError, ValueError) as error:
+            except (MCPError, OAuthError, ValueError) as error:
                 if not self._pause.seconds_left:
                     self.lose(_described(error))
             finally:

@@ -10,16 +10,17 @@ import httpx2
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from toolshift.tools.mcp.secrets import Secrets
 from toolshift.tools.mcp.spec import MAX_MESSAGE_BYTES, TOO_LARGE, ServerSpec
 
 _SECONDS_TO_CLOSE = 2
 
 
 class HttpTransport:
-    def __init__(self, spec: ServerSpec, rate_limited: Callable[[float | None], None]) -> None:
+    def __init__(self, spec: ServerSpec, secrets: Secrets, rate_limited: Callable[[float | None], None]) -> None:
         self.status: int | None = None
         """The HTTP status of the latest request, if that failed."""
-        self._spec, self._rate_limited = spec, rate_limited
+        self._spec, self._secrets, self._rate_limited = spec, secrets, rate_limited
 
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Any]:
@@ -41,11 +42,15 @@ class HttpTransport:
         # Compression is off, so that the size cap also bounds memory. Each call has its own timeout.
         return httpx2.AsyncClient(
             headers={"Accept-Encoding": "identity", **self._spec.headers},
+            auth=self._spec.auth,
             timeout=httpx2.Timeout(None, connect=self._spec.start_timeout),
             event_hooks={"request": [_limit_close_time], "response": [self._inspect]},
         )
 
     async def _inspect(self, response: httpx2.Response) -> None:
+        if self._spec.auth:
+            # A token that `auth` fetched is known only once it has been sent.
+            self._secrets.add("Authorization", response.request.headers.get("authorization", ""))
         if response.request.method == "POST" or self._spec.sse:
             self.status = None if response.is_success else response.status_code
             if response.status_code == httpx2.codes.TOO_MANY_REQUESTS:

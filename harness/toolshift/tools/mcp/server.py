@@ -23,6 +23,8 @@ from toolshift_adapters.jsons import Json
 from toolshift_capabilities import ConfigError, nearest
 
 if TYPE_CHECKING:
+    from httpx2 import Auth
+
     from toolshift.tools.mcp.supervisor import Supervisor
 
 
@@ -94,6 +96,7 @@ class MCPServer(_ServerContext, ToolSource):
         env: Mapping[str, Scalar] | None = None,
         url: str | None = None,
         headers: Mapping[str, str] | None = None,
+        auth: "Auth | None" = None,
         confirm: bool | str | Iterable[str] = (),
         hosted: bool = False,
         exclude: str | Iterable[str] = (),
@@ -119,6 +122,7 @@ class MCPServer(_ServerContext, ToolSource):
             timeout,
             start_timeout,
             backoff,
+            auth,
         )
         self._hosted = _hosted(self._spec) if hosted else None
         if not hosted:
@@ -236,6 +240,8 @@ class MCPServers(_ServerContext):
 def _hosted(spec: ServerSpec) -> HostedServer:
     if spec.url is None:
         fault = "a provider cannot run a command. Give it a public `url`, or leave out hosted=True"
+    elif spec.auth:
+        fault = "the provider connects to it, and cannot sign in for you. In place of `auth`, put a token in `headers`"
     elif spec.confirm:
         fault = "the provider runs a hosted call, so we cannot hold it. Drop `confirm` or `hosted`"
     elif spec.exclude:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from os import PathLike
+from typing import Any
 from urllib.parse import urlsplit
 
 from toolshift_capabilities import ConfigError, ToolshiftError
@@ -36,6 +37,7 @@ class ServerSpec:
     timeout: float = 60
     start_timeout: float = 60
     backoff: float = 0.5
+    auth: Any = None
 
     def __post_init__(self) -> None:
         if fault := self._name_fault() or self._transport_fault() or self._time_fault():
@@ -55,6 +57,8 @@ class ServerSpec:
     def _transport_fault(self) -> str | None:
         if bool(self.command) == bool(self.url):
             return f"it has {'both' if self.url else 'neither'} of `command` and `url`. Give exactly one"
+        if self.auth is not None and not (self.url and hasattr(self.auth, "async_auth_flow")):
+            return "`auth` goes with a url, and takes an object from mcp.client.oauth. Put a plain token in `headers`"
         if self.command:
             return "`headers` and `sse` go with a url. Give a command `env`" if self.headers or self.sse else None
         if self.args or self.env or self.cwd:

@@ -86,7 +86,7 @@ class Supervisor:
     async def _keep_connected(self) -> None:
         while not self._closing.is_set():
             began = time.monotonic()
-            self._connection = Connection(self._spec, self._listing, self._pause)
+            self._connection = Connection(self._spec, self._secrets, self._listing, self._pause)
             await self._connection.run(self._on_connected)
             if not self.started.done() or self._closing.is_set():
                 return
@@ -147,6 +147,8 @@ class Supervisor:
                 fault = f"{ENDED} with code {stdio.exit_code}"
         elif connection and (status := getattr(connection.transport, "status", None)):
             fault, advice = f"it answered HTTP {status}", _ADVICE_BY_STATUS.get(status, advice)
+        if spec.auth:
+            advice = "Check its `auth` and its url. A user who has to sign in may need a longer `start_timeout`."
         # Keys are redacted before the output is cut, because the cut could leave part of one unrecognised.
         output = self._secrets.redact_error(output)[-_SHOWN_OUTPUT:].strip()
         output = "".join(character for character in output if character.isprintable() or character in "\n\t")
