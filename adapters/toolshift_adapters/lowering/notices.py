@@ -119,7 +119,7 @@ class Notice:
     dispatched: list[Definition] = field(default_factory=list)
     delegated: list[Definition] = field(default_factory=list)
 
-    def text(self, still_removed: Iterable[str], arguments_as: str) -> str:
+    def text(self, still_removed: Iterable[str], arguments_as: str, *, in_loop: bool) -> str:
         # A tool that is added again in the same notice is not listed as removed.
         back = {*self.declared, *(tool.name for tool in self.templated), *(tool.name for tool in self.dispatched)}
         lines = []
@@ -133,7 +133,7 @@ class Notice:
             if earlier := [name for name in still_removed if name not in removed][-_MOST_REMINDERS:]:
                 lines.append(f"Still removed: {dumps(earlier)}")
         if self.templated:
-            lines += _template_lines(self.templated)
+            lines += _template_lines(self.templated, in_loop=in_loop)
         if self.dispatched:
             lines += _dispatch_lines(self.dispatched, arguments_as)
         for tool in self.delegated:
@@ -145,11 +145,16 @@ class Notice:
         return f"<tool_changes>\n{body}\n</tool_changes>" if lines else ""
 
 
-def _template_lines(tools: list[WireTool]) -> list[str]:
-    """Announces tools as a chat template prints them. Measure any change with `tests.benchmarks.dispatch`."""
+def _template_lines(tools: list[WireTool], *, in_loop: bool) -> list[str]:
+    """Announces tools as a chat template prints them. Measure any change with `tests.benchmarks.dispatch`.
+
+    A small model overlooks tools in any other form. Without the last line, or with `<tools>` tags around them, it calls
+    one whatever the user says next.
+    """
     functions = ({"name": it.name, "description": it.description, "parameters": it.parameters} for it in tools)
     declarations = (_spaced({"type": "function", "function": function}) for function in functions)
-    return ["These tools are now available too:", "<tools>", *declarations, "</tools>"]
+    restraint = "Most messages need no tool. Answer general questions directly, from your own knowledge."
+    return ["These tools are now available too:", *declarations, *([] if in_loop else [restraint])]
 
 
 def _dispatch_lines(tools: list[Definition], arguments_as: str) -> list[str]:

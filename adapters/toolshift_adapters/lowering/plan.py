@@ -55,7 +55,7 @@ class Plan:
         if not self.changes:
             return ""
         refused = (row.wire.label for row in self.table.every_tool() if row.withdrawn in ("mask", "notice"))
-        return self._notice.text(refused, self.table.profile.dispatch_arguments)
+        return self._notice.text(refused, self.table.profile.dispatch_arguments, in_loop=self._in_loop)
 
     def _change(self, name: str, definition: Definition | None) -> None:
         row = self.table.rows.get(name)
