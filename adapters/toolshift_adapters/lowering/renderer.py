@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence, Set
+from copy import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, assert_never
 
@@ -141,12 +142,19 @@ class Renderer:
         self._gap = _Gap(said=said, refused=set(self._refused_at))
         self._state: Json = {}
         self._efforts = Efforts()
+        self._cancelled: tuple[ModelTurn, int] | None = None
+        """A turn that was stopped, and its position. It is shown only once the user says more, so a retry is whole."""
         self._read = 0
         self._catch_up(events, position + 1)
 
     def render(self, events: Sequence[Event], staged: Sequence[Event] = (), effort: str = "") -> Prompt:
         """The prompt for `events` and then `staged`, which holds no model turn and is not remembered."""
         self._catch_up(events, len(events))
+        if self._cancelled and any(isinstance(event, UserMessage) for event in staged):
+            ahead = copy(self)
+            vars(ahead).update({name: copy(it) for name, it in vars(self).items() if isinstance(it, list | set | dict)})
+            ahead._close_gap(*self._cancelled)
+            return ahead.render(events, staged, effort)
         gap = self._gap.copy()
         for offset, event in enumerate(staged):
             self._note(gap, event, len(events) + offset)
@@ -178,8 +186,12 @@ class Renderer:
             summary = self._summary
             if summary and position < summary.keep_from and position != summary.task and event.type != "instruction":
                 continue
+            if self._cancelled and isinstance(event, UserMessage):
+                self._close_gap(*self._cancelled)
             if not isinstance(event, ModelTurn):
                 self._note(self._gap, event, position)
+            elif event.stop == "cancelled":
+                self._cancelled = event, position
             elif self._has_content(event):
                 self._close_gap(event, position)
         self._read = max(self._read, end)
@@ -239,7 +251,7 @@ class Renderer:
         # Changes wait for this route's own next turn, so a detour's comings and goings net out.
         own = self._is_own(turn)
         gap, rendered = self._gap, self._render(self._gap, turn.effort, answered_here=own)
-        self._efforts = rendered.efforts
+        self._efforts, self._cancelled = rendered.efforts, None
         self._messages += rendered.messages
         self._features |= rendered.features
         self._call_ids |= rendered.call_ids
@@ -307,7 +319,7 @@ class Renderer:
 
     def _assistant(self, turn: ModelTurn, position: int, call_ids: set[str]) -> Assistant:
         own, origin = self._is_own(turn), self._origins[turn.baseline]
-        readable = self._is_readable(turn, position)
+        readable = self._is_readable(turn, position) and turn.stop != "cancelled"
         parts: list[Text | WireCall] = []
         for part in turn.parts:
             if isinstance(part, ToolCall):

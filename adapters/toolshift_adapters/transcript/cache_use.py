@@ -103,6 +103,8 @@ class CacheUse:
         step, previous = turn.step, self.turns.pop(turn.baseline, None)
         idle = step.at - self.read_at.get(turn.baseline, step.at)
         self.turns[turn.baseline], self.read_at[turn.baseline] = turn, step.at
+        if step.abandoned and step.estimated:
+            return
         reads = self.reads[baseline.route]
         reads.hits += step.usage.cache_read > 0
         if not (reads.hits or baseline.profile.reports_hits):

@@ -122,6 +122,33 @@ class ToolResult:
 
 
 @dataclass(frozen=True, slots=True)
+class ChildCall:
+    """A call that a child agent made. It is logged before its handler starts, and again with its result."""
+
+    parent_id: str
+    """The call whose handler made the child, or empty if the application did."""
+    call: ToolCall
+    result: ToolResult | None = None
+    type: Literal["child_call"] = "child_call"
+
+
+@dataclass(frozen=True, slots=True)
+class Steered:
+    """The user's words wait for the next request. The message is logged by itself when that is made."""
+
+    message: UserMessage
+    type: Literal["steered"] = "steered"
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    """The next event came through a store's inbox. Storing this removes its row there, so it is logged only once."""
+
+    number: int
+    type: Literal["received"] = "received"
+
+
+@dataclass(frozen=True, slots=True)
 class Withdrawn:
     """The provider will not take something that has come since the last turn with content, so it is left out."""
 
@@ -318,6 +345,9 @@ Event = Annotated[
     | ModelTurn
     | CallMarked
     | ChildPaused
+    | ChildCall
+    | Steered
+    | Received
     | ToolResult
     | Withdrawn
     | AttachmentsRefused
@@ -339,6 +369,9 @@ Event = Annotated[
 Unrendered = (
     CallMarked
     | ChildPaused
+    | ChildCall
+    | Steered
+    | Received
     | Unsent
     | Delivery
     | ToolsChosen

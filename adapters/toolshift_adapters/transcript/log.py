@@ -12,6 +12,7 @@ from toolshift_adapters.transcript.events import (
     AttachmentsRefused,
     Baseline,
     CallMarked,
+    ChildCall,
     ChildPaused,
     ClientReply,
     ClientSystem,
@@ -22,8 +23,10 @@ from toolshift_adapters.transcript.events import (
     Instruction,
     ModelTurn,
     Note,
+    Received,
     RefreshBegun,
     Spent,
+    Steered,
     SystemPrompt,
     ToolResult,
     ToolsChanged,
@@ -64,6 +67,11 @@ class Log:
         self.unanswered: UserMessage | None = None
         self.unsent: Unsent | None = None
         self.undelivered = False
+        self.steering: dict[int, UserMessage] = {}
+        """The steered messages that wait for a request, by position."""
+        self.steered_at: set[int] = set()
+        """The positions of the user's messages that were steered in."""
+        self.child_calls: dict[str, ChildCall] = {}
         self.instructions: dict[tuple[str, str], str] = {}
         """The text of each instruction in force, under its `instruction_id`."""
         self.compacted_at = -1
@@ -94,7 +102,11 @@ class Log:
                 self._open_call(event.call_id).result = event
                 del self.open_calls[event.call_id]
             case UserMessage():
-                self.unanswered, self.unsent = event, None
+                self._take_message(event)
+            case Steered():
+                self.steering[len(self.events)] = event.message
+            case ChildCall():
+                self.child_calls[event.call.id] = event
             case Delivery():
                 self.undelivered, self.unsent = event.lost, None
             case Unsent():
@@ -130,11 +142,20 @@ class Log:
                 self.assignments[event.split] = event
             case ToolsHanded():
                 self.handed = event.names
-            case ToolsChosen() | AttachmentsRefused() | ClientSystem() | ClientReply() | Note():
+            case ToolsChosen() | AttachmentsRefused() | ClientSystem() | ClientReply() | Received() | Note():
                 pass
             case _:
                 assert_never(event)
         self.events.append(event)
+
+    def _take_message(self, message: UserMessage) -> None:
+        self.unanswered = message
+        position = next((at for at, waiting in self.steering.items() if waiting == message), None)
+        if position is None:
+            self.unsent = None
+        else:
+            del self.steering[position]
+            self.steered_at.add(len(self.events))
 
     def _take_turn(self, turn: ModelTurn) -> None:
         baseline = self.baseline_at(turn.baseline)
@@ -149,7 +170,7 @@ class Log:
         self.cache.add(turn, baseline, len(self.events))
         self.recurrence.answer(turn.step.at)
         self.undelivered = False
-        if turn.stop != "empty":
+        if turn.stop not in ("empty", "cancelled"):
             self.unanswered = None
         self._count(turn.step)
 

@@ -14,7 +14,7 @@ from pydantic import Discriminator
 from toolshift_adapters.jsons import Json
 from toolshift_capabilities import ConfigError
 
-Stop = Literal["end", "calls", "paused", "max_tokens", "refusal", "malformed", "incomplete", "empty"]
+Stop = Literal["end", "calls", "paused", "max_tokens", "refusal", "malformed", "incomplete", "empty", "cancelled"]
 Status = Literal["ok", "error", "invalid", "refused", "denied", "interrupted"]
 
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")

@@ -41,7 +41,7 @@ def tally_of(events: Iterable[Event]) -> Tally:
     sums = tally.sums
     for event in own_events(events):
         match event:
-            case ModelTurn():
+            case ModelTurn() if not event.step.abandoned:
                 _count_step(tally, event.step)
                 tally.seconds.append(event.step.seconds)
                 sums["seconds"] += event.step.seconds
@@ -49,7 +49,7 @@ def tally_of(events: Iterable[Event]) -> Tally:
                 sums["attempts"] += 1
                 sums["model_refusals"] += event.stop == "refusal"
                 sums["unfinished"] += event.stop in ("max_tokens", "malformed", "incomplete")
-            case Spent():
+            case ModelTurn() | Spent():
                 _count_step(tally, event.step)
             case ToolResult():
                 sums["calls"] += 1
