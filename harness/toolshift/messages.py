@@ -71,10 +71,12 @@ def needs_of(state: CallState) -> Literal["approval", "result"] | None:
 
 
 def messages_of(log: Log) -> list[Message]:
-    messages = []
+    messages: list[Message] = []
     for event in log.events:
         match event:
             case SystemPrompt() | Instruction():
+                if isinstance(event, SystemPrompt) and event.from_arm and len(messages) == 1:
+                    messages.clear()
                 messages.append(Message("system", event.text))
             case UserMessage():
                 media = tuple(part for part in event.parts if isinstance(part, Media))

@@ -99,6 +99,10 @@ def summary(text: str) -> str:
     )
 
 
+def edited(arguments: Json) -> str:
+    return f"(The user changed this call's arguments to {dumps(arguments)} before approving it.)"
+
+
 def not_available(name: str, others: Sequence[str]) -> str:
     hint = f" Available: {dumps(others)}." if len(others) <= _MOST_NAMES else nearest(name, others)
     return f"The tool {dumps(name[:200])} is not available, and did not run.{hint}"

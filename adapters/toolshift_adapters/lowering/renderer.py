@@ -20,6 +20,7 @@ from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import (
     AttachmentsRefused,
     Baseline,
+    CallEdited,
     Compacted,
     Event,
     Instruction,
@@ -138,6 +139,7 @@ class Renderer:
         self._features: set[str] = set()
         self._proven: frozenset[str] = frozenset()
         self._call_ids: set[str] = set()
+        self._edits: dict[str, Text] = {}
         said: list[tuple[Content, ...]] = [(Text(notices.summary(self._summary.summary)),)] if self._summary else []
         self._gap = _Gap(said=said, refused=set(self._refused_at))
         self._state: Json = {}
@@ -201,7 +203,10 @@ class Renderer:
             return
         match event:
             case ToolResult():
-                gap.results[event.call_id] = event
+                edit = self._edits.get(event.call_id)
+                gap.results[event.call_id] = replace(event, parts=(edit, *event.parts)) if edit else event
+            case CallEdited():
+                self._edits[event.call_id] = Text(notices.edited(event.arguments))
             case UserMessage():
                 # An attachment that the user sends again gets another chance.
                 again = {part.digest for part in event.parts if isinstance(part, Media)} if gap.refused else ()

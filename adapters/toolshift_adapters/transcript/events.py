@@ -19,6 +19,10 @@ class SystemPrompt:
     """The system prompt. After the conversation has begun, a new one is rendered as an instruction."""
 
     text: str
+    at: float | None = field(default=None, compare=False)
+    """When it was given, as on the next two events. Format version 1 has no times."""
+    from_arm: bool = False
+    """It is that of a `Split`'s arm, and stands in for the conversation's own."""
     type: Literal["system"] = "system"
 
 
@@ -27,12 +31,16 @@ class Instruction:
     text: str
     key: str = ""
     """It supersedes earlier instructions with this key."""
+    at: float | None = field(default=None, compare=False)
+    from_tool: bool = False
+    """A handler gave it, so it goes into a fork along with the tools."""
     type: Literal["instruction"] = "instruction"
 
 
 @dataclass(frozen=True, slots=True)
 class UserMessage:
     parts: tuple[Content, ...]
+    at: float | None = field(default=None, compare=False)
     type: Literal["user"] = "user"
 
 
@@ -99,6 +107,15 @@ class CallMarked:
     call_id: str
     mark: Literal["needs_approval", "needs_result", "approved", "started"]
     type: Literal["call"] = "call"
+
+
+@dataclass(frozen=True, slots=True)
+class CallEdited:
+    """The caller replaced a waiting call's arguments. The turn stays as it was written, and the result tells of it."""
+
+    call_id: str
+    arguments: Json
+    type: Literal["edited"] = "edited"
 
 
 @dataclass(frozen=True, slots=True)
@@ -344,6 +361,7 @@ Event = Annotated[
     | Baseline
     | ModelTurn
     | CallMarked
+    | CallEdited
     | ChildPaused
     | ChildCall
     | Steered

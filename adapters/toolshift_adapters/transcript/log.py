@@ -11,6 +11,7 @@ from toolshift_adapters.transcript.events import (
     Assigned,
     AttachmentsRefused,
     Baseline,
+    CallEdited,
     CallMarked,
     ChildCall,
     ChildPaused,
@@ -54,6 +55,8 @@ class Log:
     def __init__(self, events: Iterable[Event] = ()) -> None:
         self.events: list[Event] = []
         self.system: str | None = None
+        self.own_system: str | None = None
+        """The latest system prompt that is not an arm's."""
         self.configured: Configured | None = None
         self.offered: dict[str, Definition] = {}
         """What the model could call in its latest turn."""
@@ -115,6 +118,10 @@ class Log:
                 self.instructions[instruction_id(event)] = event.text
             case CallMarked():
                 self._open_call(event.call_id).marks.add(event.mark)
+            case CallEdited():
+                state = self._open_call(event.call_id)
+                state.call = replace(state.call, arguments=event.arguments)
+                state.marks.add("edited")
             case ChildPaused():
                 state = self._open_call(event.call_id)
                 earlier = state.child.events[: event.skipped] if state.child else ()
@@ -128,7 +135,7 @@ class Log:
                 self.baselines[event.route] = len(self.events)
             case SystemPrompt():
                 self.recurrence.add([hash(self.system)] if self.system else [], [hash(event.text)])
-                self.system = event.text
+                self.system, self.own_system = event.text, self.own_system if event.from_arm else event.text
             case Configured():
                 self.configured = event
             case Compacted():

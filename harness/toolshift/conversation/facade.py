@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequen
 from decimal import Decimal
 from typing import Any, Self, Unpack
 
-from toolshift.arguments import expect
 from toolshift.conversation.loop import children, compaction, pending
 from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.drivers import adrive, drive
@@ -28,8 +27,7 @@ from toolshift.routing.routers import RouteLike, as_router
 from toolshift.tools.state import Selector
 from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.jsons import well_formed
-from toolshift_adapters.transcript.events import Instruction, ModelTurn, Note, Spent, UserMessage
-from toolshift_adapters.transcript.log import instruction_id
+from toolshift_adapters.transcript.events import ModelTurn, Note, Spent, UserMessage
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.storage import dump_conversation, load_conversation
 from toolshift_adapters.transcript.values import Media, Text, Usage
@@ -154,13 +152,7 @@ class Conversation:
 
     def instruct(self, text: str, *, key: str = "") -> None:
         """Adds system text from this point on. It supersedes earlier text with the same `key`, if one is given."""
-        expect("an instruction's key", key, str, "a string")
-        if not isinstance(text, str) or not text.strip():
-            raise UsageError("Cannot add an empty instruction. Give it some text.")
-        instruction = Instruction(well_formed(text), well_formed(key))
-        with self._session.writing():
-            if not key or self._session.log.instructions.get(instruction_id(instruction)) != instruction.text:
-                self._session.record(instruction)
+        self._session.instruct(text, key=key)
 
     def switch(self, route: RouteLike) -> None:
         """Sends later requests elsewhere. Coming back finds the earlier route's prefix intact."""
@@ -170,9 +162,9 @@ class Conversation:
         """Gives a pending call its result."""
         pending.resolve(self._session, _id_of(call), result, is_error=is_error)
 
-    def approve(self, call: Call | str) -> None:
-        """Lets a pending call run, once, at the next `send`."""
-        pending.approve(self._session, _id_of(call))
+    def approve(self, call: Call | str, arguments: Mapping[str, Any] | None = None) -> None:
+        """Lets a pending call run, once, at the next `send`. `arguments` replace all of those that the model wrote."""
+        pending.approve(self._session, _id_of(call), arguments)
 
     def deny(self, call: Call | str, reason: str | None = None) -> None:
         pending.deny(self._session, _id_of(call), reason)
@@ -191,12 +183,12 @@ class Conversation:
             children.spawn(self._session, only=only, remove=remove, route=route, fresh=fresh, system=system)
         )
 
-    def compact(self) -> Reply:
-        """Summarises old turns. The reply holds the summary and its cost."""
-        return _reply_of(self._compaction())
+    def compact(self, instructions: str | None = None) -> Reply:
+        """Summarises old turns, heeding `instructions` on what to keep. The reply holds the summary and its cost."""
+        return _reply_of(self._compaction(instructions))
 
-    async def acompact(self) -> Reply:
-        return await _areply_of(self._compaction())
+    async def acompact(self, instructions: str | None = None) -> Reply:
+        return await _areply_of(self._compaction(instructions))
 
     @property
     def warm_at(self) -> float | None:
@@ -222,8 +214,8 @@ class Conversation:
         settings = laid_over(session.options, options, SendOptions)
         return Run(session, self._warmer, converse(session, _user_message(message), settings))
 
-    def _compaction(self) -> Run:
-        return Run(self._session, self._warmer, compaction.compact(self._session, self._session.options))
+    def _compaction(self, instructions: str | None) -> Run:
+        return Run(self._session, self._warmer, compaction.compact(self._session, self._session.options, instructions))
 
 
 def score_note(name: str, value: float) -> Note:

@@ -49,6 +49,8 @@ class Gateway:
         if keep_warm not in get_args(KeepWarm):
             raise ConfigError(f"Cannot use keep_warm={keep_warm!r:.80}. Give 'running', 'always' or 'never'.")
         router, logs = None if to is None else as_router(to), LogCache(memory.SHARED, store)
+        if router and router.sets_system():
+            raise ConfigError("Cannot give an arm a system prompt in the shim: the client writes that. Leave it out.")
         observer = Observer(store, transparent, reroutes=router is not None) if observe else None
         return cls(lambda incoming, model: router, logs, transparent, router is not None, keep_warm, observer)
 

@@ -1,6 +1,5 @@
 """What a routing function is told about the request that it picks a route for."""
 
-from dataclasses import asdict
 from typing import Any
 
 from toolshift.messages import Message, messages_of
@@ -10,7 +9,7 @@ from toolshift.planning.inputs import PlanInput
 from toolshift.planning.preview import Preview
 from toolshift.routing.route import Route
 from toolshift.routing.routers import RouteLike, as_router
-from toolshift_adapters.jsons import Json, without
+from toolshift_adapters.transcript.events import Assigned
 from toolshift_adapters.transcript.values import text_of
 
 _ASSUMED_LIFETIME = 300
@@ -56,6 +55,5 @@ class Turn:
             return False
         return self._given.clock() - log.cache.read_at[turn.baseline] <= (verdict.lifetime(route) or _ASSUMED_LIFETIME)
 
-    def assignment(self, split: str) -> Json | None:
-        assigned = self._given.log.assignments.get(split)
-        return without(asdict(assigned), "type") if assigned else None
+    def assignment(self, split: str) -> Assigned | None:
+        return self._given.log.assignments.get(split)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from toolshift.routing.route import Route
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, well_formed
 from toolshift_adapters.transcript.events import Assigned
 from toolshift_capabilities import ConfigError
 
@@ -39,6 +39,14 @@ class Router(ABC):
     def spec(self) -> Json:
         """The router as JSON, for a saved conversation. `router_from` rebuilds it."""
 
+    def arm(self, conversation_id: str, assignments: Mapping[str, Assigned]) -> "Arm | None":
+        """The arm that decides a conversation's system prompt, if it is on any."""
+        return None
+
+    def sets_system(self) -> bool:
+        """Whether any arm in it has a system prompt of its own."""
+        return False
+
 
 RouteLike: TypeAlias = str | Route | Router | Callable[["Turn"], "RouteLike"]
 
@@ -67,7 +75,12 @@ class _FunctionRouter(Router):
                 "Cannot pick a route: a saved conversation does not hold its routing function. "
                 "Pass route= when you restore it, or call switch()."
             )
-        return as_router(self.choose(turn)).candidates(turn)
+        if (chosen := as_router(self.choose(turn))).sets_system():
+            raise ConfigError(
+                "Cannot take an arm's system prompt from a routing function. Make the split the conversation's route, "
+                "and give the function to its arms."
+            )
+        return chosen.candidates(turn)
 
     def routes(self) -> list[Route]:
         return []
@@ -100,6 +113,12 @@ class Fallback(Router):
     def spec(self) -> Json:
         return {"fallback": [router.spec() for router in self._routers]}
 
+    def arm(self, conversation_id: str, assignments: Mapping[str, Assigned]) -> "Arm | None":
+        return next(filter(None, (router.arm(conversation_id, assignments) for router in self._routers)), None)
+
+    def sets_system(self) -> bool:
+        return any(router.sets_system() for router in self._routers)
+
 
 @dataclass(frozen=True)
 class Arm(Router):
@@ -111,6 +130,7 @@ class Arm(Router):
     """A digest of the key, which may be personal."""
     shares: Mapping[str, float] = field(repr=False, compare=False)
     router: Router = field(repr=False, compare=False)
+    system: str | None = field(default=None, repr=False, compare=False)
 
     def candidates(self, turn: "Turn") -> list[Candidate]:
         assigned = Assigned(**self._assignment())
@@ -120,30 +140,46 @@ class Arm(Router):
         return self.router.routes()
 
     def spec(self) -> Json:
-        return {"arm": self._assignment(), "to": self.router.spec()}
+        own = {} if self.system is None else {"system": self.system}
+        return {"arm": self._assignment(), "to": self.router.spec(), **own}
+
+    def arm(self, conversation_id: str, assignments: Mapping[str, Assigned]) -> "Arm":
+        inner = self.router.arm(conversation_id, assignments)
+        return inner if inner and inner.system is not None else self
+
+    def sets_system(self) -> bool:
+        return self.system is not None or self.router.sets_system()
 
     def _assignment(self) -> Json:
         return {"split": self.split, "name": self.name, "unit": self.unit, "shares": dict(self.shares)}
 
 
 class Split(Router):
-    """A weighted, sticky experiment. Used as a route itself, it takes the conversation's id as the key."""
+    """A weighted, sticky experiment. Used as a route itself, it takes the conversation's id as the key.
 
-    def __init__(self, name: str, arms: "Mapping[str, tuple[RouteLike, float]]") -> None:
+    An arm is a route and a weight, and may have a system prompt that stands in for the conversation's own.
+    """
+
+    def __init__(self, name: str, arms: "Mapping[str, tuple[RouteLike, float] | tuple[RouteLike, float, str]]") -> None:
         self.name = name
         if not isinstance(arms, Mapping) or not arms:
             raise ConfigError(f"Cannot make the split {name!r} without arms. Write {{arm: (route, weight)}}.")
         for arm, entry in arms.items():
-            if not isinstance(arm, str) or not isinstance(entry, tuple | list) or len(entry) != 2:
-                raise ConfigError(f"Cannot read the arm {arm!r} of {name!r}. Write it as 'name': (route, weight).")
+            is_arm = isinstance(arm, str) and isinstance(entry, tuple | list) and len(entry) in (2, 3)
+            if not is_arm or not all(isinstance(system, str) for system in entry[2:]):
+                raise ConfigError(
+                    f"Cannot read the arm {arm!r} of {name!r}. Write it as 'name': (route, weight), or as "
+                    "'name': (route, weight, system)."
+                )
             if not isinstance(entry[1], int | float) or not 0 < entry[1] < math.inf:
                 raise ConfigError(
                     f"Cannot give the arm {arm!r} of {name!r} the weight {entry[1]!r}. "
                     "Use a number above 0, or leave the arm out."
                 )
-        self._routers = {arm: as_router(route) for arm, (route, _) in arms.items()}
-        total = sum(weight for _, weight in arms.values())
-        self.shares = {arm: weight / total for arm, (_, weight) in arms.items()}
+        self._routers = {arm: as_router(entry[0]) for arm, entry in arms.items()}
+        self._systems = {arm: well_formed(entry[2]) for arm, entry in arms.items() if len(entry) == 3}
+        total = sum(entry[1] for entry in arms.values())
+        self.shares = {arm: entry[1] / total for arm, entry in arms.items()}
 
     def route(self, key: object) -> Arm:
         """The same arm for a key in every process. Changing one weight moves keys only to or from that arm."""
@@ -151,19 +187,31 @@ class Split(Router):
             raise ConfigError(f"Cannot assign {key!r:.80} to an arm of {self.name!r}. Use a string or a number.")
         # This is weighted rendezvous hashing: each arm scores a hash of the key, and the highest score wins.
         arm = max(self.shares, key=lambda name: self.shares[name] / -math.log(_uniform_hash(self.name, name, str(key))))
-        return Arm(self.name, arm, _digest(self.name, str(key)).hex()[:24], self.shares, self._routers[arm])
+        return self._side(arm, _digest(self.name, str(key)).hex()[:24], self.shares)
 
     def candidates(self, turn: "Turn") -> list[Candidate]:
-        assigned = turn.assignment(self.name)
-        if assigned and assigned["name"] in self._routers:
-            return Arm(**assigned, router=self._routers[assigned["name"]]).candidates(turn)
-        return self.route(turn.conversation_id).candidates(turn)
+        return self._side_of(turn.conversation_id, turn.assignment(self.name)).candidates(turn)
+
+    def arm(self, conversation_id: str, assignments: Mapping[str, Assigned]) -> Arm:
+        return self._side_of(conversation_id, assignments.get(self.name)).arm(conversation_id, assignments)
+
+    def sets_system(self) -> bool:
+        return bool(self._systems) or any(router.sets_system() for router in self._routers.values())
 
     def routes(self) -> list[Route]:
         return [route for router in self._routers.values() for route in router.routes()]
 
     def spec(self) -> Json:
-        return {"split": self.name, "arms": {arm: [self._routers[arm].spec(), self.shares[arm]] for arm in self.shares}}
+        arms = {arm: [self._routers[arm].spec(), share] for arm, share in self.shares.items()}
+        return {"split": self.name, "arms": arms | {arm: [*arms[arm], text] for arm, text in self._systems.items()}}
+
+    def _side_of(self, conversation_id: str, assigned: Assigned | None) -> Arm:
+        if assigned and assigned.name in self._routers:
+            return self._side(assigned.name, assigned.unit, assigned.shares)
+        return self.route(conversation_id)
+
+    def _side(self, arm: str, unit: str, shares: Mapping[str, float]) -> Arm:
+        return Arm(self.name, arm, unit, shares, self._routers[arm], self._systems.get(arm))
 
 
 def as_router(route: RouteLike) -> Router:
@@ -181,9 +229,10 @@ def router_from(spec: Json, live: Sequence[Route] = ()) -> Router:
     if "fallback" in spec:
         return Fallback([router_from(inner, live) for inner in spec["fallback"]])
     if "arm" in spec:
-        return Arm(**spec["arm"], router=router_from(spec["to"], live))
+        return Arm(**spec["arm"], router=router_from(spec["to"], live), system=spec.get("system"))
     if "split" in spec:
-        return Split(spec["split"], {arm: (router_from(to, live), share) for arm, (to, share) in spec["arms"].items()})
+        arms: Json = {arm: (router_from(to, live), *rest) for arm, (to, *rest) in spec["arms"].items()}
+        return Split(spec["split"], arms)
     return _FunctionRouter(None)
 
 

@@ -23,6 +23,10 @@ class ChildFactory(Protocol):
     ) -> "Conversation": ...
 
 
+class Instruct(Protocol):
+    def __call__(self, text: str, *, key: str = "") -> None: ...
+
+
 @dataclass(frozen=True, slots=True)
 class Context:
     """Annotate a handler's parameter with it. The model is not told of that parameter."""
@@ -34,3 +38,5 @@ class Context:
     """Unique to this call, and the same after a restore: fit to be an idempotency key."""
     child: ChildFactory = field(repr=False)
     """Starts a sub-agent, as `Conversation.child` does."""
+    instruct: Instruct = field(repr=False)
+    """Adds system text, as `Conversation.instruct` does. Text that is already in force is not sent again."""

@@ -10,9 +10,9 @@ from typing import cast
 
 from pydantic import ValidationError
 
-from toolshift.conversation.loop import children
+from toolshift.conversation.loop import children, results
 from toolshift.conversation.loop.effects import Await, Effects, Save, Start, Wait
-from toolshift.conversation.loop.jobs import Job, capped, content_of
+from toolshift.conversation.loop.jobs import Job, content_of
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
@@ -51,6 +51,7 @@ def settle(session: Session, options: Options, table: ToolTable | None = None) -
                 state = waiting.popleft()
                 job = yield from _admit(session, options, state, table)
                 if job:
+                    job.is_private = options["on_result"] is not None
                     session.record(CallMarked(job.call.id, "started"))
                     yield Save()
                     running.add(job)
@@ -61,14 +62,15 @@ def settle(session: Session, options: Options, table: ToolTable | None = None) -
                 assert job
                 running.remove(job)
                 state = log.calls[job.call.id]
-                _finish(session, options, job)
+                yield from _finish(session, options, job)
             yield Save()
             if state.result:
                 yield StreamEvent("result", call=Call.of(state))
     finally:
         for job in running:
             if job.outcome:
-                _finish(session, options, job)
+                # Nothing can be awaited any more, so a result that needs an async `on_result` is dropped.
+                next(_finish(session, options, job), None)
         interrupt(session)
 
 
@@ -103,7 +105,7 @@ def _admit(session: Session, options: Options, state: CallState, table: ToolTabl
             tool, arguments = _checked(session, call, table)
         except CallStopped as error:
             stopped = error
-        if table and options["on_call"]:
+        if (table or "edited" in state.marks) and options["on_call"]:
             seen = Call(
                 call.id, call.name, own_copy(call.arguments), *((stopped.text, stopped.status) if stopped else ())
             )
@@ -130,7 +132,8 @@ def _admit(session: Session, options: Options, state: CallState, table: ToolTabl
         return None
     job = Job(call, tool.handler, arguments, tool.timeout or options["tool_timeout"])
     child = partial(children.for_handler, session, job)
-    job.arguments = tool.with_context(arguments, Context(session.toolset, options["deps"], call.id, child))
+    instruct = partial(session.instruct, from_tool=True)
+    job.arguments = tool.with_context(arguments, Context(session.toolset, options["deps"], call.id, child, instruct))
     return job
 
 
@@ -162,7 +165,7 @@ def _own_tool(session: Session, call: ToolCall, table: ToolTable) -> Tool:
     return Tool(wire.name, wire.description, wire.parameters, lambda **_: names)
 
 
-def _finish(session: Session, options: Options, job: Job) -> None:
+def _finish(session: Session, options: Options, job: Job) -> Effects[None]:
     assert job.outcome
     status, parts = job.outcome
     if error := job.error:
@@ -170,7 +173,8 @@ def _finish(session: Session, options: Options, job: Job) -> None:
         if options["error_details"]:
             parts = content_of(f"{type(error).__name__}: {redact_text(str(error), _known_secrets(session))}")
     if status != "ok" or not children.pause(session, job):
-        session.record(ToolResult(job.call.id, capped(parts, options["max_result_chars"]), status))
+        raw = ToolResult(job.call.id, parts, status)
+        session.record((yield from results.of_handler(options, session.log.calls[job.call.id], raw)))
 
 
 def _known_secrets(session: Session) -> Iterator[str]:

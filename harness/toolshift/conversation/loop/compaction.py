@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import cast
 
+from toolshift.arguments import expect
 from toolshift.conversation.loop import budget, recovery
 from toolshift.conversation.loop.effects import Effects, Save
 from toolshift.conversation.loop.requests import answered
@@ -13,7 +14,7 @@ from toolshift.conversation.state.settings import Options
 from toolshift.errors import CallsPending
 from toolshift.messages import messages_of
 from toolshift_adapters.errors import ContextOverflow, ProviderUnavailable
-from toolshift_adapters.jsons import dumps
+from toolshift_adapters.jsons import dumps, well_formed
 from toolshift_adapters.transcript.events import Compacted, ModelTurn, Spent, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import Text, text_of
@@ -37,28 +38,30 @@ def is_due(log: Log, threshold: int | None) -> bool:
     return bool(turns) and turns[-1][1].step.context.total >= _LEAST_GROWTH * turns[0][1].step.context.prompt
 
 
-def compact(session: Session, options: Options) -> Effects[Reply]:
+def compact(session: Session, options: Options, instructions: str | None) -> Effects[Reply]:
+    expect("the instructions for a summary", instructions, str | None, "a string")
+    request = f"{_REQUEST}\n\n{well_formed(instructions or '')}".rstrip()
     log, start = session.log, len(session.log)
     session.check_restored()
     if log.open_calls:
         raise CallsPending("Cannot compact while calls are open. Settle them and call send() first.")
     try:
-        summary = (yield from summarise(session, options)) if _turns_after(log, log.compacted_at) else ""
+        summary = (yield from summarise(session, options, request)) if _turns_after(log, log.compacted_at) else ""
     except budget.BudgetSpent:
         return Reply("", "budget")
     return Reply(summary, "end", steps=[event.step for event in log.events[start:] if isinstance(event, Spent)])
 
 
-def summarise(session: Session, options: Options) -> Effects[str]:
+def summarise(session: Session, options: Options, request: str = _REQUEST) -> Effects[str]:
     log = session.log
     keep_from = _cut(log)
     # A limit that suits the conversation's replies may be too short for a summary.
     room = options["max_tokens"] if (options["max_tokens"] or 0) >= _ROOM_FOR_A_SUMMARY else None
     quiet = cast(Options, {**options, "max_tokens": room, "output": None, "on_cache_break": "allow"})
     try:
-        summary = yield from _summary(session, session, _REQUEST, quiet)
+        summary = yield from _summary(session, session, request, quiet)
     except ContextOverflow:
-        summary, keep_from = (yield from _summary_of_excerpts(session, quiet)), len(log)
+        summary, keep_from = (yield from _summary_of_excerpts(session, request, quiet)), len(log)
     session.record(Compacted(summary, keep_from, _task(log, keep_from)))
     yield Save()
     return summary
@@ -81,7 +84,7 @@ def _summary(session: Session, asked: Session, request: str, options: Options) -
     )
 
 
-def _summary_of_excerpts(session: Session, options: Options) -> Effects[str]:
+def _summary_of_excerpts(session: Session, request: str, options: Options) -> Effects[str]:
     """For a history that no longer fits: the start of each message, shorter each time until it does."""
     lines = []
     for message in messages_of(session.log):
@@ -94,7 +97,7 @@ def _summary_of_excerpts(session: Session, options: Options) -> Effects[str]:
         if len(excerpts) > size:
             excerpts = f"{excerpts[: size // 4]}\n[…]\n{excerpts[-size * 3 // 4 :]}"
         try:
-            return (yield from _summary(session, scratch, f"{excerpts}\n\n{_REQUEST}", options))
+            return (yield from _summary(session, scratch, f"{excerpts}\n\n{request}", options))
         except ContextOverflow:
             if size == _EXCERPT_SIZES[-1]:
                 raise

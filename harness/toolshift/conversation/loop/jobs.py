@@ -34,6 +34,8 @@ class Job:
     outcome: JobResult | None = None
     error: Exception | None = None
     """What the handler raised, unless that was a `ToolError`."""
+    is_private: bool = False
+    """`on_result` has yet to see the outcome, so no span may hold it."""
     deadline: float = float("inf")
     watched: Callable[["Job"], AbstractContextManager[object]] = nullcontext
 

@@ -1,19 +1,26 @@
 """Calls that wait for the caller, in this conversation or in a child that one of its calls is waiting for."""
 
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from toolshift.conversation.loop.jobs import capped, content_of
+from toolshift.conversation.loop import results
+from toolshift.conversation.loop.jobs import content_of
 from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.settings import check_guards
 from toolshift.errors import UsageError
 from toolshift.messages import Call, needs_of
-from toolshift_adapters.transcript.events import CallMarked, ChildPaused, Event, ToolResult
+from toolshift.tools.validation import problems_with
+from toolshift_adapters import bridge
+from toolshift_adapters.jsons import Json, dumps, parse_object, well_formed
+from toolshift_adapters.transcript.events import CallEdited, CallMarked, ChildPaused, Event, ToolResult
 from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.values import Text
 from toolshift_capabilities import nearest
 
-Decide = Callable[[CallState], Sequence[Event]]
+Decide = Callable[[Log, CallState], Sequence[Event]]
 
 
 def calls_of(session: Session) -> list[Call]:
@@ -34,19 +41,31 @@ def child_log(parent: Log, paused: ChildPaused) -> Log:
     return Log([*parent.events[: paused.shared], *paused.events])
 
 
-def approve(session: Session, call_id: str) -> None:
-    def decide(state: CallState) -> Sequence[Event]:
-        if "approved" in state.marks:
+def approve(session: Session, call_id: str, arguments: Mapping[str, Any] | None) -> None:
+    edited = None if arguments is None else _as_json(arguments)
+
+    def decide(log: Log, state: CallState) -> Sequence[Event]:
+        edits = [] if edited is None or edited == state.call.arguments else [CallEdited(call_id, edited)]
+        if "approved" in state.marks and not edits:
             return ()
         if state.result or needs_of(state) != "approval":
             raise _not_waiting("approve", state)
-        return (CallMarked(call_id, "approved"),)
+        if edits and (problems := problems_with(edits[0].arguments, log.offered[state.call.name].parameters)):
+            raise UsageError(f"Cannot approve {state.call.name} with these arguments: {'; '.join(problems)}. Fix them.")
+        return (*edits, CallMarked(call_id, "approved"))
 
     _settle(session, call_id, decide)
 
 
+def _as_json(arguments: Mapping[str, Any]) -> Json:
+    with suppress(TypeError, ValueError):
+        if (found := parse_object(dumps(well_formed({**arguments})))) is not None:
+            return found
+    raise UsageError("Cannot approve a call with these arguments. Give a dict of JSON values.")
+
+
 def deny(session: Session, call_id: str, reason: str | None) -> None:
-    def decide(state: CallState) -> Sequence[Event]:
+    def decide(log: Log, state: CallState) -> Sequence[Event]:
         if state.result and state.result.status == "denied":
             return ()
         if state.result or "started" in state.marks or not state.marks:
@@ -58,10 +77,23 @@ def deny(session: Session, call_id: str, reason: str | None) -> None:
 
 
 def resolve(session: Session, call_id: str, value: Any, *, is_error: bool) -> None:
-    parts = capped(content_of(value), session.options["max_result_chars"])
-    result = ToolResult(call_id, parts, "error" if is_error else "ok")
+    raw, replacement = ToolResult(call_id, content_of(value), "error" if is_error else "ok"), None
+    found: list[CallState] = []
 
-    def decide(state: CallState) -> Sequence[Event]:
+    def find(log: Log, state: CallState) -> Sequence[Event]:
+        check_guards(session.options, "resolve a call", ["on_result"])
+        found.append(state)
+        return ()
+
+    if session.options["on_result"]:
+        # The hook runs between two writes, since it may be slow, or use the conversation from another thread.
+        _settle(session, call_id, find)
+        replacement = results.ask_hook(session.options, found[0], raw)
+        replacement = bridge.wait_for(replacement) if inspect.isawaitable(replacement) else replacement
+    result = results.replaced(session.options, raw, replacement)
+
+    def decide(log: Log, state: CallState) -> Sequence[Event]:
+        check_guards(session.options, "resolve a call", ["on_result"])
         if state.result == result:
             return ()
         if state.result or "started" in state.marks or not state.marks:
@@ -89,7 +121,7 @@ def _settle(session: Session, call_id: str, decide: Decide) -> None:
 
 def _decided(log: Log, call_id: str, decide: Decide) -> Sequence[Event] | None:
     if call_id in log.calls:
-        return decide(log.calls[call_id])
+        return decide(log, log.calls[call_id])
     for state in reversed(log.calls.values()):
         events = _decided(child_log(log, state.child), call_id, decide) if state.child else None
         if state.child and events is not None:
@@ -102,6 +134,8 @@ def _decided(log: Log, call_id: str, decide: Decide) -> Sequence[Event] | None:
 def _not_waiting(verb: str, state: CallState) -> UsageError:
     if state.result:
         why = f"it has already ended as {state.result.status!r}"
+    elif verb == "approve" and "approved" in state.marks:
+        why = "it is already approved, with other arguments"
     else:
         why = "it needs a result, so use resolve()" if needs_of(state) == "result" else "it is not waiting for you"
     return UsageError(f"Cannot {verb} the call {state.call.id} to {state.call.name}: {why}.")

@@ -89,6 +89,7 @@ class Trace:
             status, parts = job.outcome or ("interrupted", ())
             if self._with_content:
                 span.set_attribute("gen_ai.tool.call.arguments", dumps(call.arguments))
+            if self._with_content and not job.is_private:
                 span.set_attribute("gen_ai.tool.call.result", text_of(parts, "\n"))
             self._end(span, None if status == "ok" else status)
 

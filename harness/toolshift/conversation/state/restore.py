@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolshift.arguments import expect
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import DEFAULTS, laid_over, restored
 from toolshift.conversation.state.writer import Journal
@@ -12,8 +11,7 @@ from toolshift.routing.routers import RouteLike, as_router, router_from
 from toolshift.tools.catalogue import Member
 from toolshift.tools.toolset import ToolSet, state_of
 from toolshift_adapters.errors import DamagedConversation
-from toolshift_adapters.jsons import well_formed
-from toolshift_adapters.transcript.events import Event, SystemPrompt, ToolsChosen
+from toolshift_adapters.transcript.events import Event
 from toolshift_adapters.transcript.log import Log
 from toolshift_capabilities import ConfigError
 
@@ -26,9 +24,10 @@ def new_session(
     if not isinstance(conversation_id, str | None):
         raise ConfigError(f"Cannot use {conversation_id!r:.80} as a conversation's id. Give a string.")
     own, choices = state_of(tools).for_log()
-    log = Log([*_system_change(None, system or None), *([ToolsChosen(tuple(choices))] if choices else [])])
     router = as_router(route)
-    session = Session(conversation_id or uuid.uuid4().hex, log, own, router, laid_over(DEFAULTS, options))
+    session = Session(conversation_id or uuid.uuid4().hex, Log(), own, router, laid_over(DEFAULTS, options))
+    session.record(*session.system_changes(router, system))
+    session.choose(choices)
     session.configure(router)
     return session
 
@@ -58,14 +57,6 @@ def restored_session(
     session = Session(conversation_id, log, state_of(tools).for_log()[0], router, laid_over(stored, options))
     session.keep_in(journal, len(events))
     session.is_restored, session.lacks_tools = True, tools is None
-    if session.differs_from_log(router):
-        session.configure(router)
-    if _system_change(log.system, system):
-        with session.writing():
-            session.record(*_system_change(session.log.system, system))
+    if session.differs_from_log(router) or session.system_changes(router, system):
+        session.configure(router, system)
     return session
-
-
-def _system_change(current: str | None, wanted: str | None) -> list[Event]:
-    expect("the system prompt", wanted, str | None, "a string")
-    return [] if wanted is None or well_formed(wanted) == (current or "") else [SystemPrompt(well_formed(wanted))]

@@ -10,17 +10,28 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+from toolshift.arguments import expect
 from toolshift.conversation.state import settings
 from toolshift.conversation.state.settings import Options
 from toolshift.conversation.state.writer import Journal, LogWriter
+from toolshift.errors import UsageError
 from toolshift.planning.attempt import check_strategy
 from toolshift.routing.routers import Router, router_from
 from toolshift.tools.provider import ProviderDefined
 from toolshift.tools.state import ToolState
 from toolshift.tools.toolset import toolset_over
+from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.lowering.renderer import Renderer
-from toolshift_adapters.transcript.events import Choice, Configured, Event, Spent, ToolsChosen
-from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.events import (
+    Choice,
+    Configured,
+    Event,
+    Instruction,
+    Spent,
+    SystemPrompt,
+    ToolsChosen,
+)
+from toolshift_adapters.transcript.log import Log, instruction_id
 from toolshift_adapters.transcript.steps import Step
 from toolshift_capabilities import ConfigError, ToolshiftError
 
@@ -81,24 +92,43 @@ class Session:
     def keep_in(self, journal: Journal | None, stored: int) -> None:
         self.writer.journal, self.writer.stored = journal, stored
 
-    def configure(self, router: Router) -> None:
+    def configure(self, router: Router, system: str | None = None) -> None:
         for route in router.routes():
             check_strategy(route, self.options["strategy"])
         with self.writing():
             self.router = router
             if self.differs_from_log(router):
                 self.record(Configured(router.spec(), settings.saved(self.options)))
+            self.record(*self.system_changes(router, system))
+
+    def system_changes(self, router: Router, given: str | None) -> list[Event]:
+        """An arm's system prompt stands in for the conversation's own, until the conversation is on another arm."""
+        expect("the system prompt", given, str | None, "a string")
+        log, changes = self.log, []
+        own, now = log.own_system or "", log.system or ""
+        arm = None if self.family.parent else router.arm(self.id, log.assignments)
+        if given is not None and well_formed(given) != own:
+            changes.append(SystemPrompt(now := well_formed(given), self.clock()))
+            own = now
+        if arm and (wanted := own if arm.system is None else arm.system) != now:
+            changes.append(SystemPrompt(wanted, self.clock(), from_arm=arm.system is not None))
+        return [*changes]
+
+    def instruct(self, text: str, *, key: str = "", from_tool: bool = False) -> None:
+        expect("an instruction's key", key, str, "a string")
+        if not isinstance(text, str) or not text.strip():
+            raise UsageError("Cannot add an empty instruction. Give it some text.")
+        instruction = Instruction(well_formed(text), well_formed(key), self.clock(), from_tool)
+        with self.writing():
+            if not (key or from_tool) or self.log.instructions.get(instruction_id(instruction)) != instruction.text:
+                self.record(instruction)
 
     def differs_from_log(self, router: Router) -> bool:
         return Configured(router.spec(), settings.saved(self.options)) != self.log.configured
 
     def check_restored(self) -> None:
         """Raises if something that no log can hold was not passed again."""
-        for name in settings.lost_guards(self.options):
-            raise ConfigError(
-                f"Cannot send: this conversation had `{name}`, and a function is not saved. Pass it again when you "
-                f"restore the conversation, or pass {name}=None to do without."
-            )
+        settings.check_guards(self.options, "send")
         if self.lacks_tools and self.log.offered and not self.tools.has_any():
             raise ConfigError(
                 "Cannot send: this conversation had tools, and their handlers are not saved. Pass them again when you "

@@ -1,6 +1,6 @@
 """The options of a conversation, their defaults, and which of them are saved with it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from functools import cache
 from typing import Annotated, Any, Literal, cast
@@ -39,6 +39,7 @@ class Options(SendOptions, total=False):
     hosted_search: bool | Literal["regex", "bm25"]
     allow: Callable[[Any], bool] | None
     on_call: Callable[[Any], Any] | None
+    on_result: Callable[[Any], Any] | None
     deps: Any
     max_result_chars: Count
     error_details: bool
@@ -62,6 +63,7 @@ DEFAULTS = Options(
     hosted_search=False,
     allow=None,
     on_call=None,
+    on_result=None,
     deps=None,
     max_result_chars=100_000,
     error_details=False,
@@ -71,8 +73,8 @@ DEFAULTS = Options(
     keep_warm="running",
     clock=None,
 )
-_GUARDS = ("allow", "on_call")
-_NOT_DATA = ("output", "allow", "on_call", "deps", "clock")
+_GUARDS = ("allow", "on_call", "on_result")
+_NOT_DATA = ("output", *_GUARDS, "deps", "clock")
 
 
 def laid_over(base: Options, given: Mapping[str, Any], shape: type = Options) -> Options:
@@ -110,8 +112,12 @@ def restored(base: Options, stored: Json) -> Options:
     return laid_over(base, data | lost)
 
 
-def lost_guards(options: Options) -> list[str]:
-    return [name for name in _GUARDS if options.get(name) is _lost]
+def check_guards(options: Options, action: str, names: Iterable[str] = _GUARDS) -> None:
+    if name := next((name for name in names if options.get(name) is _lost), None):
+        raise ConfigError(
+            f"Cannot {action}: this conversation had `{name}`, and a function is not saved. Pass it again when you "
+            f"restore the conversation, or pass {name}=None to do without."
+        )
 
 
 def _lost(_: object) -> bool:

@@ -1,0 +1,60 @@
+"""Turns what a tool gave into the result that is logged. `on_result` sees it first, and nothing else does."""
+
+import inspect
+import logging
+from collections.abc import Awaitable
+from typing import Any
+
+from toolshift.conversation.loop.effects import Await, Effects
+from toolshift.conversation.loop.jobs import capped, content_of
+from toolshift.conversation.state.settings import Options
+from toolshift.errors import ToolError
+from toolshift.messages import Call
+from toolshift_adapters.transcript.events import ToolResult
+from toolshift_adapters.transcript.log import CallState
+
+logger = logging.getLogger("toolshift")
+
+
+def ask_hook(options: Options, state: CallState, raw: ToolResult) -> Any:
+    """What `on_result` gives, which may be awaitable."""
+    hook = options["on_result"]
+    return hook(Call.of(CallState(state.call, result=raw, error=state.error))) if hook else None
+
+
+def replaced(options: Options, raw: ToolResult, replacement: Any) -> ToolResult:
+    parts = raw.parts if replacement is None else content_of(replacement)
+    return ToolResult(raw.call_id, capped(parts, options["max_result_chars"]), raw.status)
+
+
+def of_handler(options: Options, state: CallState, raw: ToolResult) -> Effects[ToolResult]:
+    """If the hook raises, the result is withheld, and the model is told not to repeat the call."""
+    try:
+        value = ask_hook(options, state, raw)
+        if inspect.isawaitable(value):
+            value = yield from _awaited(value)
+        return replaced(options, raw, value)
+    except ToolError as error:
+        text = str(error)
+    except Exception as error:
+        # The exception's text may quote the result.
+        logger.warning("on_result raised %s, so the result of %s is withheld.", type(error).__name__, state.call.name)
+        state.error, text = error, ""
+    return ToolResult(raw.call_id, content_of(text or "The call ran, but its result is withheld."), "error")
+
+
+def _awaited(awaitable: Awaitable[Any]) -> Effects[Any]:
+    values = []
+
+    async def wait() -> None:
+        values.append(await awaitable)
+
+    waiting = wait()
+    try:
+        yield Await(waiting)
+    finally:
+        # Python warns of a coroutine that is dropped before it has started.
+        for it in filter(inspect.iscoroutine, (waiting, awaitable)):
+            if inspect.getcoroutinestate(it) == inspect.CORO_CREATED:
+                it.close()
+    return values[0]
