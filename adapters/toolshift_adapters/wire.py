@@ -120,8 +120,12 @@ class DecodedResponse:
 class Delta(NamedTuple):
     """A piece of a streamed reply that can be shown at once."""
 
-    type: Literal["text", "thinking"]
+    type: Literal["text", "thinking", "arguments"]
     text: str
+    call: int = 0
+    """For a piece of arguments, the place of their call among those that `decode` will give, from 0."""
+    name: str = ""
+    """The wire name of that call."""
 
 
 class StreamAccumulator(ABC):
@@ -150,11 +154,11 @@ class StreamAccumulator(ABC):
         """Holds back half of a surrogate pair until the next event, since half of one cannot be printed or sent on."""
         text = self._high_surrogate + delta.text
         self._high_surrogate = text[-1] if "\ud800" <= text[-1] <= "\udbff" else ""
-        return Delta(delta.type, well_formed(text.removesuffix(self._high_surrogate)))
+        return delta._replace(text=well_formed(text.removesuffix(self._high_surrogate)))
 
     @abstractmethod
     def feed(self, event: Json) -> Sequence[Delta]:
-        """Records one event, and returns the text and thinking in it. Raises `Failure` for an error event.
+        """Records one event, and returns the text, thinking and arguments in it. Raises `Failure` for an error event.
 
         It must not change the event, which the gateway may relay, nor take longer as the stream grows.
         """

@@ -4,6 +4,7 @@ import logging
 
 from toolshift.conversation.facade import Conversation
 from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.conversation.loop.ui_stream import ui_message_stream
 from toolshift.conversation.state.reply import Reply
 from toolshift.errors import (
     CacheBreakWarning,
@@ -104,6 +105,7 @@ __all__ = [
     "shim",
     "shim_http",
     "tool",
+    "ui_message_stream",
 ]
 
 logging.getLogger("toolshift").addHandler(logging.NullHandler())

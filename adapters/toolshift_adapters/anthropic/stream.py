@@ -14,6 +14,7 @@ class MessagesAccumulator(StreamAccumulator):
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._calls: dict[int, tuple[int, str]] = {}
         self._stopped = False
 
     def feed(self, event: Json) -> Sequence[Delta]:
@@ -22,6 +23,8 @@ class MessagesAccumulator(StreamAccumulator):
                 return self._delta(event["index"], event["delta"])
             case "content_block_start":
                 self._blocks[event["index"]] = block = dict(event["content_block"])
+                if block.get("type") == "tool_use":
+                    self._calls[event["index"]] = len(self._calls), str(block.get("toolset_name") or block.get("name"))
                 if block.get("type") == "text" and block.get("text"):
                     return (Delta("text", block["text"]),)
             case "message_start":
@@ -44,6 +47,8 @@ class MessagesAccumulator(StreamAccumulator):
         for name, piece in without(delta, "type").items():
             if isinstance(piece, str):
                 self._pieces[index, name].append(piece)
+        if delta.get("partial_json") and index in self._calls:
+            return (Delta("arguments", delta["partial_json"], *self._calls[index]),)
         if delta.get("text"):
             return (Delta("text", delta["text"]),)
         return (Delta("thinking", delta["thinking"]),) if delta.get("thinking") else ()

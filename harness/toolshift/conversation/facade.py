@@ -27,7 +27,7 @@ from toolshift.routing.routers import RouteLike, as_router
 from toolshift.tools.state import Selector
 from toolshift.tools.toolset import ToolSet
 from toolshift_adapters.jsons import well_formed
-from toolshift_adapters.transcript.events import ModelTurn, Note, Spent, UserMessage
+from toolshift_adapters.transcript.events import ModelTurn, Note, Spent, Steered, UserMessage
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.storage import dump_conversation, load_conversation
 from toolshift_adapters.transcript.values import Media, Text, Usage
@@ -141,13 +141,33 @@ class Conversation:
         weakref.finalize(events, run.finish).atexit = False
         return events
 
+    def steer(self, message: UserInput) -> None:
+        """Gives the model more of the user's words at its next request: in the running reply, or else in the next."""
+        if (words := _user_message(message)) is None:
+            raise UsageError("Cannot steer with no message. Give a string, a Media, or a list of those.")
+        self._session.writer.deliver(Steered(words))
+
+    def cancel(self) -> None:
+        """Stops the reply that is running, here or in another worker. It ends with the stop "cancelled"."""
+        runs, journal = list(self._session.family.runs), self._session.writer.journal
+        for run in runs:
+            run.cancel()
+        if journal and not runs:
+            journal.post(None)
+
     def preview(
         self, message: UserInput | None = None, *, route: RouteLike | None = None, **options: Unpack[SendOptions]
     ) -> Preview:
         """What would be sent, how, and at what cost; on `route`, to price a switch. No I/O, and nothing changes."""
         session = self._session
         with session.lock:
-            turn = Turn(plan_input(session, _user_message(message), laid_over(session.options, options, SendOptions)))
+            said = filter(None, [*session.log.steering.values(), _user_message(message)])
+            parts = tuple(part for words in said for part in words.parts)
+            turn = Turn(
+                plan_input(
+                    session, UserMessage(parts) if parts else None, laid_over(session.options, options, SendOptions)
+                )
+            )
             return turn.preview(session.router if route is None else route)
 
     def instruct(self, text: str, *, key: str = "") -> None:
@@ -182,6 +202,10 @@ class Conversation:
         return self.over(
             children.spawn(self._session, only=only, remove=remove, route=route, fresh=fresh, system=system)
         )
+
+    def child_calls(self, call: Call | str | None = None) -> list[Call]:
+        """The calls that children have made, at any depth; or, given a call, those that its handler's children made."""
+        return children.calls_in(self._session.log, None if call is None else _id_of(call))
 
     def compact(self, instructions: str | None = None) -> Reply:
         """Summarises old turns, heeding `instructions` on what to keep. The reply holds the summary and its cost."""
@@ -239,7 +263,7 @@ async def _areply_of(run: Run) -> Reply:
 
 def _id_of(call: Call | str) -> str:
     if not isinstance(call, Call | str):
-        raise UsageError(f"Cannot settle a {type(call).__name__}. Give one call from `pending`, or its id.")
+        raise UsageError(f"Cannot use a {type(call).__name__} as a call. Give one call, as from `pending`, or its id.")
     return call if isinstance(call, str) else call.id
 
 

@@ -104,7 +104,7 @@ class ResponseWriter:
                 yield from self._send(stream_writer.relay(self._event_with_client_echo(event)))
                 continue
             for delta in deltas:
-                if delta.text and (delta.type == "text" or self._shows_thoughts):
+                if delta.text and (delta.type == "text" or (delta.type == "thinking" and self._shows_thoughts)):
                     self._streamed_text = True
                     yield from self._send(stream_writer.write_delta(delta))
         return accumulator.finish()

@@ -2,7 +2,8 @@
 
 import logging
 import uuid
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import count
 
 from toolshift.planning import verdict
 from toolshift.planning.attempt import Attempt
@@ -29,6 +30,13 @@ class CompletedRequest:
     attempt: Attempt
     answer: DecodedResponse
     step: Step
+    call_ids: dict[int, str] = field(default_factory=dict)
+    """The ids under which calls have been streamed, by their place among the response's calls."""
+
+
+def new_call_id() -> str:
+    """Our own id, since a server may give none, or the same one to every user. Its id stays as `wire_id`."""
+    return f"call_{uuid.uuid4().hex}"
 
 
 def completed(given: PlanInput, attempt: Attempt, response: Json, began: float, seconds: float) -> CompletedRequest:
@@ -67,11 +75,11 @@ def completed(given: PlanInput, attempt: Attempt, response: Json, began: float, 
 def model_turn(done: CompletedRequest) -> ModelTurn:
     attempt, answer = done.attempt, done.answer
     parts: list[ModelPart] = []
+    places = count()
     for part in answer.parts:
         if isinstance(part, ToolCall):
             part = real_call(attempt.prompt.table, part)
-            # Our own id, since a server may give none, or the same one to every user. Its id stays as `wire_id`.
-            part = replace(part, id=f"call_{uuid.uuid4().hex}")
+            part = replace(part, id=done.call_ids.get(next(places)) or new_call_id())
             if answer.stop in _NOT_RUN:
                 part = replace(part, fault="invalid", problem=_NOT_RUN[answer.stop])
         parts.append(part)

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from toolshift.conversation.facade import Conversation
+from toolshift.conversation.facade import Conversation, UserInput
 from toolshift.conversation.state.session import Session
 
 
@@ -17,6 +17,12 @@ class StoredConversation(Conversation):
         stored with the next step of a reply, or when the block ends.
         """
         return Hold(self._session)
+
+    async def asteer(self, message: UserInput) -> None:
+        await asyncio.to_thread(self.steer, message)
+
+    async def acancel(self) -> None:
+        await asyncio.to_thread(self.cancel)
 
 
 class Hold:

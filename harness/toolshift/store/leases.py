@@ -5,29 +5,34 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
 from sqlalchemy import Connection, Text, bindparam, or_, select
 
 from toolshift.errors import ConversationBusy
-from toolshift.store import schema
+from toolshift.store import inbox, schema
 from toolshift.store.contents import SplitEvent, split
 from toolshift.store.errors import StoreUnavailable
 from toolshift.store.logs import Logs, busy, conversation, insert_events
 from toolshift.store.reading import RawLog
 from toolshift_adapters.transcript.events import Event
-from toolshift_adapters.transcript.storage import VERSION, check_version
+from toolshift_adapters.transcript.storage import VERSION, check_version, dump_event
 
 logger = logging.getLogger("toolshift")
 
 _RENEWALS_PER_LEASE = 4
+_CANCEL_POLL_SECONDS = 0.2
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.2
 
 
 class Leases:
-    """The leases that one store holds in this process. One thread renews them all, and ends when there are none."""
+    """The leases that one store holds in this process.
+
+    One thread renews them all and looks for requests to cancel their replies. It ends when there are no leases.
+    """
 
     _renewing: bool
 
@@ -45,6 +50,7 @@ class Leases:
             this, conversation.holder == token, conversation.length == bindparam("start")
         )
         self.release_sql = update.values(holder=None, held_until=None).where(this, conversation.holder == token)
+        self.lock_sql = update.values(length=conversation.length).where(this)
         self.head_sql = select(conversation.holder, conversation.length).where(this)
         self._reset()
 
@@ -70,18 +76,32 @@ class Leases:
         self._held: WeakKeyDictionary[LeasedJournal, str] = WeakKeyDictionary()
 
     def _renew(self) -> None:
+        interval, renewed = self.seconds / _RENEWALS_PER_LEASE, time.monotonic()
         while True:
-            time.sleep(self.seconds / _RENEWALS_PER_LEASE)
+            time.sleep(min(interval, _CANCEL_POLL_SECONDS))
             with self._lock:
                 held = [(it.number, self._held.get(it)) for ref in self._held.keyrefs() if (it := ref())]
                 if not held:
                     self._renewing = False
                     return
+            with suppress(StoreUnavailable):
+                self._pass_on_cancels()
+            if time.monotonic() - renewed < interval:
+                continue
+            renewed = time.monotonic()
             try:
                 for page in schema.pages(held):
                     self.logs.database.write("renew leases", partial(self._extend, page))
             except StoreUnavailable as error:
                 logger.warning("%s", error)
+
+    def _pass_on_cancels(self) -> None:
+        # The replies are listed before the query, so that a request to cancel one cannot reach the next.
+        with self._lock:
+            replies = {it.number: it.on_cancel for ref in self._held.keyrefs() if (it := ref()) and it.on_cancel}
+        for page in schema.pages(replies):
+            for number in self.logs.database.read("look for cancels", partial(inbox.cancelled, page)):
+                replies[number]()
 
     def _extend(self, held: Sequence[tuple[int, str | None]], connection: Connection) -> None:
         numbers, tokens = zip(*held, strict=True)
@@ -95,24 +115,41 @@ class LeasedJournal:
         self._leases, self._logs, self._id, self.number = leases, leases.logs, id, number
         self._token: str | None = None
         """The token is kept if a release fails, so that this writer need not wait for its own lease to run out."""
+        self.on_cancel: Callable[[], None] | None = None
 
-    def acquire(self, known: int) -> Sequence[Event]:
+    def acquire(self, known: int, *, wait: bool) -> tuple[Sequence[Event], Mapping[int, Event]]:
         self._token = token = self._token or uuid.uuid4().hex
-        deadline, pause = time.monotonic() + self._leases.wait, _FIRST_PAUSE
-        while (newer := self._logs.database.write(f"write to {self._id!r}", partial(self._take, known))) is None:
+        deadline, pause = time.monotonic() + (self._leases.wait if wait else 0), _FIRST_PAUSE
+        while (taken := self._logs.database.write(f"write to {self._id!r}", partial(self._take, known))) is None:
             if (left := deadline - time.monotonic()) <= 0:
                 raise busy("write to", self._id)
             time.sleep(min(pause, left))
             pause = min(2 * pause, _LONGEST_PAUSE)
         try:
             self._leases.keep(self, token)
-            return newer.events()
+            return taken[0].events(), taken[1]
         except BaseException:
             self.release()
             raise
 
     def append(self, position: int, events: Sequence[Event]) -> None:
         self._logs.database.write(f"write to {self._id!r}", partial(self._append, position, [*map(split, events)]))
+
+    def inbox(self) -> Mapping[int, Event]:
+        on_cancel = self.on_cancel
+        events, cancels = self._logs.database.read(f"read {self._id!r}", lambda it: inbox.waiting(it, self.number))
+        if cancels and on_cancel:
+            on_cancel()
+        return events
+
+    def post(self, event: Event | None) -> None:
+        def work(text: str | None, connection: Connection) -> None:
+            # The row is locked so that the conversation is not deleted meanwhile, and so that posts keep their order.
+            if not connection.execute(self._leases.lock_sql, {"log": self.number}).rowcount:
+                raise self._logs.unknown("write to", self._id)
+            inbox.add(connection, self.number, text)
+
+        self._logs.database.write(f"write to {self._id!r}", partial(work, dump_event(event) if event else None))
 
     def read(self, known: int) -> Sequence[Event]:
         number, events = self._logs.numbered(self._id, known)
@@ -136,7 +173,7 @@ class LeasedJournal:
     def _mine(self) -> dict[str, object]:
         return {"log": self.number, "token": self._token}
 
-    def _take(self, known: int, connection: Connection) -> RawLog | None:
+    def _take(self, known: int, connection: Connection) -> tuple[RawLog, Mapping[int, Event]] | None:
         head = connection.execute(self._leases.acquire_sql, self._mine).first()
         if head is None:
             if connection.execute(self._leases.head_sql, {"log": self.number}).first() is None:
@@ -147,7 +184,9 @@ class LeasedJournal:
             raise ConversationBusy(
                 f"Cannot write to {self._id!r}: the store has gone back to an earlier state of it. Open it again."
             )
-        return self._logs.raw(connection, self._id, self.number, known, head.length)
+        events, cancels = inbox.waiting(connection, self.number)
+        inbox.remove(connection, self.number, cancels)
+        return self._logs.raw(connection, self._id, self.number, known, head.length), events
 
     def _append(self, position: int, events: Sequence[SplitEvent], connection: Connection) -> None:
         end = position + len(events)

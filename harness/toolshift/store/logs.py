@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Executable, bindparam, null, or_, select
 
 from toolshift.errors import ConversationBusy
-from toolshift.store import catalog, contents, erasure, schema
+from toolshift.store import catalog, contents, erasure, inbox, schema
 from toolshift.store.contents import SplitEvent, split
 from toolshift.store.database import Database
 from toolshift.store.entries import Entry, Metadata, Selection, checked_id
@@ -287,6 +287,7 @@ def insert_events(
         catalog.record_write(connection, part_of or number, (new.event for new in events), time.time())
         contents.save(connection, number, [content for new in events for content in new.contents])
         connection.execute(_INSERT, rows)
+        inbox.remove_logged(connection, number, (new.event for new in events))
 
 
 def busy(verb: str, id: str) -> ConversationBusy:

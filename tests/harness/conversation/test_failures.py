@@ -332,6 +332,6 @@ def test_a_character_split_between_two_stream_events_arrives_whole():
     choices = [{"delta": {"content": "Hi \ud83d"}}, {"delta": {"content": "\ude00"}, "finish_reason": "stop"}]
     body = "".join(f"data: {json.dumps({'choices': [choice]})}\n\n" for choice in choices)
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, text=body))
-    *pieces, done = Conversation(Route(WIRES[2], transport=transport)).stream("Hello.")
+    *pieces, _step, done = Conversation(Route(WIRES[2], transport=transport)).stream("Hello.")
     assert [json.loads(piece.to_json())["text"] for piece in pieces] == ["Hi ", "😀"]
     assert done.reply.text == "Hi 😀"

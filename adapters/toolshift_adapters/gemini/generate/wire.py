@@ -7,7 +7,7 @@ from toolshift_adapters.decoding import read_call, stop_for, with_passes
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.gemini import common, hosting
 from toolshift_adapters.gemini.generate import history
-from toolshift_adapters.jsons import Json, present, without
+from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
@@ -133,6 +133,7 @@ class GenerateAccumulator(StreamAccumulator):
         self._response: Json = {}
         self._candidate: Json = {}
         self._parts: list[Json] = []
+        self._calls = 0
 
     def feed(self, event: Json) -> Sequence[Delta]:
         if event.get("error"):
@@ -141,9 +142,14 @@ class GenerateAccumulator(StreamAccumulator):
         self._response |= event
         self._candidate |= candidate
         self._parts += (parts := parts_of(candidate))
-        return [
-            Delta("thinking" if part.get("thought") else "text", part["text"]) for part in parts if part.get("text")
-        ]
+        deltas = []
+        for part in parts:
+            if (call := part.get("functionCall")) is not None:
+                deltas.append(Delta("arguments", dumps(call.get("args") or {}), self._calls, str(call.get("name"))))
+                self._calls += 1
+            elif part.get("text"):
+                deltas.append(Delta("thinking" if part.get("thought") else "text", part["text"]))
+        return deltas
 
     def passes_so_far(self) -> Sequence[Pass]:
         return _USAGE.passes(self._response.get("usageMetadata"))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.gemini.common import USAGE_IN_EVENTS, UsageFields
-from toolshift_adapters.jsons import Json, parse_object, present, without
+from toolshift_adapters.jsons import Json, dumps, parse_object, present, without
 from toolshift_adapters.paths import at
 from toolshift_adapters.wire import Delta, Pass, StreamAccumulator
 
@@ -19,6 +19,7 @@ class InteractionsAccumulator(StreamAccumulator):
         self._interaction: Json | None = None
         self._steps: dict[int, Json] = {}
         self._pieces: defaultdict[tuple[int, str], list[str]] = defaultdict(list)
+        self._calls: dict[int, tuple[int, str]] = {}
         self._usage: object = None
 
     def feed(self, event: Json) -> Sequence[Delta]:
@@ -29,6 +30,9 @@ class InteractionsAccumulator(StreamAccumulator):
                 return self._delta(event["index"], event["delta"])
             case "step.start":
                 self._steps[event["index"]] = step = dict(event["step"])
+                if step.get("type") == "function_call":
+                    self._calls[event["index"]] = call = len(self._calls), str(step.get("name"))
+                    return [Delta("arguments", dumps(step["arguments"]), *call)] if step.get("arguments") else ()
                 contents = (step.get("content") or []) if step.get("type") == "model_output" else []
                 return [Delta("text", content["text"]) for content in contents if content.get("text")]
             case "interaction.completed":
@@ -48,7 +52,8 @@ class InteractionsAccumulator(StreamAccumulator):
                 self._pieces[index, "summary"].append(text)
                 return (Delta("thinking", text),)
             case "arguments_delta":
-                self._pieces[index, "arguments"].append(delta.get("arguments") or "")
+                self._pieces[index, "arguments"].append(piece := delta.get("arguments") or "")
+                return (Delta("arguments", piece, *self._calls[index]),) if index in self._calls else ()
             case _ if step.get("type") != "model_output":
                 step |= without(delta, "type")
         return ()

@@ -36,7 +36,8 @@ def _text_in(blocks: str | list[Json]) -> str:
 class _Call:
     """A call that arrives in fragments."""
 
-    def __init__(self, function: Json) -> None:
+    def __init__(self, function: Json, place: int) -> None:
+        self.place = place
         self.fields: Json = {"type": "function", "function": dict(function)}
         self._pieces: list[str] = []
         self._last_character = ""
@@ -99,18 +100,20 @@ class ChatAccumulator(StreamAccumulator):
         delta = choice.get("delta") or {}
         # Numbers and flags describe the event, and are no part of the message.
         self._message.add({key: it for key, it in delta.items() if key != "tool_calls" and isinstance(it, _CONTENT)})
-        for fragment in delta.get("tool_calls") or ():
-            self._take_call(fragment)
-        return [piece for piece in deltas_in(delta) if piece.text]
+        arguments = [self._take_call(fragment) for fragment in delta.get("tool_calls") or ()]
+        return [piece for piece in (*deltas_in(delta), *arguments) if piece.text]
 
-    def _take_call(self, fragment: Json) -> None:
+    def _take_call(self, fragment: Json) -> Delta:
         piece = at(fragment, "function.arguments") or ""
         piece = piece if isinstance(piece, str) else dumps(piece)
         call = self._latest_at.get(fragment.get("index"))
         if call is None or call.is_followed_by(fragment, piece):
-            self._latest_at[fragment.get("index")] = call = _Call(call.fields["function"] if call else {})
+            self._latest_at[fragment.get("index")] = call = _Call(
+                call.fields["function"] if call else {}, len(self._calls)
+            )
             self._calls.append(call)
         call.add(fragment, piece)
+        return Delta("arguments", piece, call.place, str(call.fields["function"].get("name") or ""))
 
     def usage_so_far(self) -> Usage:
         return self._usage

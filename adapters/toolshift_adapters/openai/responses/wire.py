@@ -130,6 +130,7 @@ def _named(tool: WireTool) -> Json:
 class ResponsesAccumulator(StreamAccumulator):
     def __init__(self) -> None:
         self._items: list[Json] = []
+        self._calls: dict[object, tuple[int, str]] = {}
         self._response: Json | None = None
         self._usage = Usage()
 
@@ -146,6 +147,10 @@ class ResponsesAccumulator(StreamAccumulator):
                 return (Delta("thinking", event["delta"]),)
             case "response.reasoning_summary_part.added" if event.get("summary_index"):
                 return (Delta("thinking", "\n"),)
+            case "response.output_item.added" if history.is_call(event["item"]):
+                self._calls[event.get("output_index")] = len(self._calls), str(event["item"].get("name"))
+            case "response.function_call_arguments.delta" if event.get("output_index") in self._calls:
+                return (Delta("arguments", event["delta"], *self._calls[event.get("output_index")]),)
             case "response.output_item.done":
                 self._items.append(event["item"])
             case "response.completed" | "response.incomplete" | "response.failed":

@@ -11,7 +11,7 @@ from typing import cast
 from pydantic import ValidationError
 
 from toolshift.conversation.loop import children, results
-from toolshift.conversation.loop.effects import Await, Effects, Save, Start, Wait
+from toolshift.conversation.loop.effects import RECEIVE, Await, Effects, Save, Start, Wait
 from toolshift.conversation.loop.jobs import Job, content_of
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.session import Session
@@ -95,6 +95,7 @@ def _offer_found(session: Session, table: ToolTable) -> None:
 
 def _admit(session: Session, options: Options, state: CallState, table: ToolTable | None) -> Effects[Job | None]:
     call = state.call
+    yield RECEIVE
     if state.result:
         return None
     if state.child:
@@ -114,6 +115,7 @@ def _admit(session: Session, options: Options, state: CallState, table: ToolTabl
                 yield Await(verdict)
             if not stopped:
                 # The hook may have taken a while, or changed the tools.
+                yield RECEIVE
                 tool, arguments = _checked(session, call, table)
         if stopped:
             raise stopped

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, cast
 
@@ -10,6 +11,7 @@ from toolshift.conversation.loop.pending import child_log, waiting_in
 from toolshift.conversation.state.session import Family, Session
 from toolshift.conversation.state.settings import Options, laid_over
 from toolshift.errors import ToolError, UnknownTool
+from toolshift.messages import Call
 from toolshift.routing.routers import RouteLike, Router, as_router, router_from
 from toolshift.tools.catalogue import Catalogue, flattened
 from toolshift.tools.choices import is_pattern
@@ -19,6 +21,8 @@ from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import without
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import (
+    CallMarked,
+    ChildCall,
     ChildPaused,
     Choice,
     Event,
@@ -28,7 +32,7 @@ from toolshift_adapters.transcript.events import (
     ToolsHanded,
 )
 from toolshift_adapters.transcript.log import CallState, Log
-from toolshift_adapters.transcript.values import Text, Usage
+from toolshift_adapters.transcript.values import Text, Usage, text_of
 
 _HANDED_OVER = "You are now a helper working on this call. Do the task that follows, and reply with the result."
 _ELSEWHERE = "This call is being handled elsewhere."
@@ -85,6 +89,7 @@ def spawn(
 
 def for_handler(parent: Session, job: Job, **options: Any) -> Any:
     job.children.append(child := spawn(parent, call_id=job.call.id, **options))
+    child.family.job = job
     return parent.family.wrap(child)
 
 
@@ -129,7 +134,40 @@ def resuming(parent: Session, state: CallState) -> Job | None:
     if not earlier:
         # Tools that were handed to the child are gone with its process. The parent's namesakes are no substitute.
         child.choose([Choice(name, "forbidden") for name in log.handed])
-    return Job(state.call, lambda: parent.family.wrap(child).send().text, {}, None, [child])
+    child.family.job = Job(state.call, lambda: parent.family.wrap(child).send().text, {}, None, [child])
+    return child.family.job
+
+
+def report(child: Session, start: int) -> int:
+    """Logs with each ancestor the calls that have started or ended since position `start`. Gives the next position."""
+    if (parent := child.family.parent) is None:
+        return start
+    job, events = child.family.job, child.log.events[start:]
+    for event in events:
+        if not (isinstance(event, ToolResult) or (isinstance(event, CallMarked) and event.mark == "started")):
+            continue
+        if event.call_id not in parent.log.calls:
+            state = child.log.calls[event.call_id]
+            # Images and PDFs are left out, since every later opening of the parent would have to read them.
+            result = state.result and replace(state.result, parts=(Text(text_of(state.result.parts, "\n")),))
+            made = ChildCall(job.call.id if job else "", state.call, result)
+            # While an ancestor has a request out, it could not store the event before the handler starts.
+            for ancestor in parent.lineage():
+                if ancestor.log.child_calls.get(event.call_id) != made:
+                    ancestor.writer.deliver(made, directly=bool(ancestor.log.open_calls))
+    return start + len(events)
+
+
+def calls_in(log: Log, parent_id: str | None) -> list[Call]:
+    """A call that has no result when the call above it has ended was interrupted, perhaps by its worker's death."""
+    ended, found = {call_id for call_id in log.calls if call_id not in log.open_calls}, []
+    for made in list(log.child_calls.values()):
+        call = Call.of(CallState(made.call, result=made.result))
+        if not made.result and made.parent_id in ended:
+            call = replace(call, status="interrupted")
+        ended |= {call.id} if call.status != "pending" else set()
+        found += [call] if parent_id in (None, made.parent_id) else []
+    return found
 
 
 def _adopted(
@@ -146,6 +184,7 @@ def _adopted(
     child = Session(uuid.uuid4().hex, log, tools, router, inherited)
     child.family = Family(parent, shared, paused=earlier.family.paused if earlier else {})
     log.usage, log.cost, log.unsent = Usage(), Decimal(0), None
+    log.steering = {position: message for position, message in log.steering.items() if position >= shared}
     return child
 
 

@@ -1,11 +1,14 @@
 """The tool loop, written once, as a generator of effects."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import cast
 
 from toolshift.conversation.loop import budget, calls, compaction, pending, recovery
-from toolshift.conversation.loop.effects import Effects, Save
+from toolshift.conversation.loop.effects import RECEIVE, Cancelled, Effects, Save
 from toolshift.conversation.loop.requests import answered
+from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.reply import Ending, Reply
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
@@ -47,8 +50,15 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
             # If this worker dies, the next must not take the previous reply for the answer.
             session.record(Unsent())
             yield Save()
+        for call_id in () if message else open_before:
+            if log.calls[call_id].result:
+                yield StreamEvent("settled", call=Call.of(log.calls[call_id]))
         yield from calls.settle(session, options)
+        if open_before:
+            yield RECEIVE
         ending = yield from _steps(session, message, options)
+    except Cancelled:
+        ending = "cancelled"
     except budget.BudgetSpent:
         ending = "budget"
     except (CacheWouldBreak, ConfigError, UnknownTool, Unsupported):
@@ -71,6 +81,7 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
 
 def _steps(session: Session, message: UserMessage | None, options: Options) -> Effects[Ending]:
     log = session.log
+    steered = yield from _take_steered(session)
     if not message and not log.open_calls and recovery.is_finished(log):
         return "end"
     retries = _MALFORMED_RETRIES
@@ -79,14 +90,24 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
             break
         budget.check(session)
         if compaction.is_due(log, options["compact_at"]):
+            yield StreamEvent("compacting")
+            start = len(log)
             yield from compaction.summarise(session, options)
-        done = yield from _take_turn(session, message, options)
+            spent = (event.step for event in log.events[start:] if isinstance(event, Spent))
+            yield from (StreamEvent("step", step=step) for step in spent if step.purpose == "compaction")
+            yield StreamEvent("compacted")
+            yield RECEIVE
+            steered += yield from _take_steered(session)
+        done = yield from _take_turn(session, message, steered, options)
         message = None
         yield from calls.settle(session, options, done.attempt.prompt.table)
+        with _delivering(session):
+            yield RECEIVE
+            steered = yield from _take_steered(session)
         stop = done.answer.stop
         if stop == "malformed" and retries and not text_of(done.answer.parts).strip():
             retries -= 1
-        elif stop not in ("calls", "paused"):
+        elif stop not in ("calls", "paused") and not steered:
             return cast(Ending, stop)
         elif options["tool_choice"] != "none":
             options = cast(Options, {**options, "tool_choice": "auto"})
@@ -95,30 +116,53 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
     return "pending" if log.open_calls else "max_steps"
 
 
-def _take_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[CompletedRequest]:
+def _take_steered(session: Session) -> Effects[list[UserMessage]]:
+    """Moves the words that wait into the history, unless calls wait too: their results must come first."""
+    log, taken = session.log, []
+    while log.steering and not log.open_calls:
+        with session.lock:
+            taken.append(next(iter(log.steering.values())))
+            session.record(taken[-1])
+        yield StreamEvent("steered", delta=text_of(taken[-1].parts, "\n"))
+    return taken
+
+
+def _take_turn(
+    session: Session, message: UserMessage | None, steered: list[UserMessage], options: Options
+) -> Effects[CompletedRequest]:
     with budget.reserving(session):
         try:
             done = yield from _logged_turn(session, message, options)
         except RequestRejected as error:
-            recovery.withdraw_rejected(session, error)
+            # The new message is blamed first, so that steered words are not lost through its fault.
+            if not (message and steered):
+                recovery.withdraw_rejected(session, error, steered)
             raise
         baselines.keep(session.renderers, done.attempt.renderer)
         session.pass_up(done.step)
-    try:
+    with _delivering(session):
         yield Save()
+        yield StreamEvent("step", step=done.step)
+    return done
+
+
+@contextmanager
+def _delivering(session: Session) -> Iterator[None]:
+    """Around what can stop a reply after a turn is logged, and before the caller has it."""
+    try:
+        yield
     except BaseException:
         calls.interrupt(session)
         session.record(Delivery(lost=True))
         raise
-    return done
 
 
 def _logged_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[CompletedRequest]:
     with session.requesting() as outcome:
         try:
-            done = yield from answered(session, message, options)
+            done = yield from answered(session, message, options, kept=outcome)
         except (ProviderError, GeneratorExit, KeyboardInterrupt) as error:
-            outcome += recovery.after_failure(session, message, error)
+            outcome += recovery.after_failure(session, None if outcome else message, error)
             raise
         turn = model_turn(done)
         outcome += [*done.attempt.staged, turn, *recovery.after_turn(session.log, message, turn)]

@@ -3,9 +3,11 @@
 import asyncio
 import time
 import weakref
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable
 from concurrent import futures
 from contextlib import aclosing, closing
+from functools import partial
+from queue import SimpleQueue
 from typing import Any
 
 from toolshift.conversation.loop.effects import Await, Post, Save, Send, Start, Wait
@@ -13,72 +15,80 @@ from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.run import Run
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift_adapters import bridge
+from toolshift_adapters.jsons import Json
+
+_END: Any = object()
 
 
 def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
     jobs: dict[futures.Future[None], Job] = {}
     try:
+        run.register(streamed=streamed)
         run.begin()
         for effect in run:
             try:
                 match effect:
-                    case Send() if streamed and not effect.quiet:
-                        with closing(effect.route.connection.stream(effect.request)) as events:
+                    case Send() if run.streamed and not effect.quiet:
+                        with closing(_until_cancelled(run, effect.route.connection.stream(effect.request))) as events:
                             for event in events:
-                                yield from effect.add(event)
-                        run.result = effect.response()
+                                yield from map(run.shown, effect.add(event))
+                        run.result = None if run.cancelled.done() else effect.response()
                     case Send() | Post():
-                        run.result = effect.route.connection.send(effect.request)
+                        sending = bridge.in_thread(partial(effect.route.connection.send, effect.request))
+                        run.result = _unless_cancelled(run, sending)
                     case Start():
                         jobs[_start(effect)] = effect.job
                     case Wait():
-                        done, _ = futures.wait(jobs, _patience(jobs.values()), futures.FIRST_COMPLETED)
-                        run.result = _next_finished(jobs, done)
+                        futures.wait([*jobs, run.news], _patience(jobs.values()), futures.FIRST_COMPLETED)
+                        run.result = _next_finished(jobs)
                     case Await():
-                        bridge.wait_for(effect.awaitable)
+                        _unless_cancelled(run, bridge.in_background(effect.awaitable))
                     case Save():
-                        run.session.writer.save()
+                        run.save(effect)
                     case StreamEvent():
-                        yield effect
+                        yield run.shown(effect)
             except Exception as error:
                 run.error = error
     finally:
         for future in jobs:
             future.cancel()
         run.finish()
-    yield StreamEvent("done", reply=run.value)
+    yield run.done()
 
 
 async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
     jobs: dict[asyncio.Future[None], Job] = {}
     run.warmer.loop = weakref.ref(asyncio.get_running_loop())
+    unless_cancelled = _cancelling(run.cancelled)
     try:
+        run.register(streamed=streamed)
         await _storing(run, run.begin)
         for effect in run:
             try:
                 match effect:
-                    case Send() if streamed and not effect.quiet:
+                    case Send() if run.streamed and not effect.quiet:
                         async with aclosing(effect.route.connection.astream(effect.request)) as events:
-                            async for event in events:
+                            read = partial(anext, events, _END)
+                            while (event := await unless_cancelled(read())) is not _END and not run.cancelled.done():
                                 for piece in effect.add(event):
-                                    yield piece
-                        run.result = effect.response()
+                                    yield run.shown(piece)
+                        run.result = None if run.cancelled.done() else effect.response()
                     case Send() | Post():
-                        run.result = await effect.route.connection.asend(effect.request)
+                        run.result = await unless_cancelled(effect.route.connection.asend(effect.request))
                     case Start(job):
                         job.start_clock()
                         work = job.arun() if job.is_async else asyncio.wrap_future(bridge.in_thread(job.run))
                         jobs[asyncio.ensure_future(work)] = job
                     case Wait():
-                        patience = _patience(jobs.values())
-                        done, _ = await asyncio.wait(jobs, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
-                        run.result = _next_finished(jobs, done)
+                        awaited, patience = [*jobs, asyncio.wrap_future(run.news)], _patience(jobs.values())
+                        await asyncio.wait(awaited, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+                        run.result = _next_finished(jobs)
                     case Await():
-                        await effect.awaitable
+                        await unless_cancelled(effect.awaitable)
                     case Save():
-                        await _storing(run, run.session.writer.save)
+                        await _storing(run, partial(run.save, effect))
                     case StreamEvent():
-                        yield effect
+                        yield run.shown(effect)
             except Exception as error:
                 run.error = error
     finally:
@@ -89,12 +99,67 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
         except asyncio.CancelledError:
             await _storing(run, run.lose_reply)
             raise
-    yield StreamEvent("done", reply=run.value)
+    yield run.done()
+
+
+def _unless_cancelled(run: Run, work: futures.Future[Any]) -> Any:
+    try:
+        futures.wait([work, run.cancelled], return_when=futures.FIRST_COMPLETED)
+        return work.result() if work.done() else None
+    finally:
+        work.cancel()
+
+
+def _until_cancelled(run: Run, events: Generator[Json]) -> Generator[Json]:
+    """Reads on another thread, since a sync client cannot be woken. That closes the stream at its next event."""
+    queue: SimpleQueue[Json] = SimpleQueue()
+    is_wanted = True
+
+    def read() -> None:
+        with closing(events):
+            for event in events:
+                if not is_wanted:
+                    break
+                queue.put(event)
+
+    reading = bridge.in_thread(read)
+    try:
+        for ending in (reading, run.cancelled):
+            ending.add_done_callback(lambda _: queue.put(_END))
+        while (event := queue.get()) is not _END and not run.cancelled.done():
+            yield event
+        if not run.cancelled.done():
+            reading.result()
+    finally:
+        is_wanted = False
+
+
+def _cancelling(cancelled: futures.Future[None]) -> Callable[[Awaitable[Any]], Awaitable[Any]]:
+    """Gives a way to await something that ends with None once `cancelled` is done. It starts no task."""
+    scope: asyncio.Timeout | None = None
+
+    def interrupt(_: object) -> None:
+        if scope and not scope.expired():
+            scope.reschedule(0)
+
+    async def unless_cancelled(work: Awaitable[Any]) -> Any:
+        nonlocal scope
+        try:
+            async with asyncio.timeout(0 if cancelled.done() else None) as scope:
+                return await work
+        except TimeoutError:
+            if not cancelled.done():
+                raise
+        finally:
+            scope = None
+
+    asyncio.wrap_future(cancelled).add_done_callback(interrupt)
+    return unless_cancelled
 
 
 async def _storing(run: Run, work: Callable[[], None]) -> None:
     """Storage blocks, so it gets a thread. A cancellation does not stop it halfway."""
-    if run.session.writer.journal is None:
+    if run.writer.journal is None:
         work()
     else:
         await asyncio.shield(asyncio.to_thread(work))
@@ -119,9 +184,11 @@ def _patience(jobs: Iterable[Job]) -> float | None:
     return None if deadline == float("inf") else max(0, deadline - time.monotonic())
 
 
-def _next_finished(jobs: dict[Any, Job], done: set[Any]) -> Job:
-    """The first job that is done or, if none is, the one whose time has run out."""
-    future = next((future for future in jobs if future in done), None) or min(jobs, key=lambda it: jobs[it].deadline)
+def _next_finished(jobs: dict[Any, Job]) -> Job | None:
+    """The first job that is done or, if none is, one whose time has run out."""
+    future = next((future for future in jobs if future.done()), None) or min(jobs, key=lambda it: jobs[it].deadline)
+    if not future.done() and jobs[future].deadline > time.monotonic():
+        return None
     job = jobs.pop(future)
     if not future.done():
         job.time_out()

@@ -1,12 +1,15 @@
 """What the loop asks a driver to do. The loop itself does no I/O."""
 
-from collections.abc import Awaitable, Generator
-from dataclasses import dataclass
+from collections.abc import Awaitable, Generator, Iterator
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from toolshift.conversation.loop.arguments import StreamedArguments
 from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.messages import Call
 from toolshift.planning.attempt import Attempt
+from toolshift.planning.completion import new_call_id
 from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.steps import Step
@@ -28,15 +31,28 @@ class Send:
     """What has come of a stream so far."""
     events: int = 0
     characters: int = 0
-    """Of text and thinking."""
+    """Of text, thinking and arguments."""
+    seen: list[str] = field(default_factory=list)
+    """The pieces of text that the caller has been given."""
+    calls: dict[int, tuple[str, StreamedArguments]] = field(default_factory=dict)
+    """The id that each call is streamed under, by its place among the response's calls."""
 
-    def add(self, event: Json) -> list[StreamEvent]:
+    def add(self, event: Json) -> Iterator[StreamEvent]:
         """Adds an event of the provider's stream, and gives what the caller is to see of it."""
         self.accumulator = self.accumulator or self.route.wire.accumulator()
-        events = [StreamEvent(kind, text) for kind, text in self.accumulator.add(event)]
+        deltas = self.accumulator.add(event)
         self.events += 1
-        self.characters += sum(len(event.text) for event in events)
-        return events
+        for kind, text, place, wire_name in deltas:
+            self.characters += len(text)
+            if kind != "arguments":
+                self.seen += [text] * (kind == "text")
+                yield StreamEvent(kind, text)
+                continue
+            if place not in self.calls:
+                self.calls[place] = new_call_id(), StreamedArguments(self.attempt.prompt.table)
+            call_id, arguments = self.calls[place]
+            if piece := arguments.add(wire_name, text):
+                yield StreamEvent("arguments", call=Call(call_id, arguments.name, {}), delta=piece)
 
     def response(self) -> Json:
         return (self.accumulator or self.route.wire.accumulator()).finish()
@@ -87,6 +103,14 @@ class Await:
 @dataclass(frozen=True, slots=True)
 class Save:
     pass
+
+
+RECEIVE = Save()
+"""A save that first takes in what other workers have left: steered words, removed tools, or a cancel."""
+
+
+class Cancelled(GeneratorExit):
+    """Thrown into the loop. Its inner generators are closed, as they are when the caller leaves a stream."""
 
 
 Effect = Send | Post | RequestEnded | Start | Wait | Await | Save | StreamEvent

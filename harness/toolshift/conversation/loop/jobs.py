@@ -17,11 +17,16 @@ from toolshift_adapters.jsons import well_formed
 from toolshift_adapters.transcript.values import Content, Media, Status, Text, ToolCall
 
 if TYPE_CHECKING:
+    from toolshift.conversation.loop.run import Run
     from toolshift.conversation.state.session import Session
 
 logger = logging.getLogger("toolshift")
 
 JobResult = tuple[Status, tuple[Content, ...]]
+
+
+class Interrupted(ToolError):
+    """Raised in a handler, by its child, once the reply that they work for is cancelled."""
 
 
 @dataclass(slots=True, eq=False)
@@ -38,6 +43,7 @@ class Job:
     """`on_result` has yet to see the outcome, so no span may hold it."""
     deadline: float = float("inf")
     watched: Callable[["Job"], AbstractContextManager[object]] = nullcontext
+    owner: "Run | None" = None
 
     @property
     def is_async(self) -> bool:
@@ -71,7 +77,7 @@ class Job:
         try:
             yield
         except ToolError as error:
-            self._finish("error", str(error) or "The tool failed.")
+            self._finish("interrupted" if isinstance(error, Interrupted) else "error", str(error) or "The tool failed.")
         except Exception as error:
             # An exception's text can hold anything, such as a URL with a key in it.
             kind, frames = type(error).__name__, "".join(traceback.format_tb(error.__traceback__))

@@ -36,17 +36,19 @@ def to_send(session: Session, message: UserMessage | None) -> UserMessage | None
         message = log.unsent.message
         if message is None:
             raise UsageError("Cannot go on: the last message was lost with the worker that sent it. Send it again.")
-    if message is None and not log.last_turn and not log.unanswered:
+    if message is None and not (log.last_turn or log.unanswered or log.steering):
         raise UsageError("Cannot continue a conversation that has not begun. Give send() a message.")
     return None if message is None or _is_retry(session, message) else message
 
 
-def latest_task(log: Log, start: int = 0) -> Task | None:
+def latest_task(log: Log, start: int = 0, repeated: UserMessage | None = None) -> Task | None:
+    """With `repeated`, steered words other than those count as part of the task that they were sent during."""
     turns: list[ModelTurn] = []
     withdrawn = False
     for position in reversed(range(start, len(log))):
         event = log.events[position]
-        if isinstance(event, UserMessage) and not withdrawn:
+        is_aside = repeated and position in log.steered_at and event != repeated
+        if isinstance(event, UserMessage) and not withdrawn and not is_aside:
             return Task(position, event, turns[::-1])
         if isinstance(event, ModelTurn):
             turns.append(event)
@@ -91,18 +93,24 @@ def after_turn(log: Log, message: UserMessage | None, turn: ModelTurn) -> list[E
     return [Withdrawn("messages"), *([Withdrawn("results")] if again else []), *unsent]
 
 
-def withdraw_rejected(session: Session, error: RequestRejected) -> None:
+def withdraw_rejected(session: Session, error: RequestRejected, steered: list[UserMessage]) -> None:
     """Takes a message that was logged but never accepted out of later requests."""
     if (message := session.log.unanswered) and error.status != _NO_SUCH_MODEL:
-        session.record(Withdrawn("messages"), Unsent(message))
+        joined = UserMessage(tuple(part for it in steered for part in it.parts))
+        session.record(Withdrawn("messages"), Unsent(joined if steered else message))
 
 
 def _is_retry(session: Session, message: UserMessage) -> bool:
     """The same words go on with a reply that was cut, however that happened, so nothing is paid for twice."""
-    task = latest_task(session.log, session.family.shared)
+    task = latest_task(session.log, session.family.shared, message)
     if task is None or task.message != message:
         return False
-    if not task.turns or session.log.undelivered or task.turns[-1].stop in ("calls", "paused", "empty"):
+    if (
+        not task.turns
+        or session.log.undelivered
+        or session.log.unanswered
+        or task.turns[-1].stop in ("calls", "paused", "empty", "cancelled")
+    ):
         return True
     # After a reply that stopped short, the same words ask for a fresh one, unless it has called tools.
     return task.turns[-1].stop != "end" and any(turn.calls for turn in task.turns[:-1])

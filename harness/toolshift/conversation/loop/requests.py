@@ -20,9 +20,9 @@ from toolshift.planning.turn import Turn
 from toolshift_adapters.failures import Failure, provider_error
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN
-from toolshift_adapters.transcript.events import UserMessage
+from toolshift_adapters.transcript.events import Event, ModelTurn, UserMessage
 from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.transcript.values import Usage, text_of
+from toolshift_adapters.transcript.values import Text, Usage, text_of
 
 
 def plan_input(session: Session, message: UserMessage | None, options: Options) -> PlanInput:
@@ -47,9 +47,14 @@ def plan_input(session: Session, message: UserMessage | None, options: Options) 
 
 
 def answered(
-    session: Session, message: UserMessage | None, options: Options, *, quiet: bool = False
+    session: Session,
+    message: UserMessage | None,
+    options: Options,
+    *,
+    quiet: bool = False,
+    kept: list[Event] | None = None,
 ) -> Effects[CompletedRequest]:
-    """With `quiet`, the caller's stream gets no events."""
+    """With `quiet`, the caller's stream gets no events. After a stop, `kept` has the turn that the caller saw."""
     given = plan_input(session, message, options)
     candidates = session.router.candidates(Turn(given))
     session.record(*retries.new_assignments(session.log, candidates))
@@ -66,7 +71,7 @@ def answered(
             yield StreamEvent("tools_changed", changes=attempt.changes)
         began, clock = session.clock(), time.perf_counter()
         try:
-            response = yield from _exchange(session, Send(attempt, quiet), began)
+            response = yield from _exchange(session, sent := Send(attempt, quiet), began, kept)
             done = completed(given, attempt, response, began, time.perf_counter() - clock)
         except Failure as failure:
             error = provider_error(failure, attempt.route.model, secrets)
@@ -74,14 +79,14 @@ def answered(
             if attempt.is_retry and any(reason.cause == "step_down" for reason in attempt.reasons):
                 _mind_the_cache(attempt, options, may_raise=False)
             yield RequestEnded(done.step, done.answer.stop, text_of(done.answer.parts))
-            return done
+            return replace(done, call_ids={place: call_id for place, (call_id, _) in sent.calls.items()})
         yield RequestEnded(error=error)
         raise error from error.__cause__
 
     return (yield from retries.answered(given, candidates, send, Post))
 
 
-def _exchange(session: Session, send: Send, began: float) -> Effects[Json]:
+def _exchange(session: Session, send: Send, began: float, kept: list[Event] | None) -> Effects[Json]:
     try:
         response: Json | None = yield send
     except Failure as failure:
@@ -94,7 +99,13 @@ def _exchange(session: Session, send: Send, began: float) -> Effects[Json]:
         if send.characters:
             yield StreamEvent("restart")
     except (GeneratorExit, KeyboardInterrupt):
-        if send.begun:
+        if kept is not None and (text := "".join(send.seen)).strip():
+            attempt, step = send.attempt, _abandoned(send, began, session.clock())
+            step = replace(step, changes=attempt.changes, is_fallback=attempt.is_fallback)
+            turn = ModelTurn((Text(text),), (), attempt.renderer.position, "cancelled", step, attempt.factors)
+            kept += [*attempt.staged, replace(turn, effort=attempt.prompt.efforts.now)]
+            session.pass_up(step)
+        elif send.begun:
             session.spend(_abandoned(send, began, session.clock()))
         raise
     return cast(Json, response)
@@ -110,7 +121,7 @@ def timed_out(failure: Failure) -> bool:
 def _abandoned(send: Send, began: float, now: float) -> Step:
     reported = send.accumulator.usage_so_far() if send.accumulator else Usage()
     usage = reported if reported.prompt else send.attempt.estimated_usage()
-    # A call's arguments are not among the characters, and each event holds about a token at least.
+    # Not all output is shown, and each event holds about a token at least.
     output = max(reported.output, send.characters // CHARACTERS_PER_TOKEN, send.events)
     route, usage, seconds = send.route, replace(usage, output=output), max(0, now - began)
     return Step(route.model, usage, route.cost(usage), seconds, began, abandoned=True, estimated=usage != reported)

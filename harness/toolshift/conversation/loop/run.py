@@ -1,15 +1,34 @@
 """One pass of the loop, as a driver steps through it."""
 
 import threading
+from collections import deque
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
-from toolshift.conversation.loop.effects import Effect, Effects, RequestEnded, Send, Start
+from toolshift.conversation.loop import children
+from toolshift.conversation.loop.effects import (
+    RECEIVE,
+    Await,
+    Cancelled,
+    Effect,
+    Effects,
+    Post,
+    RequestEnded,
+    Save,
+    Send,
+    Start,
+    Wait,
+)
+from toolshift.conversation.loop.jobs import Interrupted
+from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.loop.tracing import Trace
 from toolshift.conversation.loop.warming import Warmer
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Session
+from toolshift.messages import Call
 from toolshift.stepper import Stepper
 from toolshift_adapters.transcript.events import Delivery
+from toolshift_adapters.transcript.log import CallState
 from toolshift_capabilities import ToolshiftError
 
 
@@ -18,33 +37,111 @@ class Run(Stepper[Effect, Reply]):
 
     def __init__(self, session: Session, warmer: Warmer, effects: Effects[Reply]) -> None:
         super().__init__(effects)
-        self.session, self.warmer = session, warmer
+        self.session, self.warmer, self.streamed = session, warmer, False
+        self.writer = session.lineage()[-1].writer
+        """The one that stores what this pass does. For a child, it is that of the conversation at the top."""
+        self.cancelled: Future[None] = Future()
+        self.news: Future[None] = Future()
+        """Ends a `Wait` early, for a cancel or for a child's event."""
+        self._parent: Run | None = None
+        self._call: Call | None = None
+        """The parent's call that this child works for."""
+        self._children: set[Run] = set()
+        self._relayed: deque[StreamEvent] = deque()
+        self._reported = session.family.shared
+        self._effect: Effect | None = None
         self._trace: Trace | None = None
         self._fault: BaseException | None = None
         self._begun = self._finished = False
         self._lock = threading.RLock()
 
+    def register(self, *, streamed: bool) -> None:
+        """From here on a cancel reaches this pass, also that of a parent's reply."""
+        family = self.session.family
+        family.runs.add(self)
+        if family.job and not family.job.outcome:
+            self._parent, self._call = family.job.owner, Call.of(CallState(family.job.call))
+        elif family.parent:
+            self._parent = next((run for run in list(family.parent.family.runs) if run._begun), None)
+        if self._parent:
+            self._parent._children.add(self)
+            if self._parent.cancelled.done():
+                self.cancel()
+        self.streamed = streamed or bool(self._parent and self._parent.streamed)
+
     def begin(self) -> None:
         with self._lock:
             if not self._finished:
-                self.session.writer.begin()
+                self.session.writer.begin(self.cancel)
                 self._begun = True
                 self._trace = Trace.start(self.session.id)
 
+    def cancel(self) -> None:
+        """Any thread may call this."""
+        _signal(self.cancelled)
+        _signal(self.news)
+        for child in list(self._children):
+            child.cancel()
+
     def __next__(self) -> Effect:
+        if self.news.done():
+            self.news = Future()
+        if self._relayed:
+            return self._relayed.popleft()
+        if isinstance(self._effect, Wait) and not (self.result or self.error or self.cancelled.done()):
+            return self._effect
         try:
-            effect = super().__next__()
+            if not self._stops_here():
+                self._effect = super().__next__()
+            if self._stops_here():
+                self.value = self._cancelled_reply()
+                raise StopIteration
         except StopIteration:
             raise
         except Exception as fault:
             self._fault = fault
             raise
+        effect = self._effect
+        assert effect
         if isinstance(effect, Send):
             effect.begun = True
         self.warmer.watch(effect)
         if self._trace:
             _watch(self._trace, effect)
+        if isinstance(effect, Start):
+            effect.job.owner = self
         return effect
+
+    def _stops_here(self) -> bool:
+        """A cancel takes effect where the loop waits or starts something. What has been answered is logged first."""
+        is_open = isinstance(self._effect, Send | Post | Start | Wait | Await) or self._effect is RECEIVE
+        return is_open and self.result is None and self.error is None and self.cancelled.done()
+
+    def _cancelled_reply(self) -> Reply:
+        try:
+            self.effects.throw(Cancelled())
+        except StopIteration as done:
+            return done.value  # type: ignore[no-any-return]
+        except Cancelled:
+            pass
+        return Reply("", "cancelled")
+
+    def shown(self, event: StreamEvent) -> StreamEvent:
+        """Passes a child's event on to its parent's stream."""
+        if (parent := self._parent) and parent.streamed and not parent._finished:
+            parent._relayed.append(StreamEvent("child", call=self._call, event=event))
+            _signal(parent.news)
+        return event
+
+    def save(self, effect: Save) -> None:
+        self._reported = children.report(self.session, self._reported)
+        self.writer.save(receive=effect is RECEIVE)
+
+    def done(self) -> StreamEvent:
+        if self._call and self._parent and self._parent.cancelled.done():
+            # The handler must not go on as if it had the child's answer.
+            raise Interrupted("The reply that this child worked for was cancelled.")
+        return self.shown(StreamEvent("done", reply=self.value))
 
     def finish(self) -> None:
         """Leaves the conversation legal and stored."""
@@ -52,8 +149,18 @@ class Run(Stepper[Effect, Reply]):
             if self._finished:
                 return
             self._finished = True
+            self.session.family.runs.discard(self)
+            if self._parent:
+                self._parent._children.discard(self)
             try:
+                if self.value is None:
+                    # Children would otherwise go on working for calls that are about to be closed.
+                    self._children = {child for child in list(self._children) if child._call}
+                    self.cancel()
                 self.effects.close()
+                if self.session.family.parent:
+                    with suppress(ToolshiftError):
+                        self.save(Save())
             finally:
                 if self._trace:
                     self._trace.end(self.value, self._fault)
@@ -71,6 +178,11 @@ class Run(Stepper[Effect, Reply]):
             if self.value:
                 with self.session.writing():
                     self.session.record(Delivery(lost=True))
+
+
+def _signal(future: Future[None]) -> None:
+    with suppress(InvalidStateError):
+        future.set_result(None)
 
 
 def _watch(trace: Trace, effect: Effect) -> None:

@@ -8,7 +8,9 @@ from toolshift.messages import Call
 from toolshift_adapters.transcript.steps import Step, total_cost
 from toolshift_adapters.transcript.values import Usage
 
-Ending = Literal["end", "pending", "max_steps", "budget", "max_tokens", "refusal", "malformed", "incomplete", "empty"]
+Ending = Literal[
+    "end", "pending", "max_steps", "budget", "max_tokens", "refusal", "malformed", "incomplete", "empty", "cancelled"
+]
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,13 +2,13 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from toolshift.errors import ConversationBusy
 from toolshift.routing.routers import Router
-from toolshift_adapters.transcript.events import Configured, Event
+from toolshift_adapters.transcript.events import Configured, Event, Received
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.storage import dump_event
 
@@ -21,8 +21,20 @@ _WIND_UP_SECONDS = 0.5
 class Journal(Protocol):
     """Durable storage for one conversation's log."""
 
-    def acquire(self, known: int) -> Sequence[Event]:
-        """Takes the right to write, or raises `ConversationBusy`. Returns the events after the first `known`."""
+    on_cancel: Callable[[], None] | None
+    """Is called, on any thread, if another worker asks for a cancel after the latest `acquire`."""
+
+    def acquire(self, known: int, *, wait: bool) -> tuple[Sequence[Event], Mapping[int, Event]]:
+        """Takes the right to write, or raises `ConversationBusy`.
+
+        Returns the events after the first `known`, and the inbox.
+        """
+
+    def inbox(self) -> Mapping[int, Event]:
+        """The events that were posted, by number. Each stays until a `Received` with its number is appended."""
+
+    def post(self, event: Event | None) -> None:
+        """Leaves an event for whoever has or next takes the right to write. None asks for a cancel."""
 
     def append(self, position: int, events: Sequence[Event]) -> None:
         """Stores all of the events or none. After an error, the same position is tried again."""
@@ -46,6 +58,9 @@ class Owner(Protocol):
 
     def record(self, *events: Event) -> None:
         """Adds to the log in memory."""
+
+    def unlogged(self) -> list[Event]:
+        """The events that were recorded, and are not in the log yet."""
 
     def adopt(self, newer: Sequence[Event], before: Configured | None) -> None:
         """Takes in events of another writer, which are already in the log. `before` held until then."""
@@ -71,7 +86,7 @@ class LogWriter:
         """The thread that is using the journal."""
 
     @contextmanager
-    def writing(self) -> Iterator[None]:
+    def writing(self, *, wait: bool = True) -> Iterator[None]:
         """For a change outside the loop: up to date before it, and stored after it or else undone.
 
         While the conversation is held, as it is during a reply, there is no I/O: the holder stores the change.
@@ -85,7 +100,7 @@ class LogWriter:
                 with self._lock:
                     yield
                 return
-            self._acquire(self.journal)
+            self._acquire(self.journal, wait=wait)
             length, router = len(self._owner.log), self._owner.router
             try:
                 with self._lock:
@@ -98,6 +113,20 @@ class LogWriter:
                 raise
             finally:
                 self.journal.release()
+
+    def deliver(self, event: Event, *, directly: bool = False) -> None:
+        """Logs an event that must not wait for a reply to end. If one is running, it goes to the journal's inbox.
+
+        With `directly`, a reply of this same writer takes it as it takes any change, and stores it later.
+        """
+        if directly or not (self.journal and self._holds):
+            with suppress(ConversationBusy), self.writing(wait=False):
+                self._take(event)
+                return
+        assert self.journal
+        self.journal.post(event)
+        with self._lock:
+            self._owner.adopt([event], None)
 
     def add_without_lease(self, new: Callable[[], Sequence[Event]]) -> None:
         """For work in the background, which must never make another writer wait. It also logs what is owed.
@@ -118,7 +147,7 @@ class LogWriter:
                 self._owner.record(*events)
                 del self.owed[:owed]
 
-    def begin(self) -> None:
+    def begin(self, on_cancel: Callable[[], None]) -> None:
         """Starts a reply. There is one at a time."""
         with self._lock:
             if not self._changed.wait_for(lambda: not self.running, _WIND_UP_SECONDS if self.journal else 0):
@@ -128,20 +157,27 @@ class LogWriter:
                 )
             self.running = True
         try:
-            self.hold()
+            self.hold(afresh=True)
         except BaseException:
             self._stop_running()
             raise
+        if self.journal:
+            self.journal.on_cancel = on_cancel
 
     def end(self) -> None:
         with self._exclusive_io():
+            if self.journal:
+                self.journal.on_cancel = None
             self._stop_running()
             self._release()
 
-    def hold(self) -> None:
-        """Catches up with other writers, and keeps them out until `release`."""
+    def hold(self, *, afresh: bool = False) -> None:
+        """Catches up with other writers, and keeps them out until `release`.
+
+        With `afresh` it acquires even if it is held already, so that an earlier cancel does not hit what follows.
+        """
         with self._exclusive_io():
-            if self.journal and not self._holds:
+            if self.journal and (afresh or not self._holds):
                 self._acquire(self.journal)
             with self._lock:
                 self._holds += 1
@@ -150,10 +186,12 @@ class LogWriter:
         with self._exclusive_io():
             self._release()
 
-    def save(self) -> None:
+    def save(self, *, receive: bool = False) -> None:
         if self.journal:
             with self._exclusive_io():
-                self._store()
+                if self._holds:
+                    self._receive(self.journal.inbox() if receive else {})
+                    self._store()
 
     @contextmanager
     def _exclusive_io(self) -> Iterator[None]:
@@ -174,13 +212,27 @@ class LogWriter:
             self.running = False
             self._changed.notify_all()
 
-    def _acquire(self, journal: Journal) -> None:
-        newer = journal.acquire(self.stored)
+    def _take(self, event: Event) -> None:
+        self._owner.record(event)
+        self._owner.adopt([event], None)
+
+    def _receive(self, inbox: Mapping[int, Event]) -> None:
+        with self._lock:
+            unstored = (*self._owner.log.events[self.stored :], *self._owner.unlogged())
+            taken = {event.number for event in unstored if isinstance(event, Received)}
+            for number, event in inbox.items():
+                if number not in taken:
+                    self._owner.record(Received(number))
+                    self._take(event)
+
+    def _acquire(self, journal: Journal, *, wait: bool = True) -> None:
+        newer, inbox = journal.acquire(self.stored, wait=wait)
         try:
             with self._lock:
                 self._catch_up(newer)
                 self._owner.log.extend(self.owed)
                 self.owed = []
+                self._receive(inbox)
         except BaseException:
             journal.release()
             raise

@@ -1,0 +1,46 @@
+"""What other workers leave for the one that holds a conversation: events to log, and requests to cancel."""
+
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, bindparam, select
+
+from toolshift.store import contents, schema
+from toolshift_adapters.transcript.events import Event, Received
+from toolshift_adapters.transcript.storage import load_events
+
+# This stands in place of an event's digest.
+_CANCEL = "cancel"
+
+row = schema.inbox.c
+_WAITING = (
+    select(row.number, contents.content.json)
+    .outerjoin_from(schema.inbox, schema.contents, row.digest == contents.content.digest)
+    .where(row.conversation == bindparam("log"))
+    .order_by(row.number)
+)
+
+
+def add(connection: Connection, conversation: int, event: str | None) -> None:
+    """With no event's JSON, it is a request to cancel."""
+    digest = contents.save_json(connection, conversation, event) if event else _CANCEL
+    connection.execute(schema.inbox.insert(), {"conversation": conversation, "digest": digest})
+
+
+def waiting(connection: Connection, conversation: int) -> tuple[dict[int, Event], list[int]]:
+    """The events by their rows' numbers, oldest first, and the numbers of the requests to cancel."""
+    rows = connection.execute(_WAITING, {"log": conversation}).all()
+    return {at: load_events([text])[0] for at, text in rows if text}, [at for at, text in rows if not text]
+
+
+def cancelled(conversations: list[int], connection: Connection) -> set[int]:
+    query = select(row.conversation).where(row.conversation.in_(conversations), row.digest == _CANCEL)
+    return set(connection.scalars(query))
+
+
+def remove(connection: Connection, conversation: int, numbers: Iterable[int]) -> None:
+    for page in schema.pages(numbers):
+        connection.execute(schema.inbox.delete().where(row.conversation == conversation, row.number.in_(page)))
+
+
+def remove_logged(connection: Connection, conversation: int, events: Iterable[Event]) -> None:
+    remove(connection, conversation, (event.number for event in events if isinstance(event, Received)))
