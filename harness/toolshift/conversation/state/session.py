@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from toolshift.arguments import expect
@@ -35,10 +35,6 @@ from toolshift_adapters.transcript.log import Log, instruction_id
 from toolshift_adapters.transcript.steps import Step
 from toolshift_capabilities import ConfigError, ToolshiftError
 
-if TYPE_CHECKING:
-    from toolshift.conversation.loop.jobs import Job
-    from toolshift.conversation.loop.run import Run
-
 logger = logging.getLogger("toolshift")
 
 
@@ -64,10 +60,10 @@ class Family:
     """The child that each call is waiting for, which may have tools and routes that no log can hold."""
     in_flight: "dict[Session, Reservation]" = field(default_factory=dict)
     """The requests that are out and count against its budget, by the session that sent each."""
-    job: "Job | None" = None
-    """The run of the handler that made it, if one did."""
-    runs: "set[Run]" = field(default_factory=set)
-    """Its reply that is running, with any that is about to start or is being wound up."""
+    job: Any = None
+    """The loop's `Job` whose handler made it, if one did."""
+    runs: set[Any] = field(default_factory=set)
+    """The loop's `Run` of the reply that is running, with any that is about to start or is being wound up."""
     wrap: "Callable[[Session], Any]" = field(init=False)
     """Makes the `Conversation` that a handler gets for a child."""
 
