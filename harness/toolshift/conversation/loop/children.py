@@ -134,8 +134,8 @@ def resuming(parent: Session, state: CallState) -> Job | None:
     if not earlier:
         # Tools that were handed to the child are gone with its process. The parent's namesakes are no substitute.
         child.choose([Choice(name, "forbidden") for name in log.handed])
-    child.family.job = Job(state.call, lambda: parent.family.wrap(child).send().text, {}, None, [child])
-    return child.family.job
+    child.family.job = job = Job(state.call, lambda: parent.family.wrap(child).send().text, {}, None, [child])
+    return job
 
 
 def report(child: Session, start: int) -> int:
