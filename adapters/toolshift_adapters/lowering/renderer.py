@@ -25,6 +25,7 @@ from toolshift_adapters.transcript.events import (
     Event,
     Instruction,
     ModelTurn,
+    Retracted,
     SystemPrompt,
     ToolResult,
     ToolsChanged,
@@ -32,7 +33,7 @@ from toolshift_adapters.transcript.events import (
     UserMessage,
     Withdrawn,
 )
-from toolshift_adapters.transcript.log import apply_change, instruction_id
+from toolshift_adapters.transcript.log import CALLER, apply_change, instruction_id
 from toolshift_adapters.transcript.steps import Change
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall
 from toolshift_capabilities import Profile
@@ -126,13 +127,18 @@ class Renderer:
             elif isinstance(event, AttachmentsRefused) and event.route == baseline.route:
                 self._refused_at |= dict.fromkeys(event.digests, at)
         self._in_force = set(in_force.values())
+        self.retracted: frozenset[int] = frozenset()
+        """The turns that it leaves out. When the log's are others, it has to be made anew."""
+        for event in events:
+            if isinstance(event, Retracted):
+                self.retracted = event.applied_to(self.retracted)
         self._table = ToolTable(baseline, dialect, offered)
         self._offered = without(offered, *self._table.overflow)
         self._systems = [self._system]
         """Each system prompt that the prompt holds in full."""
         self._told_system = self._system
         size = sum(map(tokens_of, self._offered.values())) + len(self._system) // CHARACTERS_PER_TOKEN
-        self._preamble = Preamble(size, size)
+        self.opening_tokens, self._preamble = size, Preamble(size, size)
         self._has_provider_results = self._has_bound_thinking = False
         self._messages: list[Json] = []
         self._answered = 0
@@ -181,6 +187,8 @@ class Renderer:
     def _catch_up(self, events: Sequence[Event], end: int) -> None:
         for position in range(self._read, end):
             event = events[position]
+            if position in self.retracted:
+                continue
             if isinstance(event, Baseline):
                 self._origins[position] = event
             elif isinstance(event, ModelTurn) and event.state and self._is_readable(event, position):
@@ -263,6 +271,9 @@ class Renderer:
         self._table = rendered.plan.table.after(turn.raw) if own else rendered.plan.table
         if own:
             self._answered, self._proven = len(self._messages), frozenset(self._features)
+        elif position < self.position and turn.step.route == CALLER:
+            # A marker here lets conversations that open with the same examples share them.
+            self._answered = len(self._messages)
         self._gap = _Gap(turn, position, refused=gap.refused)
         if rendered.held:
             self._gap.instructions = gap.instructions
@@ -298,7 +309,7 @@ class Renderer:
             assistant = self._assistant(turn, gap.position, call_ids)
             items.append(replace(assistant, abandoned=True) if unfinished and not held else assistant)
             for call, wire in zip(turn.calls, assistant.calls, strict=True):
-                results.append(_wire_result(wire, gap.results.get(call.id)))
+                results.append(wire_result(wire, gap.results.get(call.id)))
         plan = Plan(self._table, gap.wanted if answered_here and not held else {}, in_loop=not gap.said)
         preamble, instructions = self._preamble, gap.instructions
         if answered_here and not held and gap.wanted:
@@ -357,7 +368,7 @@ class Renderer:
         return tool is not None and tool.loader
 
 
-def _wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
+def wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
     if result is None:
         return WireResult(call, (Text(notices.NO_RESULT),), is_error=True)
     return WireResult(call, _escaped(result.parts) or (Text(notices.EMPTY_RESULT),), is_error=result.status != "ok")

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from toolshift_adapters.transcript.events import Baseline, Event, ModelTurn, RefreshBegun, Spent, ToolsChanged
+from toolshift_adapters.transcript.events import Baseline, Event, Forked, ModelTurn, RefreshBegun, Spent, ToolsChanged
 
 # Providers also miss at random, so a miss after a shorter pause says nothing of the lifetime.
 _SHORTEST_LIFETIME = 120
@@ -93,6 +93,13 @@ class CacheUse:
         """When each baseline's prefix was last sent, by a turn or a refresh."""
         self.reads: defaultdict[str, Reads] = defaultdict(Reads)
         self.refreshes = Refreshes()
+        self.opening_read_at: dict[int, float] = {}
+        """In a fork, when its parent last sent each baseline's tools and system prompt."""
+
+    def inherit(self, event: Forked) -> None:
+        """Refreshing the inherited turns is left to the parent."""
+        self.read_at |= event.read_at
+        self.opening_read_at, self.refreshes = event.opening_read_at, Refreshes()
 
     def note_refresh(self, event: RefreshBegun | Spent) -> None:
         if (after := self.refreshes.after(event)) is not self.refreshes:

@@ -175,6 +175,32 @@ class Withdrawn:
 
 
 @dataclass(frozen=True, slots=True)
+class Retracted:
+    """The turns at these positions, which made no calls, leave the history so that they can be asked for again."""
+
+    turns: tuple[int, ...]
+    undone: bool = False
+    """No other reply came, so they are back."""
+    type: Literal["retracted"] = "retracted"
+
+    def applied_to(self, retracted: frozenset[int]) -> frozenset[int]:
+        return retracted.difference(self.turns) if self.undone else retracted.union(self.turns)
+
+
+@dataclass(frozen=True, slots=True)
+class Forked:
+    """The events so far are copied from another conversation, whose later requests have kept some of them cached."""
+
+    read_at: dict[int, float]
+    """When each baseline's prefix was last read, by the baseline's position."""
+    opening_read_at: dict[int, float]
+    """The same for only its tools and system prompt."""
+    at: float | None = None
+    """When the other conversation's next turn began."""
+    type: Literal["forked"] = "forked"
+
+
+@dataclass(frozen=True, slots=True)
 class AttachmentsRefused:
     """One route cannot read these images or PDFs, so it gets a note in their place. Other routes still get them."""
 
@@ -368,6 +394,8 @@ Event = Annotated[
     | Received
     | ToolResult
     | Withdrawn
+    | Retracted
+    | Forked
     | AttachmentsRefused
     | Unsent
     | Delivery
@@ -386,6 +414,8 @@ Event = Annotated[
 
 Unrendered = (
     CallMarked
+    | Retracted
+    | Forked
     | ChildPaused
     | ChildCall
     | Steered

@@ -21,11 +21,13 @@ from toolshift_adapters.transcript.events import (
     Configured,
     Delivery,
     Event,
+    Forked,
     Instruction,
     ModelTurn,
     Note,
     Received,
     RefreshBegun,
+    Retracted,
     Spent,
     Steered,
     SystemPrompt,
@@ -39,6 +41,9 @@ from toolshift_adapters.transcript.events import (
 )
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Definition, ToolCall, Usage
+
+CALLER = "caller"
+"""The route that is logged for turns which a caller brought, and which we never saw being made."""
 
 
 @dataclass(slots=True)
@@ -67,6 +72,9 @@ class Log:
         self.cache, self.recurrence = CacheUse(), Recurrence()
         self.last_turns: dict[str, ModelTurn] = {}
         self.last_turn: ModelTurn | None = None
+        self.last_answer: ModelTurn | None = None
+        """The latest turn that no caller brought."""
+        self.retracted: frozenset[int] = frozenset()
         self.unanswered: UserMessage | None = None
         self.unsent: Unsent | None = None
         self.undelivered = False
@@ -128,6 +136,10 @@ class Log:
                 state.child, state.marks = replace(event, events=(*earlier, *event.events), skipped=0), set()
             case Withdrawn():
                 self.unanswered = None if event.what == "messages" else self.unanswered
+            case Retracted():
+                self.retracted = event.applied_to(self.retracted)
+            case Forked():
+                self.cache.inherit(event)
             case ToolsChanged():
                 apply_change(self.offered, event)
                 self.recurrence.add(event.withdrawn, [tool.name for tool in event.offered])
@@ -173,13 +185,15 @@ class Log:
                 raise self._damaged(f"repeats the call id {call.id!r}")
             self.calls[call.id] = self.open_calls[call.id] = CallState(call)
         self.last_turn = self.last_turns[baseline.route] = turn
+        self.last_answer = self.last_answer if baseline.route == CALLER else turn
         self.baselines[baseline.route] = turn.baseline
         self.cache.add(turn, baseline, len(self.events))
         self.recurrence.answer(turn.step.at)
         self.undelivered = False
         if turn.stop not in ("empty", "cancelled"):
             self.unanswered = None
-        self._count(turn.step)
+        if turn.step.purpose != "history":
+            self._count(turn.step)
 
     def _count(self, step: Step) -> None:
         self.usage += step.usage

@@ -5,16 +5,20 @@ import math
 import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Self, Unpack
 
 from toolshift.conversation.loop import children, compaction, pending
 from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.drivers import adrive, drive
+from toolshift.conversation.loop.regenerate import regenerate
 from toolshift.conversation.loop.requests import plan_input
 from toolshift.conversation.loop.run import Run
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.loop.warming import Warmer
+from toolshift.conversation.state.fork import forked_session
+from toolshift.conversation.state.history import HistoryApi, ImportedHistory, exported
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.restore import Tools, new_session, restored_session
 from toolshift.conversation.state.session import Session
@@ -26,7 +30,7 @@ from toolshift.planning.turn import Turn
 from toolshift.routing.routers import RouteLike, as_router
 from toolshift.tools.state import Selector
 from toolshift.tools.toolset import ToolSet
-from toolshift_adapters.jsons import well_formed
+from toolshift_adapters.jsons import Json, well_formed
 from toolshift_adapters.transcript.events import ModelTurn, Note, Spent, Steered, UserMessage
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.storage import dump_conversation, load_conversation
@@ -80,6 +84,37 @@ class Conversation:
         with self._session.lock:
             return dump_conversation(self.id, self._session.log.events)
 
+    @classmethod
+    def from_messages(
+        cls,
+        messages: Sequence[Any],
+        route: RouteLike,
+        tools: Tools = None,
+        *,
+        api: HistoryApi,
+        system: str | None = None,
+        id: str | None = None,
+        **options: Unpack[Options],
+    ) -> Self:
+        """Starts with a history in the form of `api`, as dicts or the SDK's objects. Its calls never run."""
+        return cls.over(new_session(id, route, tools, system, options, ImportedHistory(messages, api, system)))
+
+    def to_messages(self, api: HistoryApi) -> list[Json]:
+        """`messages` in the form of `api`. Only OpenAI's forms hold the system prompt."""
+        with self._session.lock:
+            return exported(self._session.log, api)
+
+    def fork(self, before: Message | str | None = None, *, id: str | None = None) -> "Conversation":
+        """A new conversation with the history ahead of that message, and the tools as they are now."""
+        return Conversation.over(forked_session(self._session, before, id))
+
+    def regenerate(self, **options: Unpack[SendOptions]) -> Reply:
+        """Replaces the model's last words. The calls that led to them stay, and do not run again."""
+        return _reply_of(self._run(None, options, again=True))
+
+    async def aregenerate(self, **options: Unpack[SendOptions]) -> Reply:
+        return await _areply_of(self._run(None, options, again=True))
+
     def __setattr__(self, name: str, value: object) -> None:
         # A permission that was assigned would otherwise look as if it held.
         if name in (*DEFAULTS, *_SET_BY):
@@ -113,7 +148,9 @@ class Conversation:
     def steps(self) -> list[Step]:
         """Every request that was answered or abandoned, with those of children, summaries and refreshes."""
         events = self._session.log.events[self._session.family.shared :]
-        return [event.step for event in events if isinstance(event, ModelTurn | Spent)]
+        return [
+            event.step for event in events if isinstance(event, ModelTurn | Spent) and event.step.purpose != "history"
+        ]
 
     @property
     def usage(self) -> Usage:
@@ -130,12 +167,16 @@ class Conversation:
     async def asend(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> Reply:
         return await _areply_of(self._run(message, options))
 
-    def stream(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> Generator[StreamEvent]:
+    def stream(
+        self, message: UserInput | None = None, *, regenerate: bool = False, **options: Unpack[SendOptions]
+    ) -> Generator[StreamEvent]:
         """Like `send`, as events. Leaving the loop early cancels the reply."""
-        return drive(self._run(message, options), streamed=True)
+        return drive(self._run(message, options, again=regenerate), streamed=True)
 
-    def astream(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> AsyncGenerator[StreamEvent]:
-        run = self._run(message, options)
+    def astream(
+        self, message: UserInput | None = None, *, regenerate: bool = False, **options: Unpack[SendOptions]
+    ) -> AsyncGenerator[StreamEvent]:
+        run = self._run(message, options, again=regenerate)
         events = adrive(run, streamed=True)
         # Python closes a dropped async generator only later, and the caller may send again at once.
         weakref.finalize(events, run.finish).atexit = False
@@ -145,7 +186,7 @@ class Conversation:
         """Gives the model more of the user's words at its next request: in the running reply, or else in the next."""
         if (words := _user_message(message)) is None:
             raise UsageError("Cannot steer with no message. Give a string, a Media, or a list of those.")
-        self._session.writer.deliver(Steered(words))
+        self._session.writer.deliver(Steered(replace(words, at=self._session.clock())))
 
     def cancel(self) -> None:
         """Stops the reply that is running, here or in another worker. It ends with the stop "cancelled"."""
@@ -233,10 +274,16 @@ class Conversation:
         with self._session.writing():
             self._session.record(note)
 
-    def _run(self, message: UserInput | None, options: Mapping[str, Any]) -> Run:
+    def _run(self, message: UserInput | None, options: Mapping[str, Any], *, again: bool = False) -> Run:
         session = self._session
         settings = laid_over(session.options, options, SendOptions)
-        return Run(session, self._warmer, converse(session, _user_message(message), settings))
+        if again and message is not None:
+            raise UsageError("Cannot regenerate with a message. To edit one, send it to fork(before=...).")
+        effects = regenerate(session, settings) if again else converse(session, self._message(message), settings)
+        return Run(session, self._warmer, effects)
+
+    def _message(self, message: UserInput | None) -> UserMessage | None:
+        return replace(said, at=self._session.clock()) if (said := _user_message(message)) else None
 
     def _compaction(self, instructions: str | None) -> Run:
         return Run(self._session, self._warmer, compaction.compact(self._session, self._session.options, instructions))

@@ -12,7 +12,7 @@ from toolshift.errors import InvalidTool
 from toolshift.gateway import headers, references
 from toolshift.gateway.call_filter import CallFilter
 from toolshift.gateway.effects import Effects, GetResend, Post, Work
-from toolshift.gateway.history_sync import HistorySync, with_words
+from toolshift.gateway.history_sync import HistorySync
 from toolshift.gateway.incoming import Incoming, Refused
 from toolshift.gateway.memory import LogCache
 from toolshift.gateway.proxy_routes import proxy_wire
@@ -31,6 +31,7 @@ from toolshift.routing.routers import Router
 from toolshift.tools.validation import checked_schema
 from toolshift_adapters.errors import MissingKey, ProviderError
 from toolshift_adapters.failures import Failure, error_fields, provider_error
+from toolshift_adapters.inbound.history import with_words
 from toolshift_adapters.inbound.values import ClientTurn, Passthrough
 from toolshift_adapters.inbound.wires import RequestContext
 from toolshift_adapters.sdk_errors import is_remote

@@ -1,19 +1,18 @@
 """Brings a conversation's log up to date with the client's history, and saves it with the reply."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from decimal import Decimal
 from itertools import pairwise
 
 from toolshift.gateway.evidence import proofs_in, wording_of
-from toolshift.gateway.matcher import ConversationMatcher, digest, ever_offered, fingerprint
+from toolshift.gateway.matcher import ConversationMatcher, ever_offered, fingerprint
 from toolshift.gateway.memory import LogCache, Rendered, new_id
 from toolshift.store.position import LogPosition
+from toolshift_adapters.inbound.history import log_results, log_turn
 from toolshift_adapters.inbound.splice import AlignedTurn
 from toolshift_adapters.inbound.values import ClientTurn, Passthrough
 from toolshift_adapters.inbound.wires import RequestContext
-from toolshift_adapters.lowering.notices import NO_RESULT
 from toolshift_adapters.transcript.events import (
     Assigned,
     Baseline,
@@ -22,18 +21,10 @@ from toolshift_adapters.transcript.events import (
     Instruction,
     ModelTurn,
     SystemPrompt,
-    ToolResult,
     UserMessage,
 )
-from toolshift_adapters.transcript.log import Log
-from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.transcript.values import Definition, ModelPart, Text, ToolCall, Usage, text_of
-from toolshift_capabilities import Profile
-
-CALLER = "caller"
-"""The route that is logged for turns which came in the client's history, and which we never saw being made."""
-_NO_WORDS = Text("(no text)")
-_BROUGHT = Step(CALLER, Usage(), Decimal(0), 0, 0, purpose="history")
+from toolshift_adapters.transcript.log import CALLER, Log
+from toolshift_adapters.transcript.values import Definition, ToolCall
 
 
 class HistorySync:
@@ -112,7 +103,7 @@ class HistorySync:
         for index in range(first, len(inbound.turns)):
             if message := self._log_gap(index):
                 log.append(message)
-            self._log_turn(inbound.turns[index])
+            log_turn(log, inbound.turns[index], context.codec.api, time.time())
         return self._log_gap(len(inbound.turns))
 
     def _declares_tools(self, last: Baseline | None) -> bool:
@@ -128,14 +119,7 @@ class HistorySync:
     def _log_gap(self, index: int) -> UserMessage | None:
         log, gap = self.log, self._inbound.gaps[index]
         calls = [state.call for state in log.open_calls.values()]
-        answers = self._spoken_before(index, calls).result_indexes(gap)
-        for call, answer in zip(calls, answers, strict=True):
-            if answer is None:
-                log.append(ToolResult(call.id, (Text(NO_RESULT),), "interrupted"))
-            else:
-                result = gap.results[answer]
-                log.append(ToolResult(call.id, result.parts, "error" if result.is_error else "ok"))
-        if len(gap.results) > len(answers) - answers.count(None) and not self.history_is_partial:
+        if log_results(log, self._spoken_before(index, calls), gap) and not self.history_is_partial:
             self._inbound.foreign.append("a tool result without its call")
         log.extend(map(Instruction, gap.instructions))
         return UserMessage(tuple(gap.said)) if gap.said else None
@@ -146,18 +130,6 @@ class HistorySync:
             return self._inbound.turns[index - 1]
         ids = self.before.calls
         return ClientTurn(parts=[replace(call, wire_id=shown) for call, shown in zip(calls, ids, strict=True)])
-
-    def _log_turn(self, turn: ClientTurn) -> None:
-        log = self.log
-        if CALLER not in log.baselines:
-            log.append(Baseline(CALLER, CALLER, self.context.codec.api, Profile()))
-        parts: list[ModelPart] = [
-            replace(part, id=f"call_{digest(len(log), index, part.wire_id)[:24]}")
-            if isinstance(part, ToolCall)
-            else part
-            for index, part in enumerate(turn.parts)
-        ]
-        log.append(ModelTurn(with_words(parts), (), log.baselines[CALLER], "end", replace(_BROUGHT, at=time.time())))
 
     def align(self) -> None:
         """Pairs each logged turn with the caller's copy of it, from the end."""
@@ -221,9 +193,3 @@ class HistorySync:
         written = set(proofs_in(self._inbound.tail)) if self._inbound.tail else set()
         issued = [proof for proof in proofs_in(reply) if proof not in written] if reply else []
         return [*issued, *([shown] if shown else [])]
-
-
-def with_words(parts: Iterable[ModelPart]) -> tuple[ModelPart, ...]:
-    """Lowering leaves out a turn with neither text nor calls, but the caller's history has it."""
-    kept = tuple(parts)
-    return kept if text_of(kept).strip() or any(isinstance(part, ToolCall) for part in kept) else (*kept, _NO_WORDS)

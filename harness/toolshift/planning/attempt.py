@@ -193,6 +193,8 @@ class _Planner:
         cached = self._present if lost and self._present is not None else renderer.position
         reasons = verdict.reasons_for(given, route, wire, cached, prompt, factors, lost)
         expected = verdict.expected_read(self._log.cache.turns.get(cached), prompt, reasons)
+        if not previous and not lost and verdict.has_opening(self._log, route, cached, given.clock()):
+            expected = renderer.opening_tokens if renderer.opening_tokens >= prompt.table.profile.cache_min else 0
         return Attempt(route, wire, renderer, staged, prompt, request, factors, changes, reasons, expected)
 
 
@@ -236,7 +238,7 @@ def _takes_no_tools(route: Route) -> Unsupported:
 
 def _first_changes(log: Log, change: ToolsChanged | None) -> tuple[Change, ...]:
     """The changes of a request that is its route's first, and so declares everything anew."""
-    if change is None or log.last_turn is None:
+    if change is None or log.last_answer is None:
         return ()
     before = {name for name, definition in log.offered.items() if not definition.deferred}
     offered = (it.name for it in change.offered if not it.deferred)

@@ -39,7 +39,7 @@ class Turn:
     @property
     def last_route(self) -> str | None:
         """The model string of the route that answered last."""
-        turn = self._given.log.last_turn
+        turn = self._given.log.last_answer
         return turn.step.route if turn else None
 
     def preview(self, route: RouteLike) -> Preview:

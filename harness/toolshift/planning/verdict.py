@@ -62,12 +62,22 @@ def lifetime(route: Route) -> int | None:
 
 
 def has_expired(log: Log, route: Route, baseline: int, now: float) -> bool:
+    return _outlasts_cache(log, route, now - log.cache.read_at.get(baseline, now))
+
+
+def _outlasts_cache(log: Log, route: Route, idle: float) -> bool:
     """By the route's lifetime, and by what this conversation has seen. An unknown lifetime is never guessed."""
-    idle, limit, reads = now - log.cache.read_at.get(baseline, now), lifetime(route), log.cache.reads[route.key]
+    limit, reads = lifetime(route), log.cache.reads[route.key]
     if limit is not None:
         return idle > max(limit, reads.longest_hit)
     reports_hits = reads.hits or route.capabilities.profile.cache != "unknown"
     return bool(reports_hits) and idle > max(reads.longest_hit, 0.9 * reads.shortest_miss)
+
+
+def has_opening(log: Log, route: Route, baseline: int, now: float) -> bool:
+    """Whether the parent of a fork has kept the baseline's tools and system prompt cached."""
+    read_at = log.cache.opening_read_at.get(baseline)
+    return read_at is not None and not _outlasts_cache(log, route, now - read_at)
 
 
 def never_hits(log: Log, route: Route) -> bool:
@@ -83,13 +93,16 @@ def reasons_for(
     previous = log.cache.turns.get(baseline)
     found: list[Reason] = []
     if previous is None:
-        if log.last_turn is not None and (rebased is None or rebased.cause != "compaction"):
-            what = f"The conversation moves from {log.last_turn.step.route} to {route}, which has no cache of it"
+        is_same_route = baseline in log.cache.opening_read_at or (rebased and rebased.cause == "compaction")
+        if log.last_answer is not None and not is_same_route:
+            what = f"The conversation moves from {log.last_answer.step.route} to {route}, which has no cache of it"
             found.append(Reason("model_switch", what, "Switch early, or start a fresh child there."))
         found += [rebased] if rebased and rebased.cause == "step_down" else []
     elif previous.step.context.prompt >= profile.cache_min and has_expired(log, route, baseline, given.clock()):
         # Nothing else can lose a cache that is already gone.
-        found.append(_expired(route, given.clock() - log.cache.read_at[baseline]))
+        expired = _expired(route, given.clock() - log.cache.read_at[baseline])
+        keeps_opening = not rebased and has_opening(log, route, baseline, given.clock())
+        found.append(replace(expired, lost="messages") if keeps_opening else expired)
         found += [rebased] if rebased and rebased.cause == "step_down" else []
     elif rebased:
         found.append(rebased)

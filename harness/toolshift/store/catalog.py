@@ -18,6 +18,7 @@ from toolshift_capabilities import ConfigError
 _CURSOR = re.compile(r"(\d{1,18}\.\d{1,20})_(\d{1,18})")
 
 conversation, label, content = schema.conversations.c, schema.labels.c, schema.contents.c
+METADATA = select(content.json).where(content.digest == conversation.metadata_digest).scalar_subquery()
 _TOUCH = (
     schema.conversations.update()
     .values(updated=bindparam("now"), cost=conversation.cost + bindparam("spent", type_=Double))
@@ -78,8 +79,7 @@ def selected(connection: Connection, selection: Selection, after: str | None = N
 
 
 def entries(connection: Connection, selection: Selection, limit: int, after: str | None) -> list[Entry]:
-    metadata = select(content.json).where(content.digest == conversation.metadata_digest).scalar_subquery()
-    columns = (conversation.id, metadata, conversation.created, conversation.updated, conversation.cost)
+    columns = (conversation.id, METADATA, conversation.created, conversation.updated, conversation.cost)
     rows = connection.execute(selected(connection, selection, after).add_columns(*columns).limit(limit))
     return [
         Entry(id, json.loads(text or "{}"), created, updated, _dollars(cost), f"{updated!r}_{number}")

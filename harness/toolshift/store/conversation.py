@@ -2,13 +2,30 @@
 
 import asyncio
 import threading
+from collections.abc import Callable
 
 from toolshift.conversation.facade import Conversation, UserInput
+from toolshift.conversation.state.fork import forked_session
 from toolshift.conversation.state.session import Session
+from toolshift.messages import Message
+from toolshift.store.entries import Metadata
 
 
 class StoredConversation(Conversation):
     """Each `send` and each change first catches up with other writers, and is stored before it returns."""
+
+    _add_fork: Callable[[Session, Metadata | None], "StoredConversation"]
+
+    def fork(
+        self, before: Message | str | None = None, *, id: str | None = None, metadata: Metadata | None = None
+    ) -> "StoredConversation":
+        """The fork is stored at once, with this conversation's metadata and `metadata` laid over that."""
+        return self._add_fork(forked_session(self._session, before, id), metadata)
+
+    async def afork(
+        self, before: Message | str | None = None, *, id: str | None = None, metadata: Metadata | None = None
+    ) -> "StoredConversation":
+        return await asyncio.to_thread(self.fork, before, id=id, metadata=metadata)
 
     def hold(self) -> "Hold":
         """Keeps other writers out for a `with` or `async with` block.

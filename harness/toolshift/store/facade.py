@@ -3,11 +3,14 @@
 import asyncio
 import builtins
 import os
-from typing import Self, Unpack
+from collections.abc import Sequence
+from typing import Any, Self, Unpack
 
 from toolshift.arguments import is_seconds
 from toolshift.conversation.facade import score_note
+from toolshift.conversation.state.history import HistoryApi, ImportedHistory
 from toolshift.conversation.state.restore import Tools, new_session, restored_session
+from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import UsageError
 from toolshift.routing.routers import RouteLike
@@ -62,14 +65,22 @@ class Store:
         *,
         system: str | None = None,
         metadata: Metadata | None = None,
+        messages: Sequence[Any] | None = None,
+        api: HistoryApi | None = None,
         **options: Unpack[Options],
     ) -> StoredConversation:
-        """Like `Conversation(...)`. Raises `ConversationExists` if the id is taken. `list` finds it by `metadata`."""
-        session = new_session(id, route, tools, system, options)
+        """Like `Conversation(...)`. Raises `ConversationExists` if the id is taken. `list` finds it by `metadata`.
+
+        With `messages` and `api`, it is like `Conversation.from_messages(...)`.
+        """
+        history = None if messages is None else ImportedHistory(messages, api, system)
+        return self._add(id, new_session(id, route, tools, system, options, history), metadata)
+
+    def _add(self, id: str, session: Session, metadata: Metadata | None) -> StoredConversation:
         events = list(session.log.events)
         number = self.logs.create(id, events, checked_metadata("metadata", metadata))
         session.keep_in(self._leases.journal(id, number), len(events))
-        return StoredConversation.over(session)
+        return self._conversation(session)
 
     def open(
         self,
@@ -90,7 +101,16 @@ class Store:
                 "store.delete() or toolshift report with this id."
             )
         journal = self._leases.journal(id, number)
-        return StoredConversation.over(restored_session(id, events, tools, route, system, options, journal))
+        return self._conversation(restored_session(id, events, tools, route, system, options, journal))
+
+    def _conversation(self, session: Session) -> StoredConversation:
+        def add_fork(fork: Session, metadata: Metadata | None) -> StoredConversation:
+            inherited = self.logs.metadata(session.id)
+            return self._add(fork.id, fork, inherited | checked_metadata("metadata", metadata))
+
+        chat = StoredConversation.over(session)
+        chat._add_fork = add_fork
+        return chat
 
     def score(self, id: str, name: str, value: float) -> None:
         """Like `Conversation.score`, without opening the log. It also takes a conversation of the shim's."""
@@ -139,10 +159,14 @@ class Store:
         *,
         system: str | None = None,
         metadata: Metadata | None = None,
+        messages: Sequence[Any] | None = None,
+        api: HistoryApi | None = None,
         **options: Unpack[Options],
     ) -> StoredConversation:
         return await asyncio.to_thread(
-            lambda: self.create(id, route, tools, system=system, metadata=metadata, **options)
+            lambda: self.create(
+                id, route, tools, system=system, metadata=metadata, messages=messages, api=api, **options
+            )
         )
 
     async def aopen(

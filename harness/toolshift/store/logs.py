@@ -4,6 +4,7 @@
 """
 
 import hashlib
+import json
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -21,6 +22,7 @@ from toolshift.store.errors import ConversationExists, UnknownConversation
 from toolshift.store.position import LogPosition
 from toolshift.store.reading import RawLog, raw_log
 from toolshift_adapters.errors import DamagedConversation
+from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.events import Event
 from toolshift_adapters.transcript.storage import VERSION, check_version
 from toolshift_capabilities import ConfigError
@@ -138,6 +140,13 @@ class Logs:
     def entries(self, selection: Selection, limit: int, after: str | None) -> list[Entry]:
         self._need_catalog(action := "list conversations")
         return self.database.read(action, lambda connection: catalog.entries(connection, selection, limit, after))
+
+    def metadata(self, id: str) -> Json:
+        if not (
+            rows := self._rows(f"open {id!r}", select(catalog.METADATA, conversation.id).where(conversation.id == id))
+        ):
+            raise self.unknown("open", id)
+        return dict(json.loads(rows[0][0] or "{}"))
 
     def scan(self, types: Collection[str], only: Selection | str | None = None) -> Iterator[RawLog]:
         """Each conversation that has events of these types, with only those: its own, and then those of its parts.

@@ -10,6 +10,7 @@ from toolshift_adapters.transcript.events import (
     Instruction,
     ModelTurn,
     Note,
+    Retracted,
     ToolResult,
     Unsent,
     UserMessage,
@@ -50,7 +51,7 @@ def latest_task(log: Log, start: int = 0, repeated: UserMessage | None = None) -
         is_aside = repeated and position in log.steered_at and event != repeated
         if isinstance(event, UserMessage) and not withdrawn and not is_aside:
             return Task(position, event, turns[::-1])
-        if isinstance(event, ModelTurn):
+        if isinstance(event, ModelTurn) and position not in log.retracted:
             turns.append(event)
             # A withdrawal reaches back to the last turn that had content.
             withdrawn = withdrawn and all(isinstance(part, Thought) for part in event.parts)
@@ -67,6 +68,8 @@ def is_finished(log: Log) -> bool:
                 # Format version 1 kept only the failure of a rejected message, and not the message.
                 raise UsageError("Cannot go on: the last message failed, and was not kept. Send it again.")
             return event.stop == "end"
+        if isinstance(event, Retracted):
+            return event.undone and log.last_turn is not None and log.last_turn.stop == "end"
         if isinstance(event, UserMessage | Instruction | ToolResult):
             break
         failed = failed or (isinstance(event, Note) and event.kind == "failure")

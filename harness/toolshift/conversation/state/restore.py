@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from toolshift.conversation.state.history import ImportedHistory
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import DEFAULTS, laid_over, restored
 from toolshift.conversation.state.writer import Journal
@@ -18,17 +19,28 @@ from toolshift_capabilities import ConfigError
 Tools = ToolSet | Member | None
 
 
-def new_session(
-    conversation_id: str | None, route: RouteLike, tools: Tools, system: str | None, options: Mapping[str, Any]
-) -> Session:
+def checked_id(conversation_id: str | None) -> str:
     if not isinstance(conversation_id, str | None):
         raise ConfigError(f"Cannot use {conversation_id!r:.80} as a conversation's id. Give a string.")
+    return conversation_id or uuid.uuid4().hex
+
+
+def new_session(
+    conversation_id: str | None,
+    route: RouteLike,
+    tools: Tools,
+    system: str | None,
+    options: Mapping[str, Any],
+    history: ImportedHistory | None = None,
+) -> Session:
     own, choices = state_of(tools).for_log()
     router = as_router(route)
-    session = Session(conversation_id or uuid.uuid4().hex, Log(), own, router, laid_over(DEFAULTS, options))
-    session.record(*session.system_changes(router, system))
+    session = Session(checked_id(conversation_id), Log(), own, router, laid_over(DEFAULTS, options))
+    session.record(*session.system_changes(router, history.system if history else system))
     session.choose(choices)
     session.configure(router)
+    if history:
+        history.add_to(session.log, session.clock())
     return session
 
 

@@ -1,0 +1,137 @@
+"""A history in a provider's own form, read by the gateway's readers and written by the wires."""
+
+import base64
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from pydantic_core import from_json
+
+from toolshift.arguments import expect
+from toolshift.errors import UsageError, warn
+from toolshift.messages import history_of, own_copy
+from toolshift.text import listed
+from toolshift_adapters.api import codec_for, wire_for
+from toolshift_adapters.inbound.history import log_results, log_turn
+from toolshift_adapters.inbound.reader import Reader
+from toolshift_adapters.inbound.values import ClientTurn, Passthrough, Unreadable
+from toolshift_adapters.jsons import Json, dumps, well_formed
+from toolshift_adapters.lowering import notices
+from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall
+from toolshift_adapters.lowering.names import is_legal_id, legal_id, legal_name
+from toolshift_adapters.lowering.renderer import wire_result
+from toolshift_adapters.transcript.events import Instruction, ModelTurn, UserMessage
+from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.values import Text, ToolCall, text_of
+from toolshift_capabilities import Api, ConfigError, Profile
+
+HistoryApi = Literal["openai-chat", "openai", "anthropic", "gemini", "gemini-generate"]
+_WIRES: dict[str, Api] = {
+    "openai-chat": "chat",
+    "openai": "responses",
+    "anthropic": "messages",
+    "gemini": "interactions",
+    "gemini-generate": "generate",
+}
+_WITH_SYSTEM_MESSAGES = ("chat", "responses")
+_RUN_BY_PROVIDER = re.compile(r"_call|_use|_result|mcp_|[cC]ode|toolCall|toolResponse")
+
+
+class ImportedHistory:
+    """Reads a message at a time, so that a fault can be named by its position."""
+
+    def __init__(self, messages: Sequence[Any], api: HistoryApi | None, system: str | None) -> None:
+        expect("the messages", messages, list | tuple, "a list")
+        self._api = api
+        self._reader: Reader = codec_for(_wire_named(api)).reader({}, Passthrough())
+        self._inbound = inbound = self._reader.inbound
+        self._result_positions: dict[tuple[int, int], int] = {}
+        opening: list[str] = []
+        for position, message in enumerate(messages):
+            self._read(position, message)
+            if not (inbound.turns or inbound.gaps[0].said):
+                opening, inbound.gaps[0].instructions = [*opening, *inbound.gaps[0].instructions], []
+        if inbound.foreign:
+            warn(f"The history goes on without what only its provider reads: {listed(sorted({*inbound.foreign}), 5)}.")
+        self.system = "\n\n".join(opening) if system is None else system
+        inbound.gaps[0].instructions[:0] = [] if self.system == "\n\n".join(opening) else opening
+
+    def add_to(self, log: Log, now: float) -> None:
+        turns = self._inbound.turns
+        for number, (turn, gap) in enumerate(zip([ClientTurn(), *turns], self._inbound.gaps, strict=True)):
+            if turn.calls or text_of(turn.parts).strip():
+                log_turn(log, turn, self._reader.api, now)
+            for index in log_results(log, turn, gap):
+                fault = f"its result {gap.results[index].call_id!r:.80} answers no open call of the turn before it"
+                raise self._refusal(self._result_positions[number, index], fault, "Bring the call too, or remove it.")
+            log.extend(Instruction(text, at=now) for text in gap.instructions)
+            log.extend([UserMessage(tuple(gap.said), now)] if gap.said else [])
+
+    def _read(self, position: int, given: Any) -> None:
+        inbound = self._inbound
+        gap = inbound.gaps[-1]
+        earlier = inbound.turns[-1].parts if inbound.turns else []
+        count, known, noted = len(earlier), len(gap.results), len(inbound.foreign)
+        try:
+            message = from_json(dumps(well_formed(json.loads(json.dumps(given, default=_fields, allow_nan=False)))))
+            if self._reader.api == "generate" and not (message["parts"] is None or message.get("role") != "assistant"):
+                raise Unreadable("its role is 'assistant', which this API calls 'model'")
+            self._reader.read_message(message)
+            # Joining fails on anything that is not text.
+            text_of(inbound.turns[-1].parts[-100:] if inbound.turns else ())
+            "".join(result.call_id + result.name for result in gap.results[known:])
+        except (LookupError, TypeError, AttributeError, ValueError, RecursionError, Unreadable) as error:
+            fault = f"{error} is missing" if isinstance(error, KeyError) else "a field has the wrong type"
+            way_out = "Correct it, or name the API that it was written for."
+            raise self._refusal(position, str(error) if isinstance(error, Unreadable) else fault, way_out) from None
+        if gap.opaque or not all(map(_RUN_BY_PROVIDER.search, inbound.foreign[noted:])):
+            raise self._refusal(position, f"it holds {inbound.foreign[-1]}", "Leave that out, or check `api`.")
+        # Two messages of the model in a row become one turn, and their words must not run together.
+        pair = earlier[count - 1 : count + 1]
+        if len(pair) == 2 and isinstance(pair[0], Text) and isinstance(pair[1], Text) and pair[0].text:
+            earlier[count - 1] = Text(f"{pair[0].text}\n\n")
+        self._result_positions |= {(len(inbound.turns), index): position for index in range(known, len(gap.results))}
+
+    def _refusal(self, position: int, fault: str, way_out: str) -> UsageError:
+        return UsageError(f"Cannot import messages[{position}] with api={self._api!r}: {fault}. {way_out}")
+
+
+def exported(log: Log, api: HistoryApi) -> list[Json]:
+    """Only what any model of the API takes: no thinking, and none of our ways of changing tools."""
+    wire, profile = _wire_named(api), Profile()
+    has_system = wire in _WITH_SYSTEM_MESSAGES
+    items: list[Item] = [System((log.system,))] if log.system and has_system else []
+    taken: set[str] = set()
+
+    def written(call: ToolCall) -> WireCall:
+        is_free = is_legal_id(call.wire_id, profile.max_call_id_length) and call.wire_id not in taken
+        taken.add(call_id := call.wire_id if is_free else legal_id(call.id, profile.max_call_id_length))
+        return WireCall(call_id, legal_name(call.name, profile.max_name_length), log.calls[call.id].call.arguments)
+
+    for _, event in history_of(log):
+        if isinstance(event, Instruction):
+            items.append(System((event.text,)) if has_system else User((Text(notices.instruction(event.text)),)))
+        elif isinstance(event, UserMessage):
+            items.append(User(event.parts))
+        elif isinstance(event, ModelTurn):
+            kept = (it for it in event.parts if isinstance(it, ToolCall) or (isinstance(it, Text) and it.text.strip()))
+            turn = Assistant(tuple(written(part) if isinstance(part, ToolCall) else part for part in kept))
+            results = [
+                wire_result(it, log.calls[call.id].result) for it, call in zip(turn.calls, event.calls, strict=True)
+            ]
+            items += [*([turn] if turn.parts else []), *([Results(tuple(results))] if results else [])]
+    return [own_copy(message) for message in wire_for(wire).encode_messages(items, profile)]
+
+
+def _wire_named(api: str | None) -> Api:
+    if not isinstance(api, str) or api not in _WIRES:
+        raise ConfigError(f"Cannot use api={api!r:.40} for a history. Use one of: {', '.join(_WIRES)}.")
+    return _WIRES[api]
+
+
+def _fields(value: Any) -> Any:
+    """An SDK's object as it goes on the wire."""
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return value.model_dump(mode="json", by_alias=True, exclude_none=True, warnings=False)

@@ -1,0 +1,255 @@
+"""Message ids, `fork` and `regenerate`."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.contract.test_golden import GOLDEN
+from tests.support.rig import SYSTEM, Rig, collect, extends
+from tests.support.routes import ROWS, WIRES
+from toolshift import (
+    CallsPending,
+    ConfigError,
+    Context,
+    Conversation,
+    MCPServer,
+    Media,
+    ProviderError,
+    Store,
+    Tool,
+    ToolSet,
+    UsageError,
+)
+from toolshift.report import summarise
+from toolshift.testing import Fail, Simulator, Turn, Use
+
+pytestmark = pytest.mark.filterwarnings("error::toolshift.ToolshiftWarning")
+
+OPUS = "anthropic:claude-opus-5"
+READ = Use("read", {"v1": "a"})
+WORDS = "There is much to say of this. " * 60
+
+
+def stamps(chat):
+    return [(message.id, message.at, message.text) for message in chat.messages]
+
+
+def asked(chat):
+    return [message for message in chat.messages if message.role == "user"]
+
+
+def wordy(name):
+    return Tool(name, "It has a long description. " * 60, {}, lambda: "Done.")
+
+
+def test_ids_and_times_are_stable_and_branches_have_their_own(sim, start):
+    began, chat = sim.clock(), start(system="Hi.")
+    for _ in range(2):
+        sim.advance(10)
+        chat.send("Hello.")
+    assert [message.at - began for message in chat.messages] == pytest.approx([0, 10, 10, 20, 20], abs=1)
+    assert stamps(Conversation.from_json(chat.to_json())) == stamps(chat)
+    fork = chat.fork(before=chat.messages[3].id)
+    fork.send("Goodbye.")
+    assert stamps(fork)[:3] == stamps(chat)[:3] and fork.id != chat.id
+    assert len({message.id for message in chat.messages + fork.messages}) == 7
+    with pytest.raises(UsageError, match="no such message"):
+        chat.fork(before=fork.messages[3].id)
+
+
+def test_messages_of_version_1_have_ids_and_times_that_every_fork_keeps():
+    chat = Conversation.from_json((GOLDEN / "conversation.json").read_text())
+    ids, times, _ = zip(*stamps(chat), strict=True)
+    assert len(set(ids)) == len(ids) and list(times) == sorted(times)
+    for index, message in enumerate(chat.messages):
+        assert stamps(chat.fork(before=message)) == stamps(chat)[:index]
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS if "litellm" not in row.model], ids=str)
+def test_a_fork_far_back_reads_the_cache_and_has_the_tools_of_now(row):
+    with Rig(row.model, route_options=row.options) as rig:
+        rig.sim.queue("OK.", *[[READ] * 12, "Read."] * 2)
+        for number in range(4):
+            rig.send(f"{number}. {WORDS}")
+        rig.chat.tools.remove("read")
+        rig.chat.tools.add("delete")
+        rig.send("Last.")
+        first, *_, before = rig.sim.requests[:3]
+        fork = rig.chat.fork(before=asked(rig.chat)[2].id)
+        assert set(fork.tools.offered) == set(rig.chat.tools.offered) and (fork.cost, fork.steps) == (0, [])
+
+        rig.sim.queue([Use("read", {"v1": "a"}, force=True), Use("delete", {"v1": "a"})])
+        reply = fork.send("Otherwise.")
+        mine = rig.sim.requests[-2]
+        assert [call.status for call in reply.calls] == ["refused", "ok"] and len(rig.ran) == 25
+        assert extends(mine, before) and reply.steps[0].cache_kept and "2. There" not in json.dumps(mine.body)
+        assert mine.usage.cache_read > 0.8 * before.usage.prompt_tokens or not before.usage.cache_read
+        assert mine.body.get("prompt_cache_key") == first.body.get("prompt_cache_key")
+        assert fork.cost == reply.cost and not rig.sim.errors
+
+
+@pytest.mark.parametrize("model", [*WIRES, "openai:gpt-5.4"])
+@pytest.mark.parametrize("index", [1, 2, 3, 4])
+def test_a_fork_reads_what_its_parent_has_kept_warm_for_an_hour(sim, start, model, index):
+    """The planner must not take the age of the inherited turns for an expired cache, and start a new prefix."""
+    chat = start(ToolSet([wordy("a"), wordy("b")], hidden=[wordy("c"), wordy("d")]), model, system=SYSTEM * 2)
+    for number in range(15):
+        chat.send(f"{number}. Hello.")
+        sim.advance(240)
+    chat.tools.only("a", "c", "d")
+    [step] = chat.fork(before=chat.messages[index]).send("Otherwise." if index % 2 else None).steps
+    assert step.baseline == "extend" and step.usage.cache_read > 0.75 * sim.requests[0].usage.prompt_tokens
+    assert [(reason.cause, reason.lost) for reason in step.reasons] in ([], [("expired", "messages")])
+    assert sim.requests[-1].body.get("prompt_cache_key") == sim.requests[0].body.get("prompt_cache_key")
+
+
+def test_a_fork_knows_when_claudes_entry_for_its_messages_has_expired(sim, start):
+    chat = start(system=SYSTEM)
+    for _ in range(4):
+        chat.send(SYSTEM)
+        sim.advance(200)
+    for index, lost in [(1, ["messages"]), (3, [])]:
+        fork = chat.fork(before=asked(chat)[index])
+        preview = fork.preview("Otherwise.")
+        assert [reason.lost for reason in preview.reasons] == lost
+        assert preview.cached_tokens == pytest.approx(fork.send("Otherwise.").usage.cache_read, rel=0.05)
+
+
+def test_a_pending_call_belongs_to_the_parent_alone(sim, start):
+    ran = []
+    chat = start([Tool("pay", "", {}, lambda: ran.append(1), confirm=True)])
+    sim.queue(Use("pay"))
+    [call] = chat.send("Pay.").pending
+    waiting = chat.fork()
+    with pytest.raises(CallsPending):
+        chat.regenerate()
+    chat.approve(call)
+    for fork in (waiting, chat.fork()):
+        assert (fork.pending, fork.send().calls, fork.messages[1].calls[0].status) == ([], [], "interrupted")
+    assert ran == [] and chat.send().calls[0].status == "ok" and ran == [1]
+
+
+def test_a_fork_keeps_the_rules_of_its_tools_and_its_guards(sim, start):
+    def load(context: Context):
+        """Load the skill."""
+        context.tools.add(wordy("refund"))
+        context.instruct("Refund with care.")
+
+    chat = start([load], on_call=lambda call: None)
+    sim.queue("OK.", Use("load"))
+    chat.send("Hello.")
+    chat.send("Load it.")
+    chat.instruct("It is late.")
+    fork = chat.fork(before=asked(chat)[1])
+    sim.queue(Use("refund"))
+    assert fork.send("Refund.").calls[0].result == "Done."
+    assert [message.text for message in fork.messages if message.role == "system"] == ["Refund with care."]
+    with pytest.raises(ConfigError, match="on_call"):
+        Conversation.from_json(chat.to_json(), [load], route=sim.route(OPUS)).fork().send("Hello.")
+    with pytest.raises(UsageError, match="child"):
+        chat.child().fork()
+
+
+def test_a_stored_fork_is_current_counts_only_its_own_cost_and_outlives_its_parent(sim, tmp_path):
+    tools, route, image = [*map(wordy, "abc")], sim.route(OPUS), Media("image/png", "QUJD" * 2_000)
+    with Store(tmp_path / "chats.db") as store:
+        chat = store.create("parent", route, tools, system=SYSTEM, metadata={"tenant": "acme"})
+        sim.queue(Use("a"))
+        chat.send(["Look.", image])
+        chat.compact()
+        chat.score("good", 1)
+        chat.send("More.")
+        stale = store.open("parent", tools, route=route)
+        chat.tools.remove("b")
+        with chat.hold():
+            store.open("parent", tools, route=route).tools.remove("c")
+            fork = asyncio.run(stale.afork(asked(chat)[1], id="fork", metadata={"branch": 1}))
+        assert fork.tools.offered == ["a"]
+        reply = store.open("fork", tools, route=route).send("Otherwise.")
+        assert reply.usage.cache_read
+        entries = store.list(where={"tenant": "acme"})
+        assert [(it.id, it.cost) for it in entries] == [("fork", reply.cost), ("parent", chat.cost)]
+        assert entries[0].metadata == {"tenant": "acme", "branch": 1}
+        [arm] = summarise(store).groups[0].arms
+        assert (arm.requests, arm.calls, arm.scored) == (len(sim.requests), 1, {"good": 1})
+        assert arm.cost == pytest.approx(float(chat.cost + reply.cost))
+
+        store.delete("parent")
+        fork = store.open("fork", tools, route=route)
+        assert fork.messages[1].media == (image,) and fork.send("Still here?").usage.cache_read
+
+
+@pytest.mark.parametrize("model", [*WIRES, "anthropic:claude-sonnet-5"])
+def test_regenerating_replaces_the_last_words_and_runs_no_call_again(model):
+    with Rig(model) as rig:
+        rig.sim.queue(READ, Turn("First try.", thinking="Hm."), "Second try.", "Third try.")
+        rig.send("Read it.")
+        rig.chat.preview("More.")
+        assert rig.chat.regenerate().text == "Second try."
+        assert rig.sim.requests[2].prompt == rig.sim.requests[1].prompt and rig.chat.steps[2].cache_kept
+        rig.save_and_restore()
+        assert collect(rig.chat.astream(regenerate=True))[-1].reply.text == "Third try."
+        rig.send("More.")
+        rig.check()
+        assert [message.text for message in rig.chat.messages[1:]] == ["Read it.", "", "Third try.", "More.", "OK."]
+        assert len(rig.ran) == 1 and len(rig.chat.steps) == 5
+        assert "d try" not in json.dumps([rig.chat.to_messages("openai"), rig.chat.fork().to_json()]).replace(
+            "Third", ""
+        )
+
+
+@pytest.mark.parametrize("failure", [Fail(529), Fail(400), Turn(stop="refusal"), Turn()])
+def test_the_old_answer_stays_if_no_new_one_comes(sim, start, failure):
+    chat = start()
+    sim.queue("First try.", failure)
+    chat.send("Hello.")
+    try:
+        chat.regenerate()
+    except ProviderError:
+        assert chat.send().text == "First try." and len(sim.requests) == 2
+    chat.send("More.")
+    assert [message.text for message in chat.messages] == ["Hello.", "First try.", "More.", "OK."]
+    assert [text for text in sim.requests[-1].view.texts if text] == ["Hello.", "First try.", "More."]
+
+
+def test_another_worker_sees_a_regenerated_reply(sim, tmp_path):
+    with Store(tmp_path / "chats.db") as store:
+        chat = store.create("a", sim.route(OPUS))
+        sim.queue("First try.", "Second try.")
+        chat.send("Hello.")
+        chat.preview("More.")
+        asyncio.run(store.open("a", route=sim.route(OPUS)).aregenerate())
+        chat.send("More.")
+        assert sim.requests[-1].view.texts == ("Hello.", "Second try.", "More.") and store.list()[0].cost == chat.cost
+
+
+def test_compaction_that_falls_due_keeps_the_question_to_answer_again(sim, start):
+    chat = start(compact_at=1_000)
+    sim.queue(WORDS * 9, "A summary.")
+    chat.send("Hello.")
+    chat.regenerate()
+    assert "A summary." in sim.requests[-1].view.texts[0] and sim.requests[-1].view.texts[1:] == ("Hello.",)
+
+
+def test_what_cannot_be_regenerated_is_refused(start):
+    chat = start()
+    with pytest.raises(UsageError, match="not begun"):
+        chat.regenerate()
+    chat.send("Hello.")
+    with pytest.raises(UsageError, match="with a message"):
+        chat.stream("Hello.", regenerate=True)
+    chat.compact()
+    with pytest.raises(UsageError, match="summary"):
+        chat.regenerate()
+
+
+@pytest.mark.parametrize("model", [OPUS, "openai:gpt-5.6-sol"])
+def test_a_call_to_a_hosted_server_is_not_regenerated_away(model):
+    url = "https://example.com/mcp"
+    sim = Simulator(mcp_servers={url: [{"name": "pay", "inputSchema": {"type": "object"}}]})
+    chat = Conversation(sim.route(model), MCPServer("bank", url=url, hosted=True))
+    sim.queue([Use("bank.pay", result="Paid."), "Done."])
+    chat.send("Pay.")
+    with pytest.raises(UsageError, match="hosted"):
+        chat.regenerate()

@@ -1,0 +1,212 @@
+"""`from_messages` and `to_messages`."""
+
+import json
+
+import anthropic
+import httpx2
+import openai
+import pytest
+from google import genai
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.rig import SYSTEM, extends
+from tests.support.routes import WIRES
+from toolshift import ConfigError, Conversation, Media, Store, Tool, ToolSet, ToolshiftWarning, UsageError
+from toolshift.testing import Simulator, Turn, Use
+
+pytestmark = pytest.mark.filterwarnings("error::toolshift.ToolshiftWarning")
+
+OPUS = "anthropic:claude-opus-5"
+APIS = [model.partition(":")[0] for model in WIRES]
+ARGUMENTS = {"city": "Oslo"}
+CALL = {"name": "weather", "arguments": '{"city":"Oslo"}'}
+# Each is a question, a call, its result and an answer.
+HISTORIES = {
+    "openai-chat": [
+        {"role": "user", "content": "Rain?"},
+        {"role": "assistant", "content": None, "tool_calls": [{"id": "c1", "type": "function", "function": CALL}]},
+        {"role": "tool", "tool_call_id": "c1", "content": "Dry."},
+        {"role": "assistant", "content": "No."},
+    ],
+    "openai": [
+        {"role": "user", "content": [{"type": "input_text", "text": "Rain?"}]},
+        {"type": "function_call", "call_id": "c1", **CALL},
+        {"type": "function_call_output", "call_id": "c1", "output": "Dry."},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "No."}]},
+    ],
+    "anthropic": [
+        {"role": "user", "content": [{"type": "text", "text": "Rain?"}]},
+        {"role": "assistant", "content": [{"type": "tool_use", "id": "c1", "name": "weather", "input": ARGUMENTS}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": "Dry."}]},
+        {"role": "assistant", "content": [{"type": "text", "text": "No."}]},
+    ],
+    "gemini": [
+        {"type": "user_input", "content": [{"type": "text", "text": "Rain?"}]},
+        {"type": "function_call", "id": "c1", "name": "weather", "arguments": ARGUMENTS},
+        {"type": "function_result", "call_id": "c1", "name": "weather", "result": "Dry."},
+        {"type": "model_output", "content": [{"type": "text", "text": "No."}]},
+    ],
+    "gemini-generate": [
+        {"role": "user", "parts": [{"text": "Rain?"}]},
+        {"role": "model", "parts": [{"functionCall": {"id": "c1", "name": "weather", "args": ARGUMENTS}}]},
+        {
+            "role": "user",
+            "parts": [{"functionResponse": {"id": "c1", "name": "weather", "response": {"output": "Dry."}}}],
+        },
+        {"role": "model", "parts": [{"text": "No."}]},
+    ],
+}
+WEATHER = Tool("weather", "", {"type": "object", "properties": {"city": {"type": "string"}}}, lambda **_: 1 / 0)
+
+
+def gist(chat):
+    return [(it.role, it.text, [(call.name, call.arguments, call.result) for call in it.calls]) for it in chat.messages]
+
+
+def unsigned(value):
+    if isinstance(value, dict):
+        return {key: unsigned(it) for key, it in value.items() if key not in ("signature", "thoughtSignature")}
+    return [unsigned(it) for it in value] if isinstance(value, list) else value
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_history_goes_in_and_comes_out_in_every_form(api):
+    chat = Conversation.from_messages(HISTORIES[api], OPUS, api=api)
+    assert {other: unsigned(chat.to_messages(api=other)) for other in APIS} == HISTORIES
+
+
+@pytest.mark.parametrize("model", WIRES)
+@pytest.mark.parametrize(("length", "tools"), [(1, []), (2, [WEATHER]), (3, [WEATHER]), (4, [WEATHER]), (4, [])])
+def test_a_history_that_ends_anywhere_goes_on_at_no_cost_and_runs_no_call(sim, model, length, tools):
+    api = APIS[length]
+    chat = Conversation.from_messages(HISTORIES[api][:length], sim.route(model), tools, api=api, system=SYSTEM)
+    assert (chat.cost, chat.steps, chat.pending) == (0, [], [])
+    reply = chat.send("And tomorrow?" if length == 4 else None, on_cache_break="raise")
+    assert (reply.text, reply.calls, reply.steps[0].changes, chat.steps) == ("OK.", [], (), reply.steps)
+    statuses = [call.status for message in chat.messages for call in message.calls]
+    assert statuses == {1: [], 2: ["interrupted"]}.get(length, ["ok"])
+    chat.send("More.")
+    first, second = sim.requests
+    assert "Rain?" in first.view.texts and extends(second, first)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_result_without_its_call_is_refused_by_position(api):
+    question, call, result, answer = HISTORIES[api]
+    for messages in ([result], [question, answer, result], [question, call, result, result]):
+        with pytest.raises(UsageError, match=rf"messages\[{len(messages) - 1}\].*'c1' answers no open call"):
+            Conversation.from_messages(messages, OPUS, api=api)
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_history_in_another_apis_form_is_refused(api):
+    for other in set(APIS) - {api}:
+        with pytest.raises(UsageError, match=r"messages\[\d\]"):
+            Conversation.from_messages(HISTORIES[other], OPUS, api=api)
+
+
+def test_other_mistakes_are_named():
+    audio = {"role": "user", "content": [{"type": "input_audio", "input_audio": {}}]}
+    for odd, says in [(audio, "input_audio"), ("Hi.", "wrong type"), ({"role": "user"}, "'content' is missing")]:
+        with pytest.raises(UsageError, match=rf"messages\[1\].*{says}"):
+            Conversation.from_messages([{"role": "system", "content": "Hi."}, odd], OPUS, api="openai-chat")
+    with pytest.raises(ConfigError, match="gemini-generate"):
+        Conversation(OPUS).to_messages(api="claude")
+    with pytest.raises(ConfigError, match="a list"):
+        Conversation.from_messages("Hello.", OPUS, api="openai")
+
+
+def test_what_the_provider_ran_is_left_out_with_a_warning():
+    search = {"type": "server_tool_use", "id": "s1", "name": "web_search", "input": {}}
+    messages = [
+        {"role": "user", "content": "Rain?"},
+        {"role": "assistant", "content": [search, {"type": "text", "text": "No."}]},
+    ]
+    with pytest.warns(ToolshiftWarning, match="server_tool_use"):
+        assert Conversation.from_messages(messages, OPUS, api="anthropic").messages[-1].text == "No."
+
+
+def test_system_messages_and_messages_in_a_row():
+    roles = ["system", "assistant", "assistant", "user", "developer"]
+    messages = [{"role": role, "content": text} for role, text in zip(roles, "ABCDE", strict=True)]
+    rest = [("assistant", "B\n\nC"), ("system", "E"), ("user", "D")]
+    for system, opening in [(None, "A"), ("A", "A"), ("Z", "ZA")]:
+        chat = Conversation.from_messages(messages, OPUS, api="openai-chat", system=system)
+        assert [(it.role, it.text) for it in chat.messages] == [*(("system", it) for it in opening), *rest]
+        assert chat.to_messages("openai-chat")[0] == {"role": "system", "content": opening[0]}
+
+
+@pytest.mark.parametrize("model", WIRES)
+def test_an_export_goes_through_the_sdk_and_the_sdks_objects_come_back_in(sim, start, model):
+    api, name = model.split(":")
+    late = Tool("files.read", "", {}, lambda: ["Text.", Media("image/png", "aGk=")])
+    chat = start(ToolSet(hidden=[late]), "gemini:gemini-3.8-flash", system="Be brief.", on_cache_break="allow")
+    chat.send("Hello.")
+    chat.tools.add(late, Tool("ask", "", {}))
+    chat.instruct("No jokes.")
+    sim.queue([Use("files.read"), Use("ask")], Turn("Checking.", Use("weather", ARGUMENTS, force=True), thinking="Hm."))
+    chat.send("Read it.")
+    messages, http = chat.to_messages(api), httpx2.Client(transport=sim.transport)
+    assert not any(word in json.dumps(messages) for word in ("call_tool", "tool_changes"))
+
+    schema = WEATHER.parameters
+    function = {"name": "weather", "parameters": schema}
+    google = genai.Client(api_key="dummy", http_options={"httpx_client": http})
+    if api == "anthropic":
+        create, tools = (
+            anthropic.Anthropic(http_client=http).messages.create,
+            [{"name": "weather", "input_schema": schema}],
+        )
+        new = [
+            {"role": "assistant", "content": create(model=name, max_tokens=999, messages=messages, tools=tools).content}
+        ]
+    elif api == "openai":
+        create = openai.OpenAI(http_client=http).responses.create
+        new = create(model=name, input=messages, tools=[{"type": "function", **function}]).output
+    elif api == "openai-chat":
+        create = openai.OpenAI(http_client=http).chat.completions.create
+        new = [
+            create(model=name, messages=messages, tools=[{"type": "function", "function": function}]).choices[0].message
+        ]
+    elif api == "gemini":
+        new = google.interactions.create(
+            model=name, input=messages, tools=[{"type": "function", **function}], store=False
+        ).steps
+    else:
+        config = {"tools": [{"function_declarations": [function]}]}
+        messages = [genai.types.Content.model_validate(message) for message in messages]
+        new = [google.models.generate_content(model=name, contents=messages, config=config).candidates[0].content]
+    assert "No jokes." in json.dumps(sim.requests[-1].body) and sim.requests[-1].view.media
+
+    back = Conversation.from_messages([*messages, *new], sim.route(model), api=api)
+    assert gist(back)[-1] == ("assistant", "Checking.", [("weather", ARGUMENTS, "This call has no result yet.")])
+    assert back.send("Go on.").text == "OK." and sim.requests[-1].view.media == sim.requests[-2].view.media
+
+
+@pytest.mark.parametrize("model", [OPUS, "gemini:gemini-3.8-flash"])
+def test_stored_conversations_share_the_cache_of_their_examples(sim, tmp_path, model):
+    examples = [{"role": "user", "content": SYSTEM}, *HISTORIES["openai-chat"][1:]]
+    with Store(tmp_path / "chats.db") as store:
+        for id in "ab":
+            store.create(id, sim.route(model), [WEATHER], messages=examples, api="openai-chat")
+            assert store.list()[0].cost == 0
+            usage = store.open(id, [WEATHER], route=sim.route(model)).send(f"I am {id}.").usage
+        assert usage.cache_read > 0.8 * usage.prompt
+        with pytest.raises(UsageError):
+            store.create("c", OPUS, messages=examples[2:], api="openai-chat")
+        assert store.ids() == ["a", "b"]
+
+
+@settings(max_examples=40)
+@given(st.sampled_from(APIS), st.sampled_from(WIRES), st.lists(st.integers(0, 3), max_size=7))
+def test_any_order_of_messages_is_refused_or_makes_a_legal_request(api, model, order):
+    sim = Simulator()
+    try:
+        chat = Conversation.from_messages([HISTORIES[api][it] for it in order], sim.route(model), [WEATHER], api=api)
+    except UsageError:
+        assert 2 in order
+        return
+    assert chat.send("Go on.").text == "OK." and len(sim.requests) == 1
+    again = Conversation.from_messages(chat.to_messages(api), OPUS, api=api)
+    assert [call for *_, calls in gist(again) for call in calls] == [call for *_, calls in gist(chat) for call in calls]
