@@ -14,6 +14,7 @@ from tests.harness.gateway.test_conversation_ids import *  # noqa: F403
 from tests.harness.report.traffic import fill
 from tests.harness.store.desk import Desk
 from tests.harness.store.test_conversations import *  # noqa: F403
+from tests.harness.store.test_inbox import *  # noqa: F403
 from tests.harness.store.test_listing import *  # noqa: F403
 from tests.harness.store.test_migration import *  # noqa: F403
 from tests.harness.store.test_sharing import *  # noqa: F403

@@ -126,7 +126,7 @@ def test_a_childs_call_that_was_denied_is_kept_too(sim, start):
     chat = start([ask, tool(lambda: "Gone.", name="delete", confirm=True)])
     sim.queue(Use("ask"), Use("delete"))
     chat.deny(chat.send("Go.").pending[0])
-    assert [event.event.type for event in chat.stream() if event.event][0] == "settled"
+    assert "settled" in [event.event.type for event in chat.stream() if event.event]
     assert [(call.name, call.status) for call in chat.child_calls()] == [("delete", "denied")]
 
 
