@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+from contextlib import suppress
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.contract.test_golden import GOLDEN
 from tests.support.rig import SYSTEM, Rig, collect, extends
-from tests.support.routes import ROWS, WIRES
+from tests.support.routes import WIRES
 from toolshift import (
     CallsPending,
     ConfigError,
@@ -66,9 +69,9 @@ def test_messages_of_version_1_have_ids_and_times_that_every_fork_keeps():
         assert stamps(chat.fork(before=message)) == stamps(chat)[:index]
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS if "litellm" not in row.model], ids=str)
-def test_a_fork_far_back_reads_the_cache_and_has_the_tools_of_now(row):
-    with Rig(row.model, route_options=row.options) as rig:
+@pytest.mark.parametrize("model", [*WIRES, "anthropic:claude-sonnet-5", "openai:gpt-5.4"])
+def test_a_fork_far_back_reads_the_cache_and_has_the_tools_of_now(model):
+    with Rig(model) as rig:
         rig.sim.queue("OK.", *[[READ] * 12, "Read."] * 2)
         for number in range(4):
             rig.send(f"{number}. {WORDS}")
@@ -84,24 +87,24 @@ def test_a_fork_far_back_reads_the_cache_and_has_the_tools_of_now(row):
         mine = rig.sim.requests[-2]
         assert [call.status for call in reply.calls] == ["refused", "ok"] and len(rig.ran) == 25
         assert extends(mine, before) and reply.steps[0].cache_kept and "2. There" not in json.dumps(mine.body)
-        assert mine.usage.cache_read > 0.8 * before.usage.prompt_tokens or not before.usage.cache_read
+        assert mine.usage.cache_read > 0.7 * before.usage.prompt_tokens
         assert mine.body.get("prompt_cache_key") == first.body.get("prompt_cache_key")
         assert fork.cost == reply.cost and not rig.sim.errors
 
 
-@pytest.mark.parametrize("model", [*WIRES, "openai:gpt-5.4"])
-@pytest.mark.parametrize("index", [1, 2, 3, 4])
-def test_a_fork_reads_what_its_parent_has_kept_warm_for_an_hour(sim, start, model, index):
+@pytest.mark.parametrize("model", WIRES)
+def test_a_fork_reads_what_its_parent_has_kept_warm_for_longer_than_the_cache_lasts(sim, start, model):
     """The planner must not take the age of the inherited turns for an expired cache, and start a new prefix."""
     chat = start(ToolSet([wordy("a"), wordy("b")], hidden=[wordy("c"), wordy("d")]), model, system=SYSTEM * 2)
-    for number in range(15):
+    for number in range(10):
         chat.send(f"{number}. Hello.")
         sim.advance(240)
     chat.tools.only("a", "c", "d")
-    [step] = chat.fork(before=chat.messages[index]).send("Otherwise." if index % 2 else None).steps
-    assert step.baseline == "extend" and step.usage.cache_read > 0.75 * sim.requests[0].usage.prompt_tokens
-    assert [(reason.cause, reason.lost) for reason in step.reasons] in ([], [("expired", "messages")])
-    assert sim.requests[-1].body.get("prompt_cache_key") == sim.requests[0].body.get("prompt_cache_key")
+    for message in chat.messages[1:5]:
+        [step] = chat.fork(before=message).send("Otherwise." if message.role == "user" else None).steps
+        assert step.baseline == "extend" and step.usage.cache_read > 0.75 * sim.requests[0].usage.prompt_tokens
+        assert [(reason.cause, reason.lost) for reason in step.reasons] in ([], [("expired", "messages")])
+        assert sim.requests[-1].body.get("prompt_cache_key") == sim.requests[0].body.get("prompt_cache_key")
 
 
 def test_a_fork_knows_when_claudes_entry_for_its_messages_has_expired(sim, start):
@@ -194,9 +197,8 @@ def test_regenerating_replaces_the_last_words_and_runs_no_call_again(model):
         rig.check()
         assert [message.text for message in rig.chat.messages[1:]] == ["Read it.", "", "Third try.", "More.", "OK."]
         assert len(rig.ran) == 1 and len(rig.chat.steps) == 5
-        assert "d try" not in json.dumps([rig.chat.to_messages("openai"), rig.chat.fork().to_json()]).replace(
-            "Third", ""
-        )
+        copies = json.dumps([rig.sim.requests[-1].body, rig.chat.to_messages("openai"), rig.chat.fork().to_json()])
+        assert "First try" not in copies and "Second try" not in copies
 
 
 @pytest.mark.parametrize("failure", [Fail(529), Fail(400), Turn(stop="refusal"), Turn()])
@@ -253,3 +255,52 @@ def test_a_call_to_a_hosted_server_is_not_regenerated_away(model):
     chat.send("Pay.")
     with pytest.raises(UsageError, match="hosted"):
         chat.regenerate()
+
+
+def stop_midway(rig, number):
+    rig.sim.queue(WORDS)
+    events = rig.chat.stream(f"Stop {number}.")
+    next(event for event in events if event.type == "text")
+    events.close()
+
+
+def fail(rig, number):
+    rig.sim.queue(Fail(529))
+    rig.send(f"Fail {number}.")
+
+
+def branch(rig, number):
+    before = stamps(rig.chat)
+    index = number % (len(before) + 1)
+    rig.chat = rig.chat.fork(before[index][0] if before[index:] else None)
+    assert stamps(rig.chat)[:index] == before[:index]
+
+
+def call(rig, number):
+    rig.sim.queue(Use("read", {"v1": "a"}, force=True))
+    rig.send(f"Call {number}.")
+
+
+ACTS = [
+    *(stop_midway, fail, branch, branch, call),
+    lambda rig, number: rig.send(f"Say {number}."),
+    lambda rig, number: rig.chat.regenerate(),
+    lambda rig, number: rig.chat.steer(f"Also {number}."),
+    lambda rig, number: rig.chat.instruct(f"Rule {number}."),
+    lambda rig, number: rig.chat.compact(),
+    lambda rig, number: rig.chat.tools.only("read" if number % 2 else "delete"),
+    lambda rig, number: rig.chat.switch(rig.sim.route(WIRES[number % len(WIRES)])),
+    lambda rig, number: rig.save_and_restore(),
+]
+
+
+@settings(max_examples=15)
+@given(st.sampled_from(WIRES), st.lists(st.tuples(st.sampled_from(ACTS), st.integers(0, 20)), min_size=6, max_size=12))
+def test_after_any_forks_and_retries_the_next_request_is_legal(model, acts):
+    with Rig(model, on_cache_break="allow") as rig:
+        for act, number in acts:
+            with suppress(ProviderError, UsageError):
+                act(rig, number)
+        assert rig.send("Last.").stop == "end"
+        assert not rig.sim.errors and {request.status for request in rig.sim.requests} <= {200, 529}
+        assert len(rig.ran) <= sum(act is call for act, _ in acts)

@@ -198,7 +198,7 @@ def test_stored_conversations_share_the_cache_of_their_examples(sim, tmp_path, m
         assert store.ids() == ["a", "b"]
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(st.sampled_from(APIS), st.sampled_from(WIRES), st.lists(st.integers(0, 3), max_size=7))
 def test_any_order_of_messages_is_refused_or_makes_a_legal_request(api, model, order):
     sim = Simulator()

@@ -56,6 +56,14 @@ def test_content_is_recorded_only_when_asked_for(spans, chat, monkeypatch):
     assert all(f"PRIVATE {what}" in recorded for what in ("argument", "result", "reply"))
 
 
+def test_a_result_that_on_result_has_yet_to_see_is_in_no_span(spans, sim, start, monkeypatch):
+    monkeypatch.setenv(CONTENT_SWITCH, "true")
+    sim.queue(Use("unlock", {"word": "PRIVATE argument"}))
+    start(ToolSet([unlock], hidden=[Tool("late", "", {})]), on_result=lambda call: "Hidden.").send("Go.")
+    recorded = "".join(span.to_json() for span in spans())
+    assert "PRIVATE argument" in recorded and "PRIVATE result" not in recorded
+
+
 def test_a_failure_marks_its_spans_with_the_type_alone(spans, sim, start):
     sim.queue(Fail(429, "PRIVATE"))
     with pytest.raises(RateLimited):

@@ -35,6 +35,7 @@ _WIRES: dict[str, Api] = {
     "gemini-generate": "generate",
 }
 _WITH_SYSTEM_MESSAGES = ("chat", "responses")
+_GEMINI_ROLES = ("user", "model", "function", "tool", None)
 _RUN_BY_PROVIDER = re.compile(r"_call|_use|_result|mcp_|[cC]ode|toolCall|toolResponse")
 
 
@@ -75,8 +76,9 @@ class ImportedHistory:
         count, known, noted = len(earlier), len(gap.results), len(inbound.foreign)
         try:
             message = from_json(dumps(well_formed(json.loads(json.dumps(given, default=_fields, allow_nan=False)))))
-            if self._reader.api == "generate" and not (message["parts"] is None or message.get("role") != "assistant"):
-                raise Unreadable("its role is 'assistant', which this API calls 'model'")
+            # The reader of generateContent takes any other message for the user's.
+            if self._reader.api == "generate" and ("parts" not in message or message.get("role") not in _GEMINI_ROLES):
+                raise Unreadable("it needs `parts`, and the role 'user' or 'model'")
             self._reader.read_message(message)
             # Joining fails on anything that is not text.
             text_of(inbound.turns[-1].parts[-100:] if inbound.turns else ())
@@ -86,7 +88,8 @@ class ImportedHistory:
             way_out = "Correct it, or name the API that it was written for."
             raise self._refusal(position, str(error) if isinstance(error, Unreadable) else fault, way_out) from None
         if gap.opaque or not all(map(_RUN_BY_PROVIDER.search, inbound.foreign[noted:])):
-            raise self._refusal(position, f"it holds {inbound.foreign[-1]}", "Leave that out, or check `api`.")
+            way_out = "Give an image or PDF as data or by its URL. Leave anything else out, or check `api`."
+            raise self._refusal(position, f"some of it cannot be carried over ({inbound.foreign[-1]})", way_out)
         # Two messages of the model in a row become one turn, and their words must not run together.
         pair = earlier[count - 1 : count + 1]
         if len(pair) == 2 and isinstance(pair[0], Text) and isinstance(pair[1], Text) and pair[0].text:
