@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from toolshift_adapters.inbound.codec import InboundCodec
 from toolshift_adapters.inbound.values import ClientTurn, Gap
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult
-from toolshift_adapters.lowering.notices import CONTINUE, DISPATCHER, LOADER
+from toolshift_adapters.lowering.notices import CONTINUE, DISPATCHER, LOADER, escape_tags
 from toolshift_adapters.lowering.placement import FILLER_TURN
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.paths import at, put
@@ -90,7 +90,7 @@ class Splicer:
             return False
         user_parts = len(aligned.gap.said)
         results = rest[0].results if rest and isinstance(rest[0], Results) else ()
-        if results and results[-1].appended:
+        if results and self._table.profile.alternating_roles:
             return False
         own = rest[1:] if results else rest
         return len(own) == 1 and isinstance(own[0], User) and len(own[0].parts) == user_parts if user_parts else not own
@@ -164,7 +164,9 @@ class Splicer:
                 block = theirs[answer]
                 for path in codec.result_id_paths:
                     block = put(block, path, at(ours, path))
-                block = self._with_text(block, after=result.appended)
+                if self._table.profile.alternating_roles:
+                    # Our notices stand inside results here, so a tool's own text must not pass for one.
+                    block = self._with_text(_with_tags_escaped(block), after=result.appended)
             results.append(block)
         if field is None:
             return [*results, *(message for message in messages if not codec.is_result(message))]
@@ -235,3 +237,11 @@ class Splicer:
 
     def _is_plain_user_message(self, message: Json) -> bool:
         return self._codec.is_user(message) and not any(map(self._codec.is_result, self._blocks(message)))
+
+
+def _with_tags_escaped(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_tags_escaped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_tags_escaped(item) for item in value]
+    return escape_tags(value) if isinstance(value, str) else value
