@@ -18,6 +18,7 @@ from toolshift_adapters import bridge
 from toolshift_adapters.jsons import Json
 
 _END: Any = object()
+_BURST = 16
 
 
 def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
@@ -121,6 +122,9 @@ def _until_cancelled(run: Run, events: Generator[Json]) -> Generator[Json]:
                 if not is_wanted:
                     break
                 queue.put(event)
+                if queue.qsize() > _BURST:
+                    # In a burst this thread never blocks, so the caller's would wait milliseconds for the interpreter.
+                    time.sleep(0)
 
     reading = bridge.in_thread(read)
     try:
