@@ -63,7 +63,9 @@ def test_a_change_after_55000_tokens_costs_34_cents_resent_and_3_native(toolshif
 def test_the_limit_leaves_our_overhead_out_so_the_ratio_can_fail(toolshift, monkeypatch):
     [lean] = toolshift("compare", "--model", SONNET, "--turns", 6, "--json").json["routes"]
     text = notices.Notice.text
-    monkeypatch.setattr(notices.Notice, "text", lambda *given: text(*given) and "Note. " * 500 + text(*given))
+    monkeypatch.setattr(
+        notices.Notice, "text", lambda *it, **how: text(*it, **how) and "Note. " * 500 + text(*it, **how)
+    )
     [wordy] = toolshift("compare", "--model", SONNET, "--turns", 6, "--json").json["routes"]
 
     assert wordy["limit"] == lean["limit"]

@@ -32,12 +32,13 @@ def is_running(pid):
 class Agent:
     """A conversation whose model makes the calls that the test names."""
 
-    def __init__(self, tools, model="anthropic:claude-opus-5", **options):
+    def __init__(self, tools, model="anthropic:claude-opus-5", *, padded=True, **options):
         self.sim = Simulator()
         self.route = self.sim.route(model)
         self.chat = Conversation(self.route, tools, **{"on_cache_break": "raise", "clock": self.sim.clock, **options})
-        # On a short history, a new tool list would be cheaper than keeping the prefix.
-        self.chat.instruct("Work with care. " * 3_000)
+        if padded:
+            # On a short history, a new tool list would be cheaper than keeping the prefix.
+            self.chat.instruct("Work with care. " * 3_000)
 
     def call(self, name, /, **arguments):
         self.sim.queue(Use(name, arguments), "Done.")

@@ -222,7 +222,7 @@ QUERIES = [
 
 
 def prompt_tokens(tools, model, queries=()):
-    agent = Agent(tools, model)
+    agent = Agent(tools, model, padded=False)
     agent.sim.queue(*(Use("search_tools", {"query": query}) for query in queries), "Done.")
     agent.chat.send("Go on.")
     return agent.sim.requests[-1].usage.prompt_tokens, agent.chat.tools.offered

@@ -70,10 +70,11 @@ class ModelContext:
         if text:
             self.texts.append(text)
 
-    def result(self, name: str, text: str, is_error: bool = False) -> None:
+    def result(self, name: str, text: str, is_error: bool = False, *, holds_notices: bool = False) -> None:
+        """A result is only data, except on servers whose roles must alternate, where notices stand at its end."""
         self._in_model_turn = False
-        # Where roles must alternate, notices stand at the end of a result.
-        self._results.append(Result(name, self._read(text), is_error))
+        self.texts += [] if holds_notices else [text]
+        self._results.append(Result(name, self._read(text) if holds_notices else text, is_error))
 
     def callable(self) -> dict[str, VisibleTool]:
         direct = {

@@ -103,7 +103,9 @@ class ChatRequest(OpenAIRequest):
             self.prompt.add("result of", message["tool_call_id"])
         texts = self.read_content(role, content, f"{path}.content", PARTS.get(role, ()))
         if role == "tool":
-            self.context.result(self.names.get(message["tool_call_id"], ""), "\n".join(texts))
+            self.context.result(
+                self.names.get(message["tool_call_id"], ""), "\n".join(texts), holds_notices=not self.checks
+            )
         else:
             self.read_text(role, texts)
         for call in calls or []:

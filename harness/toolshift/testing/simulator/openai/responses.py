@@ -140,7 +140,7 @@ class ResponsesRequest(OpenAIRequest):
         elif kind in ("function_call_output", "custom_tool_call_output"):
             self.prompt.add("result of", item["call_id"])
             texts = self.read_content("tool", item["output"], f"{path}.output", INPUT_PARTS)
-            self.context.result(self.names.get(item["call_id"], ""), "\n".join(texts))
+            self.context.result(self.names.get(item["call_id"], ""), "\n".join(texts), holds_notices=not self.checks)
         else:
             self._read_other(item, kind)
 
