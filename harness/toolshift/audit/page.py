@@ -27,7 +27,7 @@ def page(summary: Summary, ledger: Ledger) -> str:
     )
     by_cause = losses if causes else tag("p.note", "No request missed the cache.")
     body = [
-        tag("p.card.verdict", label(summary.verdict, "simulated")),
+        tag("p.card.verdict", summary.verdict),
         tag(
             "div.pair",
             tag("div.card", tag("h3", "Cost"), costs, (tag("p.note", note) for note in summary.notes)),

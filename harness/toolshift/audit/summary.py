@@ -80,7 +80,7 @@ def _verdict(totals: dict[str, Cost]) -> str:
         return f"{amount} ({1 - size / was:.0%})"
 
     saves, refreshing_saves = shimmed < (1 - _LEAST_SAVING) * was, refreshed < (1 - _LEAST_SAVING) * min(was, shimmed)
-    first = f"toolshift would save {saving(shimmed) if saves else 'nothing'} on this traffic"
+    first = f"In simulation, toolshift would save {saving(shimmed) if saves else 'nothing'} on this traffic"
     if was and shimmed > (1 + _LEAST_SAVING) * was:
         first += f" (it would add {shimmed / was - 1:.0%})"
     return f"{first}, and {saving(refreshed)} with refreshes." if refreshing_saves else f"{first}."

@@ -1,6 +1,7 @@
 """Reads the source, and prints the audit or writes it as a page."""
 
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -64,7 +65,8 @@ def _fill(ledger: Ledger, source: str, path: Path) -> str:
     screen = terminal.console(stderr=True)
     with Progress(console=screen, transient=True, disable=not screen.is_terminal) as bars:
         reading, replaying = bars.add_task("Reading", total=1), bars.add_task("Replaying", total=1)
-        if is_database(path) or (not path.exists() and "://" in source):
+        # The store explains a mistyped database address without repeating its password.
+        if is_database(path) or (not path.exists() and re.search("://|@|=", source)):
             with Store(source, read_only=True) as store:
                 ledger.read(sources.from_store(store, lambda done: bars.update(reading, completed=done)))
                 name = store.name
