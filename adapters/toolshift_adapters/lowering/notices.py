@@ -152,13 +152,16 @@ class Notice:
 def _template_lines(tools: list[WireTool], *, in_loop: bool) -> list[str]:
     """Announces tools as a chat template prints them. Measure any change with `tests.benchmarks.dispatch`.
 
-    A small model overlooks tools in any other form. Without the last line, or with `<tools>` tags around them, it calls
-    one whatever the user says next.
+    A small model overlooks tools in any other form. After a tool result it tends to stop calling, and before the user's
+    words to call whatever they say, so the two places are worded differently.
     """
     functions = ({"name": it.name, "description": it.description, "parameters": it.parameters} for it in tools)
-    declarations = (_spaced({"type": "function", "function": function}) for function in functions)
-    restraint = "Most messages need no tool. Answer general questions directly, from your own knowledge."
-    return ["These tools are now available too:", *declarations, *([] if in_loop else [restraint])]
+    lines = [_spaced({"type": "function", "function": function}) for function in functions]
+    if in_loop:
+        lines = ["<tools>", *lines, "</tools>", "Continue with the next tool call, if the user's request needs one."]
+    else:
+        lines.append("Most messages need no tool. Answer general questions directly, from your own knowledge.")
+    return ["These tools are now available too:", *lines]
 
 
 def _dispatch_lines(tools: list[Definition], arguments_as: str) -> list[str]:
