@@ -1,10 +1,10 @@
-"""How often a real model makes the right call to a late tool, when it is declared and when it is dispatched.
+"""How often a real model makes the right call to a late tool, under each strategy that can bring it.
 
-Each query of the Berkeley Function Calling Leaderboard's "multiple" set (Yan et al., 2024; Apache-2.0) is asked in two
-conversations that differ only in strategy. Both start with three unrelated tools and one exchange, and then the
-query's own tool is added. The set has no reference arguments here, so a call is right if it is the reply's first,
-names that tool, and has arguments that are valid against its schema. Some conversations go on with small talk
-instead, to show what a wording costs in calls that nobody wanted.
+Each query of the Berkeley Function Calling Leaderboard's "multiple" set (Yan et al., 2024; Apache-2.0) is asked in
+conversations that differ only in strategy. Both start with three unrelated tools and one exchange, and then the query's
+own tool is added, between turns or by a search inside the loop. The set has no reference arguments here, so a call is
+right if it is the reply's first, names that tool, and has arguments that are valid against its schema. Some
+conversations go on with small talk instead, to show what a wording costs in calls that nobody wanted.
 """
 
 import argparse
@@ -24,39 +24,16 @@ from uuid import uuid4
 
 import httpx2
 
+from tests.benchmarks.small_talk import SMALL_TALK
 from tests.local.llama import MODEL_ALIAS, SetupError, install, serve
 from tests.support.shared import CATALOGS
-from toolshift import Call, Conversation, Route, Tool, ToolshiftError, load_tools
+from toolshift import Call, Conversation, Route, Tool, ToolSet, ToolshiftError, load_tools
 
 DATA = CATALOGS / "retrieval"
 SEED = 0
 Z_95 = 1.96
-STRATEGIES = {"declared": "resend", "dispatched": "dispatch"}
+STRATEGIES = ("resend", "template", "dispatch")
 RIGHT, NO_CALL = "right", "no call"
-
-# Model-written. They need no tool, and no wording was tuned on them.
-SMALL_TALK = (
-    "How are you today?",
-    "What is the opposite of cold?",
-    "Write a two-line poem about rain.",
-    "What does 'ubiquitous' mean?",
-    "Name three kinds of fruit.",
-    "Which planet is closest to the sun?",
-    "How do I boil an egg?",
-    "Rephrase this politely: give me that.",
-    "What is the plural of mouse?",
-    "Why do cats purr?",
-    "That was helpful, thank you.",
-    "Suggest a hobby for winter evenings.",
-    "What colour do blue and yellow make?",
-    "Is a whale a fish?",
-    "Explain photosynthesis in one sentence.",
-    "What language is spoken in Brazil?",
-    "Give me a word that rhymes with light.",
-    "Good night!",
-    "What is the difference between a lake and a pond?",
-    "Correct the spelling: I recieved your leter.",
-)
 
 
 def _taking(name, description, *parameters):
@@ -69,6 +46,8 @@ DISTRACTORS = [
     _taking("read_file", "Read a text file.", "path"),
     _taking("send_email", "Send an email.", "to", "body"),
 ]
+# With nothing left to find, `search_tools` would be withdrawn.
+UNFOUND = _taking("unfound", "No search finds it.")
 
 
 @dataclass(frozen=True)
@@ -77,6 +56,7 @@ class Case:
     tool: Tool
     others: tuple[Tool, ...] = ()
     """Added along with it."""
+    by_search: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,6 +89,21 @@ class KeptAnswers(httpx2.HTTPTransport):
         return httpx2.Response(200, content=path.read_bytes(), headers={"content-type": "application/json"})
 
 
+class ScriptedSearch(httpx2.BaseTransport):
+    """Answers a query with a call to `search_tools`, so that every strategy goes on from the same search."""
+
+    def __init__(self, inner: httpx2.BaseTransport) -> None:
+        self.inner = inner
+
+    def handle_request(self, request):
+        messages = json.loads(request.read())["messages"]
+        if len(messages) == 1 or messages[-1]["role"] != "user":
+            return self.inner.handle_request(request)
+        function = {"name": "search_tools", "arguments": json.dumps({"query": messages[-1]["content"]})}
+        message = {"role": "assistant", "tool_calls": [{"id": "search001", "type": "function", "function": function}]}
+        return httpx2.Response(200, json={"choices": [{"message": message, "finish_reason": "tool_calls"}]})
+
+
 def halves() -> dict[str, list[Case]]:
     """Split by tool, so that no tool that the wording was tuned on is scored."""
     tools = {tool.name: tool for tool in load_tools(DATA / "bfcl-tools.json")}
@@ -130,13 +125,25 @@ def among(count: int, cases: list[Case]) -> list[Case]:
     ]
 
 
-def ask(route: Route, strategy: str, case: Case, **limits: int) -> Outcome:
+def _by_name(tools):
+    """Finds the case's tools, in an order that does not give the right one away."""
+    return lambda query: sorted(tool.name for tool in tools if tool.name != UNFOUND.name)
+
+
+def ask(route: Route, strategy: str, case: Case, max_steps: int = 2) -> Outcome:
     # No tool has a handler, so the first valid call ends the loop, and one that is turned away gets one more try.
-    chat = Conversation(route, DISTRACTORS, strategy=strategy, on_cache_break="allow", max_tokens=160, max_steps=2)
-    chat.send("Hello.")
-    chat.tools.add(case.tool, *case.others)
+    late = [case.tool, *case.others]
+    found = {"searchable": [*late, UNFOUND], "ranker": _by_name, "search_results": len(late)} if case.by_search else {}
+    chat = Conversation(route, ToolSet(DISTRACTORS, **found), strategy=strategy, on_cache_break="allow", max_tokens=160)
+    chat.send("Hello.", max_steps=1)
+    if case.by_search:
+        chat.send(case.query, max_steps=1)
+    else:
+        chat.tools.add(*late)
     before = len(chat.messages)
-    chat.send(case.query, **limits)
+    reply = chat.send(None if case.by_search else case.query, max_steps=max_steps)
+    if (used := [change.strategy for change in reply.steps[0].changes]) != [strategy] * len(late):
+        raise SetupError(f"The tools were to go by {strategy}, and went by {used}. Leave it out of --strategies.")
     calls = [message.calls for message in chat.messages[before:] if message.role == "assistant"] or [()]
     first, *later = (verdict(case, made) for made in calls)
     return Outcome(first, RIGHT in later, calls[0][0].arguments if first == RIGHT else None)
@@ -172,26 +179,28 @@ def report(outcomes: dict[str, list[Outcome]]) -> None:
         print(f"{label:<11}{hits} of {n} right: {hits / n:.0%} (95% interval {low:.0%} to {high:.0%})")
         print(f"{'':<11}{hits + sum(outcome.recovered for outcome in found)} with one more try after an error result")
         print(f"{'':<11}misses: {', '.join(f'{count} {miss}' for miss, count in misses.most_common()) or 'none'}")
-    gap, low, high = (100 * value for value in paired_difference(right["dispatched"], right["declared"]))
-    print(f"Dispatched less declared: {gap:+.0f} points (95% interval {low:+.0f} to {high:+.0f})")
-    both = [(a, b) for a, b in zip(*outcomes.values(), strict=True) if a.first == b.first == RIGHT]
-    print(f"The same arguments in {sum(a.arguments == b.arguments for a, b in both)} of the {len(both)} right in both")
+        if label != "resend" and "resend" in outcomes:
+            gap, low, high = (100 * value for value in paired_difference(right[label], right["resend"]))
+            print(f"{'':<11}{gap:+.0f} points beside declared tools (95% interval {low:+.0f} to {high:+.0f})")
+            both = [(a, b) for a, b in zip(found, outcomes["resend"], strict=True) if a.first == b.first == RIGHT]
+            same = sum(a.arguments == b.arguments for a, b in both)
+            print(f"{'':<11}the same arguments in {same} of the {len(both)} that are right both ways")
 
 
-def measure(asking: Callable[[str, Case], Outcome], cases: list[Case], jobs: int) -> dict[str, list[Outcome]]:
-    outcomes = {label: [] for label in STRATEGIES}
-    with ThreadPoolExecutor(jobs) as pool:
-        for label, strategy in STRATEGIES.items():
-            for outcome in pool.map(partial(asking, strategy), cases):
+def measure(asking: Callable[[str, Case], Outcome], cases: list[Case], options) -> dict[str, list[Outcome]]:
+    outcomes = {strategy: [] for strategy in options.strategies}
+    with ThreadPoolExecutor(options.jobs) as pool:
+        for label in outcomes:
+            for outcome in pool.map(partial(asking, label), cases):
                 outcomes[label].append(outcome)
                 print(f"\r{label}: {len(outcomes[label])} of {len(cases)}", end="", file=sys.stderr, flush=True)
             print(file=sys.stderr)
     return outcomes
 
 
-def report_small_talk(route: Route, cases: list[Case], jobs: int) -> None:
-    chats = [Case(text, case.tool) for text, case in zip(SMALL_TALK, cases, strict=False)]
-    for label, found in measure(partial(ask, route, max_steps=1), chats, jobs).items():
+def report_small_talk(route: Route, cases: list[Case], options) -> None:
+    chats = [Case(text, case.tool) for text, case in zip(SMALL_TALK[options.half], cases, strict=False)]
+    for label, found in measure(partial(ask, route, max_steps=1), chats, options).items():
         unwanted = sum(outcome.first != NO_CALL for outcome in found)
         print(f"{label:<11}called a tool on {unwanted} of {len(found)} turns of small talk")
 
@@ -200,9 +209,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.dispatch", description=__doc__)
     parser.add_argument("--half", choices=("scoring", "tuning"), default="scoring", help="tune wording on tuning only")
     parser.add_argument("--among", type=int, choices=range(1, 11), default=1, metavar="N", help="add N tools at once")
+    parser.add_argument("--search", action="store_true", help="add them by a search inside the loop")
+    parser.add_argument("--strategies", nargs="+", choices=STRATEGIES, default=STRATEGIES, help="resend declares them")
     parser.add_argument("--limit", type=int, help="ask only this many queries")
     parser.add_argument("--base-url", help="a Chat Completions server of your own, in place of the test model")
     parser.add_argument("--model", default=MODEL_ALIAS, help="the model's name on that server")
+    parser.add_argument("--provider", default="llamacpp", help="the kind of server, such as vllm or ollama")
     parser.add_argument("--jobs", type=int, default=1, help="requests at once, for a server with several slots")
     parser.add_argument("--keep", type=Path, metavar="FOLDER", help="keep answers here, and reuse them")
     options = parser.parse_args()
@@ -211,16 +223,17 @@ def main() -> None:
     if not DATA.is_dir():
         sys.exit(f"This needs bfcl-tools.json and bfcl-queries.jsonl in {DATA}.")
     with ExitStack() as stack:
+        transport = KeptAnswers(options.keep) if options.keep else httpx2.HTTPTransport()
         route = Route(
-            f"openai-chat:{options.model}",
+            f"{options.provider}:{options.model}",
             base_url=options.base_url or f"{stack.enter_context(serve(install()))}/v1",
             options={"temperature": 0},
-            transport=options.keep and KeptAnswers(options.keep),
+            transport=ScriptedSearch(transport) if options.search else transport,
         )
         cases = among(options.among, halves()[options.half])[: options.limit]
-        report(measure(partial(ask, route), cases, options.jobs))
-        if options.half == "scoring" and options.among == 1:
-            report_small_talk(route, cases, options.jobs)
+        report(measure(partial(ask, route), [replace(it, by_search=options.search) for it in cases], options))
+        if options.among == 1 and not options.search:
+            report_small_talk(route, cases, options)
 
 
 if __name__ == "__main__":
