@@ -1,4 +1,6 @@
 import json
+import re
+from types import SimpleNamespace
 
 import pytest
 
@@ -84,6 +86,15 @@ def test_turns_and_strategy_are_obeyed_and_a_long_chart_hides_no_miss(toolshift,
     assert [sum(bar > "▂" for bar in bars) for bars in (ours, resent)] == [1, 5]
 
 
+def test_a_pause_expires_the_cache_of_all_three_plays_and_the_output_says_so(toolshift):
+    arguments = ("compare", "--model", OPUS, "--turns", 6, "--pause", 600)
+    [route], ran = toolshift(*arguments, "--json").json["routes"], toolshift(*arguments)
+
+    misses = [sum(not it["cached"] for it in route[play]["requests"]) for play in ("toolshift", "resend", "limit")]
+    assert misses == [6, 7, 6] and route["toolshift"]["input_cost"] < route["resend"]["input_cost"]
+    assert "6 turns 600 s apart" in ran.out and f"The cache expired between turns on {OPUS}." in ran.out
+
+
 @pytest.fixture
 def provider():
     """The simulator on a port, as a server of the user's own, with a model that calls nothing."""
@@ -116,6 +127,18 @@ def test_a_live_limit_shows_a_miss_and_is_otherwise_what_was_billed(toolshift, p
     assert ratio() > 1.5
 
 
+def test_a_live_run_waits_out_each_pause_and_states_the_time_and_the_cost_first(toolshift, provider, monkeypatch):
+    monkeypatch.setattr(
+        "toolshift.cli.compare.runner.time", SimpleNamespace(time=provider.clock, sleep=provider.advance)
+    )
+    arguments = ("compare", "--model", OPUS, "--base-url", provider.url, "--turns", 6, "--json", "--pause")
+    quick, slow = toolshift(*arguments, 0), toolshift(*arguments, 600)
+
+    assert provider.now == 2 * 5 * 600 and "1:40:00 in all" in slow.err and "pauses" not in quick.err
+    assert float(re.search(r"\$([\d.]+)", slow.err)[1]) > float(re.search(r"\$([\d.]+)", quick.err)[1])
+    assert slow.json["routes"][0]["toolshift"]["times_limit"] == 1
+
+
 def test_nothing_is_sent_if_the_user_declines_the_cost(toolshift, provider):
     ran = toolshift("compare", "--model", OPUS, "--base-url", provider.url, typed="n\n")
 
@@ -139,6 +162,7 @@ def test_one_route_that_fails_leaves_the_others_results_and_its_words_stay_text(
         (["--model", SONNET, "--strategy", "native"], "one of: search"),
         (["--strategy", "nativ"], "Did you mean 'native'"),
         (["--turns", "2"], "from 6 to 200"),
+        (["--pause", "-1"], "from 0 to 86400"),
         (["--tools", "absent.json"], "absent.json"),
         (["--base-url", "http://localhost:1"], "--model"),
         (["--live", "--model", OPUS], "ANTHROPIC_API_KEY"),

@@ -14,6 +14,7 @@ def command(
         list[Path] | None, Option(metavar="FILE", help="Tool definitions in JSON, in place of the built-in ones.")
     ] = None,
     turns: Annotated[int, Option(metavar="N", help="User turns in the conversation, from 6 to 200.")] = 8,
+    pause: Annotated[int, Option(metavar="SECONDS", help="The wait between turns. A live run really waits.")] = 0,
     strategy: Annotated[str, Option(metavar="NAME", help="The strategy to prefer.")] = "auto",
     live: Annotated[bool, Option("--live", help="Use the real models. This costs money.")] = False,
     base_url: Annotated[str | None, Option(metavar="URL", help="A server of your own. Implies --live.")] = None,
@@ -23,4 +24,4 @@ def command(
     """Play a conversation whose tools change, and compare its cost with resending them. Needs no key."""
     from toolshift.cli.compare.run import run
 
-    run(model or [], tools or [], turns, strategy, live=live, base_url=base_url, agreed=yes, as_json=as_json)
+    run(model or [], tools or [], turns, pause, strategy, live=live, base_url=base_url, agreed=yes, as_json=as_json)

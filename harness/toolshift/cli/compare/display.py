@@ -16,17 +16,22 @@ from toolshift_adapters.transcript.steps import total_cost
 
 _BARS = " ▁▂▃▄▅▆▇█"
 _CHART_MARGINS = len("  uncached  ") + 3
+_MISSES = {
+    "expired": "The cache expired between turns on {}. A new tool list then costs nothing extra.",
+    "cheaper": "toolshift chose a new tool list where that was cheaper than keeping the old one, on {}.",
+    "below_minimum": "Some prompts were too short to cache on {}. There, toolshift's own text only adds to the cost.",
+}
 
 
-def show(screen: Console, results: Sequence[Comparison], *, turns: int, tools: int, live: bool) -> None:
+def show(screen: Console, results: Sequence[Comparison], *, turns: int, pause: int, tools: int, live: bool) -> None:
     source = "reported" if live else "simulated"
     if live:
         heading = "Live run.", " Tokens are as the providers reported them, at list prices."
     else:
         heading = "Simulated run.", " No provider was contacted. Add --live to use real models."
     screen.print(Text.assemble((heading[0], "bold"), heading[1]))
-    changes = len(TOOL_CHANGES)
-    screen.print(f"Plan, execute, review: {turns} turns, {counted(tools, 'tool')} at the start, {changes} changes.")
+    played, changes = f"{turns} turns{f' {pause:,} s apart' if pause else ''}", len(TOOL_CHANGES)
+    screen.print(f"Plan, execute, review: {played}, {counted(tools, 'tool')} at the start, {changes} changes.")
     for title, body in (
         ("How each change reached the model", _strategies(results)),
         (f"Input tokens of each request ({source})", _chart(results, screen.width)),
@@ -34,14 +39,19 @@ def show(screen: Console, results: Sequence[Comparison], *, turns: int, tools: i
     ):
         screen.print(f"\n{title}", style="bold cyan")
         screen.print(body)
+    for cause, words in _MISSES.items():
+        if models := [it.model for it in results if any(cause in each.causes for each in it.toolshift.requests)]:
+            screen.print(
+                f"\n{words.format('every model' if len(models) == len(results) > 1 else one_line(', '.join(models)))}"
+            )
     screen.print("\nresend: the same conversation, with a new tool list at each change.", style="dim")
     if live:
-        screen.print("limit: toolshift's own requests, had none of them missed the cache.", style="dim")
+        screen.print("limit: toolshift's own requests, had only an expired cache made them miss.", style="dim")
         spent = total_cost(run.total_cost for it in results for run in (it.toolshift, it.resend))
         if spent is not None:
             screen.print(f"With output, this run cost {dollars(spent)}.")
     else:
-        screen.print("limit: the same conversation, with no cache miss and none of our overhead.", style="dim")
+        screen.print("limit: the same conversation, if changing tools were free.", style="dim")
 
 
 def _strategies(results: Sequence[Comparison]) -> Table:
@@ -57,11 +67,12 @@ def _costs(results: Sequence[Comparison]) -> Table:
     figures = ("cached", "toolshift", "resend", "limit", "× limit")
     made = table("model", *figures, figures=figures)
     for result in results:
-        ratio = result.times_limit(result.toolshift)
+        ratio = result.toolshift.times(result.limit)
+        is_cheaper = (result.toolshift.times(result.resend) or 1) < 1
         made.add_row(
             one_line(result.model),
             f"{result.toolshift.cached_share:.0%}",
-            Text(dollars(result.toolshift.input_cost), "bold green"),
+            Text(dollars(result.toolshift.input_cost), "bold green" if is_cheaper else "bold"),
             dollars(result.resend.input_cost),
             dollars(result.limit.input_cost),
             "-" if ratio is None else f"{ratio:.3f}",

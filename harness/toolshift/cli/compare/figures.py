@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Self
 
 from toolshift.cli.compare.scenario import TOOL_CHANGES, ScriptedTurn
-from toolshift.planning.verdict import as_usage
+from toolshift.planning.verdict import as_usage, lifetime
 from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.steps import Change, Step, total_cost
@@ -23,6 +23,8 @@ class Request:
     uncached: int
     input_cost: Decimal | None
     changes: tuple[Change, ...] = ()
+    causes: tuple[str, ...] = ()
+    """Why it missed the cache."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,10 @@ class RunCost:
     @classmethod
     def of(cls, route: Route, steps: Sequence[Step]) -> Self:
         run = cls.billed(route, [step.usage for step in steps])
-        requests = [replace(request, changes=step.changes) for request, step in zip(run.requests, steps, strict=True)]
+        requests = [
+            replace(request, changes=step.changes, causes=tuple(reason.cause for reason in step.reasons))
+            for request, step in zip(run.requests, steps, strict=True)
+        ]
         return replace(run, requests=requests)
 
     @property
@@ -57,6 +62,10 @@ class RunCost:
     def cached_share(self) -> float:
         cached = sum(request.cached for request in self.requests)
         return cached / ((cached + self.uncached) or 1)
+
+    def times(self, other: Self) -> float | None:
+        cost, others = self.input_cost, other.input_cost
+        return float(cost / others) if cost is not None and others else None
 
     def to_dict(self) -> Json:
         requests = [asdict(request) for request in self.requests]
@@ -76,13 +85,9 @@ class Comparison:
         made = {(it.tool, it.kind): it.strategy for request in self.toolshift.requests for it in request.changes}
         return {it.label: made.get((it.tool, "add" if it.label == "reveal" else it.label)) for it in TOOL_CHANGES}
 
-    def times_limit(self, run: RunCost) -> float | None:
-        cost, limit = run.input_cost, self.limit.input_cost
-        return float(cost / limit) if cost is not None and limit else None
-
     def to_dict(self) -> Json:
         runs = {"toolshift": self.toolshift, "resend": self.resend, "limit": self.limit}
-        figures = {name: {"times_limit": self.times_limit(run), **run.to_dict()} for name, run in runs.items()}
+        figures = {name: {"times_limit": run.times(self.limit), **run.to_dict()} for name, run in runs.items()}
         return {"model": self.model, "strategies": self.strategies, **figures}
 
 
@@ -96,10 +101,11 @@ def _without_misses(route: Route, sizes: Sequence[int], except_at: Collection[in
     return usages
 
 
-def with_misses_undone(route: Route, reported: Sequence[Usage]) -> list[Usage]:
+def with_misses_undone(route: Route, steps: Sequence[Step]) -> list[Usage]:
     """The reported usage, with whatever should have been read from the cache counted as read."""
-    usages = []
-    for usage, best in zip(reported, _without_misses(route, [usage.prompt for usage in reported]), strict=True):
+    usages, reported = [], [step.usage for step in steps]
+    expired = [index for index, step in enumerate(steps) if any(reason.cause == "expired" for reason in step.reasons)]
+    for usage, best in zip(reported, _without_misses(route, [it.prompt for it in reported], expired), strict=True):
         missed = max(0, best.cache_read - usage.cache_read)
         rewritten = min(missed, usage.cache_write)
         usages.append(Usage(usage.input - missed + rewritten, usage.cache_read + missed, usage.cache_write - rewritten))
@@ -109,10 +115,13 @@ def with_misses_undone(route: Route, reported: Sequence[Usage]) -> list[Usage]:
 def estimate(route: Route, scripted: Sequence[ScriptedTurn], prefix: int) -> tuple[int, Decimal | None]:
     """The requests and the cost of a live comparison, if the model acts as the simulated one does."""
     changed: list[int] = []
+    expired: list[int] = []
     count = 0
     for turn in scripted:
         changed += [count] if turn.change else []
+        # A cache whose lifetime is not stated may not outlast any pause, and the estimate should not be too low.
+        expired += [count] if turn.pause > (lifetime(route) or 0) else []
         count += len(turn.calls) + 1
     sizes = [prefix + index * _ASSUMED_GROWTH for index in range(count)]
-    usages = [*_without_misses(route, sizes), *_without_misses(route, sizes, changed)]
+    usages = [*_without_misses(route, sizes, expired), *_without_misses(route, sizes, expired + changed)]
     return len(usages), total_cost(route.cost(replace(usage, output=ASSUMED_OUTPUT)) for usage in usages)

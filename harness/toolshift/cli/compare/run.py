@@ -1,6 +1,7 @@
 """Checks the command's options, runs the conversation on each route, and prints the results."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from pathlib import Path
 from typing import cast
 
@@ -35,6 +36,7 @@ def run(
     models: Sequence[str],
     files: Sequence[Path],
     turns: int,
+    pause: int,
     strategy: str,
     *,
     live: bool,
@@ -43,7 +45,7 @@ def run(
     as_json: bool,
 ) -> None:
     live = live or base_url is not None
-    scripted, preferred = scenario.scripted(turns), _checked_strategy(strategy)
+    scripted, preferred = scenario.scripted(turns, pause), _checked_strategy(strategy)
     if base_url is not None and not models:
         raise ConfigError("Cannot tell what to ask that server for. Name its model, as in --model openai-chat:granite.")
     # A local server gets no built-in tools: they would take it minutes to read, and its cache needs no minimum.
@@ -70,11 +72,10 @@ def run(
     if as_json:
         sources = {"tokens": "reported" if live else "simulated", "limit": "estimated" if live else "simulated"}
         routes = [result.to_dict() for result in results]
-        terminal.print_json(
-            {"figures": sources, "turns": turns, "tools": offered, "routes": routes, "errors": failures}
-        )
+        shape = {"turns": turns, "pause": pause, "tools": offered}
+        terminal.print_json({"figures": sources, **shape, "routes": routes, "errors": failures})
     elif results:
-        display.show(terminal.console(), results, turns=turns, tools=offered, live=live)
+        display.show(terminal.console(), results, turns=turns, pause=pause, tools=offered, live=live)
     if failures:
         raise ProviderError("\n".join(failures))
 
@@ -124,3 +125,5 @@ def _state_the_cost(prefixes: dict[Route, int], scripted: Sequence[ScriptedTurn]
         terminal.note(f"  {route}: {dollars(cost)}, {counted(requests, 'request')} of {prefixes[route]:,}+ tokens")
     if len(estimates) > 1 and (total := total_cost(cost for _, cost in estimates.values())) is not None:
         terminal.note(f"  In all: {dollars(total)}")
+    if waiting := 2 * len(prefixes) * sum(turn.pause for turn in scripted):
+        terminal.note(f"The pauses will take {timedelta(seconds=waiting)} in all.", "bold")

@@ -1,9 +1,10 @@
 """Runs the conversation three times on one route: with the chosen strategy, with `resend`, and at the limit.
 
-The limit is the lowest cost possible: no cache miss, and none of toolshift's own tools or notices.
+The limit is the cost if changing tools were free: no cache miss for a change, and no tool or notice of ours.
 """
 
 import secrets
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,6 +21,7 @@ from toolshift.messages import Call
 from toolshift.probe.measuring import lowest_effort
 from toolshift.routing.route import Route
 from toolshift.testing import Simulator, Use, View
+from toolshift.testing.simulator.clock import Clock
 from toolshift.tools.tool import Tool
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering.strategies import Preference
@@ -38,25 +40,27 @@ class Runner:
     progress: Callable[[str], None]
 
     def simulated(self, route: Route) -> Comparison:
-        with _simulated_route(route, self.scripted) as simulated:
-            ours = self._run(simulated, self.strategy)
-        with _simulated_route(route, self.scripted) as simulated:
-            resent = self._run(simulated, "resend")
+        with _simulated_route(route, self.scripted) as (simulated, clock):
+            ours = self._run(simulated, self.strategy, clock)
+        with _simulated_route(route, self.scripted) as (simulated, clock):
+            resent = self._run(simulated, "resend", clock)
         unchecked = [replace(it, calls=tuple(replace(call, force=True) for call in it.calls)) for it in self.scripted]
-        with _simulated_route(route, unchecked) as simulated:
-            limit = [step.usage for step in self._run_at_the_limit(simulated)]
+        with _simulated_route(route, unchecked) as (simulated, clock):
+            limit = [step.usage for step in self._run_at_the_limit(simulated, clock)]
         return Comparison(route.model, RunCost.of(route, ours), RunCost.of(route, resent), RunCost.billed(route, limit))
 
     def live(self, route: Route) -> Comparison:
         ours, resent = self._run(route, self.strategy), self._run(route, "resend")
-        limit = with_misses_undone(route, [step.usage for step in ours])
+        limit = with_misses_undone(route, ours)
         return Comparison(route.model, RunCost.of(route, ours), RunCost.of(route, resent), RunCost.billed(route, limit))
 
-    def _run(self, route: Route, strategy: Preference) -> list[Step]:
+    def _run(self, route: Route, strategy: Preference, clock: Clock | None = None) -> list[Step]:
+        """With no simulator's clock, each pause is a real wait."""
         setup = Setup(self.catalogue, secrets.token_hex(4))
-        chat = Conversation(route, setup.tools(), system=setup.system, **_options(route, strategy))
+        chat = Conversation(route, setup.tools(), system=setup.system, **_options(route, strategy, clock))
         for number, turn in enumerate(self.scripted, 1):
             self.progress(f"{route}, {strategy}: turn {number} of {len(self.scripted)}")
+            (clock.advance if clock else time.sleep)(turn.pause)
             if turn.change:
                 setup.apply(turn.change, chat.tools)
             chat.send(turn.message)
@@ -65,7 +69,7 @@ class Runner:
                 chat.tools.add(turn.change.tool)
         return chat.steps
 
-    def _run_at_the_limit(self, route: Route) -> list[Step]:
+    def _run_at_the_limit(self, route: Route, clock: Clock) -> list[Step]:
         """The same turns with the first tool list throughout. A new definition is paid for once, as bare JSON."""
         setup = Setup(self.catalogue, secrets.token_hex(4))
         later: dict[str, Tool] = {}
@@ -79,10 +83,11 @@ class Runner:
         # This uses `resend`, which declares no dispatcher, loader or placeholder, and never changes the tools.
         tools = setup.tools()
         tools.add(replace(setup.tool(workspace.record_approval), handler=lambda: f"Recorded.{unsent.pop()}"))
-        options = _options(route, "resend")
+        options = _options(route, "resend", clock)
         options["on_call"] = answer
         chat = Conversation(route, tools, system=setup.system, **options)
         for turn in self.scripted:
+            clock.advance(turn.pause)
             message = turn.message
             if (change := turn.change) and change.function:
                 new = later[change.tool] = setup.tool(change.function, change.tool)
@@ -95,14 +100,14 @@ class Runner:
         return chat.steps
 
 
-def _options(route: Route, strategy: Preference) -> Options:
+def _options(route: Route, strategy: Preference, clock: Clock | None) -> Options:
     limits = Options(effort=lowest_effort(route), max_steps=MOST_STEPS, max_tokens=MOST_OUTPUT)
-    return limits | Options(strategy=strategy, on_cache_break="allow")
+    return limits | Options(strategy=strategy, on_cache_break="allow", clock=clock or time.time)
 
 
 @contextmanager
-def _simulated_route(route: Route, scripted: Sequence[ScriptedTurn]) -> Iterator[Route]:
-    """A route to the same model on a new simulator, whose cache is empty."""
+def _simulated_route(route: Route, scripted: Sequence[ScriptedTurn]) -> Iterator[tuple[Route, Clock]]:
+    """A route to the same model on a new simulator, whose cache is empty, and that simulator's clock."""
     outputs: deque[Use | str] = deque()
     for turn in scripted:
         outputs += [*turn.calls, turn.answer]
@@ -115,7 +120,10 @@ def _simulated_route(route: Route, scripted: Sequence[ScriptedTurn]) -> Iterator
 
     simulator = Simulator(script, deployments={route.name: cast(str, route.capabilities.model)}, record=False)
     if route.provider != "litellm":
-        yield simulator.route(route.model)
+        yield simulator.route(route.model), simulator.clock
         return
     with simulator.serve() as url:
-        yield Route(route.model, base_url=url, api_key="simulated-key", transparent=True, max_retries=0)
+        yield (
+            Route(route.model, base_url=url, api_key="simulated-key", transparent=True, max_retries=0),
+            simulator.clock,
+        )

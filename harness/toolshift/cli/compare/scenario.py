@@ -17,6 +17,7 @@ SYSTEM = (
     "two sentences at most."
 )
 MOST_TURNS = 200
+LONGEST_PAUSE = 86_400
 
 Label = Literal["reveal", "add", "remove", "restore", "redefine"]
 
@@ -39,6 +40,8 @@ class ScriptedTurn:
     calls: tuple[Use, ...]
     answer: str
     change: ToolChange | None = None
+    pause: int = 0
+    """Seconds that the user takes before this message."""
 
 
 _MAIN_TURNS = (
@@ -85,16 +88,18 @@ _MAIN_TURNS = (
 TOOL_CHANGES = tuple(turn.change for turn in _MAIN_TURNS if turn.change)
 
 
-def scripted(turns: int) -> list[ScriptedTurn]:
+def scripted(turns: int, pause: int) -> list[ScriptedTurn]:
     """The main turns, padded evenly to the wanted number with turns that only read a file."""
     if not len(_MAIN_TURNS) <= turns <= MOST_TURNS:
         raise ConfigError(f"Cannot play {turns} turns. Give --turns from {len(_MAIN_TURNS)} to {MOST_TURNS}.")
+    if not 0 <= pause <= LONGEST_PAUSE:
+        raise ConfigError(f"Cannot pause for {pause} seconds. Give --pause from 0 to {LONGEST_PAUSE}, which is a day.")
     paths = cycle(["shop/tax.py", "shop/invoice.py", "tests/test_pricing.py"])
     extra, result = turns - len(_MAIN_TURNS), []
     for index, turn in enumerate(_MAIN_TURNS):
         between = (index + 1) * extra // len(_MAIN_TURNS) - index * extra // len(_MAIN_TURNS)
         result += [turn, *map(_reading_turn, islice(paths, between))]
-    return result
+    return [result[0], *(replace(turn, pause=pause) for turn in result[1:])]
 
 
 def _reading_turn(path: str) -> ScriptedTurn:
