@@ -9,6 +9,7 @@ from tests.local.llama import MODEL_ALIAS, meeting_notes
 from toolshift import Conversation, Reply, Route, Tool
 
 CHANGES = ("add", "remove", "restore", "redefine")
+ADDS_BY = {"openai-chat": "dispatch", "llamacpp": "template"}
 DELETE = "Delete the file draft.txt."
 
 
@@ -57,9 +58,9 @@ def route(url, provider="openai-chat"):
     return Route(f"{provider}:{MODEL_ALIAS}", base_url=base_url, options={"temperature": 0}, max_retries=0)
 
 
-def play(url, **options):
+def play(route, **options):
     desk, played = Desk(), Played()
-    chat = Conversation(route(url), desk.first_tools(), parallel_calls=False, max_steps=1, **options)
+    chat = Conversation(route, desk.first_tools(), parallel_calls=False, max_steps=1, **options)
 
     def record(turn, reply):
         played.replies[turn], played.ran[turn], desk.ran = reply, desk.ran, []
@@ -77,14 +78,16 @@ def play(url, **options):
     return played
 
 
-@pytest.fixture(scope="module")
-def ours(llama):
-    return play(llama, max_tokens=48, on_cache_break="raise")
+@pytest.fixture(scope="module", params=ADDS_BY)
+def ours(request, llama):
+    played = play(route(llama, request.param), max_tokens=48, on_cache_break="raise")
+    assert played.replies["add"].steps[0].changes[0].strategy == ADDS_BY[request.param]
+    return played
 
 
 @pytest.fixture(scope="module")
 def resent(llama):
-    return play(llama, max_tokens=1, strategy="resend", on_cache_break="allow")
+    return play(route(llama), max_tokens=1, strategy="resend", on_cache_break="allow")
 
 
 def test_the_model_calls_a_tool_that_was_added_late_and_uses_its_result(ours):
