@@ -75,6 +75,11 @@ def _resolve(
     speaker = next((it for it in built_in().values() if it.imitated and it.api == where.api), named)
     layers = list(_host_layers(speaker, name, where.api, trusted=False)) if where.base_url else []
     layers += _host_layers(where, name, where.api, trusted=trusted)
+    if base_url and where.imitated:
+        # The plain SDK is also pointed at its vendor's cloud platforms, whose own rules then hold.
+        clouds = (it for it in built_in().values() if it.platform and it.vendor == where.vendor)
+        for cloud in (it for it in clouds if it.is_official(base_url)):
+            layers += _host_layers(cloud, name, where.api, trusted=False)
     if where.forwards:
         layers += _host_layers(*behind_gateway(where, name), where.api, trusted=trusted)
     layers += _layers(model.claims("facts") if model else (), where, name, trusted=trusted)

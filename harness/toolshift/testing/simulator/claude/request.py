@@ -228,7 +228,8 @@ class ClaudeRequest(ParsedRequest):
             else:
                 self._add("result", part["text"] if part["type"] == "text" else fields(part))
         text = "\n".join(part["text"] for part in parts if part["type"] == "text")
-        self.context.result(self._names.get(call_id, ""), text, is_error)
+        is_compatible = self.account.lax or self.request.platform in HOSTS
+        self.context.result(self._names.get(call_id, ""), text, is_error, holds_notices=is_compatible)
 
     def _read_media(self, block: Json) -> None:
         source = block["source"]
