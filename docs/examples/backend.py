@@ -1,61 +1,127 @@
-"""A support agent behind FastAPI. Workers keep no state, so run as many as you like:
+"""A support desk for several shops, behind FastAPI. Workers keep no state, so run as many as you like:
 
 DATABASE_URL=chats.db CUSTOMER_TOKEN=... AGENT_TOKEN=... uvicorn backend:from_environment --factory --workers 4
+
+In a page, point the Vercel AI SDK's `useChat` at /chats/{id}/messages.
 """
 
-import json
 import logging
 import os
-import uuid
-from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
+from urllib.parse import quote
+from uuid import UUID, uuid4
 
 from fastapi import Body, Depends, FastAPI, HTTPException, Request
 from fastapi.responses import JSONResponse, StreamingResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, Field
 
 from toolshift import (
+    Call,
+    ConfigError,
     Context,
     ConversationBusy,
     Split,
     Store,
     StoredConversation,
-    StreamEvent,
+    ToolError,
     ToolSet,
     ToolshiftError,
     UnknownConversation,
     UsageError,
     tool,
+    ui_message_stream,
 )
 
 logger = logging.getLogger(__name__)
 
 SYSTEM = "You answer questions about orders. Look an order up before you say anything about it."
+# These two stand for your database and your payment service.
+ORDERS = {("acme", 7): "Shipped on Monday. Paid with the card 4242424242424242."}
 REFUNDS: dict[str, tuple[str, int]] = {}
-"""Stands for your payment service."""
 
 
 @dataclass(frozen=True)
 class User:
+    tenant: str
     name: str
-    permissions: frozenset[str]
+    tools: frozenset[str]
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return {"tenant": self.tenant, "user": self.name}
+
+    def stored_id(self, chat_id: UUID | str = "") -> str:
+        """The owner is part of the id, so no request can name another user's chat."""
+        return f"{quote(self.tenant, safe='')}/{quote(self.name, safe='')}/{chat_id}"
 
 
 def find_order(number: int, context: Context) -> str:
-    """Look up one of the user's orders."""
-    return f"Order {number} of {context.deps.name} was shipped on Monday."
+    """Look up an order."""
+    # The tenant comes from the sign-in, and never from the model's arguments.
+    if (order := ORDERS.get((context.deps.tenant, number))) is None:
+        raise ToolError(f"There is no order {number}.")
+    return order
+
+
+def load_refunds(context: Context) -> str:
+    """Get the tool and the rules for refunds."""
+    context.tools.add("refund")
+    context.instruct("Refund an order only if it arrived damaged, or never arrived.")
+    return "Loaded."
 
 
 @tool(confirm=True)
 def refund(number: int, context: Context) -> str:
     """Refund an order in full."""
-    REFUNDS[context.call_id] = (context.deps.name, number)  # The call's id serves as an idempotency key.
+    find_order(number, context)
+    REFUNDS[context.call_id] = (context.deps.tenant, number)  # The call's id serves as an idempotency key.
     return f"Order {number} is refunded."
 
 
-TOOLS = ToolSet([find_order, refund])
+def redact(call: Call) -> str:
+    """Keeps card numbers in results from the model, the browser and the store."""
+    return re.sub(r"\b\d{13,19}\b", "[card number]", call.result or "")
+
+
+TOOLS = ToolSet([find_order, load_refunds], hidden=[refund])
+MAX_CHARACTERS = 20_000
+Words = Annotated[str, Field(max_length=MAX_CHARACTERS)]
+
+
+class OldMessage(BaseModel):
+    """A client may import only words. With a system message or a tool's result, it could speak as the shop."""
+
+    role: Literal["user", "assistant"]
+    content: Words
+
+
+History = Annotated[tuple[OldMessage, ...], Body(embed=True, max_length=500)]
+
+
+class Approval(BaseModel):
+    approved: bool | None = None
+
+
+class Part(BaseModel):
+    text: str = ""
+    call_id: str = Field("", alias="toolCallId")
+    approval: Approval = Approval()
+
+
+class UIMessage(BaseModel):
+    role: str
+    parts: list[Part]
+
+
+class UIRequest(BaseModel):
+    """What `useChat` posts. The store has the history, so only the last message is used."""
+
+    messages: list[UIMessage] = Field(min_length=1)
+    trigger: str = "submit-message"
 
 
 def create_app(store: Store, split: Split, users: Mapping[str, User]) -> FastAPI:
@@ -68,95 +134,116 @@ def create_app(store: Store, split: Split, users: Mapping[str, User]) -> FastAPI
 
     Caller = Annotated[User, Depends(signed_in)]
 
-    async def opened(chat_id: uuid.UUID, user: Caller) -> StoredConversation:
-        # The owner is part of the stored id, so nobody can open another user's conversation.
-        return await store.aopen(
-            f"{user.name}/{chat_id}",
-            TOOLS,
-            route=split.route(user.name),
-            allow=lambda tool: tool.name in user.permissions,
-            deps=user,
-        )
+    def settings(user: User) -> dict:
+        """A store keeps no functions, so these are given each time that a chat is made or opened."""
+        route = split.route(user.stored_id())
+        return {"route": route, "allow": lambda tool: tool.name in user.tools, "on_result": redact, "deps": user}
+
+    async def opened(chat_id: UUID, user: Caller) -> StoredConversation:
+        return await store.aopen(user.stored_id(chat_id), TOOLS, **settings(user))
 
     Chat = Annotated[StoredConversation, Depends(opened)]
 
     @app.post("/chats", status_code=201)
-    async def start(user: Caller) -> dict[str, uuid.UUID]:
-        chat_id = uuid.uuid4()
-        await store.acreate(f"{user.name}/{chat_id}", split.route(user.name), TOOLS, system=SYSTEM)
+    async def start(user: Caller, history: History = ()) -> dict:
+        chat_id, messages = uuid4(), [message.model_dump() for message in history]
+        await store.acreate(
+            user.stored_id(chat_id),
+            tools=TOOLS,
+            system=SYSTEM,
+            metadata=user.metadata,
+            messages=messages,
+            api="openai-chat",
+            **settings(user),
+        )
         return {"id": chat_id}
 
-    @app.post("/chats/{chat_id}/messages")
-    async def send(chat: Chat, text: Annotated[str, Body(embed=True, max_length=20_000)]) -> StreamingResponse:
-        return await streamed(chat.astream(text))
+    @app.get("/chats")
+    async def latest(user: Caller, after: str | None = None) -> list[dict]:
+        try:
+            entries = await store.alist(where=user.metadata, limit=20, after=after)
+        except ConfigError:
+            raise HTTPException(400, "Give the cursor of the last chat that you have as `after`.") from None
+        return [{"id": it.id.rpartition("/")[2], "updated": it.updated, "cursor": it.cursor} for it in entries]
 
-    @app.post("/chats/{chat_id}/calls/{call_id}")
-    async def decide(chat: Chat, call_id: str, approve: Annotated[bool, Body(embed=True)]) -> StreamingResponse:
+    @app.delete("/chats", status_code=204)
+    async def erase(user: Caller) -> None:
+        await store.aprune(where=user.metadata)
+        # `prune` passes over a chat that is still answering, so do not claim that all is gone.
+        if await store.alist(where=user.metadata, limit=1):
+            raise HTTPException(409, "A chat is still answering. Stop it, and try again.")
+
+    @app.get("/chats/{chat_id}/messages")
+    async def read(chat: Chat) -> dict:
+        shown = [message for message in chat.messages if message.role != "system" and message.text]
+        return {
+            "messages": [{"id": it.id, "at": it.at, "role": it.role, "text": it.text} for it in shown],
+            "pending": [{"id": it.id, "tool": it.name, "arguments": it.arguments} for it in chat.pending],
+        }
+
+    @app.post("/chats/{chat_id}/messages")
+    async def answer(chat: Chat, request: UIRequest) -> StreamingResponse:
+        """Takes a new message, the user's approvals, or a request to try again."""
+        last, again = request.messages[-1], request.trigger == "regenerate-message"
+        words = "".join(part.text for part in last.parts).strip() if last.role == "user" and not again else None
+        if len(words or "") > MAX_CHARACTERS:
+            raise HTTPException(413)
+        decisions = {part.call_id: part.approval.approved for part in last.parts}
         async with chat.hold():
-            if approve:
-                chat.approve(call_id)
-            else:
-                chat.deny(call_id)
-        return await streamed(chat.astream())
+            for call in chat.pending:
+                if decisions.get(call.id):
+                    chat.approve(call)
+                elif decisions.get(call.id) is False or words or again:
+                    chat.deny(call)  # The user has said no, or has moved on.
+        events = chat.astream(words, regenerate=again)
+        headers = {"x-vercel-ai-ui-message-stream": "v1", "cache-control": "no-cache"}
+        return StreamingResponse(ui_message_stream(events), media_type="text/event-stream", headers=headers)
+
+    @app.post("/chats/{chat_id}/forks", status_code=201)
+    async def edit(chat: Chat, user: Caller, before: Annotated[str, Body(embed=True)]) -> dict:
+        """To edit a message, fork before it, and send the new words to the fork."""
+        fork_id = uuid4()
+        await chat.afork(before, id=user.stored_id(fork_id))
+        return {"id": fork_id}
+
+    @app.post("/chats/{chat_id}/steer", status_code=204)
+    async def steer(chat_id: UUID, user: Caller, text: Annotated[Words, Body(embed=True)]) -> None:
+        """This and `cancel` reach the reply on whichever worker it runs, and need no tools."""
+        chat = await store.aopen(user.stored_id(chat_id))
+        await chat.asteer(text)
+
+    @app.post("/chats/{chat_id}/cancel", status_code=204)
+    async def cancel(chat_id: UUID, user: Caller) -> None:
+        chat = await store.aopen(user.stored_id(chat_id))
+        await chat.acancel()
 
     @app.post("/chats/{chat_id}/rating", status_code=204)
-    async def rate(chat: Chat, helpful: Annotated[bool, Body(embed=True)]) -> None:
-        async with chat.hold():
-            chat.score("helpful", helpful)
+    async def rate(chat_id: UUID, user: Caller, helpful: Annotated[bool, Body(embed=True)]) -> None:
+        await store.ascore(user.stored_id(chat_id), "helpful", helpful)
 
-    @app.exception_handler(ToolshiftError)
-    async def failed(request: Request, error: ToolshiftError) -> JSONResponse:
-        status, detail = explained(error)
-        return JSONResponse({"detail": detail}, status)
-
+    app.add_exception_handler(ToolshiftError, failed)
     return app
 
 
-async def streamed(events: AsyncGenerator[StreamEvent]) -> StreamingResponse:
-    """Server-sent events. The first is awaited here, so that an early error still gets its own HTTP status."""
-    first = await anext(events)
-
-    async def lines() -> AsyncGenerator[str]:
-        async with aclosing(events):
-            try:
-                yield line(first)
-                async for event in events:
-                    yield line(event)
-            except ToolshiftError as error:
-                yield f"data: {json.dumps({'type': 'error', 'text': explained(error)[1]})}\n\n"
-
-    return StreamingResponse(lines(), media_type="text/event-stream")
-
-
-def line(event: StreamEvent) -> str:
-    """Routes, costs and thinking stay on the server."""
-    data: dict[str, object] = {"type": event.type}
-    if event.type == "text":
-        data["text"] = event.text
-    if event.call:
-        data |= {"tool": event.call.name, "status": event.call.status}
-    if event.reply:
-        data["pending"] = [{"id": it.id, "tool": it.name, "arguments": it.arguments} for it in event.reply.pending]
-    return f"data: {json.dumps(data)}\n\n"
-
-
-def explained(error: ToolshiftError) -> tuple[int, str]:
+def failed(request: Request, error: Exception) -> JSONResponse:
     match error:
         case UnknownConversation():
-            return 404, "There is no such chat."
+            status, detail = 404, "There is no such chat."
         case ConversationBusy():
-            return 409, "This chat is still answering. Try again in a moment."
+            status, detail = 409, "This chat is still answering. Steer it, or try again in a moment."
         case UsageError():
-            return 400, str(error)
-    logger.error("A request failed. %s", error)
-    return 503, "The assistant is unavailable. Try again in a moment."
+            status, detail = 400, str(error)
+        case _:
+            logger.error("A request failed. %s", error)
+            status, detail = 503, "The assistant is unavailable. Try again in a moment."
+    return JSONResponse({"detail": detail}, status)
 
 
 def from_environment() -> FastAPI:
     split = Split("support-model", {"opus": ("anthropic:claude-opus-5", 90), "gpt": ("openai:gpt-5.6-sol", 10)})
     # Stands for your own sign-in.
     users = {
-        os.environ["CUSTOMER_TOKEN"]: User("customer", frozenset({"find_order"})),
-        os.environ["AGENT_TOKEN"]: User("agent", frozenset({"find_order", "refund"})),
+        os.environ["CUSTOMER_TOKEN"]: User("acme", "customer", frozenset({"find_order"})),
+        os.environ["AGENT_TOKEN"]: User("acme", "agent", frozenset({"find_order", "load_refunds", "refund"})),
     }
     return create_app(Store(os.environ["DATABASE_URL"]), split, users)
