@@ -40,7 +40,7 @@ def sim():
 
 
 def page(chat, answer="yes"):
-    """What the client has made of the reply. The server does what docs/streaming.md shows."""
+    """What the client has made of the reply. The server works as docs/examples/backend.py does."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
