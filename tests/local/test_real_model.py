@@ -126,6 +126,17 @@ def test_resending_the_tools_loses_most_of_the_prompt(resent, change):
     assert resent.reused(change) < 0.4
 
 
+def test_a_late_tool_is_called_though_the_grammar_cannot_hold_its_schema_as_written(llama):
+    desk = Desk()
+    chat = Conversation(route(llama, "llamacpp"), desk.first_tools(), max_tokens=48, max_steps=1)
+    chat.send("Hello.", max_tokens=2)
+    point = {"type": "array", "prefixItems": [{"type": "integer"}, {"type": "integer"}]}
+    window = {"type": "string", "pattern": "^[a-z]"}
+    chat.tools.add(desk.tool("click", "Click a point in a window.", "Clicked.", point=point, window=window))
+    chat.send("Click the point [3, 4] in the window main.")
+    assert desk.ran == [("click", {"point": [3, 4], "window": "main"})]
+
+
 @pytest.mark.parametrize("provider", ["anthropic", "openai"])
 def test_the_other_wire_formats_work_on_an_unknown_host(llama, provider):
     desk = Desk()

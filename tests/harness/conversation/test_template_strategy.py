@@ -1,5 +1,7 @@
 """The `template` strategy, and the check of the server's own rendering that comes before it."""
 
+from dataclasses import replace
+
 import httpx2
 import openai
 import pytest
@@ -68,6 +70,29 @@ def test_the_template_keeps_its_tools_while_the_grammar_gains_and_never_loses():
     assert last["chat_template_kwargs"] == first["chat_template_kwargs"]
     assert names(last["tools"]) == ["edit", "read", "lint", "test"]
     assert list(last["tools"][1]["function"]["parameters"]["properties"]) == ["file"]
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"type": "string", "pattern": "^docs/"}, "docs/a.md", "a.md"),
+        ({"type": "array", "items": {"anyOf": [True]}}, [1], 1),
+        ({"type": "array", "prefixItems": [{"type": "integer"}], "items": False}, [1], [1, 2]),
+        ({"type": "object", "properties": {"old": False}}, {}, {"old": 1}),
+        ({"$ref": "#"}, {"it": {}}, {"it": 1}),
+    ],
+)
+def test_a_schema_that_the_grammar_cannot_hold_is_sent_wider_and_still_enforced(schema, valid, invalid):
+    server = Server()
+    odd = Tool("odd", "Is odd.", {"type": "object", "properties": {"it": schema}}, lambda **_: "Ok.")
+    chat = Conversation(server.route(), [odd], on_cache_break="raise")
+    chat.send("Hello.")
+    chat.tools.add(replace(odd, name="late"))
+    server.sim.queue([Use(name, {"it": value}) for name in ("odd", "late") for value in (valid, invalid)], "Done.")
+
+    assert [call.status for call in chat.send("Go.").calls] == ["ok", "invalid"] * 2
+    [printed] = server.sim.requests[-1].body["chat_template_kwargs"]["tools"]
+    assert printed["function"]["parameters"] == odd.parameters
 
 
 def test_a_late_tool_can_be_forced_without_a_new_prefix():

@@ -10,6 +10,7 @@ from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common
 from toolshift_adapters.openai.chat import history, host_rules
+from toolshift_adapters.openai.chat.grammar import for_grammar
 from toolshift_adapters.openai.chat.stream import ChatAccumulator, deltas_in
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought
@@ -54,7 +55,7 @@ class Chat(Wire):
         has_tools = bool(tools) or "inline_tools" in prompt.features
         printed = {"tools": tools} if prompt.table.uses_template else None
         if printed:
-            tools = [history.declaration(tool) for tool in prompt.table.callable_tools()]
+            tools = [for_grammar(history.declaration(tool)) for tool in prompt.table.callable_tools()]
         fields = present(
             **{profile.max_tokens_field: settings.max_tokens},
             **_reasoning(profile, settings),

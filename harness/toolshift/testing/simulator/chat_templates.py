@@ -1,10 +1,11 @@
-"""Which tools a self-hosted server's chat template prints, and the endpoints that show its prompt."""
+"""What a self-hosted server does with a request's tools, and the endpoints that show its prompt."""
 
 import json
 import re
 from urllib.parse import urlsplit
 
-from .wire import Json
+from .schemas import subschemas
+from .wire import Json, Rejection
 
 # SmolLM3's template reads another variable, and vLLM serves gpt-oss without a template.
 _IGNORES_OVERRIDE = {"llamacpp": "smollm3", "vllm": "smollm3|gpt-oss"}
@@ -16,6 +17,20 @@ def printed_tools(platform: str, body: Json) -> list[Json] | None:
         return None
     tools: list[Json] | None = (body.get("chat_template_kwargs") or {}).get("tools")
     return tools
+
+
+def check_grammar(tools: list[Json]) -> None:
+    """llama.cpp compiles the schemas into a grammar, and refuses the whole request over one that it cannot read."""
+    failed = "Unable to generate parser for this template. JSON schema conversion failed:"
+    for _, node in (it for tool in tools for it in subschemas(tool["function"].get("parameters"))):
+        if not re.fullmatch(r"\^.*\$", node.get("pattern", "^$"), re.DOTALL):
+            raise Rejection(f"{failed} Pattern must start with '^' and end with '$'")
+        if node.get("$ref") == "#":
+            raise Rejection(f"{failed} Unsupported ref: #")
+        lists = (it for key in ("anyOf", "oneOf", "prefixItems") for it in node.get(key, ()))
+        for child in (node.get("items"), *node.get("properties", {}).values(), *lists):
+            if isinstance(child, bool):
+                raise Rejection(f"{failed} Unrecognized schema: {json.dumps(child)}")
 
 
 def rendered_prompt(url: str, content: bytes) -> Json | None:

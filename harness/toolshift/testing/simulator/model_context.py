@@ -81,10 +81,17 @@ class ModelContext:
             key: tool
             for key, tool in self.offered.items()
             if key not in self._withdrawn and key not in self._announced and self._passes_mask(tool)
-            if self.grammar is None or self.grammar.get(key) == tool.parameters
+            if self._in_grammar(key, tool)
         }
         indirect = {k: tool for k, tool in self._announced.items() if k not in self._withdrawn and tool.via in direct}
         return direct | indirect
+
+    def _in_grammar(self, key: str, tool: VisibleTool) -> bool:
+        """The grammar may be wider than the schema that the model read, but must have the same parameters."""
+        if self.grammar is None or key not in self.grammar:
+            return self.grammar is None
+        compiled, read = (set((it or {}).get("properties", ())) for it in (self.grammar[key], tool.parameters))
+        return compiled == read
 
     def why_not(self, name: str) -> str:
         known = self.deferred | self.offered | self._announced

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from ..chat_templates import printed_tools
+from ..chat_templates import check_grammar, printed_tools
 from ..claude.markers import Markers
 from ..claude.models import MODELS as CLAUDES
 from ..hosts import HOSTS
@@ -43,6 +43,8 @@ class HostedChatRequest(ChatRequest):
         by_default = request.platform in ("deepseek", "moonshot", "zai") and name != "deepseek-chat"
         self.thinks = switch == "enabled" if switch else by_default
         self._check()
+        if request.platform == "llamacpp":
+            check_grammar(request.body.get("tools") or [])
         self.cache_rule = self.host.cache_rule
         if self._markers:
             claude = CLAUDES.get(name.removeprefix("anthropic/").replace(".", "-"))
