@@ -16,7 +16,10 @@ def put(body: Json, path: str, value: Any) -> Json:
     """A copy with `value` at `path`, or without that field if it is None."""
     key, _, rest = path.partition(".")
     if rest:
-        return {**body, key: put(body.get(key) or {}, rest, value)} if value is not None or body.get(key) else body
+        # A client's value that is not an object stays as it is, for the provider to refuse.
+        inner = body.get(key) or {}
+        changes = isinstance(inner, dict) and (inner or value is not None)
+        return {**body, key: put(inner, rest, value)} if changes else body
     return without(body, key) if value is None else {**body, key: value}
 
 

@@ -194,6 +194,14 @@ def test_the_shim_checks_too_and_keeps_the_clients_own_template_arguments(confir
     )
 
 
+def test_the_shim_leaves_template_arguments_that_are_no_object_for_the_server_to_refuse():
+    server = Server()
+    client = shim(openai.OpenAI(api_key="unused", base_url=SERVER, max_retries=0), to=server.route())
+    request = {"messages": [{"role": "user", "content": "Go."}], "tools": []}
+    with pytest.raises(openai.BadRequestError):
+        client.chat.completions.create(model="any", **request, extra_body={"chat_template_kwargs": "{}"})
+
+
 @pytest.mark.parametrize(("model", "verdict"), [("granite", "works"), ("smollm3", "loses cache")])
 def test_the_probe_finds_it_on_an_unknown_server(model, verdict):
     def obedient(view):
