@@ -1,4 +1,4 @@
-"""How long llama.cpp spends on the prompt after a tool change, with the default strategies and with `resend`.
+"""How long llama.cpp spends on the prompt after a tool change, with `template` and with `resend`.
 
 One conversation of about 3,500 tokens is played both ways on one server, for each kind of attention. Times and
 counts are the server's own.
@@ -24,7 +24,7 @@ class Timings(httpx2.HTTPTransport):
     def handle_request(self, request):
         response = super().handle_request(request)
         response.read()
-        if response.status_code == 200:
+        if response.status_code == 200 and request.url.path.endswith("/chat/completions"):
             self.latest = response.json()["timings"]
         return response
 
@@ -38,9 +38,7 @@ def record_tool(verb: str, thing: str) -> Tool:
 def play(url: str, strategy: str) -> dict[str, dict]:
     print(f"Playing the conversation with strategy={strategy!r}", file=sys.stderr, flush=True)
     timings = Timings()
-    route = Route(
-        f"openai-chat:{MODEL_ALIAS}", base_url=f"{url}/v1", options={"temperature": 0}, transport=timings, timeout=3600
-    )
+    route = Route(f"llamacpp:{MODEL_ALIAS}", base_url=url, options={"temperature": 0}, transport=timings, timeout=3600)
     tools = [record_tool(verb, thing) for verb in ("archive", "delete", "read") for thing in THINGS]
     chat = Conversation(route, tools, strategy=strategy, on_cache_break="allow", max_tokens=1)
     chat.send(f"{meeting_notes(WEEKS)}\nKeep these notes in mind, and reply OK.")
@@ -48,6 +46,8 @@ def play(url: str, strategy: str) -> dict[str, dict]:
     chat.tools.add(record_tool("reopen", "ticket"))
     chat.send("Reopen ticket 41.")
     added = timings.latest
+    if (used := chat.steps[-1].changes[0].strategy) != strategy:
+        raise SetupError(f"The tool was to go by {strategy}, and went by {used}. The server's template must allow it.")
     chat.tools.remove("delete_order")
     chat.send("What is left to do?")
     return {"add": added, "remove": timings.latest}
@@ -56,7 +56,7 @@ def play(url: str, strategy: str) -> dict[str, dict]:
 def report(ours: dict[str, dict], resent: dict[str, dict]) -> None:
     print(f"{'change':<8}{'strategy':<10}{'prompt':>8}{'cached':>8}{'computed':>10}{'seconds':>9}")
     for change in ours:
-        for strategy, timing in (("auto", ours[change]), ("resend", resent[change])):
+        for strategy, timing in (("template", ours[change]), ("resend", resent[change])):
             cached, computed, seconds = timing["cache_n"], timing["prompt_n"], timing["prompt_ms"] / 1000
             print(f"{change:<8}{strategy:<10}{cached + computed:>8}{cached:>8}{computed:>10}{seconds:>9.1f}")
     for change in ours:
@@ -65,11 +65,15 @@ def report(ours: dict[str, dict], resent: dict[str, dict]) -> None:
 
 
 def main() -> None:
-    argparse.ArgumentParser(prog="python -m tests.benchmarks.local_prompt_time", description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.local_prompt_time", description=__doc__)
+    parser.add_argument("--base-url", help="a llama.cpp server of your own, in place of the test model")
+    if url := parser.parse_args().base_url:
+        report(play(url, "template"), play(url, "resend"))
+        return
     for attention, flags in ATTENTION.items():
         print(f"\nllama-server {' '.join(flags)}", flush=True)
         with serve(install(), attention=attention) as url:
-            report(play(url, "auto"), play(url, "resend"))
+            report(play(url, "template"), play(url, "resend"))
 
 
 if __name__ == "__main__":
