@@ -122,6 +122,7 @@ class UIRequest(BaseModel):
 
     messages: list[UIMessage] = Field(min_length=1)
     trigger: str = "submit-message"
+    replaces: str | None = Field(None, alias="messageId")
 
 
 def create_app(store: Store, split: Split, users: Mapping[str, User]) -> FastAPI:
@@ -188,6 +189,8 @@ def create_app(store: Store, split: Split, users: Mapping[str, User]) -> FastAPI
         words = "".join(part.text for part in last.parts).strip() if last.role == "user" and not again else None
         if len(words or "") > MAX_CHARACTERS:
             raise HTTPException(413)
+        if words and request.replaces:
+            raise HTTPException(400, "To edit a message, fork the chat before it.")
         decisions = {part.call_id: part.approval.approved for part in last.parts}
         async with chat.hold():
             for call in chat.pending:

@@ -138,6 +138,7 @@ async def test_an_imported_history_can_be_regenerated_and_edited(service):
     service.sim.queue("First.", "Second.", "Third.")
     await service.stream(chat, words("Order 7?"))
     await service.stream(chat, {**words("Order 7?"), "trigger": "regenerate-message"})
+    assert await service.status("POST", f"{chat}/messages", {**words("Order 8?"), "messageId": "m3"}) == 400
     fork = await service.start({"before": (await service.read(chat))["messages"][2]["id"]}, at=f"{chat}/forks")
     await service.stream(fork, words("Order 8?"))
     assert await service.texts(chat) == ["Hello.", "Welcome.", "Order 7?", "Second."]
