@@ -170,9 +170,6 @@ def create_app(store: Store, split: Split, users: Mapping[str, User]) -> FastAPI
     @app.delete("/chats", status_code=204)
     async def erase(user: Caller) -> None:
         await store.aprune(where=user.metadata)
-        # `prune` passes over a chat that is still answering, so do not claim that all is gone.
-        if await store.alist(where=user.metadata, limit=1):
-            raise HTTPException(409, "A chat is still answering. Stop it, and try again.")
 
     @app.get("/chats/{chat_id}/messages")
     async def read(chat: Chat) -> dict:

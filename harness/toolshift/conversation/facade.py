@@ -42,7 +42,7 @@ _SET_BY = {"system": "Call instruct()", "route": "Call switch()", "model": "Call
 
 
 class Conversation:
-    """A conversation whose tools, instructions and model can change while its prompt cache holds."""
+    """A conversation whose tools, instructions and model can change, and whose cache is kept wherever that pays."""
 
     def __init__(
         self,

@@ -138,7 +138,10 @@ class Store:
         return self.logs.entries(Selection(where, updated_before), limit, cursor)
 
     def prune(self, *, where: Metadata | None = None, updated_before: Time | None = None) -> int:
-        """Deletes the conversations that `list` would give, except any that a writer holds. Gives their count."""
+        """Deletes the conversations that `list` would give, and gives their count.
+
+        One that a writer holds is left. Without `updated_before`, that raises `ConversationBusy` at the end.
+        """
         if not (selection := Selection(where, updated_before)):
             raise ConfigError("Cannot prune with no condition: that would delete all. Give where= or updated_before=.")
         return self.logs.prune(selection)

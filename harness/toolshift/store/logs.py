@@ -188,6 +188,12 @@ class Logs:
             count += removed
         if count:
             erasure.clean_files(self.database)
+        # A conversation in use is not an idle one, but an erasure that leaves one must not pass for complete.
+        if selection.updated_before is None and (left := self.entries(selection, 1, None)):
+            raise ConversationBusy(
+                f"Cannot delete {left[0].id!r}: a writer is at work on it. Deleted so far: {count:,}. "
+                "Cancel its reply or let it finish, and prune again."
+            )
         return count
 
     def raw(self, connection: Connection, id: str, number: int, start: int, stop: int) -> RawLog:

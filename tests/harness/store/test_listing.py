@@ -9,7 +9,7 @@ import pytest
 
 from tests.harness.report.logs import turn
 from tests.harness.store.desk import ID
-from toolshift import ConfigError
+from toolshift import ConfigError, ConversationBusy
 from toolshift.store import logs, schema
 from toolshift_adapters.transcript.events import Note
 
@@ -70,6 +70,9 @@ def test_prune_takes_what_matches_and_is_not_in_use(desk, monkeypatch):
         assert store.prune(where={"tenant": "a"}, updated_before=cutoff) == 4
     assert store.ids() == ["a1", "a2", "b1"]
     assert store.prune(where={"tenant": "c"}) == store.prune(updated_before=0) == 0
+    with chats["a2"].hold(), pytest.raises(ConversationBusy, match="Cannot delete 'a2'"):
+        store.prune(where={"tenant": "a"})
+    assert store.ids() == ["a2", "b1"]
 
 
 @pytest.mark.parametrize(
