@@ -2,9 +2,10 @@
 
 import inspect
 import re
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from types import UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, Unpack, get_args, get_origin, get_type_hints
 
@@ -44,6 +45,43 @@ class _ExactSchema(GenerateJsonSchema):
 
 
 def describe(function: Callable[..., Any]) -> FunctionSchema:
+    """The result is kept, since a backend passes the same functions, or new closures of them, for every message."""
+    try:
+        kept = _kept(_signature_key(function))
+    except Exception:
+        # It is not a plain function, or has an annotation that cannot be hashed or resolved.
+        kept = []
+    if not kept:
+        kept.append(_describe(function))
+    return kept[0]
+
+
+@lru_cache(maxsize=2048)
+def _kept(key: Hashable) -> list[FunctionSchema]:
+    return []
+
+
+def _signature_key(it: Any) -> Hashable:
+    """All that the schema depends on. It holds no closure, instance or bound argument, which may be a tenant's."""
+    if isinstance(it, partial):
+        return len(it.args), tuple(it.keywords), _signature_key(it.func)
+    if inspect.ismethod(it):
+        return it.__doc__ or inspect.getdoc(it), _signature_key(it.__func__)
+    if not inspect.isfunction(it) or hasattr(it, "__signature__"):
+        raise TypeError
+    if hasattr(it, "__wrapped__"):
+        return it.__name__, it.__doc__, _signature_key(it.__wrapped__)
+    # A closure is made anew each time, so its quoted annotations may stand for other types each time.
+    is_closure = "<locals>" in it.__qualname__
+    hints = get_type_hints(it, include_extras=True) if is_closure else it.__annotations__
+    defaults = (*(it.__defaults__ or ()), *(it.__kwdefaults__ or {}).values())
+    values = (*hints.values(), *(value for value in defaults if not isinstance(value, list | dict | set)))
+    # The text tells apart what compares equal, such as 1 and True, or two orders of one union.
+    text = repr((hints, it.__defaults__, it.__kwdefaults__))
+    return it.__code__ if is_closure else weakref.ref(it), it.__name__, it.__doc__, values, text
+
+
+def _describe(function: Callable[..., Any]) -> FunctionSchema:
     inner = _unwrapped(function)
     name = getattr(inner, "__name__", type(inner).__name__)
     docstring = docstring_parser.parse(inspect.getdoc(inner) or "")

@@ -1,5 +1,7 @@
 import datetime
 import enum
+import gc
+import weakref
 from functools import partial
 from typing import Annotated, Literal
 
@@ -189,3 +191,60 @@ def test_whatever_a_validator_raises_is_an_invalid_call(sim, start):
 
     sim.queue(Use("find", {"user": "ada"}))
     assert start([find]).send("Go.").calls[0].status == "invalid"
+
+
+class Tenant:
+    def __init__(self, name):
+        self.name = name
+
+    def method(self, number: int):
+        return self.name
+
+    def closure(self):
+        def find(number: int):
+            return self.name
+
+        return find
+
+    def bound(self):
+        return partial(Tenant.method, self)
+
+
+@pytest.mark.parametrize("way", [lambda it: it.method, Tenant.closure, Tenant.bound])
+def test_tenants_functions_are_described_once_but_each_runs_its_own_and_none_is_kept_alive(way):
+    tenants = [Tenant("a"), Tenant("b")]
+    first, second = (tool(way(it)) for it in tenants)
+    assert first.convert is second.convert
+    assert first.parameters is not second.parameters
+    assert (first(number=1), second(number=1)) == ("a", "b")
+    alive = weakref.WeakSet(tenants)
+    del tenants, first, second
+    gc.collect(1)
+    assert not alive
+
+
+def test_closures_of_one_function_each_get_the_schema_of_their_own_signature():
+    def made(kind=int, default=None, text="Pick."):
+        def pick(it: kind = default): ...
+
+        pick.__doc__ = text
+        return tool(pick)
+
+    def schema(**given):
+        return made(**given).parameters["properties"]["it"]
+
+    assert [repr(schema(default=it)["default"]) for it in (1, True, [1], [2])] == ["1", "True", "[1]", "[2]"]
+    assert [schema(kind=Literal[it])["enum"] for it in (("a", "b"), ("b", "a"))] == [["a", "b"], ["b", "a"]]
+    assert ["'a'" in str(made(enum.Enum("Project", {"only": name})).parameters) for name in "ab"] == [True, False]
+    assert [made(text=text).description for text in ("One.", "Two.")] == ["One.", "Two."]
+
+
+def test_a_quoted_annotation_of_a_closure_is_resolved_each_time(monkeypatch):
+    def made():
+        def paint(colour: "Colour"): ...
+
+        return tool(paint).parameters["properties"]["colour"]
+
+    made()
+    monkeypatch.setitem(globals(), "Colour", int)
+    assert made() == {"type": "integer"}
