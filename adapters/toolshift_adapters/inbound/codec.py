@@ -164,6 +164,10 @@ class InboundCodec(ABC):
         """The body with these tools and their calls in their own forms. `stored` is the stored turn that it follows."""
         return body
 
+    def for_other_host(self, body: Json) -> Json:
+        """The client's body, without what only the host that it addressed is sure to take."""
+        return without(body, *self.host_fields)
+
     # Items of a reply that a later request may name by their id
 
     def reference_id(self, message: Json) -> str | None:

@@ -159,12 +159,14 @@ class PassthroughWire(_GatewayWire):
             body = codec.with_own_forms(body, forms, stored_turn)
         if not self._is_clients_provider:
             own = present(**{name: encoded.body.get(name) for name in ("model", *codec.host_fields)})
-            body = {**without(body, "stream", *codec.host_fields), **own}
+            body = {**codec.for_other_host(without(body, "stream")), **own}
             context.ignored.update(self._sampling_not_taken(table.profile, settings))
             for path in context.ignored:
                 body = put(body, path, None)
         body = codec.with_markers(body, inbound, opening, answered, table.profile, settings.cache_ttl)
         body = self.inner.for_host(body, table.profile, {opening, answered}, settings.cache_ttl)
+        hints = {*codec.hint_paths, *api_spec(codec.api).sampling.values()}
+        context.ignored.update(hints.intersection(inbound.body, table.profile.refused_fields))
         affinity = {
             name: value for name, value in self.context.headers.items() if name == table.profile.affinity_header
         }
@@ -279,21 +281,21 @@ class TranslatingWire(_GatewayWire):
         settings = replace(settings, effort=wanted.effort, parallel_calls=wanted.parallel_calls)
         self.context.ignored = inbound.ignored | set(unknown_paths(inbound.body, known))
         self.context.ignored.update(self._sampling_not_taken(prompt.table.profile, settings))
-        options = self._options(problems)
+        options = self._options(prompt.table.profile, problems)
         output = self._output(prompt.table, problems)
         _refuse(problems, prompt.table.baseline.route)
         limit = wanted.max_tokens and min(wanted.max_tokens, prompt.table.profile.max_output or wanted.max_tokens)
         request = self.inner.encode(prompt, replace(settings, max_tokens=limit, output=output))
         return replace(request, body=merged(request.body, options))
 
-    def _options(self, problems: list[str]) -> Json:
+    def _options(self, profile: Profile, problems: list[str]) -> Json:
         """The client's sampling settings and request for JSON, in the route's API."""
         options: Json = {}
         for name, path in self._source.sampling.items():
             value = at(self.context.inbound.body, path)
             if path in self.context.ignored or value in (None, []) or (name.endswith("penalty") and not value):
                 continue
-            if name in self._target.sampling:
+            if name in self._target.sampling and self._target.sampling[name] not in profile.refused_fields:
                 is_one_stop = name == "stop" and isinstance(value, str)
                 options = put(options, self._target.sampling[name], [value] if is_one_stop else value)
             elif name == "stop":

@@ -217,3 +217,13 @@ def test_a_shimmed_clients_own_affinity_key_is_kept():
     client = shim(openai.OpenAI(base_url="https://api.x.ai/v1", api_key="dummy", http_client=http))
     run_a_clients_loop(sim, client, "grok-4.3", extra_headers={"X-Grok-Conv-Id": "theirs"})
     assert {it.headers["x-grok-conv-id"] for it in sim.requests} == {"theirs"}
+
+
+@pytest.mark.parametrize("model", ["mistral:mistral-small-latest", "groq:openai/gpt-oss-120b", "cerebras:gpt-oss-120b"])
+def test_the_empty_fields_of_openais_sdk_do_not_reach_a_host_that_refuses_them(model):
+    sim, history = Simulator(), [{"role": "user", "content": "Hello."}]
+    client = shim(openai.OpenAI(api_key="dummy"), to=sim.route(model))
+    for _ in range(3):
+        message = client.chat.completions.create(model="gpt-5.2", messages=history).choices[0].message
+        history += [message.model_dump() | {"annotations": []}, {"role": "user", "content": "Go on."}]
+    assert [it.status for it in sim.requests] == [200] * 3

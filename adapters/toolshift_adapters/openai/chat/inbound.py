@@ -169,6 +169,13 @@ class ChatCodec(OpenAICodec):
             shows_thoughts=bool(body.get("reasoning_effort")),
         )
 
+    def for_other_host(self, body: Json) -> Json:
+        # OpenAI's SDK sends a reply back with every field that it could have had, and some hosts refuse those.
+        def filled(message: Json) -> Json:
+            return {name: it for name, it in message.items() if name == "content" or it not in (None, [])}
+
+        return {**body, "messages": [*map(filled, body["messages"])]}
+
     def is_call(self, block: Json) -> bool:
         return "role" not in block
 
