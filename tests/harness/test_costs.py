@@ -42,6 +42,25 @@ def test_the_shim_costs_no_more_than_the_bare_api_and_reports_its_true_saving(tm
     assert claimed == pytest.approx(float(direct - shimmed), rel=0.10, abs=0.02 * float(direct))
 
 
+@pytest.mark.parametrize(("pause", "baseline"), [(5, "extend"), (7_200, "new")])
+def test_old_tools_stay_to_reach_the_cache_minimum_only_if_the_cache_is_likely_to_hold(pause, baseline):
+    chat = of_kind("flips", 8, 1_000, pause, 2, calls=False).play("gemini:gemini-3.8-flash")
+    assert chat.steps[1].baseline == baseline
+
+
+def test_a_set_that_keeps_coming_back_gets_a_prefix_of_its_own_early():
+    steps = of_kind("flips", 120, 40_000, 5, 6).play("gemini:gemini-3.8-flash").steps
+    assert [step.baseline for step in steps[2::2]] == ["extend", "extend", "new", "return", "return"]
+
+
+def test_a_short_outage_after_a_long_phase_does_not_move_the_prefix(start):
+    chat = start(TOOLS)
+    chat.send(text(20_000))
+    for number in range(30):
+        chat.tools.only("tool_?" if number == 28 else "tool_*")
+        assert chat.send("Go on.").steps[0].baseline == "extend"
+
+
 def test_a_preview_prices_each_candidate_and_the_step_says_which_was_taken(sim, start):
     chat = start(ToolSet(TOOLS[:20], hidden=TOOLS[20:]), on_cache_break="raise")
     chat.send(text(600))

@@ -51,9 +51,16 @@ class Workload:
     system: Callable[[int], str] = field(default=lambda turn: text(300), repr=False)
     calls: bool = True
     """Each turn makes a call, and so takes two requests."""
+    thinks: bool = True
+
+    def message(self, turn):
+        return text(40 if turn else self.history, turn)
+
+    def turn(self, *parts):
+        return list(parts) if self.thinks else Turn(*parts, thinking=False)
 
     def play(self, model, **options):
-        sim = Simulator(lambda view: text(60))
+        sim = Simulator(lambda view: self.turn(text(60)))
         route, tools = sim.route(model), ToolSet([look_up], hidden=self.tools)
         options |= {"clock": sim.clock, "on_cache_break": "allow"}
         chat = Conversation(route, tools, system=self.system(0), **options)
@@ -61,8 +68,8 @@ class Workload:
             if turn and self.system(turn) != self.system(turn - 1):
                 chat = Conversation.from_json(chat.to_json(), tools, route=route, system=self.system(turn), **options)
             chat.tools.only("look_up", *(tool.name for tool in self.offered(turn)))
-            sim.queue(*[Use("look_up")] * self.calls)
-            chat.send(text(40 if turn else self.history, turn))
+            sim.queue(*[self.turn(Use("look_up"))] * self.calls)
+            chat.send(self.message(turn))
             sim.requests.clear()
             sim.advance(self.pause)
         assert not sim.errors
@@ -130,7 +137,8 @@ def _responses(model, system, tools, history):
 def _generate(model, system, tools, history):
     declared = [{"functionDeclarations": [_function(it, "parametersJsonSchema") for it in tools]}]
     contents = [
-        {"role": it["role"].replace("assistant", "model"), "parts": [{"text": it["content"]}]} for it in history
+        it if "parts" in it else {"role": it["role"].replace("assistant", "model"), "parts": [{"text": it["content"]}]}
+        for it in history
     ]
     url = f"https://generativelanguage.googleapis.com/v1beta/models/{model}:generateContent"
     return url, {"systemInstruction": {"parts": [{"text": system}]}, "tools": declared, "contents": contents}
@@ -140,19 +148,43 @@ def _function(tool, schema_field):
     return {"name": tool.name, "description": tool.description, schema_field: tool.parameters}
 
 
-def as_client(workload, model, wrap=lambda http: http):
-    """What the workload costs a program that calls the provider's API itself, through `wrap(its HTTP client)`."""
+def _call_answered(provider, reply):
+    """The model's turn as the provider gave it, and the result of the call that ends it."""
+    if provider == "anthropic":
+        result = {"type": "tool_result", "tool_use_id": reply["content"][-1]["id"], "content": "ok"}
+        return [{"role": "assistant", "content": reply["content"]}, {"role": "user", "content": [result]}]
+    if provider == "openai":
+        result = {"type": "function_call_output", "call_id": reply["output"][-1]["call_id"], "output": "ok"}
+        return [*reply["output"], result]
+    said = reply["candidates"][0]["content"]
+    call = {key: value for key, value in said["parts"][-1]["functionCall"].items() if key != "args"}
+    return [said, {"role": "user", "parts": [{"functionResponse": {**call, "response": {"output": "ok"}}}]}]
+
+
+def billed(route, exchange):
+    usage = exchange.usage
+    return route.cost(Usage(usage.input, usage.cache_read, usage.cache_write, usage.output))
+
+
+def as_client(workload, model, wrap=lambda http: http, *, in_loop=False):
+    """What the workload costs a program that calls the provider's API itself, through `wrap(its HTTP client)`.
+
+    With `in_loop` the turns are the requests of one tool loop.
+    """
     sim, history, (provider, name) = Simulator(lambda view: Turn(text(60), thinking=False)), [], model.split(":")
     request = {"anthropic": _messages, "openai": _responses, "gemini": _generate}[provider]
     headers = {"x-api-key": uuid.uuid4().hex, "anthropic-version": "2026-10-21", "toolshift-conversation": "one"}
     http, route, cost = wrap(httpx2.Client(transport=sim.transport)), sim.route(model), 0
+    sim.queue(*(Use(workload.offered(turn)[0].name) for turn in range(workload.turns - 1) if in_loop))
     with mock.patch("time.time", sim.clock):
         for turn in range(workload.turns):
-            history.append({"role": "user", "content": text(40 if turn else workload.history, turn)})
+            if not (in_loop and turn):
+                history.append({"role": "user", "content": workload.message(turn)})
             url, body = request(name, workload.system(turn), workload.offered(turn), history)
-            http.post(url, headers=headers, json=body).raise_for_status()
-            history.append({"role": "assistant", "content": text(60)})
-            usage = sim.requests.pop().usage
-            cost += route.cost(Usage(usage.input, usage.cache_read, usage.cache_write, usage.output))
+            reply = http.post(url, headers=headers, json=body).raise_for_status().json()
+            is_call = in_loop and turn + 1 < workload.turns
+            history += _call_answered(provider, reply) if is_call else [{"role": "assistant", "content": text(60)}]
+            cost += sum(billed(route, exchange) for exchange in sim.requests)
+            sim.requests.clear()
             sim.advance(workload.pause)
     return cost

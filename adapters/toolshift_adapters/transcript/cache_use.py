@@ -43,6 +43,15 @@ class Refreshes(NamedTuple):
         return self
 
 
+class SetUse(NamedTuple):
+    """The turns that had exactly one set of tools and one system prompt."""
+
+    turns: int = 0
+    phases: int = 0
+    """How many unbroken runs they make."""
+    last_at: float = -math.inf
+
+
 class Recurrence:
     """How the tools and system prompts that a conversation drops have been wanted again."""
 
@@ -52,7 +61,7 @@ class Recurrence:
         self._wanted: set[str | int] = set()
         self._digest = self._answered = 0
         """Of all that is wanted now, and of all that was in the last turn."""
-        self._seen: dict[int, float] = {}
+        self._seen: dict[int, SetUse] = {}
         self._round_trip = math.inf
 
     def add(self, dropped: Collection[str | int], wanted: Collection[str | int]) -> None:
@@ -68,7 +77,9 @@ class Recurrence:
 
     def answer(self, at: float) -> None:
         self._round_trip = self.round_trip(None, at)
-        self._answered, self._seen[self._digest] = self._digest, at
+        turns, phases, _ = self.use(None)
+        self._seen[self._digest] = SetUse(turns + 1, phases + self.is_switch(None), at)
+        self._answered = self._digest
 
     def share(self, change: ToolsChanged | None) -> float:
         """The share that came back, with `change`, which is not yet logged. The last to go has had no chance to."""
@@ -77,8 +88,18 @@ class Recurrence:
 
     def round_trip(self, change: ToolsChanged | None, now: float) -> float:
         """If the latest change went back to exactly an earlier set, the seconds since that was last used."""
-        digest = self._digest_after(change.withdrawn, [it.name for it in change.offered]) if change else self._digest
-        return self._round_trip if digest == self._answered else now - self._seen.get(digest, -math.inf)
+        return now - self.use(change).last_at if self.is_switch(change) else self._round_trip
+
+    def is_switch(self, change: ToolsChanged | None) -> bool:
+        """Whether another set is wanted than in the last turn. A redefinition leaves it the same set."""
+        return self._digest_with(change) != self._answered
+
+    def use(self, change: ToolsChanged | None) -> SetUse:
+        """Of the set that is wanted once `change` is made."""
+        return self._seen.get(self._digest_with(change), SetUse())
+
+    def _digest_with(self, change: ToolsChanged | None) -> int:
+        return self._digest_after(change.withdrawn, [it.name for it in change.offered]) if change else self._digest
 
     def _digest_after(self, dropped: Collection[str | int], wanted: Collection[str | int]) -> int:
         gone, new = self._wanted.intersection(dropped), set(wanted) - self._wanted

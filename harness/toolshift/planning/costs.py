@@ -1,6 +1,6 @@
 """Chooses by price among extending the prefix, going back to an earlier one that is still cached, and a new one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 
 from toolshift.planning import verdict
@@ -31,6 +31,11 @@ class Pricing:
         self._recurrence = 0 if self._alternates else log.recurrence.share(change)
         rows = prompt.table.rows.values()
         self._mostly_dispatched = 2 * sum(row.via == "dispatch" for row in rows) > len(rows)
+        self._resumed = log.recurrence.use(change) if self._alternates and log.recurrence.is_switch(change) else None
+        """If this request switches back to one of those sets, how that was used so far."""
+        idle = now - log.cache.read_at.get(log.baselines[route.key], now)
+        self._is_quick = verdict.is_likely_to_last(log, route, idle)
+        """Requests come at a pace at which the cache is likely to hold."""
         self._log, self._route, self._preamble = log, route, prompt.preamble
 
     def candidates(self, kept: Iterable[tuple[BaselineChoice, int, Prompt, int, bool]]) -> tuple[Candidate, ...]:
@@ -61,18 +66,15 @@ class Pricing:
     def choose(self, candidates: tuple[Candidate, ...], *, expired: bool) -> tuple[Candidate, str]:
         """The first candidate is taken unless another is clearly cheaper, now and over the next few requests."""
         first, dead = candidates[0], self._preamble.dead
-        stayed = min(self._preamble.carried / max(dead, 1), self._preamble.age)
-        # Where sets alternate, this prefix stays in use beside a new one, so less of what it cost is saved. That does
-        # not hold for dispatched tools, which take less room once they are declared.
-        horizon = _LEAST_HORIZON + (stayed / 2 if self._alternates and not self._mostly_dispatched else stayed)
+        horizon, switching = max(self._outlooks(), key=lambda it: it[0] * self._price(dead, dead) + it[1])
         # What a new prefix drops has to be written again if it is wanted back.
-        write, read = (self._candidate("new", dead, cached) for cached in (0, dead))
-        rewrite = self._recurrence * (self._now(write) - self._now(read))
+        rewrite = 0 if expired else self._recurrence * (self._price(dead, 0) - self._price(dead, dead))
+        further = {"extend": switching, "return": 0, "new": rewrite}
 
         def total(it: Candidate) -> float:
             # A new prefix's size is only estimated, so one near the minimum is not counted on to be cached.
             later = self._later(it.tokens, 1.15 if it.baseline == "new" else 1)
-            return self._now(it) + horizon * later + (rewrite if it.baseline == "new" and not expired else 0)
+            return self._now(it) + horizon * later + further[it.baseline]
 
         best = min(candidates, key=total)
         if best is first or (total(first) - total(best) < _MARGIN * self._now(best) and first.cached_tokens):
@@ -87,13 +89,30 @@ class Pricing:
             why = f"Reading {dead:,} tokens of old tools and system prompts again and again costs more than one miss."
         return best, why
 
+    def _outlooks(self) -> Iterator[tuple[float, float]]:
+        """Each ground to expect further requests with today's set: how many, and what switches cost until then."""
+        stayed = min(self._preamble.carried / max(self._preamble.dead, 1), self._preamble.age)
+        # Where sets alternate, this prefix stays in use beside a new one, so less of what it cost is saved. That does
+        # not hold for dispatched tools, which take less room once they are declared.
+        yield _LEAST_HORIZON + (stayed / 2 if self._alternates and not self._mostly_dispatched else stayed), 0
+        if use := self._resumed:
+            # The rest of this phase, and a few more like it. A long phase is no sign of many more, so it is capped.
+            requests = (1 + _LEAST_HORIZON) * min(use.turns / max(use.phases, 1), _LEAST_HORIZON) - 1
+            # One prefix has to be told of each switch, there and back. With a prefix for each set, none is.
+            told = 2 * _LEAST_HORIZON * (self._preamble.total - self._preamble.answered)
+            yield requests, self._price(told, 0) + requests * self._price(told, told)
+
+    def _price(self, tokens: int, cached: int) -> float:
+        return self._now(self._candidate("new", tokens, cached))
+
     def _now(self, candidate: Candidate) -> float:
         """With no price, only uncached tokens count."""
         return candidate.tokens - candidate.cached_tokens if candidate.cost is None else float(candidate.cost)
 
     def _later(self, tokens: int, margin: float) -> float:
         """What each later request pays for a prefix of this size."""
-        least = margin * self._route.capabilities.profile.cache_min
+        # Dead tokens can lift a prompt over the cache's minimum, but that pays only if the cache then holds.
+        least = margin * self._route.capabilities.profile.cache_min if self._is_quick else 0
         is_cached = tokens >= least and not verdict.never_hits(self._log, self._route)
         usage = verdict.as_usage(self._route, 0, tokens) if is_cached else verdict.as_usage(self._route, tokens)
         return float(self._route.cost(usage) or Decimal(0))

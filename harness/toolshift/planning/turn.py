@@ -12,8 +12,6 @@ from toolshift.routing.routers import RouteLike, as_router
 from toolshift_adapters.transcript.events import Assigned
 from toolshift_adapters.transcript.values import text_of
 
-_ASSUMED_LIFETIME = 300
-
 
 class Turn:
     def __init__(self, given: PlanInput) -> None:
@@ -53,7 +51,7 @@ class Turn:
         turn = log.last_turns.get(route.key)
         if turn is None or turn is not log.last_turn:
             return False
-        return self._given.clock() - log.cache.read_at[turn.baseline] <= (verdict.lifetime(route) or _ASSUMED_LIFETIME)
+        return verdict.is_likely_to_last(log, route, self._given.clock() - log.cache.read_at[turn.baseline])
 
     def assignment(self, split: str) -> Assigned | None:
         return self._given.log.assignments.get(split)

@@ -20,6 +20,8 @@ from toolshift_adapters.wire import Wire
 # Nothing that the caller could have kept is lost to these, so they never warn or raise.
 UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction", "expired", "cheaper", "no_hits"})
 
+# The shortest that any provider states.
+_ASSUMED_LIFETIME = 300
 _MISSES_TO_GIVE_UP = 2
 _TOKENS_PER_ATTACHMENT = 1_500
 # It finds base64 data or a link. Both start at a quote or comma, which lets the search skip all other text quickly.
@@ -72,6 +74,11 @@ def _outlasts_cache(log: Log, route: Route, idle: float) -> bool:
         return idle > max(limit, reads.longest_hit)
     reports_hits = reads.hits or route.capabilities.profile.cache != "unknown"
     return bool(reports_hits) and idle > max(reads.longest_hit, 0.9 * reads.shortest_miss)
+
+
+def is_likely_to_last(log: Log, route: Route, idle: float) -> bool:
+    """Whether there is reason to count on the cache after this pause. Without one, it need not have expired."""
+    return idle <= max(lifetime(route) or _ASSUMED_LIFETIME, log.cache.reads[route.key].longest_hit)
 
 
 def has_opening(log: Log, route: Route, baseline: int, now: float) -> bool:
