@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from pydantic_core import to_json
 
 from toolshift_adapters.connection import Connection
+from toolshift_adapters.http_pools import http_client
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.wire import Request
 
@@ -22,12 +23,8 @@ class PostingConnection(Connection):
         arguments = {"base_url": endpoint.address, "timeout": timeout, "max_retries": endpoint.max_retries}
         arguments |= present(default_query=endpoint.query)
         arguments |= endpoint.client_options
-        if endpoint.transport is not None:
-            import httpx2
-
-            http = httpx2.AsyncClient if asynchronous else httpx2.Client
-            arguments["http_client"] = http(transport=endpoint.transport, trust_env=False)
-        return arguments
+        http = self.sdk.DefaultAsyncHttpxClient if asynchronous else self.sdk.DefaultHttpxClient
+        return arguments | {"http_client": http_client(endpoint, http)}
 
     def without_ambient_headers(self, client: Any) -> Any:
         """The SDKs read headers and account ids from the environment, and have no argument that stops it."""

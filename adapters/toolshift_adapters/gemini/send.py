@@ -13,6 +13,7 @@ from google.genai import types
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.gemini import sdk
 from toolshift_adapters.gemini.continuation import Continuation, GenerateContinuation, InteractionsContinuation
+from toolshift_adapters.http_pools import http_client, tls_context
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.wire import Request
 from toolshift_capabilities import ConfigError
@@ -35,15 +36,15 @@ class _GoogleConnection(Connection):
             raise endpoint.missing_key()
         if endpoint.query:
             raise ConfigError("Cannot use a base URL with a query for Gemini. Leave it out, and pass api_key=.")
-        http = {"transport": endpoint.transport, "trust_env": False} if endpoint.transport else {}
-        http["limits"] = httpx2.Limits(max_connections=1_000, max_keepalive_connections=100)
         options = types.HttpOptions(
             base_url=endpoint.base_url,
             api_version=None if on_vertex else _API_VERSION,
             timeout=round(endpoint.timeout * 1_000),
             retry_options=types.HttpRetryOptions(attempts=endpoint.max_retries + 1),
-            httpx_client=httpx2.Client(**http),
-            httpx_async_client=httpx2.AsyncClient(**http),
+            httpx_client=http_client(endpoint, httpx2.Client),
+            httpx_async_client=http_client(endpoint, httpx2.AsyncClient),
+            # Otherwise each client loads the certificates again, for a websocket that we never open.
+            async_client_args={"ssl": tls_context()},
         )
         # On Vertex a key from the environment is left to the SDK, which may prefer a project from the environment.
         key = None if on_vertex and endpoint.key_is_ambient else endpoint.key
