@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.rig import SYSTEM, extends
 from tests.support.workloads import EXTENDING, as_client, look_up, made_up_tools, of_kind, text
-from toolshift import Conversation, ProviderTool, Route, Store, ToolSet, shim_http
+from toolshift import Conversation, ProviderTool, Route, Store, Tool, ToolSet, shim_http
 from toolshift.report import summarise
 from toolshift.testing import Simulator, Turn, Use
 
@@ -154,3 +154,34 @@ def test_a_clock_that_jumps_and_a_model_with_no_price_leave_requests_legal(jump)
         sim.queue(Use(f"tool_{number}"))
         assert chat.send(text(3_000)).calls[0].status == "ok"
     assert chat.cost is None and {step.baseline for step in chat.steps[1:]} == {"extend"}
+
+
+def test_old_definitions_do_not_pile_up_on_a_providers_model_that_has_no_price():
+    sim = Simulator(lax=True)
+    chat = Conversation(sim.route("anthropic:claude-unheard-9"), clock=sim.clock)
+    for number in range(12):
+        chat.tools.add(Tool("plan", text(2_000, number), {}))
+        chat.send(text(40 if number else 1_000))
+    assert chat.cost is None and max(step.usage.prompt for step in chat.steps) < 10_000
+
+
+def _on_clocks(sim, chat, turns):
+    """Each turn has a pause and a clock's error, and changes three tools. Gives the baselines that they take."""
+    for number, (pause, error) in enumerate(turns):
+        sim.advance(pause)
+        chat = Conversation.from_json(chat.to_json(), TOOLS, route=sim.route(OPUS), clock=lambda at=error: sim.now + at)
+        chat.tools.only(*(tool.name for tool in TOOLS[3 * number : 3 * number + 6]))
+        yield chat.send("Go on.").steps[0].baseline
+
+
+@pytest.mark.parametrize("skew", [400, -3_600])
+def test_workers_whose_clocks_differ_lose_the_cache_at_most_once(sim, start, skew):
+    chat = start(ToolSet(TOOLS[:6], hidden=TOOLS[6:]))
+    chat.send(text(30_000))
+    assert list(_on_clocks(sim, chat, [(20, skew), (20, 0)] * 3))[1:] == ["extend"] * 5
+
+
+def test_a_clock_that_was_once_put_back_does_not_hide_expiry_for_good(sim, start):
+    chat = start(ToolSet(TOOLS[:6], hidden=TOOLS[6:]))
+    chat.send(text(30_000))
+    assert list(_on_clocks(sim, chat, [(20, -3_600), (600, -3_600), (600, -3_600)])) == ["extend", "extend", "new"]

@@ -114,6 +114,8 @@ class CacheUse:
         """When each baseline's prefix was last sent, by a turn or a refresh."""
         self.reads: defaultdict[str, Reads] = defaultdict(Reads)
         self.refreshes = Refreshes()
+        self.skew = 0.0
+        """The most seconds by which time ran backwards between two turns, as it does when workers' clocks differ."""
         self.opening_read_at: dict[int, float] = {}
         """In a fork, when its parent last sent each baseline's tools and system prompt."""
 
@@ -127,6 +129,7 @@ class CacheUse:
             self.refreshes, self.read_at[after.baseline] = after, after.read_at
 
     def add(self, turn: ModelTurn, baseline: Baseline, position: int) -> None:
+        self.skew = max(self.skew, self.refreshes.read_at - turn.step.at)
         self.refreshes = Refreshes(position, turn.baseline, turn.step.at)
         step, previous = turn.step, self.turns.pop(turn.baseline, None)
         idle = step.at - self.read_at.get(turn.baseline, step.at)
@@ -146,5 +149,7 @@ class CacheUse:
         elif idle < _SHORTEST_LIFETIME:
             reads.misses += 1
         else:
+            # This pause was real, so the clocks may have been put right.
+            self.skew = 0
             reads.shortest_miss = min(reads.shortest_miss, idle)
             reads.longest_hit = reads.longest_hit if reads.longest_hit < idle else 0

@@ -1,7 +1,6 @@
 """Chooses by price among extending the prefix, going back to an earlier one that is still cached, and a new one."""
 
 from collections.abc import Iterable, Iterator
-from decimal import Decimal
 
 from toolshift.planning import verdict
 from toolshift.routing.route import Route
@@ -17,6 +16,8 @@ _FEW_TOKENS = 512
 _LEAST_HORIZON = 5
 # Estimates are rough, so another candidate must save this share of its price.
 _MARGIN = 0.02
+# The share of the input price that providers most often charge for a cached token.
+_USUAL_READ_SHARE = 0.1
 
 WHY_RETURN = "An earlier prefix that suits these tools and this system prompt is still cached."
 
@@ -36,6 +37,8 @@ class Pricing:
         idle = now - log.cache.read_at.get(log.baselines[route.key], now)
         self._is_quick = verdict.is_likely_to_last(log, route, idle)
         """Requests come at a pace at which the cache is likely to hold."""
+        self._read_share = 0 if route.capabilities.profile.cache == "unknown" else _USUAL_READ_SHARE
+        """For a model with no price. A server of one's own reads its cache for nothing, but a provider does not."""
         self._log, self._route, self._preamble = log, route, prompt.preamble
 
     def candidates(self, kept: Iterable[tuple[BaselineChoice, int, Prompt, int, bool]]) -> tuple[Candidate, ...]:
@@ -106,8 +109,10 @@ class Pricing:
         return self._now(self._candidate("new", tokens, cached))
 
     def _now(self, candidate: Candidate) -> float:
-        """With no price, only uncached tokens count."""
-        return candidate.tokens - candidate.cached_tokens if candidate.cost is None else float(candidate.cost)
+        """In dollars or, with no price, in uncached tokens."""
+        if candidate.cost is not None:
+            return float(candidate.cost)
+        return candidate.tokens - (1 - self._read_share) * candidate.cached_tokens
 
     def _later(self, tokens: int, margin: float) -> float:
         """What each later request pays for a prefix of this size."""
@@ -115,7 +120,8 @@ class Pricing:
         least = margin * self._route.capabilities.profile.cache_min if self._is_quick else 0
         is_cached = tokens >= least and not verdict.never_hits(self._log, self._route)
         usage = verdict.as_usage(self._route, 0, tokens) if is_cached else verdict.as_usage(self._route, tokens)
-        return float(self._route.cost(usage) or Decimal(0))
+        cost = self._route.cost(usage)
+        return self._read_share * tokens if cost is None else float(cost)
 
 
 def is_worth_pricing(prompt: Prompt, *, expired: bool) -> bool:

@@ -69,7 +69,7 @@ def has_expired(log: Log, route: Route, baseline: int, now: float) -> bool:
 
 def _outlasts_cache(log: Log, route: Route, idle: float) -> bool:
     """By the route's lifetime, and by what this conversation has seen. An unknown lifetime is never guessed."""
-    limit, reads = lifetime(route), log.cache.reads[route.key]
+    limit, reads, idle = lifetime(route), log.cache.reads[route.key], idle - log.cache.skew
     if limit is not None:
         return idle > max(limit, reads.longest_hit)
     reports_hits = reads.hits or route.capabilities.profile.cache != "unknown"
