@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from toolshift_adapters.inbound.reader import Reader
 from toolshift_adapters.inbound.values import ClientRequest, ClientSettings, Passthrough, Unreadable
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.paths import put
