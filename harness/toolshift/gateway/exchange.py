@@ -26,6 +26,7 @@ from toolshift.planning.completion import CompletedRequest, completed, model_tur
 from toolshift.planning.inputs import Offer, PlanInput
 from toolshift.planning.refresh import KeepWarm
 from toolshift.planning.turn import Turn
+from toolshift.routing.first_use import connect
 from toolshift.routing.route import Route
 from toolshift.routing.routers import Router
 from toolshift.tools.validation import checked_schema
@@ -177,6 +178,8 @@ class Exchange:
         if self._rejected and self._rejected[0] == (attempt.route, attempt.request):
             # A step-down turned off something that this request does not use, so the answer would be the same.
             raise self._rejected[1]
+        if not (self._is_clients_provider or attempt.route.is_connected):
+            yield Work(partial(connect, attempt.route))
         secrets = () if self._is_clients_provider else attempt.route.secrets
         began, clock = given.clock(), time.perf_counter()
         try:

@@ -119,6 +119,11 @@ class Route:
         return connection
 
     @property
+    def is_connected(self) -> bool:
+        """Until then, asking for `connection` may block."""
+        return "connection" in vars(self)
+
+    @property
     def secrets(self) -> tuple[str, ...]:
         """What must be kept out of errors."""
         return self.connection.secrets(self.options)

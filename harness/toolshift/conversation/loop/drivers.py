@@ -10,10 +10,12 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from toolshift.conversation.loop.effects import Await, Post, Save, Send, Start, Wait
+from toolshift.conversation.loop.effects import Await, Connect, Post, Save, Send, Start, Wait
 from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.run import Run
 from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.routing.first_use import connect
+from toolshift.routing.route import Route
 from toolshift_adapters import bridge
 from toolshift_adapters.jsons import Json
 
@@ -75,7 +77,10 @@ async def adrive(run: Run, *, streamed: bool) -> AsyncGenerator[StreamEvent]:
                                     yield run.shown(piece)
                         run.result = None if run.cancelled.done() else effect.response()
                     case Send() | Post():
+                        await _connected(effect.route)
                         run.result = await unless_cancelled(effect.route.connection.asend(effect.request))
+                    case Connect():
+                        await _connected(effect.route)
                     case Start(job):
                         job.start_clock()
                         work = job.arun() if job.is_async else asyncio.wrap_future(bridge.in_thread(job.run))
@@ -159,6 +164,11 @@ def _cancelling(cancelled: futures.Future[None]) -> Callable[[Awaitable[Any]], A
 
     asyncio.wrap_future(cancelled).add_done_callback(interrupt)
     return unless_cancelled
+
+
+async def _connected(route: Route) -> None:
+    if not route.is_connected:
+        await asyncio.to_thread(connect, route)
 
 
 async def _storing(run: Run, work: Callable[[], None]) -> None:

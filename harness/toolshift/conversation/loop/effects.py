@@ -75,6 +75,13 @@ class Post:
 
 
 @dataclass(frozen=True, slots=True)
+class Connect:
+    """Comes before a route's first use, which can take seconds to import its SDK. A sync driver may ignore it."""
+
+    route: Route
+
+
+@dataclass(frozen=True, slots=True)
 class RequestEnded:
     """How the last `Send` ended, for whoever is watching. A driver may ignore it."""
 
@@ -113,5 +120,5 @@ class Cancelled(GeneratorExit):
     """Thrown into the loop. Its inner generators are closed, as they are when the caller leaves a stream."""
 
 
-Effect = Send | Post | RequestEnded | Start | Wait | Await | Save | StreamEvent
+Effect = Send | Post | Connect | RequestEnded | Start | Wait | Await | Save | StreamEvent
 Effects = Generator[Effect, Any, T]

@@ -6,7 +6,7 @@ from functools import partial
 from typing import cast
 
 from toolshift.conversation.loop import budget
-from toolshift.conversation.loop.effects import Effects, Post, RequestEnded, Send
+from toolshift.conversation.loop.effects import Connect, Effects, Post, RequestEnded, Send
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.offer import SessionOffer
 from toolshift.conversation.state.session import Session
@@ -62,6 +62,8 @@ def answered(
     def send(attempt: Attempt) -> Effects[CompletedRequest]:
         if attempt.failed_routes and not attempt.is_retry and not quiet:
             yield StreamEvent("restart")
+        if not attempt.route.is_connected:
+            yield Connect(attempt.route)
         secrets = attempt.route.secrets
         if not attempt.is_retry:
             # A fallback or a retry has no cached alternative to protect, so neither is ever refused.
