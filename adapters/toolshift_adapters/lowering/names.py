@@ -9,13 +9,13 @@ from itertools import count
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def legal_name(name: str, limit: int, taken: Container[str] = ()) -> str:
+def legal_name(name: str, limit: int, taken: Container[str] = (), *, first_version: int = 1) -> str:
     """The name with illegal characters as `_`; if that is taken, `name_v2`, `name_v3` and so on."""
     # Names in other scripts go through Punycode, since they would otherwise all become rows of underscores.
     stem = _ILLEGAL.sub("_", name if name.isascii() else name[:128].encode("punycode").decode().replace("-", "_"))
     if not re.match(r"[A-Za-z_]", stem):
         stem = f"_{stem}"
-    suffixes = ("" if version == 1 else f"_v{version}" for version in count(1))
+    suffixes = ("" if version == 1 else f"_v{version}" for version in count(first_version))
     spellings = (_shortened(stem, name, limit - len(suffix)) + suffix for suffix in suffixes)
     return next(spelling for spelling in spellings if spelling not in taken)
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 from toolshift_adapters.jsons import Json, dumps
 from toolshift_adapters.lowering.items import WireTool
@@ -124,6 +125,7 @@ class Notice:
     delegated: list[Definition] = field(default_factory=list)
 
     def text(self, still_removed: Iterable[str], arguments_as: str, *, in_loop: bool) -> str:
+        """`still_removed` comes last first."""
         # A tool that is added again in the same notice is not listed as removed.
         back = {*self.declared, *(tool.name for tool in self.templated), *(tool.name for tool in self.dispatched)}
         lines = []
@@ -134,8 +136,8 @@ class Notice:
         if self.declared:
             lines += [f"Now available: {dumps(self.declared)}", "Other tools stay. A tool's newest definition applies."]
             # Earlier removals are repeated, since models otherwise go back to removed tools after an addition.
-            if earlier := [name for name in still_removed if name not in removed][-_MOST_REMINDERS:]:
-                lines.append(f"Still removed: {dumps(earlier)}")
+            if earlier := [*islice((name for name in still_removed if name not in removed), _MOST_REMINDERS)]:
+                lines.append(f"Still removed: {dumps(earlier[::-1])}")
         if self.templated:
             lines += _template_lines(self.templated, in_loop=in_loop)
         if self.dispatched:

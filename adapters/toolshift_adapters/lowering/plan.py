@@ -28,8 +28,8 @@ class _Withdrawal(NamedTuple):
 class Plan:
     """The changes between two model turns. `table` is what the model has been shown once they are sent."""
 
-    def __init__(self, table: ToolTable, wanted: Wanted, *, in_loop: bool) -> None:
-        self.table = table.copy() if wanted else table
+    def __init__(self, table: ToolTable, wanted: Wanted, *, in_loop: bool, in_place: bool = False) -> None:
+        self.table = table.copy() if wanted and not in_place else table
         self.changes: list[Change] = []
         self.removed: list[WireTool] = []
         self.referenced: list[WireTool] = []
@@ -54,7 +54,7 @@ class Plan:
     def notice(self) -> str:
         if not self.changes:
             return ""
-        refused = (row.wire.label for row in self.table.every_tool() if row.withdrawn in ("mask", "notice"))
+        refused = (row.wire.label for row in self.table.refused())
         return self._notice.text(refused, self.table.profile.dispatch_arguments, in_loop=self._in_loop)
 
     def _change(self, name: str, definition: Definition | None) -> None:
@@ -68,7 +68,7 @@ class Plan:
             self._change_server(row, definition)
         elif definition is None:
             if row and not row.withdrawn:
-                self.table.rows[name] = replace(row, withdrawn="notice")
+                self.table.put(replace(row, withdrawn="notice"))
                 self._withdrawing.append(_Withdrawal(row, replaced=False))
         elif row is None:
             self._report(name, "add", self._add(definition))
@@ -130,7 +130,7 @@ class Plan:
     def _change_server(self, row: DeclaredTool, definition: Definition | None) -> None:
         scope = definition.provided if definition else None
         strategy, removed, restored = provided.server_change(self.table, row, scope, in_loop=self._in_loop)
-        self.table.rows[row.definition.name] = (
+        self.table.put(
             replace(row, definition=definition, withdrawn=None) if definition else replace(row, withdrawn=strategy)
         )
         self.changes += [Change(tool.label, "remove", strategy) for tool in removed]
@@ -160,7 +160,7 @@ class Plan:
                 self._notice.restored.append(row.wire.name)
             return self._add(definition, row.wire.name)
         if row.is_declared:
-            table.retired[row.wire.name] = row
+            table.retire(row)
         strategy = self._add(definition)
         renamed = row.is_declared or table.rows[definition.name].wire.name != row.wire.name
         if renamed and not row.withdrawn and row.via != "deferred":
@@ -179,20 +179,20 @@ class Plan:
         return row.is_declared if profile.redefine == "any" else profile.redefine == row.via
 
     def _restore(self, row: DeclaredTool) -> Strategy:
-        table, name = self.table, row.definition.name
+        table = self.table
         assert row.withdrawn
         if row.withdrawn != "native":
-            table.rows[name] = replace(row, withdrawn=None)
+            table.put(replace(row, withdrawn=None))
             self._notice.restored.append(row.wire.name)
             return row.withdrawn
         if self._in_loop and not table.profile.changes_in_loop:
-            table.retired[row.wire.name] = row
+            table.retire(row)
             return self._add(row.definition)
         if table.profile.tool_references and row.via != "inline":
-            table.rows[name] = replace(row, withdrawn=None)
+            table.put(replace(row, withdrawn=None))
             self.referenced.append(row.wire)
         else:
-            table.rows[name] = replace(row, withdrawn=None, via="inline")
+            table.put(replace(row, withdrawn=None, via="inline"))
             self._add_inline(row.wire)
         return "native"
 
@@ -215,10 +215,10 @@ class Plan:
             else:
                 self._notice.removed.append(row.wire.name)
             if not replaced:
-                table.rows[row.definition.name] = replace(row, withdrawn=strategy)
+                table.put(replace(row, withdrawn=strategy))
                 self._report(row.definition.name, "remove", strategy)
             elif row.is_declared:
-                table.retired[row.wire.name] = replace(row, withdrawn=strategy)
+                table.retire(replace(row, withdrawn=strategy))
 
     def _removal_strategy(self, row: DeclaredTool, *, maskable: bool) -> Strategy:
         table, in_loop = self.table, self._in_loop
@@ -232,7 +232,8 @@ class Plan:
 
     def _finish(self) -> None:
         table = self.table
-        kept = (tool for tool in table.declared if tool.name not in self._forgotten or not tool.deferred)
-        table.declared = (*kept, *self._deferring)
+        if self._forgotten:
+            table.declared = [tool for tool in table.declared if tool.name not in self._forgotten or not tool.deferred]
+        table.declared += self._deferring
         unenforced = {change.tool: change for change in provided.unenforced(table)}
         self.changes = [*(change for change in self.changes if change.tool not in unenforced), *unenforced.values()]

@@ -90,10 +90,10 @@ def labels(table: ToolTable, tools: list[WireTool]) -> Iterator[str]:
 
 def unenforced(table: ToolTable) -> Iterator[Change]:
     """Removals that relied on a mask which can no longer be sent, so that the tool list must be sent again."""
-    for name, row in table.rows.items():
+    for row in reversed([*table.rows.last_first("provided")]):
         tool = row.definition.provided
         if tool and tool.on_server and table.needs_mask(row) and not table.can_mask():
-            yield Change(name, "remove", "resend")
+            yield Change(row.definition.name, "remove", "resend")
 
 
 def urgent(table: ToolTable, wanted: Mapping[str, Definition | None]) -> Iterator[Change]:

@@ -133,6 +133,8 @@ class Renderer:
             if isinstance(event, Retracted):
                 self.retracted = event.applied_to(self.retracted)
         self._table = ToolTable(baseline, dialect, offered)
+        self._owns_table = True
+        """No prompt holds the table, so it may be changed in place."""
         self._offered = without(offered, *self._table.overflow)
         self._systems = [self._system]
         """Each system prompt that the prompt holds in full."""
@@ -158,6 +160,7 @@ class Renderer:
     def render(self, events: Sequence[Event], staged: Sequence[Event] = (), effort: str = "") -> Prompt:
         """The prompt for `events` and then `staged`, which holds no model turn and is not remembered."""
         self._catch_up(events, len(events))
+        self._owns_table = False
         if self._cancelled and any(isinstance(event, UserMessage) for event in staged):
             ahead = copy(self)
             vars(ahead).update({name: copy(it) for name, it in vars(self).items() if isinstance(it, list | set | dict)})
@@ -263,6 +266,8 @@ class Renderer:
     def _close_gap(self, turn: ModelTurn, position: int) -> None:
         # Changes wait for this route's own next turn, so a detour's comings and goings net out.
         own = self._is_own(turn)
+        if self._gap.wanted and not self._owns_table:
+            self._table, self._owns_table = self._table.copy(), True
         gap, rendered = self._gap, self._render(self._gap, turn.effort, answered_here=own)
         self._efforts, self._cancelled = rendered.efforts, None
         self._messages += rendered.messages
@@ -310,9 +315,10 @@ class Renderer:
             items.append(replace(assistant, abandoned=True) if unfinished and not held else assistant)
             for call, wire in zip(turn.calls, assistant.calls, strict=True):
                 results.append(wire_result(wire, gap.results.get(call.id)))
-        plan = Plan(self._table, gap.wanted if answered_here and not held else {}, in_loop=not gap.said)
+        wanted = gap.wanted if answered_here and not held else {}
+        plan = Plan(self._table, wanted, in_loop=not gap.said, in_place=self._owns_table)
         preamble, instructions = self._preamble, gap.instructions
-        if answered_here and not held and gap.wanted:
+        if wanted:
             preamble = preamble.after(plan, gap.wanted, self._offered)
         if answered_here and not held and gap.system is not None and gap.system != self._told_system:
             instructions = [notices.new_system_prompt(gap.system, self._systems), *instructions]

@@ -11,6 +11,7 @@ from toolshift_adapters.lowering import notices, strategies
 from toolshift_adapters.lowering.dialect import Dialect, StrictLoad
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.names import legal_name
+from toolshift_adapters.lowering.rows import GroupedRows
 from toolshift_adapters.lowering.schemas import adapt
 from toolshift_adapters.lowering.strict import strict_load, strict_schema
 from toolshift_adapters.transcript.events import Baseline
@@ -47,12 +48,14 @@ class ToolTable:
         self.profile = baseline.profile
         self.preferred = baseline.strategy
         self.dialect = dialect
-        self.rows: dict[str, DeclaredTool] = {}
+        self.rows: GroupedRows[DeclaredTool] = GroupedRows()
         """The latest definition of each tool, by its real name."""
-        self.retired: dict[str, DeclaredTool] = {}
+        self.retired: GroupedRows[DeclaredTool] = GroupedRows()
         """Declarations that a later definition has replaced, by wire name."""
         self.real_names: dict[str, str] = {}
         """The real name for each wire name that is taken. It is empty for toolshift's own tools."""
+        self._spellings: dict[str, int] = {}
+        """How many of the wire names for each real name are known to be taken."""
         self.strict_load = StrictLoad()
         self.betas = baseline.betas
         self.listings: dict[str, list[str]] = {}
@@ -66,7 +69,7 @@ class ToolTable:
         self.overflow = self._place_first(offered)
         """Tools past the provider's limit. They are announced with the first request."""
         self.initial_inline = tuple(row.wire for row in self.rows.values() if row.via == "inline")
-        self.declared = self._first_list()
+        self.declared = [*self._first_list()]
 
     def _place_first(self, offered: dict[str, Definition]) -> dict[str, Definition]:
         """Places as many tools as there is room for, and gives back the others."""
@@ -125,8 +128,36 @@ class ToolTable:
     def copy(self) -> Self:
         clone = copy(self)
         vars(clone).pop("_mask", None)
-        clone.rows, clone.retired, clone.real_names = dict(self.rows), dict(self.retired), dict(self.real_names)
+        clone.rows, clone.retired, clone.real_names = self.rows.copy(), self.retired.copy(), dict(self.real_names)
+        clone.declared, clone._spellings = [*self.declared], dict(self._spellings)
         return clone
+
+    def put(self, row: DeclaredTool) -> None:
+        self.rows.put(row.definition.name, row, self._groups_of(row))
+
+    def retire(self, row: DeclaredTool) -> None:
+        self.retired.put(row.wire.name, row, self._groups_of(row))
+
+    def _groups_of(self, row: DeclaredTool) -> Iterator[str]:
+        # Every change comes through here, so this is where the cached mask goes out of date.
+        vars(self).pop("_mask", None)
+        if row.withdrawn in ("mask", "notice"):
+            yield "refused"
+        if row.is_declared and not row.withdrawn and not self.can_name(row):
+            yield "unnameable"
+        if self.needs_mask(row):
+            yield "masked"
+        if row.definition.provided:
+            yield "provided"
+
+    def refused(self) -> Iterator[DeclaredTool]:
+        """The removed tools whose definitions the model can still read, last first."""
+        yield from self.rows.last_first("refused")
+        yield from self.retired.last_first("refused")
+
+    def _new_name(self, name: str) -> str:
+        version = self._spellings[name] = self._spellings.get(name, 0) + 1
+        return legal_name(name, self.profile.max_name_length, self.real_names, first_version=version)
 
     def place(self, definition: Definition, via: Via, wire_name: str | None = None) -> DeclaredTool:
         if definition.deferred:
@@ -139,14 +170,14 @@ class ToolTable:
             name = definition.name
             if name in self.own_tools:
                 # A tool with the name of one of ours is renamed, or its removal would read as the removal of ours.
-                name = legal_name(name, self.profile.max_name_length, self.real_names)
+                name = self._new_name(name)
                 self.real_names[name] = definition.name
             wire = WireTool(name, definition.description, definition.parameters)
         else:
-            name = wire_name or legal_name(definition.name, self.profile.max_name_length, self.real_names)
+            name = wire_name or self._new_name(definition.name)
             self.real_names[name] = definition.name
             wire = self._wire_tool(name, definition)
-        self.rows[definition.name] = row = DeclaredTool(definition, wire, via)
+        self.put(row := DeclaredTool(definition, wire, via))
         return row
 
     def _wire_tool(self, name: str, definition: Definition) -> WireTool:
@@ -178,7 +209,10 @@ class ToolTable:
 
     def forget(self, row: DeclaredTool) -> None:
         """Drops a deferred declaration that nothing has loaded."""
-        del self.rows[row.definition.name], self.real_names[row.wire.name]
+        self.rows.drop(row.definition.name)
+        del self.real_names[row.wire.name]
+        self._spellings.clear()
+        vars(self).pop("_mask", None)
 
     def after(self, raw: Sequence[Json]) -> Self:
         """The table after a turn, with the tools that the provider's search loaded or that its servers listed."""
@@ -192,7 +226,7 @@ class ToolTable:
             if row and row.wire.name == name:
                 # A search can load a removed tool again. It then counts as removed by notice, and we refuse its calls.
                 via = "found" if row.via == "deferred" else row.via
-                table.rows[row.definition.name] = replace(row, via=via, withdrawn=row.withdrawn and "notice")
+                table.put(replace(row, via=via, withdrawn=row.withdrawn and "notice"))
         return table
 
     def every_tool(self) -> Iterator[DeclaredTool]:
@@ -213,9 +247,7 @@ class ToolTable:
 
     def can_mask(self) -> bool:
         """Whether an allow-list can name every declared tool that is on offer."""
-        if self.profile.mask == "no" or self.search:
-            return False
-        return all(self.can_name(row) for row in self.rows.values() if row.is_declared and not row.withdrawn)
+        return not (self.profile.mask == "no" or self.search or self.rows.has("unnameable"))
 
     def can_name(self, row: DeclaredTool) -> bool:
         """Whether `tool_choice` can name the tool, to force it or to allow it."""
@@ -227,8 +259,7 @@ class ToolTable:
 
     @cached_property
     def _mask(self) -> tuple[WireTool, ...] | None:
-        # Caching is safe, because a table is changed only as a fresh copy, before anything asks for its mask.
-        if self.profile.mask == "no" or not any(map(self.needs_mask, self.every_tool())) or not self.can_mask():
+        if not (self.can_mask() and (self.rows.has("masked") or self.retired.has("masked"))):
             return None
         offered = (row for row in self.rows.values() if row.is_declared and not row.withdrawn)
         named = (tool for row in offered for tool in self._named_in_mask(row))

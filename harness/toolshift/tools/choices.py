@@ -21,7 +21,10 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def matches(pattern: str, name: str) -> bool:
-    return _compiled(pattern).match(name) is not None if is_pattern(pattern) else pattern == name
+    if not is_pattern(pattern):
+        return pattern == name
+    # Most names fail the first test, so a log with more patterns than `_compiled` keeps does not compile them all anew.
+    return name.startswith(pattern.partition("*")[0].partition("?")[0]) and bool(_compiled(pattern).match(name))
 
 
 class _Rules(Generic[T]):
@@ -55,8 +58,9 @@ class Choices:
     def __init__(self, made: Iterable[Choice] = ()) -> None:
         self.made: list[Choice] = []
         self._visibilities: _Rules[Visibility] = _Rules()
-        self._suspensions: list[tuple[str, float]] = []
-        """Each suspended pattern with its end time, in order. An end of 0 is a `resume`, which lifts earlier ones."""
+        self._suspensions: dict[str, list[tuple[int, float]]] = {}
+        """The order and end time of each, by name or pattern. An end of 0 is a `resume`, which lifts earlier ones."""
+        self._suspended_patterns: list[str] = []
         self._child_scope: _Rules[bool] = _Rules()
         self.served: set[str] = set()
         """The servers, as `name.*`, whose tools are offered unless a choice says otherwise."""
@@ -100,15 +104,19 @@ class Choices:
     def withholds_by_name(self, name: str, now: float) -> bool:
         """Whether a choice withholds exactly this name. Patterns are for the caller's tools, and never match ours."""
         removed = self._visibilities.by_name(name) == "hidden" or self._child_scope.by_name(name) is False
-        return removed or any(pattern == name and now < until for pattern, until in self._suspensions)
+        return removed or any(now < until for _, until in self._suspensions.get(name, ()))
 
     def is_suspended(self, name: str, now: float) -> bool:
         """A short suspension never cuts a longer one short. Only `resume` does."""
-        for pattern, until in reversed(self._suspensions):
-            if (until == 0 or now < until) and matches(pattern, name):
-                return until != 0
-        return False
+        if not self._suspensions:
+            return False
+        keys = [name, *(pattern for pattern in self._suspended_patterns if matches(pattern, name))]
+        in_force = (it for key in keys for it in self._suspensions.get(key, ()) if it[1] == 0 or now < it[1])
+        return max(in_force, default=(0, 0))[1] != 0
 
     def _suspend(self, pattern: str, until: float) -> None:
-        superseded = {it for it in self._suspensions if it[0] == pattern and (until == 0 or 0 < it[1] <= until)}
-        self._suspensions = [*(it for it in self._suspensions if it not in superseded), (pattern, until)]
+        earlier = self._suspensions.get(pattern, [])
+        kept = (it for it in earlier if not (until == 0 or 0 < it[1] <= until))
+        self._suspensions[pattern] = [*kept, (len(self.made), until)]
+        if not earlier and is_pattern(pattern):
+            self._suspended_patterns.append(pattern)
