@@ -155,15 +155,24 @@ class Renderer:
         self._cancelled: tuple[ModelTurn, int] | None = None
         """A turn that was stopped, and its position. It is shown only once the user says more, so a retry is whole."""
         self._read = 0
+        self.is_intact = True
+        """False if an error or an interrupt has stopped it halfway through the log."""
         self._catch_up(events, position + 1)
+
+    def copy(self) -> "Renderer":
+        """One that reads on by itself. The two share only what neither changes, such as encoded messages."""
+        self._owns_table = False
+        clone = copy(self)
+        vars(clone).update({name: copy(it) for name, it in vars(self).items() if isinstance(it, list | set | dict)})
+        clone._gap = self._gap.copy()
+        return clone
 
     def render(self, events: Sequence[Event], staged: Sequence[Event] = (), effort: str = "") -> Prompt:
         """The prompt for `events` and then `staged`, which holds no model turn and is not remembered."""
         self._catch_up(events, len(events))
         self._owns_table = False
         if self._cancelled and any(isinstance(event, UserMessage) for event in staged):
-            ahead = copy(self)
-            vars(ahead).update({name: copy(it) for name, it in vars(self).items() if isinstance(it, list | set | dict)})
+            ahead = self.copy()
             ahead._close_gap(*self._cancelled)
             return ahead.render(events, staged, effort)
         gap = self._gap.copy()
@@ -188,6 +197,7 @@ class Renderer:
         )
 
     def _catch_up(self, events: Sequence[Event], end: int) -> None:
+        self.is_intact = False
         for position in range(self._read, end):
             event = events[position]
             if position in self.retracted:
@@ -207,7 +217,7 @@ class Renderer:
                 self._cancelled = event, position
             elif self._has_content(event):
                 self._close_gap(event, position)
-        self._read = max(self._read, end)
+        self._read, self.is_intact = max(self._read, end), True
 
     def _note(self, gap: _Gap, event: Event, position: int) -> None:
         if isinstance(event, Unrendered):

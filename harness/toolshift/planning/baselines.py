@@ -136,7 +136,7 @@ class NextBaseline:
 def kept_renderer(given: PlanInput, position: int, wire: Wire) -> Renderer:
     """The renderer of a baseline that is in the log."""
     renderer = given.renderers.get(position)
-    if renderer is None or renderer.retracted != given.log.retracted:
+    if renderer is None or not renderer.is_intact or renderer.retracted != given.log.retracted:
         renderer = renderer_at(given.log.events, position, wire)
     keep(given.renderers, renderer)
     return renderer

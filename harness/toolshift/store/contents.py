@@ -49,6 +49,10 @@ class SplitEvent(NamedTuple):
     json: str
     contents: list[Content]
 
+    @property
+    def characters(self) -> int:
+        return len(self.json) + sum(len(it.json) for outer in self.contents for it in (outer, *outer.inner))
+
 
 def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:32]

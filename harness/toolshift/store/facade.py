@@ -3,8 +3,9 @@
 import asyncio
 import builtins
 import os
-from collections.abc import Sequence
-from typing import Any, Self, Unpack
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from toolshift.arguments import is_seconds
 from toolshift.conversation.facade import score_note
@@ -14,11 +15,18 @@ from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import UsageError
 from toolshift.routing.routers import RouteLike
+from toolshift.store.cache import CachedLog, LogCache
 from toolshift.store.conversation import StoredConversation
-from toolshift.store.entries import Entry, Metadata, Selection, Time, checked_metadata
+from toolshift.store.entries import Entry, Metadata, Selection, Time, checked_id, checked_metadata
+from toolshift.store.errors import UnknownConversation
 from toolshift_adapters.extras import need_extra
+from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.transcript.events import ClientReply, Note
+from toolshift_adapters.transcript.storage import dump_event
 from toolshift_capabilities import ConfigError
+
+if TYPE_CHECKING:
+    from toolshift.store.leases import LeasedJournal
 
 
 class Store:
@@ -26,21 +34,31 @@ class Store:
 
     It connects and makes its tables on first use, and one serves every thread. A dead worker keeps a conversation
     from others for up to `lease` seconds. A second writer waits `wait` seconds, then gets `ConversationBusy`.
+    The conversations that it has lately replied in stay in memory, up to about `cache_bytes`, and open faster.
     """
 
     def __init__(
-        self, url: str | os.PathLike[str], *, lease: float = 30, wait: float = 0.25, read_only: bool = False
+        self,
+        url: str | os.PathLike[str],
+        *,
+        lease: float = 30,
+        wait: float = 0.25,
+        read_only: bool = False,
+        cache_bytes: int = 100_000_000,
     ) -> None:
         if not is_seconds(lease):
             raise ConfigError(f"Cannot use lease={lease!r:.80}. Give a number of seconds above 0.")
         if not isinstance(wait, int | float) or not wait >= 0:
             raise ConfigError(f"Cannot use wait={wait!r:.80}. Give a number of seconds, 0 or more.")
+        if not isinstance(cache_bytes, int) or cache_bytes < 0:
+            raise ConfigError(f"Cannot use cache_bytes={cache_bytes!r:.80}. Give a whole number, or 0 for no cache.")
         need_extra("store", "use a store", "sqlalchemy")
         from toolshift.store import address, database, leases, logs
 
         self.logs = logs.Logs(database.Database(address.Address.of(url), read_only=read_only))
         """The events themselves, for code that keeps a log without a `Conversation`."""
         self._leases = leases.Leases(self.logs, lease, wait)
+        self._cache = LogCache(cache_bytes)
 
     def __repr__(self) -> str:
         return f"Store({str(self.logs.database.address)!r})"
@@ -79,8 +97,10 @@ class Store:
     def _add(self, id: str, session: Session, metadata: Metadata | None) -> StoredConversation:
         events = list(session.log.events)
         number = self.logs.create(id, events, checked_metadata("metadata", metadata))
-        session.keep_in(self._leases.journal(id, number), len(events))
-        return self._conversation(session)
+        journal = self._leases.journal(id, number)
+        journal.characters = sum(len(dump_event(event)) for event in events)
+        session.keep_in(journal, len(events))
+        return self._conversation(session, journal)
 
     def open(
         self,
@@ -92,7 +112,7 @@ class Store:
         **options: Unpack[Options],
     ) -> StoredConversation:
         """Like `Conversation.from_json(...)`. It writes only if the route, system prompt or options have changed."""
-        number, events = self.logs.numbered(id)
+        number, events, renderers, characters = self._read(id)
         # The gateway's logs end with a reply, and the conversation that they are parts of holds only scores.
         last = next((event for event in reversed(events) if not isinstance(event, Note)), None)
         if last is None or isinstance(last, ClientReply):
@@ -101,15 +121,34 @@ class Store:
                 "store.delete() or toolshift report with this id."
             )
         journal = self._leases.journal(id, number)
-        return self._conversation(restored_session(id, events, tools, route, system, options, journal))
+        journal.characters = characters
+        session = restored_session(id, events, tools, route, system, options, journal)
+        session.renderers = _copies(renderers)
+        return self._conversation(session, journal)
 
-    def _conversation(self, session: Session) -> StoredConversation:
+    def _read(self, id: str) -> CachedLog:
+        if cached := self._cache.get(checked_id(id)):
+            # The last known event is read again, in case the database has gone back to a backup since.
+            with suppress(UnknownConversation):
+                number, raw = self.logs.numbered(id, len(cached.events) - 1)
+                if number == cached.number and (newer := raw.events())[:1] == [cached.events[-1]]:
+                    characters = cached.characters + raw.characters - len(raw.texts[0])
+                    return CachedLog(number, (*cached.events, *newer[1:]), cached.renderers, characters)
+            self._cache.drop(id)
+        number, raw = self.logs.numbered(id)
+        return CachedLog(number, tuple(raw.events()), {}, raw.characters)
+
+    def _conversation(self, session: Session, journal: "LeasedJournal") -> StoredConversation:
+        def remember() -> None:
+            events, renderers = tuple(session.log.events), _copies(session.renderers)
+            self._cache.put(session.id, CachedLog(journal.number, events, renderers, journal.characters))
+
         def add_fork(fork: Session, metadata: Metadata | None) -> StoredConversation:
             inherited = self.logs.metadata(session.id)
             return self._add(fork.id, fork, inherited | checked_metadata("metadata", metadata))
 
         chat = StoredConversation.over(session)
-        chat._add_fork = add_fork
+        chat._add_fork, session.writer.before_release = add_fork, remember
         return chat
 
     def score(self, id: str, name: str, value: float) -> None:
@@ -118,7 +157,10 @@ class Store:
 
     def delete(self, id: str) -> None:
         """Raises `ConversationBusy` while a writer holds the conversation."""
-        self.logs.delete(id)
+        try:
+            self.logs.delete(id)
+        finally:
+            self._cache.drop(checked_id(id))
 
     def list(
         self,
@@ -144,14 +186,17 @@ class Store:
         """
         if not (selection := Selection(where, updated_before)):
             raise ConfigError("Cannot prune with no condition: that would delete all. Give where= or updated_before=.")
-        return self.logs.prune(selection)
+        if count := self.logs.prune(selection):
+            self._cache.clear()
+        return count
 
     def ids(self, prefix: str = "") -> builtins.list[str]:
         """The ids that begin with `prefix`, oldest first."""
         return list(self.logs.ids(prefix, parts=False))
 
     def close(self) -> None:
-        """Closes idle connections."""
+        """Closes idle connections, and empties the cache."""
+        self._cache.clear()
         self.logs.database.close()
 
     async def acreate(
@@ -204,3 +249,7 @@ class Store:
 
     async def aids(self, prefix: str = "") -> builtins.list[str]:
         return await asyncio.to_thread(self.ids, prefix)
+
+
+def _copies(renderers: Mapping[int, Renderer]) -> dict[int, Renderer]:
+    return {position: renderer.copy() for position, renderer in renderers.items()}

@@ -116,6 +116,8 @@ class LeasedJournal:
         self._token: str | None = None
         """The token is kept if a release fails, so that this writer need not wait for its own lease to run out."""
         self.on_cancel: Callable[[], None] | None = None
+        self.characters = 0
+        """The length of the JSON of the events that this writer holds in memory."""
 
     def acquire(self, known: int, *, wait: bool) -> tuple[Sequence[Event], Mapping[int, Event]]:
         self._token = token = self._token or uuid.uuid4().hex
@@ -127,13 +129,16 @@ class LeasedJournal:
             pause = min(2 * pause, _LONGEST_PAUSE)
         try:
             self._leases.keep(self, token)
+            self.characters += taken[0].characters
             return taken[0].events(), taken[1]
         except BaseException:
             self.release()
             raise
 
     def append(self, position: int, events: Sequence[Event]) -> None:
-        self._logs.database.write(f"write to {self._id!r}", partial(self._append, position, [*map(split, events)]))
+        new = [*map(split, events)]
+        self._logs.database.write(f"write to {self._id!r}", partial(self._append, position, new))
+        self.characters += sum(event.characters for event in new)
 
     def inbox(self) -> Mapping[int, Event]:
         on_cancel = self.on_cancel
@@ -152,10 +157,11 @@ class LeasedJournal:
         self._logs.database.write(f"write to {self._id!r}", partial(work, dump_event(event) if event else None))
 
     def read(self, known: int) -> Sequence[Event]:
-        number, events = self._logs.numbered(self._id, known)
+        number, raw = self._logs.numbered(self._id, known)
         if number != self.number:
             raise self._logs.unknown("read", self._id)
-        return events
+        self.characters += raw.characters
+        return raw.events()
 
     def append_if_free(self, position: int, events: Sequence[Event]) -> None:
         self._logs.append(self._id, events, at=position)

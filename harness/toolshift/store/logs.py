@@ -105,9 +105,9 @@ class Logs:
         self.database.write(f"append to {checked_id(id)!r}", lambda it: self._extend(it, id, None, new))
 
     def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
-        return self.numbered(id, start, stop)[1]
+        return self.numbered(id, start, stop)[1].events()
 
-    def numbered(self, id: str, start: int = 0, stop: int | None = None) -> tuple[int, list[Event]]:
+    def numbered(self, id: str, start: int = 0, stop: int | None = None) -> tuple[int, RawLog]:
         def work(connection: Connection) -> tuple[int, RawLog]:
             head = connection.execute(_HEAD, {"id": id}).first()
             if head is None:
@@ -116,8 +116,7 @@ class Logs:
             end = head.length if stop is None else min(stop, head.length)
             return head.number, self.raw(connection, id, head.number, start, end)
 
-        number, raw = self.database.read(f"open {checked_id(id)!r}", work)
-        return number, raw.events()
+        return self.database.read(f"open {checked_id(id)!r}", work)
 
     def find(self, keys: Iterable[str]) -> dict[str, LogPosition]:
         """Where each of the keys points, if it is known."""

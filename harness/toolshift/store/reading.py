@@ -30,6 +30,10 @@ class RawLog(NamedTuple):
     unread_media: dict[str, Callable[[], str]]
     """How to read each attachment whose digest stands in `texts` in place of its data."""
 
+    @property
+    def characters(self) -> int:
+        return sum(map(len, self.texts))
+
     def events(self) -> list[Event]:
         check_version(self.version)
         events = load_events(self.texts)

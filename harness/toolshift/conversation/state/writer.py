@@ -79,6 +79,8 @@ class LogWriter:
         """How many events the journal holds."""
         self.owed: list[Event] = []
         """Events that could not be written, and that go in when the lease is next taken."""
+        self.before_release: Callable[[], None] | None = None
+        """Is called under the lock when a reply or a hold ends, if the journal then has the whole log."""
         self.running = False
         self._holds = 0
         self._changed = threading.Condition(lock)
@@ -249,6 +251,9 @@ class LogWriter:
             self._holds -= 1
         try:
             self._store()
+            with self._lock:
+                if self.before_release and not self._holds and self.stored == len(self._owner.log):
+                    self.before_release()
         finally:
             if self.journal and not self._holds:
                 self.journal.release()
