@@ -32,7 +32,7 @@ test-live: $(VENV)/.installed-dev
 	$(BIN)/pytest tests/live --confcutdir=tests/live -o addopts=--import-mode=importlib -ra
 
 bench: $(VENV)/.installed
-	@$(BIN)/python -m tests.benchmarks.peers $(if $(WRITE),--write)
+	@$(BIN)/python -m tests.benchmarks.peers $(if $(WRITE),--write) $(if $(ONLY),--only $(ONLY))
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
