@@ -1,6 +1,8 @@
 """The default's simulated cost over the cheaper of always resending and always extending, on a seeded grid.
 
 python -m tests.benchmarks.cost_grid [SEED [CELLS]]
+
+The planner was developed on seeds 1 to 3, so the default is one that it has not been fitted to.
 """
 
 import sys
@@ -22,7 +24,7 @@ def costs(cell):
     return found
 
 
-def main(seed=1, count=210):
+def main(seed=4, count=210):
     cells = list(grid(seed, count))
     with ProcessPoolExecutor() as pool:
         rows = [(auto / min(fixed), auto, *fixed) for auto, *fixed in pool.map(costs, cells)]

@@ -1,10 +1,10 @@
-"""The three headline figures as bars, one row to a library."""
+"""The simulated headline figures as bars, one row to a library."""
 
 from html import escape
 from statistics import mean
 
-from .scenario import OPUS
-from .tables import US, over_bare, tally
+from .tables import US, tally
+from .traffic_tables import over_nothing
 
 LABELS_WIDTH, PANEL_WIDTH, LONGEST_BAR, TOP, ROW_HEIGHT = 190, 200, 120, 70, 28
 OURS, OTHERS, INK, FAINT = "#0969da", "#afb8c1", "#1f2328", "#59636e"
@@ -26,14 +26,14 @@ def draw(ways, limits):
     def cost(way):
         return _times(mean(dollars / limits[model] for model, dollars in way["cost"].items()), 2)
 
-    def cpu(way):
-        return _times(over_bare(way["small"][OPUS]), 1) if way["small"] else (0, "not timed")
+    def traffic(way):
+        return _times(max(ratio for row in over_nothing(ways, way).values() for ratio in row.values()), 2)
 
     panels = [
         ("Prefix kept", "changes, simulated", "more is better", _share("kept")),
         ("Model told", "changes, simulated", "more is better", _share("told")),
-        ("Input cost", "over the limit, simulated", "mean of models; less is better", cost),
-        ("Client CPU", "over a bare post, Anthropic", "less is better", cpu),
+        ("Cost of a long loop", "over the limit, simulated", "mean of models; less is better", cost),
+        ("Cost of other traffic", "over doing nothing, simulated", "worst case; less is better", traffic),
     ]
     width, height = LABELS_WIDTH + PANEL_WIDTH * len(panels), TOP + ROW_HEIGHT * len(ways) + 10
     shapes = [_text(LABELS_WIDTH - 12, _middle(row), label, label == US, end=True) for row, label in enumerate(ways)]
@@ -46,7 +46,7 @@ def draw(ways, limits):
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
             f'height="{height}" font-family="Helvetica, Arial, sans-serif" role="img">',
-            "<title>toolshift and its peers: prefix kept, model told, input cost and client CPU</title>",
+            "<title>toolshift and its peers: prefix kept, model told and cost, all simulated</title>",
             f'<rect width="{width}" height="{height}" rx="6" fill="#fff"/>',
             *shapes,
             "</svg>\n",

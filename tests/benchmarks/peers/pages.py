@@ -30,13 +30,13 @@ def table(head, rows):
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 
-def publish(sections, *, write=False):
+def publish(sections, *, summary="targets", head="Measure", write=False):
     """Prints the sections and their targets. With `write`, each also replaces the text between its page markers."""
     targets = [target for section in sections for target in section.targets]
     rows = [[it.measure, it.wanted, it.worst, "met" if it.met else "**missed**"] for it in targets]
-    summary = Section("targets", "Targets", table(["Measure", "Target", "toolshift, at worst", "Result"], rows))
+    results = Section(summary, "Targets", table([head, "Target", "toolshift, at worst", "Result"], rows))
     page = PAGE.read_text(encoding="utf-8") if write else ""
-    for section in (*sections, summary):
+    for section in (*sections, results):
         print(f"\n{section.title}\n\n{section.text}")
         if write:
             before, _, after = re.split(rf"(?s)(<!-- {section.marker} -->.*?<!-- /{section.marker} -->)", page)

@@ -13,4 +13,6 @@ PINS = [
     "anthropic==2.25.0",
     "google-genai==3.12.0",
     "openai==3.77.0",
+    # For the store from which the shim's saving is reported.
+    "sqlalchemy==2.1.10",
 ]

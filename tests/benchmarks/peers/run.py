@@ -1,12 +1,14 @@
 """One whole run, inside the peers' environment."""
 
 import json
+import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.benchmarks import streaming
 from tests.support.environments import ROOT, run_in
 
-from . import chart, imports, tables
+from . import chart, imports, tables, traffic_tables
 from .pages import publish
 from .sealing import seal
 
@@ -14,30 +16,31 @@ LIBRARIES = ("ours", "with_pydantic_ai", "with_langchain", "with_openai_agents",
 CHART = ROOT / "docs/images/benchmarks.svg"
 
 
-def _job(name):
-    print(f"Measuring: {name.removeprefix('with_')}", file=sys.stderr)
-    return json.loads(run_in(sys.executable, "-m", f"{__package__}.worker", name, timeout=1_800))
+def _job(part, name):
+    print(f"Measuring, {part}: {name.removeprefix('with_')}", file=sys.stderr)
+    return json.loads(run_in(sys.executable, "-m", f"{__package__}.worker", part, name, timeout=3_600))
 
 
-def main(*, write):
-    seal()
-    ways = {label: figures for library in LIBRARIES for label, figures in _job(library).items()}
-    limits = _job("limits")
-    print("Measuring: imports and streaming", file=sys.stderr)
-    sections = [
-        tables.changes(ways),
-        tables.cost(ways, limits),
-        tables.cpu(ways),
-        tables.growth(ways),
-        tables.imports(imports.measure()),
-        streaming.section(),
-        tables.machine(),
-    ]
-    publish(sections, write=write)
+def simulated(*, write):
+    """Load does not change these figures, so the libraries run at once."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        *libraries, limits = pool.map(lambda name: _job("simulated", name), (*LIBRARIES, "limits"))
+    ways = {label: figures for library in libraries for label, figures in library.items()}
+    sections = [tables.changes(ways), tables.cost(ways, limits), *traffic_tables.sections(ways), tables.versions()]
+    publish(sections, summary="simulated-targets", head="Simulated", write=write)
     if write:
-        CHART.parent.mkdir(exist_ok=True)
         CHART.write_text(chart.draw(ways, limits["models"]), encoding="utf-8")
 
 
+def timed(*, write):
+    ways = {label: figures for library in LIBRARIES for label, figures in _job("timed", library).items()}
+    print("Measuring, timed: imports and streaming", file=sys.stderr)
+    sections = [tables.cpu(ways), tables.growth(ways), tables.imports(imports.measure()), streaming.section()]
+    publish([*sections, tables.machine()], summary="timed-targets", write=write)
+
+
 if __name__ == "__main__":
-    main(write="--write" in sys.argv)
+    seal()
+    for part in (simulated, timed):
+        if part.__name__ in sys.argv:
+            part(write="--write" in sys.argv)

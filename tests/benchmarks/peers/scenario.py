@@ -8,6 +8,13 @@ GPT = "openai:gpt-5.6-sol"
 GEMINI, INTERACTIONS = "gemini-generate:gemini-3.8-flash", "gemini:gemini-3.8-flash"
 
 MODELS = {OPUS: "Opus 5", SONNET: "Sonnet 5", GPT: "gpt-5.6-sol", GEMINI: "gemini-3.8-flash"}
+DEFAULT_MODELS = {
+    OPUS: "Opus 5",
+    SONNET: "Sonnet 5",
+    "openai:gpt-6.2-sol": "GPT-6.2 Sol",
+    "gemini:gemini-4-hydrogen": "Gemini 4",
+    INTERACTIONS: "Gemini 3.8 Flash",
+}
 APIS = {OPUS: "Anthropic", GPT: "OpenAI", GEMINI: "Gemini generateContent", INTERACTIONS: "Gemini Interactions"}
 KINDS = ("reveal", "remove", "late add", "redefine")
 
@@ -48,10 +55,21 @@ class Plan:
     removable: list[Spec] = field(default_factory=list)
     redefinable: list[Spec] = field(default_factory=list)
     hidden: list[Spec] = field(default_factory=list)
+    hands_over: bool = False
+    """The system prompt will change."""
+    together: dict[str, object] = field(default_factory=dict)
+    """Tools whose names have the same value here always come and go together."""
 
     @property
     def offered(self):
         return [*self.fixed, *self.removable, *self.redefinable]
+
+    def groups(self):
+        """The removable and hidden tools that change together, under the name of the first."""
+        found = {}
+        for tool in (*self.removable, *self.hidden):
+            found.setdefault(self.together.get(tool.name, tool.name), []).append(tool)
+        return {tools[0].name: tools for tools in found.values()}
 
 
 def spec(name, handler, required="path"):

@@ -38,7 +38,7 @@ def changes(ways):
     detail = [[label, *(_kept_on(way, model) for model in MODELS)] for label, way in ways.items()]
     tables = table(["Simulated", *QUESTIONS.values()], totals), table(["Prefix kept on", *MODELS.values()], detail)
     ours = {QUESTIONS[question]: tally(ways[US], question) for question in ("kept", "told", "blocked")}
-    targets = [Target(f"{name} (simulated)", "always", _share(yes, n), yes == n) for name, (yes, n) in ours.items()]
+    targets = [Target(name, "always", _share(yes, n), yes == n) for name, (yes, n) in ours.items()]
     return Section("changes", "Tool changes (simulated)", "\n\n".join(tables), targets)
 
 
@@ -56,7 +56,7 @@ def cost(ways, limits):
         f"{min(routes.values()):.3f}× to {routes[dearest]:.3f}× (`{dearest}`)."
     )
     target = Target(
-        "Input cost over the limit (simulated)", f"at most {COST_TARGET}×", f"{worst:.3f}×", worst <= COST_TARGET
+        "Long tool loop: input cost over the limit", f"at most {COST_TARGET}×", f"{worst:.3f}×", worst <= COST_TARGET
     )
     text = f"{table(['Simulated', *MODELS.values()], rows)}\n\n{note}"
     return Section("cost", "Input cost of 40 requests, over the limit (simulated)", text, [target])
@@ -128,10 +128,13 @@ def imports(seconds):
 def machine():
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    packages = [re.split(r"[\[=]", pin)[0] for pin in PINS]
     text = (
-        f"Measured on {date.today()}: {named[1] if named else platform.machine()}, {os.cpu_count()} cores, "
-        f"{platform.system()}, Python {platform.python_version()}.\n\n"
-        f"Versions: {', '.join(f'{name} {version(name)}' for name in [US, *packages])}."
+        f"Timed on {date.today()}: {named[1] if named else platform.machine()}, {os.cpu_count()} cores, "
+        f"{platform.system()}, Python {platform.python_version()}."
     )
     return Section("machine", "Machine", text)
+
+
+def versions():
+    packages = [re.split(r"[\[=]", pin)[0] for pin in PINS]
+    return Section("versions", "Versions", f"{', '.join(f'{name} {version(name)}' for name in [US, *packages])}.")

@@ -9,7 +9,7 @@ from importlib import import_module
 from tests.support.routes import ROWS
 from toolshift import Route, Usage
 
-from . import behaviour, overhead
+from . import behaviour, overhead, traffic
 from .contestants.ours import Limit, Toolshift
 from .scenario import APIS, KEY, KINDS, MODELS, OPUS
 from .sealing import seal
@@ -18,21 +18,24 @@ from .sealing import seal
 OUR_REQUESTS, PEER_REQUESTS, PEER_LARGE_REQUESTS = 21, 5, 3
 
 
-def measure_way(kind):
+def simulated(kind):
     models = [model for model in MODELS if kind.reaches(model)]
-    apis = [model for model in APIS if kind.timed and kind.reaches(model)]
-    if kind is Toolshift:
-        timed = partial(overhead.measure, kind, requests=OUR_REQUESTS, with_memory=True)
-        small, large = ({model: timed(model, size) for model in apis} for size in (overhead.SMALL, overhead.LARGE))
-    else:
-        small = {model: overhead.measure(kind, model, overhead.SMALL, requests=PEER_REQUESTS) for model in apis}
-        large = {OPUS: overhead.measure(kind, OPUS, overhead.LARGE, requests=PEER_LARGE_REQUESTS)} if apis else {}
     return {
         "changes": {model: {change: behaviour.judge(kind, model, change) for change in KINDS} for model in models},
         "cost": {model: behaviour.input_cost(kind, model) for model in models},
-        "small": small,
-        "large": large,
+        "traffic": traffic.ours() if kind is Toolshift else traffic.of_peer(kind),
     }
+
+
+def timed(kind):
+    apis = [model for model in APIS if kind.timed and kind.reaches(model)]
+    if kind is Toolshift:
+        ours = partial(overhead.measure, kind, requests=OUR_REQUESTS, with_memory=True)
+        small, large = ({model: ours(model, size) for model in apis} for size in (overhead.SMALL, overhead.LARGE))
+    else:
+        small = {model: overhead.measure(kind, model, overhead.SMALL, requests=PEER_REQUESTS) for model in apis}
+        large = {OPUS: overhead.measure(kind, OPUS, overhead.LARGE, requests=PEER_LARGE_REQUESTS)} if apis else {}
+    return {"small": small, "large": large}
 
 
 def route_costs():
@@ -52,14 +55,15 @@ def route_costs():
         }
 
 
-def run(job):
+def run(part, job):
     if job == "limits":
         return {"models": {model: behaviour.input_cost(Limit, model) for model in MODELS}, "routes": route_costs()}
-    return {kind.label: measure_way(kind) for kind in import_module(f"{__package__}.contestants.{job}").WAYS}
+    measure = {"simulated": simulated, "timed": timed}[part]
+    return {kind.label: measure(kind) for kind in import_module(f"{__package__}.contestants.{job}").WAYS}
 
 
 if __name__ == "__main__":
     seal()
     with redirect_stdout(sys.stderr):
-        figures = run(sys.argv[1])
+        figures = run(*sys.argv[1:])
     print(json.dumps(figures))

@@ -8,6 +8,7 @@ import httpx2
 from toolshift.testing.simulator.transport import Transport
 
 from ..canned import MARK
+from ..scenario import Change
 
 
 class Contestant(ABC):
@@ -23,7 +24,7 @@ class Contestant(ABC):
         self.provider, _, self.name = model.partition(":")
         self.transport = Transport(handle)
         self.offered = {tool.name: tool for tool in plan.offered}
-        self.history = []
+        self.system, self.history, self.in_loop = plan.system, [], True
         self.set_up()
 
     @classmethod
@@ -44,6 +45,18 @@ class Contestant(ABC):
         else:
             self.offered[change.tool.name] = change.tool
         return self.carry(change)
+
+    def offer(self, tools):
+        """Makes these the only tools, between two replies."""
+        wanted, self.in_loop = {tool.name for tool in tools}, False
+        changes = [Change("remove", tool) for tool in self.offered.values() if tool.name not in wanted]
+        for change in changes + [Change("reveal", tool) for tool in tools if tool.name not in self.offered]:
+            self.change(change)
+        self.in_loop = True
+
+    def hand_over(self, system):
+        """Called from a tool's handler, to replace the system prompt."""
+        self.system = system
 
     def carry(self, change):
         """Whatever a change takes besides the new state of `offered`."""

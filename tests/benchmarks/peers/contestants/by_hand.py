@@ -1,6 +1,6 @@
 """Each provider's own mechanism, for libraries that pass it through and leave the writing to their user."""
 
-from ..scenario import GPT, OPUS, SONNET
+from ..scenario import OPUS, SONNET
 
 INLINE_BETA = "inline-tools-2026-09-15"
 
@@ -17,34 +17,38 @@ class ByHand:
     """Edits the tool list only where the model has no other way. It writes no notice or dispatcher of its own."""
 
     def __init__(self, model, plan):
-        self.model = model
+        self.model, self.is_gpt = model, model.startswith("openai:")
         self.declared = {tool.name: tool for tool in plan.offered}
         self.deferred = {tool.name: tool for tool in plan.hidden} if model == SONNET else {}
         self.masking = False
-        self._blocks = []
-        if model == GPT:
+        self._blocks, self._removed = [], {}
+        if self.is_gpt:
             # Only a tool that came in an `additional_tools` item can be redefined by another.
             for tool in plan.redefinable:
                 self._add_to_gpt(self.declared.pop(tool.name))
 
-    def carry(self, change):
+    def carry(self, change, in_loop):
         """Returns the content for the running tool's result, if the change travels there."""
         tool, removed = change.tool, change.kind == "remove"
+        is_back = self._removed.pop(tool.name, None) is tool
+        self._removed |= {tool.name: tool} if removed else {}
         if self.model == OPUS:
             reference = {"type": "tool_reference", "name": tool.name}
             definition = {"type": "tool_definition", "definition": claude_tool(tool)}
-            kind, named = ("tool_removal", reference) if removed else ("tool_addition", definition)
+            kind = "tool_removal" if removed else "tool_addition"
+            named = reference if removed or (is_back and tool.name in self.declared) else definition
             self._blocks.append({"type": kind, "tool": named})
-        elif self.model == GPT and removed:
+        elif self.is_gpt and (removed or is_back):
             self.masking = True
-        elif self.model == GPT:
+        elif self.is_gpt:
             self._add_to_gpt(tool)
-        elif self.model == SONNET and change.kind in ("reveal", "late add"):
+        elif self.model == SONNET and in_loop and change.kind in ("reveal", "late add"):
             self.deferred[tool.name] = tool
             return [{"type": "tool_reference", "tool_name": tool.name}]
         elif removed:
             del self.declared[tool.name]
         else:
+            self.deferred.pop(tool.name, None)
             self.declared[tool.name] = tool
         return None
 

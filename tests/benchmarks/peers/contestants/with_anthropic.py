@@ -24,6 +24,8 @@ class ToolRunner(Contestant):
 
     def run(self, message):
         self.history.append({"role": "user", "content": message})
+        if blocks := self.by_hand.take_blocks():
+            self.history.append({"role": "system", "content": blocks})
         self.stale = True
         while self.stale:
             self.stale = False
@@ -34,10 +36,13 @@ class ToolRunner(Contestant):
                 if self.stale:
                     break
 
+    def hand_over(self, system):
+        self.system, self.stale = system, True
+
     def carry(self, change):
-        if self.model != OPUS:
+        if self.model != OPUS or not self.in_loop:
             self.stale = True
-            return self.by_hand.carry(change)
+            return self.by_hand.carry(change, self.in_loop)
         if change.kind == "remove":
             return self.runner.remove_tools(change.tool.name)
         return self.runner.add_tools(_tool(change.tool))
@@ -49,7 +54,7 @@ class ToolRunner(Contestant):
         deferred = [_tool(spec, defer_loading=True) for spec in self.by_hand.deferred.values()]
         return self.client.beta.messages.tool_runner(
             model=self.name,
-            system=self.plan.system,
+            system=self.system,
             messages=list(self.history),
             tools=[*map(_tool, self.by_hand.declared.values()), *deferred],
             max_tokens=MAX_TOKENS,

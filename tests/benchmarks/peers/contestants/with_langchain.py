@@ -25,6 +25,8 @@ class Changing(AgentMiddleware):
         self.way = way
 
     def wrap_model_call(self, request, handler):
+        if self.way.system != self.way.plan.system:
+            request = request.override(system_message=SystemMessage(self.way.system))
         return handler(self.way.shaped(request))
 
     def wrap_tool_call(self, request, handler):
@@ -119,7 +121,7 @@ class Blocks(Filter):
         return [Announcing(self)]
 
     def carry(self, change):
-        self.references = self.by_hand.carry(change)
+        self.references = self.by_hand.carry(change, self.in_loop)
 
     def shaped(self, request):
         if self.provider == "anthropic":

@@ -10,7 +10,7 @@ import httpx
 import litellm
 from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler, HTTPHandler
 
-from ..scenario import GEMINI, GPT, INTERACTIONS, KEY, MAX_TOKENS, OPUS
+from ..scenario import INTERACTIONS, KEY, MAX_TOKENS, OPUS
 from .base import Contestant
 from .by_hand import INLINE_BETA, ByHand, openai_tool
 
@@ -61,9 +61,9 @@ class Completion(Contestant):
 
     def step(self):
         """One request, and its calls. True if there were any."""
-        bridged = {"model": f"openai/responses/{self.name}"} if self.model == GPT else {}
+        bridged = {"model": f"openai/responses/{self.name}"} if self.provider == "openai" else {}
         response = litellm.completion(
-            messages=[{"role": "system", "content": self.plan.system}, *self.history],
+            messages=[{"role": "system", "content": self.system}, *self.history],
             tools=[{"type": "function", "function": tool.function} for tool in self.offered.values()],
             max_tokens=MAX_TOKENS,
             **self.common | bridged | caching(self.provider),
@@ -88,19 +88,19 @@ class PassThrough(Completion):
         self.async_client = async_handler(self.handle)
 
     def carry(self, change):
-        return self.by_hand.carry(change)
+        return self.by_hand.carry(change, self.in_loop)
 
     def step(self):
-        if self.model == GEMINI:
+        if self.provider == "gemini-generate":
             return super().step()
-        return self._responses_step() if self.model == GPT else self._messages_step()
+        return self._responses_step() if self.provider == "openai" else self._messages_step()
 
     def _messages_step(self):
         if blocks := self.by_hand.take_blocks():
             self.history.append({"role": "system", "content": blocks})
         request = litellm.anthropic.messages.acreate(
             messages=list(self.history),
-            system=self.plan.system,
+            system=self.system,
             tools=self.by_hand.claude_tools(),
             max_tokens=MAX_TOKENS,
             cache_control={"type": "ephemeral"},
@@ -121,7 +121,7 @@ class PassThrough(Completion):
         self.history += self.by_hand.take_blocks()
         response = litellm.responses(
             input=list(self.history),
-            instructions=self.plan.system,
+            instructions=self.system,
             tools=[openai_tool(tool) for tool in self.by_hand.declared.values()],
             tool_choice=self.by_hand.tool_choice(self.offered),
             max_output_tokens=MAX_TOKENS,

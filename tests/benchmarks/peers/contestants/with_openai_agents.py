@@ -15,7 +15,7 @@ from agents import (
 from agents.extensions.models.litellm_model import LitellmModel
 from openai import AsyncOpenAI
 
-from ..scenario import GPT, INTERACTIONS, KEY, MAX_STEPS, MAX_TOKENS
+from ..scenario import INTERACTIONS, KEY, MAX_STEPS, MAX_TOKENS
 from .base import Contestant
 from .with_litellm import PREFIXES, async_handler, caching
 
@@ -30,7 +30,7 @@ class OpenAIAgents(Contestant):
         return model != INTERACTIONS
 
     def set_up(self):
-        if self.model == GPT:
+        if self.provider == "openai":
             model, extra = OpenAIResponsesModel(self.name, AsyncOpenAI(api_key=KEY, http_client=self.async_http())), {}
         else:
             model = LitellmModel(f"{PREFIXES[self.provider]}/{self.name}", api_key=KEY)
@@ -44,9 +44,12 @@ class OpenAIAgents(Contestant):
         said = [*self.history, {"role": "user", "content": message}]
         self.history = Runner.run_sync(self.agent, said, max_turns=MAX_STEPS, run_config=config).to_input_list()
 
+    def hand_over(self, system):
+        self.agent.instructions = system
+
     def carry(self, change):
         """The agent reads its list before each request, as it does `is_enabled`."""
-        deferred = self.plan.hidden if self.model == GPT else []
+        deferred = self.plan.hidden if self.provider == "openai" else []
         listed = [_tool(spec) for spec in self.offered.values() if spec not in deferred]
         searched = [*(_tool(spec, defer_loading=True) for spec in deferred), ToolSearchTool()] if deferred else []
         self.agent.tools = [*listed, *searched]

@@ -31,12 +31,12 @@ class PydanticAI(Contestant):
         self.toolset = FunctionToolset([self._tool(tool) for tool in (*plan.fixed, *plan.redefinable)])
         # Unloading a capability keeps its tools declared, and so keeps the prefix; filtering a tool out does not.
         switchable = [
-            Capability(id=tool.name, description="More tools.", tools=[self._tool(tool)], defer_loading=True)
-            for tool in (*plan.removable, *plan.hidden)
+            Capability(id=name, description="More tools.", tools=[*map(self._tool, tools)], defer_loading=True)
+            for name, tools in plan.groups().items()
         ]
         self.agent = Agent(
             model(self.name, provider=provider(api_key=KEY, http_client=self.async_http())),
-            instructions=plan.system,
+            instructions=(lambda: self.system) if plan.hands_over else plan.system,
             toolsets=[self.toolset],
             capabilities=[Caching(), *switchable, *([Hooks(before_run=self._load)] if plan.removable else [])],
             # By default the announcement joins the system prompt when first needed, which moves the prefix.
@@ -49,6 +49,8 @@ class PydanticAI(Contestant):
 
     def carry(self, change):
         name = change.tool.name
+        if not self.in_loop:
+            return
         if change.kind == "reveal":
             self.context.load_capability(name)
         elif change.kind == "remove":
@@ -65,8 +67,11 @@ class PydanticAI(Contestant):
         self.history = ModelMessagesTypeAdapter.validate_json(text)
 
     async def _load(self, context):
-        for tool in self.plan.removable:
-            context.load_capability(tool.name)
+        for name in self.plan.groups():
+            if name in self.offered:
+                context.load_capability(name)
+            elif self.history:
+                context.unload_capability(name, reloadable=False)
 
     def _tool(self, spec):
         async def handler(context, **arguments):
