@@ -47,7 +47,8 @@ class Preamble(NamedTuple):
         return self._replace(total=total, needed=self.needed + (len(new) - len(old)) // CHARACTERS_PER_TOKEN)
 
     def sent(self) -> "Preamble":
-        return self._replace(answered=self.total, carried=self.carried + self.dead, age=self.age + bool(self.dead))
+        dead = self.dead
+        return Preamble(self.total, self.needed, self.total, self.carried + dead, self.age + bool(dead))
 
 
 def tokens_of(tool: Definition | WireTool | None) -> int:

@@ -267,11 +267,11 @@ class Renderer:
         return self._is_own(turn) or (same_issuer and position >= self.baseline.replay_from)
 
     def _has_content(self, turn: ModelTurn) -> bool:
-        if self._is_own(turn) and (turn.waiting or turn.stop == "paused") and turn.raw:
-            return True
-        if self._is_own(turn) and self._table.dialect.hosting.images(turn.raw):
-            return True
-        return any(isinstance(part, ToolCall) or (isinstance(part, Text) and part.text.strip()) for part in turn.parts)
+        for part in turn.parts:
+            if isinstance(part, ToolCall) or (isinstance(part, Text) and part.text.strip()):
+                return True
+        is_unfinished = (turn.waiting or turn.stop == "paused") and turn.raw
+        return self._is_own(turn) and bool(is_unfinished or self._table.dialect.hosting.images(turn.raw))
 
     def _close_gap(self, turn: ModelTurn, position: int) -> None:
         # Changes wait for this route's own next turn, so a detour's comings and goings net out.
@@ -408,5 +408,5 @@ def _without_refused(gap: _Gap) -> _Gap:
 
 def _escaped(parts: Sequence[Content]) -> tuple[Content, ...]:
     """Blank text is left out: providers reject it."""
-    kept = (part for part in parts if not isinstance(part, Text) or part.text.strip())
-    return tuple(Text(notices.escape_tags(part.text)) if isinstance(part, Text) else part for part in kept)
+    kept = [part for part in parts if not isinstance(part, Text) or part.text.strip()]
+    return tuple([Text(notices.escape_tags(it.text)) if isinstance(it, Text) and "<" in it.text else it for it in kept])
