@@ -59,7 +59,7 @@ def timed(*actions, rounds):
 
 
 def opening_and_appending(url):
-    store, route = Store(url), Simulator(model, record=False).route(MODEL)
+    store, route = Store(url, cache_bytes=0), Simulator(model, record=False).route(MODEL)
     talked(store, "long", route, exchanges=199)
     length = len(store.logs.read("long"))
     [opened] = timed(lambda: store.open("long", [find_order], route=route), rounds=31)
@@ -150,7 +150,7 @@ def sharing(url):
 
 
 def screenshots(url):
-    store, route = Store(url), Simulator(record=False).route(MODEL)
+    store, route = Store(url, cache_bytes=0), Simulator(record=False).route(MODEL)
     chat = store.create("pattern", route, system=SYSTEM)
     # Compaction keeps the last exchange, so there is one more than there are screenshots.
     for number in range(SCREENSHOTS + 1):
