@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.cost_grid [SEED [CELLS]]
 
-The planner was developed on seeds 1 to 3, so the default is one that it has not been fitted to.
+The planner was developed on seeds 1 to 4, so the default is one that it has not been fitted to.
 """
 
 import sys
@@ -24,7 +24,7 @@ def costs(cell):
     return found
 
 
-def main(seed=4, count=210):
+def main(seed=5, count=210):
     cells = list(grid(seed, count))
     with ProcessPoolExecutor() as pool:
         rows = [(auto / min(fixed), auto, *fixed) for auto, *fixed in pool.map(costs, cells)]

@@ -53,6 +53,11 @@ def test_a_set_that_keeps_coming_back_gets_a_prefix_of_its_own_early():
     assert [step.baseline for step in steps[2::2]] == ["extend", "extend", "new", "return", "return"]
 
 
+def test_a_prefix_of_unknown_lifetime_is_not_counted_on_after_a_longer_pause_than_it_has_outlasted():
+    steps = of_kind("outages", 120, 1_000, 240, 6, calls=False).play("gemini:gemini-3.8-flash").steps
+    assert all(step.usage.cache_read for step in steps[1:])
+
+
 def test_a_short_outage_after_a_long_phase_does_not_move_the_prefix(start):
     chat = start(TOOLS)
     chat.send(text(20_000))

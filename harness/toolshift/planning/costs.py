@@ -26,8 +26,7 @@ class Pricing:
     """Prices the candidates for one request. `prompt` is that request under the route's present baseline."""
 
     def __init__(self, log: Log, route: Route, prompt: Prompt, change: ToolsChanged | None, now: float) -> None:
-        lasts = verdict.lifetime(route) or log.cache.reads[route.key].shortest_miss
-        self._alternates = log.recurrence.round_trip(change, now) < lasts
+        self._alternates = verdict.is_likely_to_last(log, route, log.recurrence.round_trip(change, now))
         """Whole sets take turns, so quickly that a prefix for each would stay cached."""
         self._recurrence = 0 if self._alternates else log.recurrence.share(change)
         rows = prompt.table.rows.values()
@@ -140,6 +139,8 @@ def earlier_baseline(log: Log, route: Route, wanted: dict[str, Definition], now:
         if (it := log.baseline_at(position)) is not present
         and (it.route, it.replay_from) == (present.route, present.replay_from)
         and not verdict.has_expired(log, route, position, now)
+        # Where the lifetime is unknown, an older entry is not preferred to the present one on a guess.
+        and verdict.is_likely_to_last(log, route, now - log.cache.read_at[position])
         and it.profile == present.profile
     }
     distances = _distances(log, route, warm, wanted) if warm else {}

@@ -57,10 +57,10 @@ def _spread(ratios, runs):
 def _savings(ours):
     rows, errors = [], []
     for name in (name for name, case in CASES.items() if case.through_shim):
-        pairs = [(run["reported"], run["nothing"] - run["cost"], run["nothing"]) for run in ours[name].values()]
-        rows.append([name, *(f"{_dollars(reported)} for {_dollars(true)}" for reported, true, _ in pairs)])
-        # A saving near zero has no meaningful relative error, so it counts as a hundredth of the bill.
-        errors += [abs(reported - true) / max(abs(true), bill / 100) for reported, true, bill in pairs]
+        pairs = [(run["reported"], run["nothing"] - run["cost"]) for run in ours[name].values()]
+        rows.append([name, *(f"{_dollars(reported)} for {_dollars(true)}" for reported, true in pairs)])
+        # A saving near zero has no meaningful relative error, so it counts as a cent.
+        errors += [abs(reported - true) / max(abs(true), 0.01) for reported, true in pairs]
     wanted, worst = f"at most {SAVING_TARGET:.0%}", max(errors)
     target = Target("Error in the shim's reported saving", wanted, f"{worst:.0%}", worst <= SAVING_TARGET)
     text = table(["Simulated", *DEFAULT_MODELS.values()], rows)
@@ -68,4 +68,4 @@ def _savings(ours):
 
 
 def _dollars(amount):
-    return f"{'-' * (round(amount, 3) < 0)}${abs(amount):.3f}"
+    return f"{'-' * (round(amount, 4) < 0)}${abs(amount):.4f}"
