@@ -97,7 +97,7 @@ def test_the_model_calls_a_tool_that_was_added_late_and_uses_its_result(ours):
 
 def test_a_streamed_turn_gives_the_real_call_its_result_and_the_text(ours):
     kinds = [event.type for event in ours.events]
-    assert list(dict.fromkeys(kinds)) == ["tools_changed", "call", "result", "text", "done"]
+    assert list(dict.fromkeys(kinds)) == ["tools_changed", "arguments", "step", "call", "result", "text", "done"]
     assert ours.events[kinds.index("call")].call.name == "get_weather"
     assert "".join(event.text for event in ours.events if event.type == "text") == ours.replies["add"].text
 

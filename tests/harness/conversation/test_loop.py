@@ -149,6 +149,17 @@ def test_max_steps_stops_the_loop_and_send_goes_on(sim, start):
     assert chat.send().text == "Done."
 
 
+def test_the_same_words_are_a_new_message_after_nothing_but_refused_calls(sim, start):
+    chat = start([echo], max_steps=1)
+    chat.tools.remove("echo")
+    sim.queue(Use("echo", {"text": "x"}, force=True), Use("echo", {"text": "x"}))
+    assert chat.send("Echo.").calls[0].status == "refused"
+    chat.tools.add("echo")
+    assert chat.send("Echo.").calls[0].status == "ok"
+    chat.send("Echo.")
+    assert [it.text for it in chat.messages if it.role == "user"] == ["Echo."] * 2
+
+
 @pytest.mark.parametrize("budget", [{"max_cost": Decimal("0.000001")}, {"max_total_tokens": 10}])
 def test_a_budget_stops_the_loop_cleanly(sim, start, budget):
     sim.queue(Use("echo", {"text": "x"}))

@@ -108,12 +108,13 @@ def _is_retry(session: Session, message: UserMessage) -> bool:
     task = latest_task(session.log, session.family.shared, message)
     if task is None or task.message != message:
         return False
-    if (
-        not task.turns
-        or session.log.undelivered
-        or session.log.unanswered
-        or task.turns[-1].stop in ("calls", "paused", "empty", "cancelled")
-    ):
+    if not task.turns or session.log.undelivered or session.log.unanswered:
+        return True
+    results = [session.log.calls[call.id].result for turn in task.turns for call in turn.calls]
+    if results and all(it and it.status == "refused" for it in results):
+        # Nothing ran. The user is asking again, as after the tool has been added, and the model must hear that.
+        return False
+    if task.turns[-1].stop in ("calls", "paused", "empty", "cancelled"):
         return True
     # After a reply that stopped short, the same words ask for a fresh one, unless it has called tools.
     return task.turns[-1].stop != "end" and any(turn.calls for turn in task.turns[:-1])
