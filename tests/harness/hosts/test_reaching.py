@@ -8,7 +8,7 @@ import openai
 import pytest
 
 from tests.support.rig import SYSTEM
-from toolshift import ConfigError, Conversation, MissingKey, Route, Usage, shim
+from toolshift import ConfigError, Conversation, MissingKey, Route, Usage, shim, shim_http
 from toolshift.testing import Simulator, Use
 
 MILLION = Usage(input=1_000_000)
@@ -227,3 +227,14 @@ def test_the_empty_fields_of_openais_sdk_do_not_reach_a_host_that_refuses_them(m
         message = client.chat.completions.create(model="gpt-5.2", messages=history).choices[0].message
         history += [message.model_dump() | {"annotations": []}, {"role": "user", "content": "Go on."}]
     assert [it.status for it in sim.requests] == [200] * 3
+
+
+def test_hints_that_a_host_refuses_are_left_out_and_listed():
+    sim, hints = Simulator(), {"seed": 7, "service_tier": "auto", "verbosity": "low"}
+    http = shim_http(to=sim.route("mistral:mistral-small-latest"))
+    body = {"model": "gpt-5.2", "messages": [{"role": "user", "content": "Hello."}], **hints}
+    same = http.post("https://api.openai.com/v1/chat/completions", json=body)
+    body = {"contents": [{"role": "user", "parts": [{"text": "Hello."}]}], "generationConfig": {"seed": 7}}
+    other = http.post("https://generativelanguage.googleapis.com/v1beta/models/any:generateContent", json=body)
+    assert [it.status for it in sim.requests] == [200, 200]
+    assert [it.headers["toolshift-ignored"] for it in (same, other)] == [", ".join(hints), "generationConfig.seed"]
