@@ -186,9 +186,13 @@ class Store:
         """
         if not (selection := Selection(where, updated_before)):
             raise ConfigError("Cannot prune with no condition: that would delete all. Give where= or updated_before=.")
-        if count := self.logs.prune(selection):
-            self._cache.clear()
-        return count
+        count = None
+        try:
+            return (count := self.logs.prune(selection))
+        finally:
+            # An error may come after some were deleted.
+            if count != 0:
+                self._cache.clear()
 
     def ids(self, prefix: str = "") -> builtins.list[str]:
         """The ids that begin with `prefix`, oldest first."""
