@@ -38,7 +38,7 @@ class Agent:
         self.chat = Conversation(self.route, tools, **{"on_cache_break": "raise", "clock": self.sim.clock, **options})
         if padded:
             # On a short history, a new tool list would be cheaper than keeping the prefix.
-            self.chat.instruct("Work with care. " * 3_000)
+            self.chat.instruct("Work with care. " * 6_000)
 
     def call(self, name, /, **arguments):
         self.sim.queue(Use(name, arguments), "Done.")
