@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import compress
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.values import Content, Media, Provided, Text
@@ -33,7 +34,8 @@ class WireTool:
         return f"{self.name}.{self.member or '*'}" if is_server else self.name
 
 
-@dataclass(frozen=True, slots=True)
+# The items that every turn has are never changed, but are not frozen: that makes them three times as slow to build.
+@dataclass(slots=True)
 class WireCall:
     id: str
     name: str
@@ -50,7 +52,7 @@ class WireCall:
     """As in `ToolCall.form`: the API's own shape for the call, where that is not a function call's."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class WireResult:
     call: WireCall
     parts: tuple[Content, ...] = ()
@@ -60,12 +62,12 @@ class WireResult:
     """The notices and instructions that `parts` ends with. The gateway adds them to its client's own result."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class User:
     parts: tuple[Content, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Assistant:
     parts: tuple[Text | WireCall, ...]
     raw: tuple[Json, ...] | None = None
@@ -81,7 +83,7 @@ class Assistant:
         return [part for part in self.parts if isinstance(part, WireCall)]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Results:
     results: tuple[WireResult, ...]
 
@@ -106,21 +108,21 @@ Item = User | Assistant | Results | System | EffortChange
 
 def features_of(items: Iterable[Item]) -> set[str]:
     """The mechanisms that the items use, and whether they hold images or citations, which are part of a cache key."""
-    uses: list[tuple[str, object]] = []
+    uses: set[str] = set()
     parts: list[Content] = []
     for item in items:
-        match item:
-            case Results():
-                uses += [("search_results", result.loaded) for result in item.results]
-                parts += [part for result in item.results for part in result.parts]
-            case User():
-                parts += item.parts
-            case EffortChange():
-                uses.append(("effort_in_place", True))
-            case System():
-                uses += [("system_messages", item.texts), ("native_removal", item.removed)]
-                uses += [("tool_references", item.referenced), ("inline_tools", item.added)]
+        if isinstance(item, User):
+            parts += item.parts
+        elif isinstance(item, Results):
+            for result in item.results:
+                parts += result.parts
+                uses.update(["search_results"] if result.loaded else ())
+        elif isinstance(item, EffortChange):
+            uses.add("effort_in_place")
+        elif isinstance(item, System):
+            names = ("system_messages", "native_removal", "tool_references", "inline_tools")
+            uses.update(compress(names, (item.texts, item.removed, item.referenced, item.added)))
     for part in parts:
         if isinstance(part, Media):
-            uses += [("images", part.is_image), ("citations", part.citations)]
-    return {feature for feature, used in uses if used}
+            uses.update(compress(("images", "citations"), (part.is_image, part.citations)))
+    return uses

@@ -220,8 +220,6 @@ class Renderer:
         self._read, self.is_intact = max(self._read, end), True
 
     def _note(self, gap: _Gap, event: Event, position: int) -> None:
-        if isinstance(event, Unrendered):
-            return
         match event:
             case ToolResult():
                 edit = self._edits.get(event.call_id)
@@ -256,7 +254,8 @@ class Renderer:
             case ModelTurn() | Compacted():
                 pass
             case _:
-                assert_never(event)
+                if not isinstance(event, Unrendered):
+                    assert_never(event)
 
     def _is_own(self, turn: ModelTurn) -> bool:
         return turn.baseline == self.position
