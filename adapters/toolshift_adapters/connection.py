@@ -1,6 +1,7 @@
 """The contract for sending a request: sync or async, and whole or streamed."""
 
 import asyncio
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator
@@ -33,7 +34,7 @@ class Connection(ABC):
         self.user_client = client
         """The client that was passed to `Route`, if any. It is used in place of one from `build`."""
         self._clients: dict[asyncio.AbstractEventLoop | None, Any] = {}
-        self._lock = threading.Lock()
+        self._pid, self._lock = os.getpid(), threading.Lock()
 
     @abstractmethod
     def build(self, *, asynchronous: bool) -> Any:
@@ -121,6 +122,9 @@ class Connection(ABC):
     def _client(self, *, asynchronous: bool) -> Any:
         if self.user_client is not None:
             return self.user_client
+        if self._pid != os.getpid():
+            # Forked workers that shared their parent's socket would read each other's replies.
+            self._clients, self._lock, self._pid = {}, threading.Lock(), os.getpid()
         # An async client's connections belong to one event loop.
         loop = asyncio.get_running_loop() if asynchronous else None
         with self._lock:

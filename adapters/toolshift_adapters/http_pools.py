@@ -3,7 +3,6 @@
 import asyncio
 import os
 import ssl
-import threading
 from copy import copy
 from functools import lru_cache
 from typing import Any
@@ -12,11 +11,12 @@ from urllib.request import getproxies
 import httpx2
 
 from toolshift_adapters.endpoint import Endpoint
+from toolshift_adapters.forking import fork_safe_lock
 
 # Connections are not limited, since one tenant's long replies would keep the others waiting.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
 _pools: dict[tuple[Any, ...], Any] = {}
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def http_client(endpoint: Endpoint, kind: type[Any]) -> Any:

@@ -1,16 +1,16 @@
 """Loads all that a route's first request needs. Async callers run this on another thread."""
 
 import gc
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
 
 from toolshift.routing.route import Route
+from toolshift_adapters.forking import fork_safe_lock
 from toolshift_adapters.transcript.values import Usage
 
 _loaded: set[str] = set()
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 
 
 def connect(route: Route) -> None:
