@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import UnionType
-from typing import Annotated, Any, NotRequired, Required, Union, Unpack, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, NotRequired, Required, Union, Unpack, cast, get_args, get_origin, get_type_hints
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -32,6 +32,8 @@ class FunctionSchema:
     schema: Json
     convert: Callable[[Json], Json]
     """Turns JSON arguments into the annotated types."""
+    is_fixed: bool
+    """None of the application's callbacks helped to write the schema. One could write another for each tenant."""
 
 
 class _NoExactSchema(Exception):
@@ -39,6 +41,16 @@ class _NoExactSchema(Exception):
 
 
 class _ExactSchema(GenerateJsonSchema):
+    is_fixed = True
+
+    def generate_inner(self, schema: Any) -> Json:
+        metadata, config = schema.get("metadata", {}), getattr(schema.get("cls"), "model_config", {})
+        config = config or getattr(schema.get("cls"), "__pydantic_config__", {})
+        hooks = [*metadata.get("pydantic_js_functions", ()), *metadata.get("pydantic_js_annotation_functions", ())]
+        hooks += [metadata.get("pydantic_js_extra"), config.get("json_schema_extra")]
+        self.is_fixed &= not any(map(_is_callback, hooks))
+        return super().generate_inner(schema)
+
     def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Json:
         # pydantic would allow any value here, though none can pass.
         raise _NoExactSchema("a parameter takes a class, which JSON cannot hold. Use an enum or a Literal")
@@ -51,9 +63,23 @@ def describe(function: Callable[..., Any]) -> FunctionSchema:
     except Exception:
         # It is not a plain function, or has an annotation that cannot be hashed or resolved.
         kept = []
-    if not kept:
-        kept.append(_describe(function))
-    return kept[0]
+    if kept:
+        return kept[0]
+    if (described := _describe(function)).is_fixed:
+        kept.append(described)
+    return described
+
+
+def _is_callback(hook: object) -> bool:
+    function = _unwrapped(cast(Any, hook))
+    return callable(function) and str(getattr(function, "__module__", "")).partition(".")[0] != "pydantic"
+
+
+def _builds_its_own_type(hint: Any) -> bool:
+    """Such a hook runs before the schema's generator, which therefore cannot see it."""
+    return _is_callback(getattr(hint, "__get_pydantic_core_schema__", None)) or any(
+        map(_builds_its_own_type, get_args(hint))
+    )
 
 
 @lru_cache(maxsize=2048)
@@ -89,7 +115,9 @@ def _describe(function: Callable[..., Any]) -> FunctionSchema:
         model, always_passed = _arguments_model(
             function, {item.arg_name: item.description for item in docstring.params}
         )
-        schema = rewrite(model.model_json_schema(schema_generator=_ExactSchema), lambda node: without(node, "title"))
+        model.model_rebuild()
+        generator = _ExactSchema()
+        schema = rewrite(generator.generate(model.__pydantic_core_schema__), lambda node: without(node, "title"))
         for field in model.model_fields.values():
             if field.is_required() and field.validation_alias not in schema.get("required", ()):
                 raise _NoExactSchema(f"{field.alias!r} is required, but left out of the schema. Give it a default")
@@ -102,7 +130,10 @@ def _describe(function: Callable[..., Any]) -> FunctionSchema:
             f"Cannot make a tool of {name!r}: {fault}. Annotate its parameters with JSON types, enums or pydantic "
             "models that its module can see, or give a Tool its schema."
         ) from error
-    return FunctionSchema(name, (docstring.description or "").strip(), schema, partial(_convert, model, always_passed))
+    hints = (hint for field in model.model_fields.values() for hint in (field.annotation, *field.metadata))
+    is_fixed = generator.is_fixed and not any(map(_builds_its_own_type, hints))
+    description = (docstring.description or "").strip()
+    return FunctionSchema(name, description, schema, partial(_convert, model, always_passed), is_fixed)
 
 
 def context_parameter(handler: Callable[..., Any]) -> str | None:

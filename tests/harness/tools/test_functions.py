@@ -248,3 +248,38 @@ def test_a_quoted_annotation_of_a_closure_is_resolved_each_time(monkeypatch):
     made()
     monkeypatch.setitem(globals(), "Colour", int)
     assert made() == {"type": "integer"}
+
+
+def test_a_schema_that_a_callback_writes_is_not_kept_for_the_next_tenant():
+    projects = []
+
+    def listed(schema):
+        schema["enum"] = list(projects)
+
+    class InField(BaseModel):
+        name: str = Field(json_schema_extra=listed)
+
+    class InConfig(BaseModel, json_schema_extra=listed):
+        pass
+
+    class OwnSchema(BaseModel):
+        @classmethod
+        def __get_pydantic_json_schema__(cls, schema, handler):
+            return {"enum": list(projects)}
+
+    class OwnType:
+        def __get_pydantic_core_schema__(self, source, handler):
+            return handler(Literal[projects[0]])
+
+    for hint in (
+        Annotated[str, Field(json_schema_extra=listed)],
+        InField,
+        InConfig,
+        OwnSchema,
+        Annotated[str, OwnType()],
+    ):
+
+        def open_project(name: hint): ...
+
+        for projects[:] in (["acme"], ["globex"]):
+            assert projects[0] in str(tool(open_project).parameters), hint
