@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from sqlite3 import Row
 
 from toolshift.audit import causes
@@ -17,6 +17,8 @@ from toolshift_adapters.inbound.values import ClientTurn, Unreadable
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Pass
 from toolshift_capabilities import ToolshiftError
+
+_MOST_TOKENS = 10**9
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,11 +90,14 @@ class Ledger:
     def _take(self, logged: LoggedRequest) -> Skipped | None:
         try:
             route = self._replay.route(logged, inbound := read(logged))
+            usage = route.wire.read(logged.response).usage if logged.response else Usage()
+            if not all(0 <= count < _MOST_TOKENS for count in astuple(usage)):
+                return Skipped(logged.line, "its response has a token count that no request can have")
             self.spool.add(logged, inbound)
         except (ToolshiftError, LookupError, TypeError, AttributeError, ValueError) as error:
             why = str(error) if isinstance(error, Unreadable) else "its request is not in its API's form, with a model"
             return Skipped(logged.line, why)
-        if logged.response and (usage := route.wire.read(logged.response).usage).prompt:
+        if usage.prompt:
             self._has_hits[route.key] = self._has_hits.get(route.key) or usage.cache_read > 0
         self.counts["requests"] += 1
         return None

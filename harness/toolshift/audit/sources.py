@@ -28,6 +28,7 @@ Progress = Callable[[float], None]
 
 # How each kind of JSON document begins, and the path of its entries. Anything else is read as JSON Lines.
 _DOCUMENTS = {r'\s*\{\s*"log"\s*:\s*\{': "log.entries.item", r"\s*\[\s*\{": "item", r"\s*\{\s*\n": ""}
+_BLANK = object()
 _LONGEST_LINE = 2 * MAX_BODY_BYTES
 # A count of seconds reaches this in the year 5138, so a larger time is in a smaller unit.
 _MOST_SECONDS = 1e11
@@ -69,7 +70,7 @@ def from_file(path: Path, progress: Progress) -> Iterator[Entry]:
         try:
             with io.TextIOWrapper(data, json.detect_encoding(head := data.peek(4_096)), "replace") as text:
                 for line, value in enumerate(_values(text, head.decode(text.encoding, "replace")), 1):
-                    if value is not None:
+                    if value is not _BLANK:
                         yield (
                             _entry(line, value) if isinstance(value, dict) else Skipped(line, "it is not a JSON object")
                         )
@@ -80,7 +81,7 @@ def from_file(path: Path, progress: Progress) -> Iterator[Entry]:
 
 
 def _values(text: TextIO, start: str) -> Iterator[object]:
-    """The value of each line or entry. A blank line gives None, and one that is not JSON gives its text."""
+    """The value of each line or entry. A blank line gives `_BLANK`, and one that is not JSON gives its text."""
     if (prefix := next((path for opening, path in _DOCUMENTS.items() if re.match(opening, start)), None)) is not None:
         as_utf8 = SimpleNamespace(read=lambda size: text.read(size).encode())
         yield from ijson.items(as_utf8, prefix, multiple_values=True, use_float=True)
@@ -89,7 +90,7 @@ def _values(text: TextIO, start: str) -> Iterator[object]:
         if len(line) == _LONGEST_LINE:
             raise ConfigError(f"Cannot read a line of over {_LONGEST_LINE // 2**20} MiB. Put each request on its own.")
         try:
-            yield json.loads(line.lstrip("\ufeff")) if line.strip() else None
+            yield json.loads(line.lstrip("\ufeff")) if line.strip() else _BLANK
         except (ValueError, RecursionError):
             yield line
 

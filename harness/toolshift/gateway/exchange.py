@@ -20,7 +20,7 @@ from toolshift.gateway.rejections import is_clients_fault
 from toolshift.gateway.response_writer import ResponseWriter
 from toolshift.gateway.savings import savings
 from toolshift.gateway.warming import Warmer, through_client
-from toolshift.planning import baselines, retries
+from toolshift.planning import baselines, retries, verdict
 from toolshift.planning.attempt import Attempt
 from toolshift.planning.completion import CompletedRequest, completed, model_turn
 from toolshift.planning.inputs import Offer, PlanInput
@@ -210,7 +210,11 @@ class Exchange:
     def _turn(self, done: CompletedRequest) -> ModelTurn:
         step, history = done.step, self._history
         if history.brought and not self._steps:
-            reasons = (_HISTORY, *(reason for reason in step.reasons if reason.cause != "model_switch"))
+            prompt = done.attempt.prompt
+            # All but the client's last message was sent before, and only what was not read from the cache is lost.
+            sent_before = step.context.prompt - verdict.estimate_tokens(self._context.inbound.gaps[-1].raw)
+            lost = verdict.with_price(_HISTORY, done.attempt.route, prompt, sent_before - step.usage.cache_read)
+            reasons = (lost, *(reason for reason in step.reasons if reason.cause != "model_switch"))
             step = replace(step, reasons=reasons, cache_kept=False, changes=step.changes if history.known else ())
         self._first = self._first or done
         self._steps.append(step)

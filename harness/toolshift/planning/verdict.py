@@ -122,7 +122,7 @@ def reasons_for(
             found.append(_no_hits(route))
     before = previous or log.last_turn
     cached = before.step.context.prompt if before else 0
-    priced = [_priced(reason, route, prompt, cached) for reason in found]
+    priced = [with_price(reason, route, prompt, cached) for reason in found]
     # Estimating reads the whole prompt, so it is not repeated for a server that reports no usage.
     if (cached or not previous) and cached < profile.cache_min and (size := prompt_tokens(prompt)) < profile.cache_min:
         what = f"The prompt, about {size:,} tokens, is below the {profile.cache_min:,} that {route} caches"
@@ -148,13 +148,13 @@ def shortfall(log: Log, route: Route, prompt: Prompt, expected: int, usage: Usag
     if not usage.prompt or usage.cache_read >= min(expected, usage.prompt) / 2:
         return []
     if prompt.table.profile.cache == "unknown" and not log.cache.reads[route.key].hits and not usage.cache_read:
-        return [_priced(_no_hits(route), route, prompt, expected)] if prompt.table.profile.reports_hits else []
+        return [with_price(_no_hits(route), route, prompt, expected)] if prompt.table.profile.reports_hits else []
     what = f"{route} read {usage.cache_read:,} tokens from its cache, where about {expected:,} were expected"
     remedy = "Providers do not promise hits. If it repeats, test the route with `toolshift probe`."
     if diagnosis.endswith("_changed"):
         what += f". Its own diagnosis is {diagnosis[:60]}"
         remedy = "toolshift did not change that, so look for a proxy, a hook or a client that edits requests."
-    return [_priced(Reason("unexplained", what, remedy, "part", expected - usage.cache_read), route, prompt, 0)]
+    return [with_price(Reason("unexplained", what, remedy, "part", expected - usage.cache_read), route, prompt, 0)]
 
 
 def prompt_tokens(prompt: Prompt) -> int:
@@ -201,7 +201,7 @@ def _tool_tokens(prompt: Prompt) -> int:
     return estimate_tokens([{"name": it.name, "description": it.description, "schema": it.parameters} for it in shown])
 
 
-def _priced(reason: Reason, route: Route, prompt: Prompt, cached: int) -> Reason:
+def with_price(reason: Reason, route: Route, prompt: Prompt, cached: int) -> Reason:
     tokens = reason.tokens or cached
     if reason.lost in ("system and messages", "messages"):
         tokens -= _tool_tokens(prompt) + (estimate_tokens(prompt.system) if reason.lost == "messages" else 0)

@@ -74,9 +74,11 @@ def own_events(events: Iterable[Event]) -> Iterator[Event]:
             yield event
 
 
-def losses_of(step: Step) -> Iterator[Loss]:
+def losses_of(step: Step, *, is_first: bool) -> Iterator[Loss]:
     """Each lost token is counted once, and only if the provider did bill it afresh."""
-    foreseen = [reason for reason in step.reasons if reason.cause != "unexplained"]
+    # A history that a conversation opens with, such as a few examples, need never have been cached.
+    ignored = ("unexplained", "history") if is_first else ("unexplained",)
+    foreseen = [reason for reason in step.reasons if reason.cause not in ignored]
     # Only the largest foreseen cause counts, because they overlap, as when an expired cache also gets new tools.
     largest = [max(foreseen, key=lambda reason: reason.tokens)] if foreseen else []
     billed = step.usage.input + step.usage.cache_write
@@ -94,7 +96,7 @@ def _count_step(tally: Tally, step: Step) -> None:
     sums["fallbacks"] += step.is_fallback
     sums["cost"] += float(step.cost or 0)
     sums["unpriced"] += step.cost is None
-    for loss in losses_of(step) if step.reasons else ():
+    for loss in losses_of(step, is_first=sums["requests"] == 1) if step.reasons else ():
         tally.losses.append(loss)
         sums["lost"] += loss.cost or 0
 

@@ -61,9 +61,9 @@ def timeline_of(store: Store, id: str) -> Timeline:
             match event:
                 case ModelTurn():
                     calls |= (made := {call.id: CallOutcome(call.name) for call in event.calls})
-                    entries.append(_entry(event.step, tuple(made.values())))
+                    entries.append(_entry(event.step, tuple(made.values()), is_first=not entries))
                 case Spent():
-                    entries.append(_entry(event.step, ()))
+                    entries.append(_entry(event.step, (), is_first=not entries))
                 case ToolResult() if event.call_id in calls:
                     calls[event.call_id].status = event.status
                 case Note(kind="failure"):
@@ -75,8 +75,9 @@ def timeline_of(store: Store, id: str) -> Timeline:
     return Timeline(store.name, id, arms, tally.scores, sorted(entries, key=lambda entry: entry.at))
 
 
-def _entry(step: Step, calls: tuple[CallOutcome, ...]) -> Entry:
-    misses = tuple(CacheMiss(reason.cause, reason.what, tokens, cost) for reason, tokens, cost in losses_of(step))
+def _entry(step: Step, calls: tuple[CallOutcome, ...], *, is_first: bool) -> Entry:
+    losses = losses_of(step, is_first=is_first)
+    misses = tuple(CacheMiss(reason.cause, reason.what, tokens, cost) for reason, tokens, cost in losses)
     cost = None if step.cost is None else float(step.cost)
     request = Entry(step.at, step.route, step.purpose, step.usage, cost, step.seconds)
     return replace(request, changes=step.changes, misses=misses, failed_routes=step.failed_routes, calls=calls)

@@ -209,6 +209,14 @@ def test_a_damaged_line_is_named_and_makes_no_miss_of_another(audit, saved):
         assert (ran.json["requests"], ran.json["misses"], ran.json["skipped"][0]["line"]) == (5, [], number)
 
 
+@pytest.mark.parametrize("count", [-5_000_000, 10**400, None])
+def test_an_impossible_token_count_or_a_null_line_is_skipped(audit, count):
+    first, second = play([(Client("messages", calls=None), steady)], turns=2, size=1_500).records
+    second["response"]["usage"]["output_tokens"] = count
+    ran = audit(as_lines([first, count and second]), "--json")
+    assert (ran.json["requests"], [it["line"] for it in ran.json["skipped"]]) == (1, [2])
+
+
 def _each(change):
     return lambda records: as_lines(record | change(record) for record in records)
 

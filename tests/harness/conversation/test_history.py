@@ -106,6 +106,13 @@ def test_a_history_in_another_apis_form_is_refused(api):
             Conversation.from_messages(HISTORIES[other], OPUS, api=api)
 
 
+@pytest.mark.parametrize("api", ["openai", "anthropic"])
+def test_calls_in_chats_form_are_not_dropped_from_a_message_that_also_has_text(api):
+    question, call, *_ = HISTORIES["openai-chat"]
+    with pytest.raises(UsageError, match=r"messages\[1\].*Chat Completions"):
+        Conversation.from_messages([question, call | {"content": "Let me look."}], OPUS, api=api)
+
+
 def test_other_mistakes_are_named():
     audio = {"role": "user", "content": [{"type": "input_audio", "input_audio": {}}]}
     for odd, says in [(audio, "input_audio"), ("Hi.", "wrong type"), ({"role": "user"}, "'content' is missing")]:

@@ -1,6 +1,7 @@
 """`Context.instruct`, `on_result`, approving with edited arguments, and instructions for `compact`."""
 
 import asyncio
+import datetime
 import json
 import logging
 
@@ -193,6 +194,20 @@ def test_an_edit_cannot_get_round_the_schema_or_the_guard(sim, start, pay, paid)
     with pytest.raises(UsageError, match="already approved"):
         chat.approve(call, arguments={"amount": 6})
     assert chat.send().calls[0].status == "denied" and paid == []
+
+
+def test_an_edit_that_the_functions_types_refuse_leaves_the_call_waiting(sim, start):
+    @tool(confirm=True)
+    def book(day: datetime.date) -> str:
+        return day.isoformat()
+
+    chat = start([book])
+    sim.queue(Use("book", {"day": "2027-01-01"}))
+    [call] = chat.send("Book it.").pending
+    with pytest.raises(UsageError, match="valid date"):
+        chat.approve(call, arguments={"day": "tomorrow"})
+    chat.approve(call, arguments={"day": "2027-01-02"})
+    assert chat.send().calls[0].result == "2027-01-02"
 
 
 def test_a_paused_childs_call_can_be_edited(sim, start, pay, paid):

@@ -86,3 +86,19 @@ def test_without_an_id_a_history_stays_on_its_arm_when_its_log_starts_afresh(des
         response = caller.say("Go on.")
         routes.add((prefix(response), response.headers["toolshift-route"]))
     assert [started for started, _ in routes] == ["new"]
+
+
+def test_a_report_prices_a_trimmed_history_but_not_one_that_a_conversation_opens_with(store, desk):
+    caller = Caller(desk.sim, store=store, system="Be brief.")
+    caller.headers["x-session-id"] = "ticket-7"
+    caller.messages[:] = [user("An example. " * 1_000), {"role": "assistant", "content": "Its answer."}]
+    caller.say("A long question. " * 1_000)
+    caller.say("More.")
+    del caller.messages[:2]
+    caller.say("And more.")
+
+    first, second, third = timeline_of(store, "ticket-7").requests
+    [miss], billed = third.misses, desk.sim.requests[-1].usage
+    assert (first.misses, second.misses, miss.cause) == ((), (), "history")
+    assert miss.tokens == pytest.approx(billed.input + billed.cache_write, rel=0.02)
+    assert summarise(store).groups[0].arms[0].misses["history"].cost == pytest.approx(miss.cost)

@@ -11,7 +11,8 @@ from toolshift.conversation.loop.jobs import content_of
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import check_guards
 from toolshift.errors import UsageError
-from toolshift.messages import Call, needs_of
+from toolshift.messages import Call, needs_of, own_copy
+from toolshift.tools.functions import BadArguments
 from toolshift.tools.validation import problems_with
 from toolshift_adapters import bridge
 from toolshift_adapters.jsons import Json, dumps, parse_object, well_formed
@@ -50,11 +51,22 @@ def approve(session: Session, call_id: str, arguments: Mapping[str, Any] | None)
             return ()
         if state.result or needs_of(state) != "approval":
             raise _not_waiting("approve", state)
-        if edits and (problems := problems_with(edits[0].arguments, log.offered[state.call.name].parameters)):
-            raise UsageError(f"Cannot approve {state.call.name} with these arguments: {'; '.join(problems)}. Fix them.")
+        if edits and (problems := _problems(session, log, state.call.name, edits[0].arguments)):
+            raise UsageError(f"Cannot approve {state.call.name} with these arguments: {problems}. Fix them.")
         return (*edits, CallMarked(call_id, "approved"))
 
     _settle(session, call_id, decide)
+
+
+def _problems(session: Session, log: Log, name: str, arguments: Json) -> str:
+    """Where this worker has the tool, its function's types are checked as well as its schema."""
+    problems = "; ".join(problems_with(arguments, log.offered[name].parameters))
+    if not problems and log is session.log and (tool := session.tools.usable(name)):
+        try:
+            tool.checked(own_copy(arguments))
+        except BadArguments as error:
+            return str(error)
+    return problems
 
 
 def _as_json(arguments: Mapping[str, Any]) -> Json:

@@ -79,6 +79,8 @@ class ImportedHistory:
             # The reader of generateContent takes any other message for the user's.
             if self._reader.api == "generate" and ("parts" not in message or message.get("role") not in _GEMINI_ROLES):
                 raise Unreadable("it needs `parts`, and the role 'user' or 'model'")
+            if self._reader.api != "chat" and (message.get("tool_calls") or message.get("function_call")):
+                raise Unreadable("its calls are in the form of Chat Completions")
             self._reader.read_message(message)
             # Joining fails on anything that is not text.
             text_of(inbound.turns[-1].parts[-100:] if inbound.turns else ())
