@@ -6,11 +6,14 @@ from base64 import b32encode
 from collections.abc import Container
 from itertools import count
 
+_LEGAL = re.compile(r"[A-Za-z_][A-Za-z0-9_-]*")
 _ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def legal_name(name: str, limit: int, taken: Container[str] = (), *, first_version: int = 1) -> str:
     """The name with illegal characters as `_`; if that is taken, `name_v2`, `name_v3` and so on."""
+    if first_version == 1 and len(name) <= limit and name not in taken and _LEGAL.fullmatch(name):
+        return name
     # Names in other scripts go through Punycode, since they would otherwise all become rows of underscores.
     stem = _ILLEGAL.sub("_", name if name.isascii() else name[:128].encode("punycode").decode().replace("-", "_"))
     if not re.match(r"[A-Za-z_]", stem):

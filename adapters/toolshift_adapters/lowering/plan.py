@@ -35,6 +35,9 @@ class Plan:
         self.referenced: list[WireTool] = []
         self.added: list[WireTool] = []
         self.loaded: list[WireTool] = []
+        self.is_empty = not wanted
+        if self.is_empty:
+            return
         self._notice = notices.Notice()
         self._in_loop = in_loop
         self._withdrawing: list[_Withdrawal] = []
@@ -44,15 +47,14 @@ class Plan:
             self._change(name, definition)
         if self._withdrawing:
             self._withdraw()
-        if wanted:
-            self._finish()
+        self._finish()
 
     @property
     def needs_resend(self) -> bool:
         return any(change.strategy == "resend" for change in self.changes)
 
     def notice(self) -> str:
-        if not self.changes:
+        if self.is_empty or not self.changes:
             return ""
         refused = (row.wire.label for row in self.table.refused())
         return self._notice.text(refused, self.table.profile.dispatch_arguments, in_loop=self._in_loop)

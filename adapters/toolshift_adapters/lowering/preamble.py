@@ -47,7 +47,8 @@ class Preamble(NamedTuple):
         return self._replace(total=total, needed=self.needed + (len(new) - len(old)) // CHARACTERS_PER_TOKEN)
 
     def sent(self) -> "Preamble":
-        dead = self.dead
+        if not (dead := self.dead) and self.answered == self.total:
+            return self
         return Preamble(self.total, self.needed, self.total, self.carried + dead, self.age + bool(dead))
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, assert_never
+from functools import lru_cache
+from typing import assert_never
 
 from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering import notices, provided
@@ -38,6 +39,8 @@ from toolshift_adapters.transcript.steps import Change
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall
 from toolshift_capabilities import Profile
 
+# Blocks of these types load and list no tools.
+_PLAIN_BLOCKS = frozenset({"text", "thinking", "tool_use", "message", "reasoning", "function_call"})
 _PROVIDER_RESULT = re.compile(r"(?!tool_search).*_tool_result|mcp_call")
 
 MessageEncoder = Callable[[list[Item], Profile], list[Json]]
@@ -90,7 +93,8 @@ class _Gap:
         return _Gap(self.turn, self.position, *changing, self.refused, self.system)
 
 
-class _Rendered(NamedTuple):
+@dataclass(slots=True)
+class _Rendered:
     messages: list[Json]
     plan: Plan
     features: set[str]
@@ -282,25 +286,26 @@ class Renderer:
         self._messages += rendered.messages
         self._features |= rendered.features
         self._call_ids |= rendered.call_ids
-        self._table = rendered.plan.table.after(turn.raw) if own else rendered.plan.table
+        is_plain, has_thinking, has_results = _contents(*[str(it.get("type")) for it in turn.raw if own])
+        self._table = rendered.plan.table if is_plain else rendered.plan.table.after(turn.raw)
         if own:
-            self._answered, self._proven = len(self._messages), frozenset(self._features)
+            self._answered = len(self._messages)
+            self._proven = self._proven if self._proven == self._features else frozenset(self._features)
         elif position < self.position and turn.step.route == CALLER:
             # A marker here lets conversations that open with the same examples share them.
             self._answered = len(self._messages)
-        self._gap = _Gap(turn, position, refused=gap.refused)
+        self._gap = _Gap(turn, position, {}, [], [], {}, gap.refused)
         if rendered.held:
             self._gap.instructions = gap.instructions
         if rendered.held or not own:
             self._gap.wanted, self._gap.system = gap.wanted, gap.system
-        else:
+        elif gap.wanted or gap.system is not None:
             self._remember_told(gap)
         self._preamble = rendered.preamble.sent() if own else rendered.preamble
         # Another baseline leaves out the results of provider-run tools, and thinking that is bound to this prefix.
-        kinds = [str(block.get("type")) for block in turn.raw] if own else []
-        is_bound = self.baseline.profile.bound_thinking and any(kind.endswith("thinking") for kind in kinds)
+        is_bound = has_thinking and self.baseline.profile.bound_thinking
         self._has_bound_thinking = is_bound or (self._has_bound_thinking and not gap.said)
-        self._has_provider_results |= any(map(_PROVIDER_RESULT.fullmatch, kinds))
+        self._has_provider_results |= has_results
 
     def _remember_told(self, gap: _Gap) -> None:
         for name, definition in gap.wanted.items():
@@ -322,7 +327,7 @@ class Renderer:
         if turn is not None:
             assistant = self._assistant(turn, gap.position, call_ids)
             items.append(replace(assistant, abandoned=True) if unfinished and not held else assistant)
-            for call, wire in zip(turn.calls, assistant.calls, strict=True):
+            for call, wire in zip(turn.calls, assistant.calls, strict=True) if call_ids else ():
                 results.append(wire_result(wire, gap.results.get(call.id)))
         wanted = gap.wanted if answered_here and not held else {}
         plan = Plan(self._table, wanted, in_loop=not gap.said, in_place=self._owns_table)
@@ -383,6 +388,13 @@ class Renderer:
         return tool is not None and tool.loader
 
 
+@lru_cache(maxsize=256)
+def _contents(*kinds: str) -> tuple[bool, bool, bool]:
+    """Whether blocks of these types are all plain, and whether any is thinking, or a provider-run tool's result."""
+    has_thinking = any(kind.endswith("thinking") for kind in kinds)
+    return _PLAIN_BLOCKS.issuperset(kinds), has_thinking, any(map(_PROVIDER_RESULT.fullmatch, kinds))
+
+
 def wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
     if result is None:
         return WireResult(call, (Text(notices.NO_RESULT),), is_error=True)
@@ -407,5 +419,10 @@ def _without_refused(gap: _Gap) -> _Gap:
 
 def _escaped(parts: Sequence[Content]) -> tuple[Content, ...]:
     """Blank text is left out: providers reject it."""
-    kept = [part for part in parts if not isinstance(part, Text) or part.text.strip()]
-    return tuple([Text(notices.escape_tags(it.text)) if isinstance(it, Text) and "<" in it.text else it for it in kept])
+    kept: list[Content] = []
+    for part in parts:
+        if not isinstance(part, Text):
+            kept.append(part)
+        elif part.text.strip():
+            kept.append(Text(notices.escape_tags(part.text)) if "<" in part.text else part)
+    return tuple(kept)
