@@ -6,6 +6,9 @@ import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -54,19 +57,42 @@ def wait_on(loop: asyncio.AbstractEventLoop | None, work: Coroutine[Any, Any, T]
         future.cancel()
 
 
+class Worker:
+    """Runs calls in turn on one daemon thread, so that a call that never returns does not block the exit."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Callable[[], None] | None] | None = None
+
+    def submit(self, function: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(function())
+            except BaseException as error:
+                future.set_exception(error)
+
+        if self._calls is None:
+            self._calls = SimpleQueue()
+            threading.Thread(target=_run_all, args=(self._calls,), name="toolshift-call", daemon=True).start()
+        self._calls.put(partial(contextvars.copy_context().run, run))
+        return future
+
+    def close(self) -> None:
+        """The thread ends after its last call."""
+        if self._calls:
+            self._calls.put(None)
+
+
+def _run_all(calls: SimpleQueue[Callable[[], None] | None]) -> None:
+    while call := calls.get():
+        call()
+
+
 def in_thread(function: Callable[[], T]) -> Future[T]:
-    """Runs on a daemon thread of its own, so a call that never returns blocks neither others nor the exit."""
-    future: Future[T] = Future()
-    future.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=(run,), name="toolshift-call", daemon=True).start()
-    return future
+    with closing(Worker()) as worker:
+        return worker.submit(function)
 
 
 def iterate(events: AsyncGenerator[T]) -> Generator[T]:

@@ -5,11 +5,10 @@ import re
 import weakref
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from types import UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, Unpack, cast, get_args, get_origin, get_type_hints
 
-import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
@@ -108,6 +107,8 @@ def _signature_key(it: Any) -> Hashable:
 
 
 def _describe(function: Callable[..., Any]) -> FunctionSchema:
+    import docstring_parser
+
     inner = _unwrapped(function)
     name = getattr(inner, "__name__", type(inner).__name__)
     docstring = docstring_parser.parse(inspect.getdoc(inner) or "")
@@ -163,7 +164,7 @@ def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None])
     namespace = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__globals__", {})
     fields: dict[str, Any] = {}
     always_passed: set[str] = set()
-    base: type[BaseModel] = _Closed
+    base = _closed()
     parameters = inspect.signature(function).parameters
     for parameter in parameters.values():
         _check_kind(parameter)
@@ -187,8 +188,10 @@ def _arguments_model(function: Callable[..., Any], notes: dict[str, str | None])
     return create_model("Arguments", __base__=base, **fields), always_passed
 
 
-class _Closed(BaseModel, extra="forbid"):
-    pass
+@cache
+def _closed() -> type[BaseModel]:
+    """It is made on first use, since a process's first model has pydantic look for plugins, which slows the import."""
+    return create_model("Closed", __config__=ConfigDict(extra="forbid"))
 
 
 def _open_to(name: str, annotation: Any) -> type[BaseModel]:

@@ -25,6 +25,8 @@ _BURST = 16
 
 def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
     jobs: dict[futures.Future[None], Job] = {}
+    # One thread sends all of a reply's requests, since a new thread has to be given new memory for a large body.
+    sender = bridge.Worker()
     try:
         run.register(streamed=streamed)
         run.begin()
@@ -37,7 +39,7 @@ def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
                                 yield from map(run.shown, effect.add(event))
                         run.result = None if run.cancelled.done() else effect.response()
                     case Send() | Post():
-                        sending = bridge.in_thread(partial(effect.route.connection.send, effect.request))
+                        sending = sender.submit(partial(effect.route.connection.send, effect.request))
                         run.result = _unless_cancelled(run, sending)
                     case Start():
                         jobs[_start(effect)] = effect.job
@@ -55,6 +57,7 @@ def drive(run: Run, *, streamed: bool) -> Generator[StreamEvent]:
     finally:
         for future in jobs:
             future.cancel()
+        sender.close()
         run.finish()
     yield run.done()
 
