@@ -123,8 +123,10 @@ def reasons_for(
     before = previous or log.last_turn
     cached = before.step.context.prompt if before else 0
     priced = [with_price(reason, route, prompt, cached) for reason in found]
-    # Estimating reads the whole prompt, so it is not repeated for a server that reports no usage.
-    if (cached or not previous) and cached < profile.cache_min and (size := prompt_tokens(prompt)) < profile.cache_min:
+    # Estimating reads the whole prompt. So it is not repeated for a server that reports no usage, nor done where the
+    # tools and system prompt alone are plainly long enough.
+    may_be_short = (cached or not previous) and max(cached, prompt.preamble.total // 2) < profile.cache_min
+    if may_be_short and (size := prompt_tokens(prompt)) < profile.cache_min:
         what = f"The prompt, about {size:,} tokens, is below the {profile.cache_min:,} that {route} caches"
         priced.append(Reason("below_minimum", what, "Caching starts by itself once it is longer.", lost="nothing"))
     return priced
