@@ -76,9 +76,9 @@ class Recurrence:
         self._dropped, self._latest = self._dropped + self._latest, len(dropped)
 
     def answer(self, at: float) -> None:
-        (turns, phases, last_at), is_switch = self._seen.get(self._digest) or SetUse(), self._digest != self._answered
-        self._round_trip = at - last_at if is_switch else self._round_trip
-        self._seen[self._digest] = SetUse(turns + 1, phases + is_switch, at)
+        self._round_trip = self.round_trip(None, at)
+        turns, phases, _ = self.use(None)
+        self._seen[self._digest] = SetUse(turns + 1, phases + self.is_switch(None), at)
         self._answered = self._digest
 
     def share(self, change: ToolsChanged | None) -> float:
