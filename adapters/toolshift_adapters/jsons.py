@@ -4,13 +4,20 @@ import json
 from collections.abc import Mapping
 from typing import Any, TypeVar, cast
 
+import msgspec
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
 Json = dict[str, Any]
 T = TypeVar("T")
 
 
+# A caller's schema or setting may hold a value that only pydantic can write, such as a model.
+encoded = msgspec.json.Encoder(enc_hook=lambda value: from_json(to_json(value, inf_nan_mode="null"))).encode
+"""A value as UTF-8 JSON, several times as fast as `dumps`."""
+
+
 def dumps(value: Any) -> str:
+    """For text that a model reads. Its spelling of numbers is part of cached prefixes, and differs from `encoded`'s."""
     return to_json(value).decode()
 
 

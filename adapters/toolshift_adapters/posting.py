@@ -5,11 +5,9 @@ from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any, ClassVar
 
-from pydantic_core import to_json
-
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.http_pools import http_client
-from toolshift_adapters.jsons import Json, present
+from toolshift_adapters.jsons import Json, encoded, present
 from toolshift_adapters.wire import Request
 
 
@@ -72,6 +70,6 @@ class PostingConnection(Connection):
         return str(client.base_url).rstrip("/").removesuffix("/v1") + request.root_path
 
     def _arguments(self, client: Any, request: Request, body: Json) -> Json:
-        payload = {"content": to_json(body)} if self.takes_bytes() else {"body": dict(body)}
+        payload = {"content": encoded(body)} if self.takes_bytes() else {"body": dict(body)}
         options = {"headers": self.headers(client, request), **({"max_retries": 0} if request.root_path else {})}
         return {**payload, "cast_to": object, "options": options}

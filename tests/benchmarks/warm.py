@@ -51,7 +51,7 @@ def input_cost(requests, route, keep_warm):
             usage = Usage(cache_read=tokens)
             step = Step(route.model, usage, route.cost(usage), 0, due, purpose="warm")
             log.extend([RefreshBegun(so_far.turn), Spent(step, so_far.turn)])
-    return log.cost
+    return log.spending.cost
 
 
 def real_sessions():

@@ -13,7 +13,7 @@ from toolshift_adapters.lowering.items import (
     WireResult,
     WireTool,
 )
-from toolshift_adapters.transcript.values import Content, Media, Text, text_of
+from toolshift_adapters.transcript.values import Content, Text, has_media, text_of
 
 THINKING = ("thinking", "redacted_thinking")
 
@@ -26,11 +26,12 @@ def encode_messages(items: list[Item]) -> list[Json]:
                 if content := _assistant(item):
                     messages.append({"role": "assistant", "content": content})
             case Results():
-                messages.append({"role": "user", "content": [_result(result) for result in item.results]})
+                messages.append({"role": "user", "content": [*map(_result, item.results)]})
             case User():
-                if not messages or messages[-1]["role"] != "user":
-                    messages.append({"role": "user", "content": []})
-                messages[-1]["content"] += map(_content, item.parts)
+                if messages and messages[-1]["role"] == "user":
+                    messages[-1]["content"] += map(_content, item.parts)
+                else:
+                    messages.append({"role": "user", "content": [*map(_content, item.parts)]})
             case EffortChange():
                 messages.append({"role": "system", "content": [], "output_config": {"effort": item.level}})
             case System():
@@ -66,7 +67,7 @@ def _result(result: WireResult) -> Json:
     content: str | list[Json]
     if result.loaded:
         content = [{"type": "tool_reference", "tool_name": tool.name} for tool in result.loaded]
-    elif not result.is_error and any(isinstance(part, Media) for part in result.parts):
+    elif not result.is_error and has_media(result.parts):
         content = [_content(part) for part in result.parts]
     else:
         content = text_of(result.parts, "\n") or "The call failed."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from toolshift_adapters.jsons import Json, present
-from toolshift_adapters.lowering.dialect import Hosting
+from toolshift_adapters.lowering.dialect import BlockRole, Hosting
 from toolshift_adapters.transcript.values import Provided
 
 MCP_BETA = "mcp-client-2026-09-15"
@@ -14,6 +14,13 @@ _BETAS = {
     "code_execution_20250522": "code-execution-2025-05-22",
     "advisor_20260301": "advisor-tool-2026-03-01",
 }
+_ROLES: dict[str, tuple[BlockRole, ...]] = {
+    "thinking": ("thinking",),
+    "redacted_thinking": ("thinking",),
+    "tool_search_tool_result": ("loads_tools",),
+    "mcp_tool_listing": ("loads_tools",),
+    "mcp_tool_use": ("server_call",),
+}
 
 
 class ClaudeHosting(Hosting):
@@ -22,6 +29,9 @@ class ClaudeHosting(Hosting):
     excludes = True
     # Claude takes 10,000 deferred tools, and our placeholder is one of them.
     max_deferred = 9_999
+
+    def roles_of(self, block_type: str) -> tuple[BlockRole, ...]:
+        return _ROLES.get(block_type, ("provider_result",) if block_type.endswith("_tool_result") else ())
 
     def search_tool(self, style: str) -> Provided:
         name = f"tool_search_tool_{style}"

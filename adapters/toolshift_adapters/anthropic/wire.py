@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, ClassVar
 
+from msgspec import structs
+
 from toolshift_adapters.anthropic import breakpoints, containers, history, hosting, thinking
 from toolshift_adapters.anthropic.stream import MessagesAccumulator
 from toolshift_adapters.anthropic.usage import passes_in
@@ -150,7 +152,7 @@ def _call(block: Json) -> ToolCall:
     call = read_call(block.get("id"), toolset or block.get("name"), block.get("input"))
     if not toolset or call.malformed:
         return call
-    return replace(call, arguments={**call.arguments, "action": block["name"]}, form="toolset")
+    return structs.replace(call, arguments={**call.arguments, "action": block["name"]}, form="toolset")
 
 
 def _tool_choice(settings: RequestSettings) -> Json | None:

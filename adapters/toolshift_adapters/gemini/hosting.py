@@ -5,8 +5,13 @@ from collections.abc import Sequence
 from pydantic.alias_generators import to_camel
 
 from toolshift_adapters.jsons import Json, without
-from toolshift_adapters.lowering.dialect import Hosting
+from toolshift_adapters.lowering.dialect import BlockRole, Hosting
 from toolshift_adapters.transcript.values import Provided
+
+_ROLES: dict[str, tuple[BlockRole, ...]] = {
+    "tool_search_result": ("loads_tools",),
+    "mcp_server_tool_result": ("provider_result",),
+}
 
 
 class GenerateHosting(Hosting):
@@ -14,6 +19,9 @@ class GenerateHosting(Hosting):
 
 
 class InteractionsHosting(GenerateHosting):
+    def roles_of(self, block_type: str) -> tuple[BlockRole, ...]:
+        return _ROLES.get(block_type, ())
+
     def search_tool(self, style: str) -> Provided:
         return Provided(self.provider, "tool_search", "tool_search", {"type": "tool_search"})
 

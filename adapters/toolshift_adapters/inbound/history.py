@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import replace
 from decimal import Decimal
 
+from msgspec import structs
 from pydantic_core import to_json
 
 from toolshift_adapters.inbound.values import ClientTurn, Gap
@@ -22,7 +22,7 @@ def log_turn(log: Log, turn: ClientTurn, api: Api, at: float) -> None:
     if CALLER not in log.baselines:
         log.append(Baseline(CALLER, CALLER, api, Profile()))
     parts: list[ModelPart] = [
-        replace(part, id=f"call_{hashlib.sha256(to_json((len(log), index, part.wire_id))).hexdigest()[:24]}")
+        structs.replace(part, id=f"call_{hashlib.sha256(to_json((len(log), index, part.wire_id))).hexdigest()[:24]}")
         if isinstance(part, ToolCall)
         else part
         for index, part in enumerate(turn.parts)

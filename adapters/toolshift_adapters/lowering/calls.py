@@ -1,7 +1,8 @@
 """Calls in both directions: from a wire name or the dispatcher to the real tool, and back."""
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec import structs
 
 from toolshift_adapters.jsons import Json, dumps, parse_object, without
 from toolshift_adapters.lowering.arguments import decoded, without_filler_nulls
@@ -30,7 +31,7 @@ def real_call(table: ToolTable, call: ToolCall) -> ToolCall:
             return _to_declared(call, retired)
         how = {"dispatch": f"through {DISPATCHER}", "child": f"through {DELEGATE}"}.get(current.via)
         problem = f"This tool was redefined. Use its new definition, {how or f'named {current.wire.name}'}."
-        return replace(call, name=retired.definition.name, fault="refused", problem=problem)
+        return structs.replace(call, name=retired.definition.name, fault="refused", problem=problem)
     row = table.rows.get(table.real_names.get(call.wire_name) or call.wire_name)
     return _to_declared(call, row) if row else call
 
@@ -45,13 +46,13 @@ def _to_declared(call: ToolCall, row: DeclaredTool) -> ToolCall:
     arguments = {row.wire.renamed.get(name, name): value for name, value in call.arguments.items()}
     if row.wire.strict:
         arguments = without_filler_nulls(arguments, schema)
-    return replace(call, name=row.definition.name, arguments=decoded(arguments, schema))
+    return structs.replace(call, name=row.definition.name, arguments=decoded(arguments, schema))
 
 
 def _unwrapped(call: ToolCall) -> ToolCall:
     name = call.arguments.get("name")
     if not isinstance(name, str) or not name:
-        return replace(call, fault="invalid", problem=f'{DISPATCHER} needs the "name" of an added tool.')
+        return structs.replace(call, fault="invalid", problem=f'{DISPATCHER} needs the "name" of an added tool.')
     inner = call.arguments.get("arguments")
     arguments = parse_object(inner) if isinstance(inner, str) else {} if inner is None else inner
     beside = without(call.arguments, "name", "arguments")
@@ -59,8 +60,8 @@ def _unwrapped(call: ToolCall) -> ToolCall:
         arguments = None if arguments else _nested(beside)
     if not isinstance(arguments, dict):
         problem = f'Put all of the tool\'s arguments in one JSON object, in the "arguments" field of {DISPATCHER}.'
-        return replace(call, name=name, arguments={}, fault="invalid", problem=problem)
-    return replace(call, name=name, arguments=arguments)
+        return structs.replace(call, name=name, arguments={}, fault="invalid", problem=problem)
+    return structs.replace(call, name=name, arguments=arguments)
 
 
 def _nested(flat: Json) -> Json | None:

@@ -20,6 +20,10 @@ def all_but(*mechanisms: str) -> tuple[str, ...]:
     return tuple(name for name in MECHANISMS if name not in (*mechanisms, "template_tools"))
 
 
+BlockRole = Literal["loads_tools", "thinking", "provider_result", "server_call"]
+"""What a block of a turn's raw content does. "loads_tools" is for those that `Hosting.found` or `listed` reads."""
+
+
 class Hosting:
     """What an API has of provider tools, hosted tool search and an MCP connector. This base class has none."""
 
@@ -33,6 +37,12 @@ class Hosting:
     reveals_deferred = False
     """An inline definition switches on the deferred tool of its name."""
     max_deferred = 10_000
+
+    def roles_of(self, block_type: str) -> tuple[BlockRole, ...]:
+        return ()
+
+    def roles(self, raw: Sequence[Json]) -> list[BlockRole]:
+        return [role for block in raw for role in self.roles_of(str(block.get("type")))]
 
     def search_tool(self, style: str) -> Provided | None:
         return None

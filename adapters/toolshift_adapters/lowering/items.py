@@ -111,12 +111,15 @@ def features_of(items: Iterable[Item]) -> set[str]:
     uses: set[str] = set()
     parts: list[Content] = []
     for item in items:
+        if isinstance(item, Assistant):
+            continue
         if isinstance(item, User):
             parts += item.parts
         elif isinstance(item, Results):
             for result in item.results:
                 parts += result.parts
-                uses.update(["search_results"] if result.loaded else ())
+                if result.loaded:
+                    uses.add("search_results")
         elif isinstance(item, EffortChange):
             uses.add("effort_in_place")
         elif isinstance(item, System):

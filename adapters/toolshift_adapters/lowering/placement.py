@@ -21,9 +21,6 @@ def place(
     position: int,
 ) -> list[Item]:
     """The items for one gap. `position` counts the messages before them, and makes the id of a search call unique."""
-    if plan.is_empty and not instructions and len(messages) + bool(results) == 1 and all(messages):
-        # Most gaps hold only results, or only one message.
-        return [Results(tuple(results)) if results else User(tuple(messages[0]))]
     profile, dialect = plan.table.profile, plan.table.dialect
     notice = plan.notice()
     # User messages are joined, as some chat templates need, except where the cache is keyed on message endings.

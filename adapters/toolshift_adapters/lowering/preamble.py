@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pydantic_core import to_json
-
+from toolshift_adapters.jsons import encoded
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.plan import Plan
 from toolshift_adapters.transcript.values import Definition
@@ -55,4 +54,4 @@ class Preamble(NamedTuple):
 def tokens_of(tool: Definition | WireTool | None) -> int:
     if tool is None or tool.deferred:
         return 0
-    return (len(tool.name) + len(tool.description) + len(to_json(tool.parameters)) + _WRAPPING) // CHARACTERS_PER_TOKEN
+    return (len(tool.name) + len(tool.description) + len(encoded(tool.parameters)) + _WRAPPING) // CHARACTERS_PER_TOKEN

@@ -1,18 +1,18 @@
 """The history of one route: a pure function of the log and a baseline, computed a turn at a time."""
 
-import re
 from collections.abc import Callable, Sequence, Set
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import assert_never
+from typing import assert_never, get_args
+
+from msgspec import structs
 
 from toolshift_adapters.jsons import Json, without
 from toolshift_adapters.lowering import notices, provided
 from toolshift_adapters.lowering.calls import wire_call
 from toolshift_adapters.lowering.dialect import Dialect
 from toolshift_adapters.lowering.effort import Efforts, with_change
-from toolshift_adapters.lowering.items import Assistant, Item, Results, WireCall, WireResult, features_of
+from toolshift_adapters.lowering.items import Assistant, Item, Results, User, WireCall, WireResult, features_of
 from toolshift_adapters.lowering.names import hashed_id, is_legal_id, legal_id, legal_name
 from toolshift_adapters.lowering.placement import place
 from toolshift_adapters.lowering.plan import Plan
@@ -39,9 +39,7 @@ from toolshift_adapters.transcript.steps import Change
 from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall
 from toolshift_capabilities import Profile
 
-# Blocks of these types load and list no tools.
-_PLAIN_BLOCKS = frozenset({"text", "thinking", "tool_use", "message", "reasoning", "function_call"})
-_PROVIDER_RESULT = re.compile(r"(?!tool_search).*_tool_result|mcp_call")
+_UNRENDERED = frozenset(get_args(Unrendered))
 
 MessageEncoder = Callable[[list[Item], Profile], list[Json]]
 
@@ -87,6 +85,13 @@ class _Gap:
     """The digests of the attachments that the route has refused so far."""
     system: str | None = None
     """A new system prompt that the model has yet to be told of."""
+
+    @property
+    def is_plain(self) -> bool:
+        """It holds a finished turn and either its results or one message, as most gaps do."""
+        if self.wanted or self.instructions or self.refused or self.system is not None:
+            return False
+        return self.turn is not None and not _is_unfinished(self.turn) and len(self.said) + bool(self.results) == 1
 
     def copy(self) -> "_Gap":
         changing = dict(self.results), [*self.said], [*self.instructions], {**self.wanted}
@@ -134,7 +139,7 @@ class Renderer:
         self.retracted: frozenset[int] = frozenset()
         """The turns that it leaves out. When the log's are others, it has to be made anew."""
         for event in events:
-            if isinstance(event, Retracted):
+            if type(event) is Retracted:
                 self.retracted = event.applied_to(self.retracted)
         self._table = ToolTable(baseline, dialect, offered)
         self._owns_table = True
@@ -202,39 +207,43 @@ class Renderer:
 
     def _catch_up(self, events: Sequence[Event], end: int) -> None:
         self.is_intact = False
+        keep_from, task = (self._summary.keep_from, self._summary.task) if self._summary else (0, None)
         for position in range(self._read, end):
             event = events[position]
-            if position in self.retracted:
+            if type(event) in _UNRENDERED or position in self.retracted:
                 continue
-            if isinstance(event, Baseline):
+            is_summarised = position < keep_from and position != task
+            if type(event) is ModelTurn:
+                if event.state and self._is_readable(event, position):
+                    self._state = event.state
+                if not is_summarised and event.stop == "cancelled":
+                    self._cancelled = event, position
+                elif not is_summarised and self._has_content(event):
+                    self._close_gap(event, position)
+                continue
+            if type(event) is Baseline:
                 self._origins[position] = event
-            elif isinstance(event, ModelTurn) and event.state and self._is_readable(event, position):
-                self._state = event.state
-            summary = self._summary
-            if summary and position < summary.keep_from and position != summary.task and event.type != "instruction":
+            if is_summarised and type(event) is not Instruction:
                 continue
-            if self._cancelled and isinstance(event, UserMessage):
+            if self._cancelled and type(event) is UserMessage:
                 self._close_gap(*self._cancelled)
-            if not isinstance(event, ModelTurn):
-                self._note(self._gap, event, position)
-            elif event.stop == "cancelled":
-                self._cancelled = event, position
-            elif self._has_content(event):
-                self._close_gap(event, position)
+            self._note(self._gap, event, position)
         self._read, self.is_intact = max(self._read, end), True
 
     def _note(self, gap: _Gap, event: Event, position: int) -> None:
         match event:
             case ToolResult():
                 edit = self._edits.get(event.call_id)
-                gap.results[event.call_id] = replace(event, parts=(edit, *event.parts)) if edit else event
+                gap.results[event.call_id] = structs.replace(event, parts=(edit, *event.parts)) if edit else event
+            case UserMessage():
+                if gap.refused:
+                    # An attachment that the user sends again gets another chance.
+                    again = (part.digest for part in event.parts if isinstance(part, Media))
+                    gap.refused = gap.refused - {it for it in again if self._refused_at.get(it, 0) < position}
+                if parts := _escaped(event.parts):
+                    gap.said.append(parts)
             case CallEdited():
                 self._edits[event.call_id] = Text(notices.edited(event.arguments))
-            case UserMessage():
-                # An attachment that the user sends again gets another chance.
-                again = {part.digest for part in event.parts if isinstance(part, Media)} if gap.refused else ()
-                gap.refused = gap.refused - {it for it in again if self._refused_at.get(it, 0) < position}
-                gap.said += filter(None, [_escaped(event.parts)])
             case Withdrawn(what="messages"):
                 del gap.said[1 if self._summary and gap.turn is None else 0 :]
             case Withdrawn():
@@ -261,51 +270,60 @@ class Renderer:
                 if not isinstance(event, Unrendered):
                     assert_never(event)
 
-    def _is_own(self, turn: ModelTurn) -> bool:
-        return turn.baseline == self.position
-
     def _is_readable(self, turn: ModelTurn, position: int) -> bool:
         """Whether this route can read the turn's raw content."""
-        same_issuer = self._origins[turn.baseline].issuer == self.baseline.issuer
-        return self._is_own(turn) or (same_issuer and position >= self.baseline.replay_from)
+        if turn.baseline == self.position:
+            return True
+        return self._origins[turn.baseline].issuer == self.baseline.issuer and position >= self.baseline.replay_from
 
     def _has_content(self, turn: ModelTurn) -> bool:
         for part in turn.parts:
-            if isinstance(part, ToolCall) or (isinstance(part, Text) and part.text.strip()):
+            if type(part) is ToolCall or (type(part) is Text and part.text.strip()):
                 return True
-        is_unfinished = (turn.waiting or turn.stop == "paused") and turn.raw
-        return self._is_own(turn) and bool(is_unfinished or self._table.dialect.hosting.images(turn.raw))
+        is_own, hosting = turn.baseline == self.position, self._table.dialect.hosting
+        return is_own and bool((_is_unfinished(turn) and turn.raw) or hosting.images(turn.raw))
 
     def _close_gap(self, turn: ModelTurn, position: int) -> None:
-        # Changes wait for this route's own next turn, so a detour's comings and goings net out.
-        own = self._is_own(turn)
-        if self._gap.wanted and not self._owns_table:
+        own, gap = turn.baseline == self.position, self._gap
+        self._gap, self._cancelled = _Gap(turn, position, {}, [], [], {}, gap.refused), None
+        if gap.turn and gap.is_plain and (not own or turn.effort == self._efforts.now):
+            assistant, results = self._exchange(gap.turn, gap, self._call_ids)
+            items: list[Item] = [assistant, Results(tuple(results)) if results else User(gap.said[0])]
+            self._messages += self._encode_messages(items, self.baseline.profile)
+            self._features |= features_of(items)
+        else:
+            self._keep(gap, turn.effort, answered_here=own)
+        if own or (position < self.position and turn.step.route == CALLER):
+            # A marker after a caller's turn lets conversations that open with the same examples share them.
+            self._answered = len(self._messages)
+        if gap.said:
+            self._has_bound_thinking = False
+        if not own:
+            return
+        self._preamble = self._preamble.sent()
+        self._proven = self._proven if self._proven == self._features else frozenset(self._features)
+        if roles := self._table.dialect.hosting.roles(turn.raw):
+            self._table = self._table.after(turn.raw) if "loads_tools" in roles else self._table
+            # Another baseline leaves out the results of provider-run tools, and thinking that is bound to this prefix.
+            self._has_bound_thinking |= "thinking" in roles and self.baseline.profile.bound_thinking
+            self._has_provider_results |= "provider_result" in roles
+
+    def _keep(self, gap: _Gap, effort: str, *, answered_here: bool) -> None:
+        """Adds a closed gap to the history. What it could not tell the model goes on to the next."""
+        if gap.wanted and not self._owns_table:
             self._table, self._owns_table = self._table.copy(), True
-        gap, rendered = self._gap, self._render(self._gap, turn.effort, answered_here=own)
-        self._efforts, self._cancelled = rendered.efforts, None
+        rendered = self._render(gap, effort, answered_here=answered_here)
+        self._table, self._preamble, self._efforts = rendered.plan.table, rendered.preamble, rendered.efforts
         self._messages += rendered.messages
         self._features |= rendered.features
         self._call_ids |= rendered.call_ids
-        is_plain, has_thinking, has_results = _contents(*[str(it.get("type")) for it in turn.raw if own])
-        self._table = rendered.plan.table if is_plain else rendered.plan.table.after(turn.raw)
-        if own:
-            self._answered = len(self._messages)
-            self._proven = self._proven if self._proven == self._features else frozenset(self._features)
-        elif position < self.position and turn.step.route == CALLER:
-            # A marker here lets conversations that open with the same examples share them.
-            self._answered = len(self._messages)
-        self._gap = _Gap(turn, position, {}, [], [], {}, gap.refused)
         if rendered.held:
             self._gap.instructions = gap.instructions
-        if rendered.held or not own:
+        # Changes wait for this route's own next turn, so a detour's comings and goings net out.
+        if rendered.held or not answered_here:
             self._gap.wanted, self._gap.system = gap.wanted, gap.system
-        elif gap.wanted or gap.system is not None:
+        else:
             self._remember_told(gap)
-        self._preamble = rendered.preamble.sent() if own else rendered.preamble
-        # Another baseline leaves out the results of provider-run tools, and thinking that is bound to this prefix.
-        is_bound = has_thinking and self.baseline.profile.bound_thinking
-        self._has_bound_thinking = is_bound or (self._has_bound_thinking and not gap.said)
-        self._has_provider_results |= has_results
 
     def _remember_told(self, gap: _Gap) -> None:
         for name, definition in gap.wanted.items():
@@ -319,16 +337,14 @@ class Renderer:
 
     def _render(self, gap: _Gap, effort: str, *, answered_here: bool) -> _Rendered:
         turn, gap = gap.turn, _without_refused(gap) if gap.refused else gap
-        unfinished = turn is not None and self._is_own(turn) and (turn.waiting or turn.stop == "paused")
+        unfinished = turn is not None and turn.baseline == self.position and _is_unfinished(turn)
         held = unfinished and answered_here and not gap.said
         items: list[Item] = []
         results: list[WireResult] = []
         call_ids: set[str] = set()
         if turn is not None:
-            assistant = self._assistant(turn, gap.position, call_ids)
+            assistant, results = self._exchange(turn, gap, call_ids)
             items.append(replace(assistant, abandoned=True) if unfinished and not held else assistant)
-            for call, wire in zip(turn.calls, assistant.calls, strict=True) if call_ids else ():
-                results.append(wire_result(wire, gap.results.get(call.id)))
         wanted = gap.wanted if answered_here and not held else {}
         plan = Plan(self._table, wanted, in_loop=not gap.said, in_place=self._owns_table)
         preamble, instructions = self._preamble, gap.instructions
@@ -353,19 +369,22 @@ class Renderer:
         messages = self._encode_messages(items, self.baseline.profile)
         return _Rendered(messages, plan, features, call_ids, held, preamble, efforts)
 
-    def _assistant(self, turn: ModelTurn, position: int, call_ids: set[str]) -> Assistant:
-        own, origin = self._is_own(turn), self._origins[turn.baseline]
-        readable = self._is_readable(turn, position) and turn.stop != "cancelled"
+    def _exchange(self, turn: ModelTurn, gap: _Gap, call_ids: set[str]) -> tuple[Assistant, list[WireResult]]:
+        """The gap's turn, and a result for each of its calls. Their ids are added to `call_ids`."""
+        own = turn.baseline == self.position
+        readable = turn.stop != "cancelled" and (own or self._is_readable(turn, gap.position))
         parts: list[Text | WireCall] = []
+        results: list[WireResult] = []
         for part in turn.parts:
-            if isinstance(part, ToolCall):
-                call = self._call(part, position, own=own, readable=readable, taken=call_ids)
+            if type(part) is ToolCall:
+                call = self._call(part, gap.position, own=own, readable=readable, taken=call_ids)
                 call_ids.add(call.id)
                 parts.append(call)
+                results.append(wire_result(call, gap.results.get(part.id)))
             elif isinstance(part, Text) and part.text.strip():
                 parts.append(part)
-        bound = origin.profile.bound_thinking or self.baseline.profile.bound_thinking
-        return Assistant(tuple(parts), turn.raw if readable else None, own, thinking_valid=own or not bound)
+        valid = own or not (self._origins[turn.baseline].profile.bound_thinking or self.baseline.profile.bound_thinking)
+        return Assistant(tuple(parts), turn.raw if readable else None, own, valid), results
 
     def _call(self, call: ToolCall, position: int, *, own: bool, readable: bool, taken: set[str]) -> WireCall:
         limit = self.baseline.profile.max_call_id_length
@@ -388,11 +407,8 @@ class Renderer:
         return tool is not None and tool.loader
 
 
-@lru_cache(maxsize=256)
-def _contents(*kinds: str) -> tuple[bool, bool, bool]:
-    """Whether blocks of these types are all plain, and whether any is thinking, or a provider-run tool's result."""
-    has_thinking = any(kind.endswith("thinking") for kind in kinds)
-    return _PLAIN_BLOCKS.issuperset(kinds), has_thinking, any(map(_PROVIDER_RESULT.fullmatch, kinds))
+def _is_unfinished(turn: ModelTurn) -> bool:
+    return turn.waiting or turn.stop == "paused"
 
 
 def wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
@@ -403,9 +419,9 @@ def wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
 
 def _without(what: str, result: ToolResult) -> ToolResult:
     if what == "results":
-        return replace(result, parts=(Text(notices.RESULT_REFUSED),))
+        return structs.replace(result, parts=(Text(notices.RESULT_REFUSED),))
     parts = (Text(notices.MEDIA_REFUSED) if isinstance(part, Media) else part for part in result.parts)
-    return replace(result, parts=tuple(parts))
+    return structs.replace(result, parts=tuple(parts))
 
 
 def _without_refused(gap: _Gap) -> _Gap:
@@ -413,7 +429,7 @@ def _without_refused(gap: _Gap) -> _Gap:
         note = Text(notices.MEDIA_REFUSED)
         return tuple(note if isinstance(part, Media) and part.digest in gap.refused else part for part in parts)
 
-    results = {call_id: replace(result, parts=shown(result.parts)) for call_id, result in gap.results.items()}
+    results = {call_id: structs.replace(result, parts=shown(result.parts)) for call_id, result in gap.results.items()}
     return replace(gap, results=results, said=[shown(message) for message in gap.said])
 
 

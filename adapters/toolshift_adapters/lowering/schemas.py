@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from toolshift_adapters.jsons import Json, dumps, without
+from toolshift_adapters.jsons import Json, dumps, encoded, without
 from toolshift_adapters.lowering.drafts import in_latest_draft
 from toolshift_adapters.lowering.names import legal_name
 from toolshift_adapters.lowering.notices import escape_tags
@@ -29,12 +29,13 @@ class Adapted(NamedTuple):
 
 
 def adapt(schema: Json, dialect: str) -> Adapted:
-    return _adapt(dumps(schema), dialect)
+    return _adapt(encoded(schema), dialect)
 
 
 # The cache is keyed by text, so that conversations restored from storage share one copy too.
 @lru_cache(maxsize=4096)
-def _adapt(text: str, dialect: str) -> Adapted:
+def _adapt(content: bytes, dialect: str) -> Adapted:
+    text = content.decode()
     schema, legal = in_latest_draft(from_json(escape_tags(text))), _PARAMETER_NAMES[dialect]
     root = _object_root(schema)
     if '"$ref"' in text or '"$recursiveRef"' in text:

@@ -43,7 +43,8 @@ class Refreshes(NamedTuple):
         return self
 
 
-class SetUse(NamedTuple):
+@dataclass(slots=True)
+class SetUse:
     """The turns that had exactly one set of tools and one system prompt."""
 
     turns: int = 0
@@ -76,10 +77,11 @@ class Recurrence:
         self._dropped, self._latest = self._dropped + self._latest, len(dropped)
 
     def answer(self, at: float) -> None:
-        self._round_trip = self.round_trip(None, at)
-        turns, phases, _ = self.use(None)
-        self._seen[self._digest] = SetUse(turns + 1, phases + self.is_switch(None), at)
-        self._answered = self._digest
+        use = self._seen.get(self._digest) or self._seen.setdefault(self._digest, SetUse())
+        if self._digest != self._answered:
+            self._round_trip, self._answered = at - use.last_at, self._digest
+            use.phases += 1
+        use.turns, use.last_at = use.turns + 1, at
 
     def share(self, change: ToolsChanged | None) -> float:
         """The share that came back, with `change`, which is not yet logged. The last to go has had no chance to."""
@@ -129,22 +131,23 @@ class CacheUse:
             self.refreshes, self.read_at[after.baseline] = after, after.read_at
 
     def add(self, turn: ModelTurn, baseline: Baseline, position: int) -> None:
-        self.skew = max(self.skew, self.refreshes.read_at - turn.step.at)
-        self.refreshes = Refreshes(position, turn.baseline, turn.step.at)
-        step, previous = turn.step, self.turns.pop(turn.baseline, None)
-        idle = step.at - self.read_at.get(turn.baseline, step.at)
+        step, usage, profile = turn.step, turn.step.usage, baseline.profile
+        if self.refreshes.read_at > step.at + self.skew:
+            self.skew = self.refreshes.read_at - step.at
+        self.refreshes = Refreshes(position, turn.baseline, step.at)
+        previous, idle = self.turns.pop(turn.baseline, None), step.at - self.read_at.get(turn.baseline, step.at)
         self.turns[turn.baseline], self.read_at[turn.baseline] = turn, step.at
         if step.abandoned and step.estimated:
             return
         reads = self.reads[baseline.route]
-        reads.hits += step.usage.cache_read > 0
-        if not (reads.hits or baseline.profile.reports_hits):
+        reads.hits += usage.cache_read > 0
+        if previous is None or not (reads.hits or profile.reports_hits) or previous.factors != turn.factors:
             return
-        cached = previous.step.context.prompt - baseline.profile.cache_tail if previous else 0
-        if previous is None or cached < max(baseline.profile.cache_min, 1) or previous.factors != turn.factors:
+        cached = previous.step.context.prompt - profile.cache_tail
+        if cached < (profile.cache_min or 1):
             return
-        if step.usage.cache_read >= cached / 2:
-            reads.longest_hit = max(reads.longest_hit, idle)
+        if usage.cache_read >= cached / 2:
+            reads.longest_hit = reads.longest_hit if reads.longest_hit > idle else idle
             reads.shortest_miss = reads.shortest_miss if reads.shortest_miss > idle else math.inf
         elif idle < _SHORTEST_LIFETIME:
             reads.misses += 1

@@ -1,60 +1,93 @@
 """The events of the log. They are stored by field name, so a field may be added but never renamed."""
 
-from dataclasses import dataclass, field
-from functools import cache
-from typing import Annotated, Any, Literal
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import AfterValidator, Discriminator, TypeAdapter
+from msgspec import field, structs
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.steps import Step, Strategy
-from toolshift_adapters.transcript.values import Content, Definition, ModelPart, Status, Stop, ToolCall
+from toolshift_adapters.transcript.values import (
+    Content,
+    Definition,
+    Media,
+    ModelPart,
+    Record,
+    SavedMedia,
+    Status,
+    Stop,
+    Text,
+    ToolCall,
+)
 from toolshift_capabilities import Api, Profile
 
 Visibility = Literal["offered", "searchable", "hidden"]
 
+if TYPE_CHECKING:
+    _Content = Content
+else:
+    _Content = Text | SavedMedia
 
-@dataclass(frozen=True, slots=True)
-class SystemPrompt:
+
+def _restore_media(event: "UserMessage | ToolResult") -> None:
+    if SavedMedia in map(type, event.parts):
+        parts: tuple[object, ...] = event.parts
+        restored = (Media(*structs.astuple(it)) if isinstance(it, SavedMedia) else it for it in parts)
+        structs.force_setattr(event, "parts", tuple(restored))
+
+
+class _Timed(Record, frozen=True):
+    """An event whose time, `at`, is left out of comparisons."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, type(self)) and _untimed(self) == _untimed(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(_untimed(self))
+
+
+def _untimed(event: _Timed) -> tuple[object, ...]:
+    return structs.astuple(structs.replace(event, at=None))
+
+
+class SystemPrompt(_Timed, frozen=True, tag="system"):
     """The system prompt. After the conversation has begun, a new one is rendered as an instruction."""
 
     text: str
-    at: float | None = field(default=None, compare=False)
+    at: float | None = None
     """When it was given, as on the next two events. Format version 1 has no times."""
     from_arm: bool = False
     """It is that of a `Split`'s arm, and stands in for the conversation's own."""
-    type: Literal["system"] = "system"
 
 
-@dataclass(frozen=True, slots=True)
-class Instruction:
+class Instruction(_Timed, frozen=True, tag="instruction"):
     text: str
     key: str = ""
     """It supersedes earlier instructions with this key."""
-    at: float | None = field(default=None, compare=False)
+    at: float | None = None
     from_tool: bool = False
     """A handler gave it, so it goes into a fork along with the tools."""
-    type: Literal["instruction"] = "instruction"
 
 
-@dataclass(frozen=True, slots=True)
-class UserMessage:
-    parts: tuple[Content, ...]
-    at: float | None = field(default=None, compare=False)
-    type: Literal["user"] = "user"
+class UserMessage(_Timed, frozen=True, tag="user"):
+    parts: tuple[_Content, ...]
+    at: float | None = None
+
+    def __post_init__(self) -> None:
+        _restore_media(self)
 
 
-@dataclass(frozen=True, slots=True)
-class ToolsChanged:
+class ToolsChanged(Record, frozen=True, tag="tools"):
     """What the model may call from the next turn on. `offered` holds new and redefined tools."""
 
     offered: tuple[Definition, ...] = ()
     withdrawn: tuple[str, ...] = ()
-    type: Literal["tools"] = "tools"
 
 
-@dataclass(frozen=True, slots=True)
-class Baseline:
+class Baseline(Record, frozen=True, tag="baseline"):
     """From here, this route declares the tools offered here, under these facts."""
 
     route: str
@@ -71,11 +104,9 @@ class Baseline:
     """The beta headers that the provider's own tools need."""
     cache_key: str | None = None
     """A digest of how the conversation opened. Its later baselines keep it."""
-    type: Literal["baseline"] = "baseline"
 
 
-@dataclass(frozen=True, slots=True)
-class ModelTurn:
+class ModelTurn(Record, frozen=True, tag="turn"):
     parts: tuple[ModelPart, ...]
     raw: tuple[Json, ...]
     """The provider's own content, which goes back untouched where it is valid."""
@@ -93,33 +124,27 @@ class ModelTurn:
     """The request's effort, where the route can change that in the history."""
     response_id: str | None = None
     """For the provider's cache diagnostics."""
-    type: Literal["turn"] = "turn"
 
     @property
     def calls(self) -> list[ToolCall]:
-        return [part for part in self.parts if isinstance(part, ToolCall)]
+        return [part for part in self.parts if type(part) is ToolCall]
 
 
-@dataclass(frozen=True, slots=True)
-class CallMarked:
+class CallMarked(Record, frozen=True, tag="call"):
     """A call moved on, short of its result."""
 
     call_id: str
     mark: Literal["needs_approval", "needs_result", "approved", "started"]
-    type: Literal["call"] = "call"
 
 
-@dataclass(frozen=True, slots=True)
-class CallEdited:
+class CallEdited(Record, frozen=True, tag="edited"):
     """The caller replaced a waiting call's arguments. The turn stays as it was written, and the result tells of it."""
 
     call_id: str
     arguments: Json
-    type: Literal["edited"] = "edited"
 
 
-@dataclass(frozen=True, slots=True)
-class ChildPaused:
+class ChildPaused(Record, frozen=True, tag="child"):
     """A call waits for its child agent, which waits for the caller. `events` follow the first `shared` of this log."""
 
     call_id: str
@@ -127,68 +152,57 @@ class ChildPaused:
     events: tuple["Event", ...]
     skipped: int = 0
     """How many of the child's events, held by this call's earlier `ChildPaused` events, come before these."""
-    type: Literal["child"] = "child"
 
 
-@dataclass(frozen=True, slots=True)
-class ToolResult:
+class ToolResult(Record, frozen=True, tag="result"):
     call_id: str
-    parts: tuple[Content, ...]
+    parts: tuple[_Content, ...]
     status: Status
-    type: Literal["result"] = "result"
+
+    def __post_init__(self) -> None:
+        _restore_media(self)
 
 
-@dataclass(frozen=True, slots=True)
-class ChildCall:
+class ChildCall(Record, frozen=True, tag="child_call"):
     """A call that a child agent made. It is logged before its handler starts, and again with its result."""
 
     parent_id: str
     """The call whose handler made the child, or empty if the application did."""
     call: ToolCall
     result: ToolResult | None = None
-    type: Literal["child_call"] = "child_call"
 
 
-@dataclass(frozen=True, slots=True)
-class Steered:
+class Steered(Record, frozen=True, tag="steered"):
     """The user's words wait for the next request. The message is logged by itself when that is made."""
 
     message: UserMessage
-    type: Literal["steered"] = "steered"
 
 
-@dataclass(frozen=True, slots=True)
-class Received:
+class Received(Record, frozen=True, tag="received"):
     """The next event came through a store's inbox. Storing this removes its row there, so it is logged only once."""
 
     number: int
-    type: Literal["received"] = "received"
 
 
-@dataclass(frozen=True, slots=True)
-class Withdrawn:
+class Withdrawn(Record, frozen=True, tag="withdrawn"):
     """The provider will not take something that has come since the last turn with content, so it is left out."""
 
     what: Literal["messages", "attachments", "results"]
     """The user's messages or the tool results. Format version 1 also withdrew the attachments of those results."""
-    type: Literal["withdrawn"] = "withdrawn"
 
 
-@dataclass(frozen=True, slots=True)
-class Retracted:
+class Retracted(Record, frozen=True, tag="retracted"):
     """The turns at these positions, which made no calls, leave the history so that they can be asked for again."""
 
     turns: tuple[int, ...]
     undone: bool = False
     """No other reply came, so they are back."""
-    type: Literal["retracted"] = "retracted"
 
     def applied_to(self, retracted: frozenset[int]) -> frozenset[int]:
         return retracted.difference(self.turns) if self.undone else retracted.union(self.turns)
 
 
-@dataclass(frozen=True, slots=True)
-class Forked:
+class Forked(Record, frozen=True, tag="forked"):
     """The events so far are copied from another conversation, whose later requests have kept some of them cached."""
 
     read_at: dict[int, float]
@@ -197,44 +211,35 @@ class Forked:
     """The same for only its tools and system prompt."""
     at: float | None = None
     """When the other conversation's next turn began."""
-    type: Literal["forked"] = "forked"
 
 
-@dataclass(frozen=True, slots=True)
-class AttachmentsRefused:
+class AttachmentsRefused(Record, frozen=True, tag="attachments_refused"):
     """One route cannot read these images or PDFs, so it gets a note in their place. Other routes still get them."""
 
     route: str
     digests: tuple[str, ...]
-    type: Literal["attachments_refused"] = "attachments_refused"
 
 
-@dataclass(frozen=True, slots=True)
-class Unsent:
+class Unsent(Record, frozen=True, tag="unsent"):
     """The user's latest message is not in the history. `send()` with no message tries it again."""
 
     message: UserMessage | None = None
     """None while its request is out. If nothing follows in the log, the worker died with the message."""
-    type: Literal["unsent"] = "unsent"
 
 
-@dataclass(frozen=True, slots=True)
-class Delivery:
+class Delivery(Record, frozen=True, tag="delivery"):
     """The latest turn was logged but never reached the caller, or the caller has now taken up that reply again."""
 
     lost: bool
-    type: Literal["delivery"] = "delivery"
 
 
-@dataclass(frozen=True, slots=True)
-class Compacted:
+class Compacted(Record, frozen=True, tag="compacted"):
     """`summary` stands for the turns before position `keep_from`."""
 
     summary: str
     keep_from: int
     task: int | None = None
     """The position of a user message ahead of `keep_from` that is kept, since the reply to it is not finished."""
-    type: Literal["compacted"] = "compacted"
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,43 +255,34 @@ class Choice:
     until: float | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class ToolsChosen:
+class ToolsChosen(Record, frozen=True, tag="chosen"):
     """The caller's wishes, which outlast an outage, a suspension or a withheld permission."""
 
     choices: tuple[Choice, ...]
-    type: Literal["chosen"] = "chosen"
 
 
-@dataclass(frozen=True, slots=True)
-class Configured:
+class Configured(Record, frozen=True, tag="configured"):
     """Where requests go from here and with which settings, less anything secret."""
 
     route: Json
     settings: Json
-    type: Literal["configured"] = "configured"
 
 
-@dataclass(frozen=True, slots=True)
-class Spent:
+class Spent(Record, frozen=True, tag="spent"):
     """A request made for this conversation that is no turn of it: a child's, a summary, or one that was abandoned."""
 
     step: Step
     renews: int | None = None
     """For a refresh of the cache, the position of the turn whose prompt it sent again."""
-    type: Literal["spent"] = "spent"
 
 
-@dataclass(frozen=True, slots=True)
-class RefreshBegun:
+class RefreshBegun(Record, frozen=True, tag="refresh"):
     """A worker is about to send the prompt of the turn at this position again. If no `Spent` follows, that failed."""
 
     turn: int
-    type: Literal["refresh"] = "refresh"
 
 
-@dataclass(frozen=True, slots=True)
-class Assigned:
+class Assigned(Record, frozen=True, tag="assigned"):
     """The arm of a `Split` that the conversation is on."""
 
     split: str
@@ -294,25 +290,20 @@ class Assigned:
     unit: str
     """A digest of the key that chose the arm, since the key may be personal."""
     shares: dict[str, float]
-    type: Literal["assigned"] = "assigned"
 
 
-@dataclass(frozen=True, slots=True)
-class ToolsHanded:
+class ToolsHanded(Record, frozen=True, tag="handed"):
     """The tools that a child was given and that its parent does not have. Their handlers die with the process."""
 
     names: tuple[str, ...]
-    type: Literal["handed"] = "handed"
 
 
-@dataclass(frozen=True, slots=True)
-class ClientSystem:
+class ClientSystem(Record, frozen=True, tag="client_system"):
     """The system prompt that follows in the log, as a client of the gateway wrote it."""
 
     field: Any
     """The value of the API's field for it, where it has one."""
     messages: list[Json]
-    type: Literal["client_system"] = "client_system"
 
 
 @dataclass(frozen=True, slots=True)
@@ -326,8 +317,7 @@ class DirectRequest:
     at: float
 
 
-@dataclass(frozen=True, slots=True)
-class ClientReply:
+class ClientReply(Record, frozen=True, tag="client_reply"):
     """Ends each reply of the gateway, with what it needs to recognise the conversation and go on with it."""
 
     as_written: bool = False
@@ -357,29 +347,16 @@ class ClientReply:
     """What the stored history holds that no other API can be given."""
     adrift: bool = True
     """The provider holds a start of the conversation that the log does not."""
-    type: Literal["client_reply"] = "client_reply"
 
 
-@dataclass(frozen=True, slots=True)
-class Note:
+class Note(Record, frozen=True, tag="note"):
     """A fact for reports, such as a score or a failure. It never changes a request."""
 
     kind: str
     data: Json
-    type: Literal["note"] = "note"
 
 
-# Format version 1 stored these events as notes. An arm's kind also holds the name of its split.
-_ONCE_NOTES = {"arm": Assigned, "handed": ToolsHanded, "shim:opening": ClientSystem, "shim:reply": ClientReply}
-_adapter = cache(TypeAdapter)
-
-
-def _upgraded(note: Note) -> object:
-    kind = _ONCE_NOTES.get("arm" if note.kind.startswith("arm:") else note.kind)
-    return _adapter(kind).validate_python(note.data) if kind else note
-
-
-Event = Annotated[
+Event = (
     SystemPrompt
     | Instruction
     | UserMessage
@@ -408,9 +385,8 @@ Event = Annotated[
     | ToolsHanded
     | ClientSystem
     | ClientReply
-    | Annotated[Note, AfterValidator(_upgraded)],
-    Discriminator("type"),
-]
+    | Note
+)
 
 Unrendered = (
     CallMarked

@@ -1,9 +1,10 @@
 """The append-only log, with the state that replaying it gives."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
-from decimal import Decimal
+from dataclasses import dataclass, field
 from typing import assert_never
+
+from msgspec import structs
 
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.transcript.cache_use import CacheUse, Recurrence
@@ -39,8 +40,8 @@ from toolshift_adapters.transcript.events import (
     UserMessage,
     Withdrawn,
 )
-from toolshift_adapters.transcript.steps import Step
-from toolshift_adapters.transcript.values import Definition, ToolCall, Usage
+from toolshift_adapters.transcript.steps import Spending
+from toolshift_adapters.transcript.values import Definition, ToolCall
 
 CALLER = "caller"
 """The route that is logged for turns which a caller brought, and which we never saw being made."""
@@ -88,8 +89,7 @@ class Log:
         self.compacted_at = -1
         self.assignments: dict[str, Assigned] = {}
         self.handed: tuple[str, ...] = ()
-        self.usage = Usage()
-        self.cost: Decimal | None = Decimal(0)
+        self.spending = Spending()
         self.extend(events)
 
     def __len__(self) -> int:
@@ -114,6 +114,8 @@ class Log:
                 del self.open_calls[event.call_id]
             case UserMessage():
                 self._take_message(event)
+            case CallMarked():
+                self._open_call(event.call_id).marks.add(event.mark)
             case Steered():
                 self.steering[len(self.events)] = event.message
             case ChildCall():
@@ -124,16 +126,14 @@ class Log:
                 self.unsent = event
             case Instruction():
                 self.instructions[instruction_id(event)] = event.text
-            case CallMarked():
-                self._open_call(event.call_id).marks.add(event.mark)
             case CallEdited():
                 state = self._open_call(event.call_id)
-                state.call = replace(state.call, arguments=event.arguments)
+                state.call = structs.replace(state.call, arguments=event.arguments)
                 state.marks.add("edited")
             case ChildPaused():
                 state = self._open_call(event.call_id)
                 earlier = state.child.events[: event.skipped] if state.child else ()
-                state.child, state.marks = replace(event, events=(*earlier, *event.events), skipped=0), set()
+                state.child, state.marks = structs.replace(event, events=(*earlier, *event.events), skipped=0), set()
             case Withdrawn():
                 self.unanswered = None if event.what == "messages" else self.unanswered
             case Retracted():
@@ -153,7 +153,7 @@ class Log:
             case Compacted():
                 self.compacted_at = len(self.events)
             case Spent():
-                self._count(event.step)
+                self.spending.add(event.step)
                 self.cache.note_refresh(event)
             case RefreshBegun():
                 self.cache.note_refresh(event)
@@ -169,12 +169,12 @@ class Log:
 
     def _take_message(self, message: UserMessage) -> None:
         self.unanswered = message
-        position = next((at for at, waiting in self.steering.items() if waiting == message), None)
-        if position is None:
-            self.unsent = None
-        else:
-            del self.steering[position]
-            self.steered_at.add(len(self.events))
+        for position, waiting in self.steering.items():
+            if waiting == message:
+                del self.steering[position]
+                self.steered_at.add(len(self.events))
+                return
+        self.unsent = None
 
     def _take_turn(self, turn: ModelTurn) -> None:
         baseline = self.baseline_at(turn.baseline)
@@ -193,11 +193,7 @@ class Log:
         if turn.stop not in ("empty", "cancelled"):
             self.unanswered = None
         if turn.step.purpose != "history":
-            self._count(turn.step)
-
-    def _count(self, step: Step) -> None:
-        self.usage += step.usage
-        self.cost = None if self.cost is None or step.cost is None else self.cost + step.cost
+            self.spending.add(turn.step)
 
     def _open_call(self, call_id: str) -> CallState:
         if call_id not in self.open_calls:

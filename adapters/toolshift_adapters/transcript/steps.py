@@ -96,3 +96,30 @@ class Step:
 def total_cost(costs: Iterable[Decimal | None]) -> Decimal | None:
     known = list(costs)
     return None if None in known else sum(filter(None, known), Decimal(0))
+
+
+class Spending:
+    """The usage and cost of some requests. They are added up only when asked for, which most replies never do."""
+
+    def __init__(self) -> None:
+        self._steps: list[Step] = []
+        self._known: tuple[int, Usage, Decimal | None] = (0, Usage(), Decimal(0))
+
+    def add(self, step: Step) -> None:
+        self._steps.append(step)
+
+    @property
+    def usage(self) -> Usage:
+        return self._totals()[1]
+
+    @property
+    def cost(self) -> Decimal | None:
+        return self._totals()[2]
+
+    def _totals(self) -> tuple[int, Usage, Decimal | None]:
+        # The sums are replaced as one value, so that threads which ask at once count nothing twice.
+        count, usage, cost = self._known
+        new = self._steps[count:]
+        usage, cost = sum((it.usage for it in new), usage), total_cost([cost, *(it.cost for it in new)])
+        self._known = known = count + len(new), usage, cost
+        return known

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Discriminator
+from msgspec import Struct
 
 from toolshift_adapters.jsons import Json
 from toolshift_capabilities import ConfigError
@@ -20,18 +20,26 @@ Status = Literal["ok", "error", "invalid", "refused", "denied", "interrupted"]
 MEDIA_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 
 
-@dataclass(frozen=True, slots=True)
-class Text:
+class Record(Struct, frozen=True):
+    """A stored value that its `type` tells from others.
+
+    It is no dataclass, since those take twice as long to read. Copy one with `msgspec.structs.replace`. `isinstance` is
+    slow to say no for these classes, so loops over a whole log compare `type(value)`.
+    """
+
+    @property
+    def type(self) -> str:
+        return str(self.__struct_config__.tag)
+
+
+class Text(Record, frozen=True, tag="text"):
     text: str
-    type: Literal["text"] = "text"
 
 
-@dataclass(frozen=True, slots=True)
-class Thought:
+class Thought(Record, frozen=True, tag="thought"):
     """The readable side of a model's reasoning. What is replayed stays in the turn's raw content."""
 
     text: str
-    type: Literal["thought"] = "thought"
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,8 +88,16 @@ class Media:
         return self.url or f"data:{self.media_type};base64,{self.data}"
 
 
-@dataclass(frozen=True, slots=True)
-class ToolCall:
+class SavedMedia(Record, frozen=True, tag="media"):
+    """What a `Media` is first read as, since a stored union holds only records. Callers get `Media` as a dataclass."""
+
+    media_type: str
+    data: str = ""
+    url: str = ""
+    citations: bool = False
+
+
+class ToolCall(Record, frozen=True, tag="call"):
     """A call to the real tool, with what the provider wrote on the wire."""
 
     id: str
@@ -96,7 +112,6 @@ class ToolCall:
     """Its raw form is not fit to be sent back."""
     form: str = ""
     """The wire's own shape for it, where that is not a function call's: "toolset", "shell" or "apply_patch"."""
-    type: Literal["call"] = "call"
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,9 +191,13 @@ class Usage:
         )
 
 
-Content = Annotated[Text | Media, Discriminator("type")]
-ModelPart = Annotated[Text | Thought | ToolCall, Discriminator("type")]
+Content = Text | Media
+ModelPart = Text | Thought | ToolCall
 
 
 def text_of(parts: Iterable[object], separator: str = "") -> str:
-    return separator.join(part.text for part in parts if isinstance(part, Text))
+    return separator.join([part.text for part in parts if isinstance(part, Text)])
+
+
+def has_media(parts: Iterable[Content]) -> bool:
+    return bool([part for part in parts if isinstance(part, Media)])

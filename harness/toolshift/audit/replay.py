@@ -5,6 +5,7 @@ from dataclasses import astuple, replace
 from typing import NamedTuple
 
 import httpx2
+from msgspec import structs
 from pydantic_core import to_json
 
 from toolshift.audit.sources import LoggedRequest
@@ -126,7 +127,7 @@ def reply_from(codec: InboundCodec, inbound: ClientRequest, turn: ClientTurn) ->
     """A stand-in for a response that the log lacks, from the turn that the next request sends back."""
     empty = codec.reply(codec.new_id(), "", "calls" if turn.calls else "end", inbound)
     written = turn.blocks or [part for it in turn.raw for part in it.get("parts") or [it]]
-    neutral = (replace(it, id=it.wire_id) if isinstance(it, ToolCall) else it for it in turn.parts)
+    neutral = (structs.replace(it, id=it.wire_id) if isinstance(it, ToolCall) else it for it in turn.parts)
     # The client's own copy keeps ids and signatures, but it may be in a short form that no response has.
     if as_written := whole_response(codec.api, codec.with_items(empty, written)):
         parts = wire_for(codec.api).read(as_written).parts

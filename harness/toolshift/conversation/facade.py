@@ -5,9 +5,10 @@ import math
 import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
-from dataclasses import replace
 from decimal import Decimal
 from typing import Any, Self, Unpack
+
+from msgspec import structs
 
 from toolshift.conversation.loop import children, compaction, pending
 from toolshift.conversation.loop.converse import converse
@@ -154,11 +155,11 @@ class Conversation:
 
     @property
     def usage(self) -> Usage:
-        return self._session.log.usage
+        return self._session.log.spending.usage
 
     @property
     def cost(self) -> Decimal | None:
-        return self._session.log.cost
+        return self._session.log.spending.cost
 
     def send(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> Reply:
         """Runs the tool loop. With no message it goes on: after approvals, a failure or a limit."""
@@ -186,7 +187,7 @@ class Conversation:
         """Gives the model more of the user's words at its next request: in the running reply, or else in the next."""
         if (words := _user_message(message)) is None:
             raise UsageError("Cannot steer with no message. Give a string, a Media, or a list of those.")
-        self._session.writer.deliver(Steered(replace(words, at=self._session.clock())))
+        self._session.writer.deliver(Steered(structs.replace(words, at=self._session.clock())))
 
     def cancel(self) -> None:
         """Stops the reply that is running, here or in another worker. It ends with the stop "cancelled"."""
@@ -283,7 +284,7 @@ class Conversation:
         return Run(session, self._warmer, effects)
 
     def _message(self, message: UserInput | None) -> UserMessage | None:
-        return replace(said, at=self._session.clock()) if (said := _user_message(message)) else None
+        return structs.replace(said, at=self._session.clock()) if (said := _user_message(message)) else None
 
     def _compaction(self, instructions: str | None) -> Run:
         return Run(self._session, self._warmer, compaction.compact(self._session, self._session.options, instructions))

@@ -8,6 +8,8 @@ from functools import partial
 from operator import attrgetter
 from typing import TypeVar, cast
 
+from msgspec import structs
+
 from toolshift.errors import InvalidTool
 from toolshift.gateway import headers, references
 from toolshift.gateway.call_filter import CallFilter
@@ -223,8 +225,8 @@ class Exchange:
     def _as_logged(self, turn: ModelTurn) -> ModelTurn:
         """A reply that continues the caller's last message is one turn with it."""
         if tail := self._context.inbound.tail:
-            turn = replace(turn, raw=(*tail.blocks, *turn.raw)) if not tail.calls else turn
-        return replace(turn, parts=with_words(turn.parts))
+            turn = structs.replace(turn, raw=(*tail.blocks, *turn.raw)) if not tail.calls else turn
+        return structs.replace(turn, parts=with_words(turn.parts))
 
     def _keep(self, done: CompletedRequest, hidden: Sequence[int]) -> Effects[None]:
         history, writer, codec, inbound = self._history, self._writer, self._context.codec, self._context.inbound

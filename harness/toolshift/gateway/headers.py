@@ -44,7 +44,7 @@ def outcome(history: HistorySync, attempts: Sequence[Attempt], usage: Usage) -> 
     if history.brought:
         causes = ["history", *(cause for cause in causes if cause != "model_switch")]
     # A provider that has never reported a read or a write may just not count them.
-    if not causes and (history.log.usage.cache_read or history.log.usage.cache_write):
+    if not causes and (history.log.spending.usage.cache_read or history.log.spending.usage.cache_write):
         missed = verdict.shortfall(history.log, first.route, first.prompt, first.expected_read, usage)
         causes = [reason.cause for reason in missed if reason.cause not in verdict.UNAVOIDABLE]
     used = {change.strategy for attempt in attempts for change in attempt.changes}

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
+
+from msgspec import structs
 
 from toolshift.gateway.evidence import proofs_in, wording_of
 from toolshift.gateway.matcher import ConversationMatcher, ever_offered, fingerprint
@@ -129,7 +130,7 @@ class HistorySync:
         if index:
             return self._inbound.turns[index - 1]
         ids = self.before.calls
-        return ClientTurn(parts=[replace(call, wire_id=shown) for call, shown in zip(calls, ids, strict=True)])
+        return ClientTurn(parts=[structs.replace(call, wire_id=shown) for call, shown in zip(calls, ids, strict=True)])
 
     def align(self) -> None:
         """Pairs each logged turn with the caller's copy of it, from the end."""
@@ -163,7 +164,7 @@ class HistorySync:
         """Ends the log with a record of the reply, and makes it findable. It may wait for the store."""
         inbound, log, before = self._inbound, self.log, self.before
         new_turns = (*inbound.turns[len(inbound.turns) - self.brought :], reply)
-        record = replace(
+        record = structs.replace(
             record,
             tools=fingerprint(ever_offered(log.events[self._start.position :]), before.tools),
             proofs=tuple(self._proofs(reply)),
@@ -171,7 +172,7 @@ class HistorySync:
             unmanaged=tuple(sorted({*before.unmanaged, *inbound.unmanaged_names})),
         )
         if ids:
-            record = replace(
+            record = structs.replace(
                 record,
                 id=ids[-1],
                 calls=tuple(call.wire_id for call in reply.calls) if reply else (),

@@ -12,12 +12,13 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-from pydantic_core import to_json
+from msgspec import structs
 
 from toolshift.errors import ConversationBusy
 from toolshift.gateway.store_calls import StoreCalls
 from toolshift.store.entries import FROM_GATEWAY, storable_id
 from toolshift.store.position import LogPosition
+from toolshift_adapters.jsons import encoded
 from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.transcript.events import Event, ModelTurn, Note, ToolsChanged
 from toolshift_adapters.transcript.log import Log
@@ -156,7 +157,7 @@ def _bytes_in_memory(event: Event) -> int:
     """An estimate. Parsed JSON takes more than its text for each object, and some APIs render a copy of media."""
     if isinstance(event, ToolsChanged):
         # A definition's fields are shared with the entry that its client wrote, so only that entry is measured.
-        written = to_json([tool.written or (tool.description, tool.parameters) for tool in event.offered])
+        written = encoded([tool.written or (tool.description, tool.parameters) for tool in event.offered])
         return 2 * len(written) + 250 * written.count(b"{")
     text = dump_event(event)
     return sys.getsizeof(text) * (2 if '"type":"media"' in text else 1) + 150 * text.count("{")
@@ -238,5 +239,5 @@ def _stored(
 def _copied(event: Event) -> Event:
     """Marks an event that a branch repeats from another log, so that reports do not count it again."""
     if isinstance(event, ModelTurn):
-        return replace(event, step=replace(event.step, purpose="history"))
+        return structs.replace(event, step=replace(event.step, purpose="history"))
     return Note("shim:copied", {}) if isinstance(event, Note) and event.kind == SAVINGS else event

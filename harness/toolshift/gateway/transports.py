@@ -5,14 +5,13 @@ from inspect import iscoroutinefunction
 from typing import Any
 
 import httpx2
-from pydantic_core import to_json
 
 from toolshift.gateway.accounts import account_of, async_account_of
 from toolshift.gateway.core import Gateway
 from toolshift.gateway.drivers import AsyncBody, Body, arespond, respond, whole
 from toolshift.gateway.headers import relayed
 from toolshift.gateway.incoming import CONVERSATION_HEADER, Incoming, Target, target_of
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, encoded
 from toolshift_capabilities import ConfigError
 
 _LIMITS = httpx2.Limits(max_connections=1_000, max_keepalive_connections=100)
@@ -66,7 +65,7 @@ class _ShimTransport:
     def _built(
         self, request: httpx2.Request, body: Json | None, edits: Mapping[str, str | None], upload: Any = None
     ) -> Any:
-        content = upload or (request.content if body is None else to_json(body))
+        content = upload or (request.content if body is None else encoded(body))
         dropped = () if upload else ("content-length", "transfer-encoding")
         headers = [(name.lower(), it) for name, it in request.headers.raw if name.decode().lower() not in dropped]
         # A client from the older httpx takes no URL of ours, and parsing one again is slow.

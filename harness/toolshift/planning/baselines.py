@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from toolshift.messages import own_copy
 from toolshift.planning import attachments, tool_choice, verdict
 from toolshift.planning.cache_key import cache_key
@@ -80,7 +82,7 @@ class NextBaseline:
         earlier = (self._log.baseline_at(position).cache_key for position in self._log.baselines.values())
         first = next((it for it in self._log.events if isinstance(it, UserMessage)), self._given.message)
         key = next(filter(None, earlier), None) or cache_key(self.offer.definitions, self._log.system, first)
-        return replace(self.baseline, betas=self.offer.betas(), cache_key=key)
+        return structs.replace(self.baseline, betas=self.offer.betas(), cache_key=key)
 
     @property
     def stepped_down(self) -> Reason | None:
@@ -177,4 +179,4 @@ def _with_search(baseline: Baseline, route: Route, style: str | None) -> Baselin
     # Only Claude takes search results of ours beside its own search tool.
     ours = baseline.profile.search_results and route.wire.dialect.declares_loaded
     profile = replace(baseline.profile, search_results=ours)
-    return replace(baseline, profile=profile, terms={**baseline.terms, "hosted_search": style})
+    return structs.replace(baseline, profile=profile, terms={**baseline.terms, "hosted_search": style})

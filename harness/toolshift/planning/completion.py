@@ -2,8 +2,10 @@
 
 import logging
 import uuid
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import count
+
+from msgspec import structs
 
 from toolshift.planning import verdict
 from toolshift.planning.attempt import Attempt
@@ -79,9 +81,9 @@ def model_turn(done: CompletedRequest) -> ModelTurn:
     for part in answer.parts:
         if isinstance(part, ToolCall):
             part = real_call(attempt.prompt.table, part)
-            part = replace(part, id=done.call_ids.get(next(places)) or new_call_id())
+            part = structs.replace(part, id=done.call_ids.get(next(places)) or new_call_id())
             if answer.stop in _NOT_RUN:
-                part = replace(part, fault="invalid", problem=_NOT_RUN[answer.stop])
+                part = structs.replace(part, fault="invalid", problem=_NOT_RUN[answer.stop])
         parts.append(part)
     position, stop = attempt.renderer.position, answer.stop
     effort, response_id = (

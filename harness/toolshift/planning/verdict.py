@@ -4,11 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pydantic_core import to_json
-
 from toolshift.planning.inputs import PlanInput
 from toolshift.routing.route import Route
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, encoded
 from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.transcript.events import ModelTurn, UserMessage
@@ -53,7 +51,7 @@ WEB = Reason(
 
 
 def estimate_tokens(value: object) -> int:
-    text, attachments = _ATTACHMENT.subn(b"", to_json(value))
+    text, attachments = _ATTACHMENT.subn(b"", encoded(value))
     return len(text) // CHARACTERS_PER_TOKEN + attachments * _TOKENS_PER_ATTACHMENT
 
 

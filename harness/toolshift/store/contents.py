@@ -8,10 +8,11 @@ no text of a user's can pass for a reference.
 import hashlib
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, exists, func, select
+from msgspec import structs
+from sqlalchemy import ColumnElement, Connection, Executable, bindparam, exists, func, select
 
 from toolshift.store import schema
 from toolshift_adapters.jsons import dumps
@@ -63,8 +64,9 @@ def split(event: Event) -> SplitEvent:
     if isinstance(event, ToolsChanged):
         definitions = [_content(_definition_json(definition)) for definition in event.offered]
         if sum(len(it.json) for it in definitions) >= _SHORTEST_SHARED_PROMPT:
+            bare = dump_event(structs.replace(event, offered=()))
             offered = f'"offered":[{",".join(it.reference for it in definitions)}]'
-            whole = _content(dump_event(replace(event, offered=())).replace('"offered":[]', offered, 1), definitions)
+            whole = _content(bare.replace('"offered":[]', offered, 1), definitions)
             return SplitEvent(event, whole.reference, [whole])
     text = dump_event(event)
     is_prompt = isinstance(event, SystemPrompt | ClientSystem | ToolsChosen)
@@ -90,7 +92,8 @@ def joined(connection: Connection, texts: list[str]) -> tuple[list[str], bool]:
 
     A text that lacks one is left as invalid JSON, so that it cannot be read as if it were whole.
     """
-    wanted = {digest for text in texts if "\t" in text for digest in _REFERENCE.findall(text)}
+    referring = [index for index, text in enumerate(texts) if "\t" in text]
+    wanted = {digest for index in referring for digest in _REFERENCE.findall(texts[index])}
     if not wanted:
         return texts, True
     stored = lookup(connection, content.json, wanted)
@@ -99,14 +102,22 @@ def joined(connection: Connection, texts: list[str]) -> tuple[list[str], bool]:
     stored |= {digest: _with_repeats(it) for digest, it in lookup(connection, content.json, inner - wanted).items()}
 
     def filled(text: str) -> str:
-        return _REFERENCE.sub(lambda match: stored.get(match[1], "?"), text) if "\t" in text else text
+        return _REFERENCE.sub(lambda match: stored.get(match[1], "?"), text)
 
-    return [filled(filled(text)) for text in texts], len(stored) == len(wanted | inner)
+    whole = [*texts]
+    for index in referring:
+        whole[index] = filled(filled(texts[index]))
+    return whole, len(stored) == len(wanted | inner)
 
 
 def lookup(connection: Connection, column: ColumnElement[Any], digests: Iterable[str]) -> dict[str, Any]:
-    queries = (select(content.digest, column).where(content.digest.in_(page)) for page in schema.pages(digests))
-    return {digest: value for query in queries for digest, value in connection.execute(query).all()}
+    pages = (connection.execute(_lookup(column), {"digests": page}).all() for page in schema.pages(digests))
+    return {digest: value for page in pages for digest, value in page}
+
+
+@cache
+def _lookup(column: ColumnElement[Any]) -> Executable:
+    return select(content.digest, column).where(content.digest.in_(bindparam("digests", expanding=True)))
 
 
 def save(connection: Connection, conversation: int, contents: Collection[Content]) -> None:

@@ -32,7 +32,7 @@ _CONVERSATIONS_PER_PRUNE = 200
 conversation, event, key = schema.conversations.c, schema.events.c, schema.keys.c
 _HEAD = select(conversation.number, conversation.version, conversation.length).where(conversation.id == bindparam("id"))
 _EVENTS = (
-    select(event.json, event.type, event.position)
+    select(event.json, event.type)
     # The join leaves out the rows of a deleted conversation, which may still be there, overwritten.
     .where(event.conversation == conversation.number, conversation.number == bindparam("number"))
     .where(event.position >= bindparam("start"), event.position < bindparam("stop"))
@@ -198,7 +198,7 @@ class Logs:
     def raw(self, connection: Connection, id: str, number: int, start: int, stop: int) -> RawLog:
         span = {"number": number, "start": start, "stop": stop}
         rows = connection.execute(_EVENTS, span).all() if start < stop else []
-        found = raw_log(self.database, connection, id, VERSION, rows)
+        found = raw_log(self.database, connection, id, VERSION, rows, start)
         if len(rows) >= stop - start and found.is_complete:
             return found
         if connection.scalar(_HEAD, {"id": id}) != number:
@@ -239,14 +239,14 @@ class Logs:
         return sorted(row.number for row in rows)
 
     def _read_batch(self, batch: list[list[Any]], types: Collection[str], connection: Connection) -> list[RawLog]:
-        query = select(event.json, event.type, event.position, event.conversation).where(event.type.in_(types))
+        query = select(event.json, event.type, event.conversation).where(event.type.in_(types))
         rows: defaultdict[int, list[Any]] = defaultdict(list)
         for page in schema.pages(log.number for logs in batch for log in logs):
             in_order = query.where(event.conversation.in_(page)).order_by(event.conversation, event.position)
             for row in connection.execute(in_order).all():
-                rows[row[3]].append(row)
+                rows[row.conversation].append(row)
         return [
-            raw_log(self.database, connection, logs[0].id, max(log.version for log in logs), found, media=False)
+            raw_log(self.database, connection, logs[0].id, max(log.version for log in logs), found)
             for logs in batch
             if (found := [row for log in logs for row in rows[log.number]])
         ]

@@ -1,11 +1,12 @@
 """Turns stored rows back into events. An image or PDF that no request needs stays in the database until it is read."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import astuple, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import astuple
 from functools import partial
 from typing import Any, NamedTuple
 
+from msgspec import structs
 from pydantic_core import from_json
 from sqlalchemy import Connection
 
@@ -42,7 +43,7 @@ class RawLog(NamedTuple):
     def _with_media(self, event: Event) -> Event:
         if not isinstance(event, UserMessage | ToolResult):
             return event
-        return replace(event, parts=tuple(map(self._part, event.parts)))
+        return structs.replace(event, parts=tuple(map(self._part, event.parts)))
 
     def _part(self, part: Content) -> Content:
         if not isinstance(part, Media) or part.data not in self.unread_media:
@@ -77,22 +78,29 @@ class StoredMedia(Media):
 
 
 def raw_log(
-    database: Database, connection: Connection, id: str, version: int, rows: Sequence[Any], *, media: bool = True
+    database: Database, connection: Connection, id: str, version: int, rows: Sequence[Any], start: int | None = None
 ) -> RawLog:
-    """Each row begins with an event's JSON, type and position. Media that is compacted away is left unread.
+    """Each row begins with an event's JSON and type. Media that is compacted away is left unread.
 
-    With `media=False`, all media is left unread.
+    `start` is the position of the first row. Without it, the rows may have gaps, and all media is left unread.
     """
-    texts = [row[0] for row in rows]
+    texts, types, *_ = map(list, zip(*rows, strict=True)) if rows else ([], [])
     unread: dict[str, Callable[[], str]] = {}
-    summary = next((row[0] for row in reversed(rows) if row[1] == "compacted"), None)
-    compacted = load_events([summary])[0] if summary else None
-    for index, (text, type, position, *_) in enumerate(rows if compacted or not media else ()):
-        is_shown = isinstance(compacted, Compacted) and (position >= compacted.keep_from or position == compacted.task)
-        if type in _WITH_MEDIA and not is_shown:
-            unread |= {digest: partial(_media_data, database, id, digest) for digest in _MEDIA_REFERENCE.findall(text)}
-            texts[index] = _MEDIA_REFERENCE.sub(r'"data":"\1"', text)
+    for index in _not_shown(texts, types, start):
+        if types[index] in _WITH_MEDIA:
+            digests = _MEDIA_REFERENCE.findall(texts[index])
+            unread |= {digest: partial(_media_data, database, id, digest) for digest in digests}
+            texts[index] = _MEDIA_REFERENCE.sub(r'"data":"\1"', texts[index])
     return RawLog(id, version, *contents.joined(connection, texts), unread)
+
+
+def _not_shown(texts: list[str], types: list[str], start: int | None) -> Iterable[int]:
+    if start is None:
+        return range(len(texts))
+    summary = load_events([texts[~types[::-1].index("compacted")]])[0] if "compacted" in types else None
+    if not isinstance(summary, Compacted):
+        return ()
+    return (index for index in range(min(len(texts), summary.keep_from - start)) if start + index != summary.task)
 
 
 def _media_data(database: Database, id: str, digest: str) -> str:

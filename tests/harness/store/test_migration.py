@@ -57,7 +57,8 @@ def check_upgraded(url, before):
         entries, log = {entry.id: entry for entry in store.list()}, Log(before[1])
         assert [entry.id for entry in store.list(where=FROM_GATEWAY)] == [COPIES[2]]
     assert readable(url) == before and sorted(entries) == sorted(before[0])
-    assert [entries[id].cost for id in ("sample", *COPIES)] == [log.cost, log.cost, None, log.cost, 0]
+    cost = log.spending.cost
+    assert [entries[id].cost for id in ("sample", *COPIES)] == [cost, cost, None, cost, 0]
     assert entries["copy"].created == before[3].requests[0].at <= entries["copy"].updated < entries["empty"].updated
 
 

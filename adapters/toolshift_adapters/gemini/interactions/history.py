@@ -3,7 +3,7 @@
 from toolshift_adapters.gemini.common import PLACEHOLDER_SIGNATURE
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall, WireResult, WireTool
-from toolshift_adapters.transcript.values import Content, Media, Text, text_of
+from toolshift_adapters.transcript.values import Content, Text, has_media, text_of
 
 
 def encode_messages(items: list[Item]) -> list[Json]:
@@ -47,7 +47,7 @@ def _result(result: WireResult) -> Json:
     content: str | list[Json]
     if result.loaded:
         content = [declaration(tool) for tool in result.loaded]
-    elif any(isinstance(part, Media) for part in result.parts):
+    elif has_media(result.parts):
         content = [_content(part) for part in result.parts]
     else:
         content = text_of(result.parts, "\n")

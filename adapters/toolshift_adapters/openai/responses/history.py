@@ -13,7 +13,7 @@ from toolshift_adapters.lowering.items import (
     WireTool,
 )
 from toolshift_adapters.openai.responses import hosting
-from toolshift_adapters.transcript.values import Content, Media, Text, text_of
+from toolshift_adapters.transcript.values import Content, Text, has_media, text_of
 from toolshift_capabilities import Profile
 
 _IMAGES_FOLLOW = "(What you generated above, for your reference. The user has not sent this.)"
@@ -95,8 +95,7 @@ def _result(result: WireResult) -> Json:
     if result.call.loads:
         fields = {"execution": "client", "call_id": result.call.id, "status": "completed"}
         return {"type": "tool_search_output", **fields, "tools": [declaration(tool) for tool in result.loaded]}
-    has_media = any(isinstance(part, Media) for part in result.parts)
-    output = [_content(part) for part in result.parts] if has_media else text_of(result.parts, "\n")
+    output = [_content(part) for part in result.parts] if has_media(result.parts) else text_of(result.parts, "\n")
     return {"type": "function_call_output", "call_id": result.call.id, "output": output}
 
 

@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 
 from toolshift_adapters.jsons import Json, present
-from toolshift_adapters.lowering.dialect import Hosting
+from toolshift_adapters.lowering.dialect import BlockRole, Hosting
 from toolshift_adapters.lowering.items import WireCall, WireResult
 from toolshift_adapters.transcript.values import MEDIA_TYPES, Media, Provided, text_of
 
 # The tools that the client runs, and the field of a call that holds its arguments.
 ARGUMENT_FIELDS = {"shell": "action", "apply_patch": "operation"}
 IMAGE_CALL = "image_generation_call"
+_ROLES: dict[str, tuple[BlockRole, ...]] = {
+    "tool_search_output": ("loads_tools",),
+    "mcp_list_tools": ("loads_tools",),
+    "mcp_call": ("server_call", "provider_result"),
+}
 
 
 class ResponsesHosting(Hosting):
@@ -17,6 +22,9 @@ class ResponsesHosting(Hosting):
     masks = True
     can_force = True
     reveals_deferred = True
+
+    def roles_of(self, block_type: str) -> tuple[BlockRole, ...]:
+        return _ROLES.get(block_type, ())
 
     def search_tool(self, style: str) -> Provided:
         return Provided(self.provider, "tool_search", "tool_search", {"type": "tool_search"})

@@ -1,8 +1,9 @@
 """Responses API requests, responses and streams."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any
+
+from msgspec import structs
 
 from toolshift_adapters.decoding import read_call, stop_for
 from toolshift_adapters.failures import Failure
@@ -115,7 +116,7 @@ def _usage(response: Json) -> Usage:
 
 def _call(item: Json) -> ToolCall:
     if form := hosting.client_form(item):
-        return replace(read_call(item.get("call_id"), form, item.get(hosting.ARGUMENT_FIELDS[form])), form=form)
+        return structs.replace(read_call(item.get("call_id"), form, item.get(hosting.ARGUMENT_FIELDS[form])), form=form)
     return read_call(item.get("call_id"), item.get("name", LOADER), item.get("arguments"))
 
 

@@ -3,8 +3,9 @@
 import uuid
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from decimal import Decimal
 from typing import Any, cast
+
+from msgspec import structs
 
 from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.pending import child_log, waiting_in
@@ -32,7 +33,8 @@ from toolshift_adapters.transcript.events import (
     ToolsHanded,
 )
 from toolshift_adapters.transcript.log import CallState, Log
-from toolshift_adapters.transcript.values import Text, Usage, text_of
+from toolshift_adapters.transcript.steps import Spending
+from toolshift_adapters.transcript.values import Text, text_of
 
 _HANDED_OVER = "You are now a helper working on this call. Do the task that follows, and reply with the result."
 _ELSEWHERE = "This call is being handled elsewhere."
@@ -149,7 +151,7 @@ def report(child: Session, start: int) -> int:
         if event.call_id not in parent.log.calls:
             state = child.log.calls[event.call_id]
             # Images and PDFs are left out, since every later opening of the parent would have to read them.
-            result = state.result and replace(state.result, parts=(Text(text_of(state.result.parts, "\n")),))
+            result = state.result and structs.replace(state.result, parts=(Text(text_of(state.result.parts, "\n")),))
             made = ChildCall(job.call.id if job else "", state.call, result)
             # While an ancestor has a request out, it could not store the event before the handler starts.
             for ancestor in parent.lineage():
@@ -183,7 +185,7 @@ def _adopted(
     inherited = cast(Options, {**laid_over(parent.options, options), **_NOT_INHERITED, "allow": allow})
     child = Session(uuid.uuid4().hex, log, tools, router, inherited)
     child.family = Family(parent, shared, paused=earlier.family.paused if earlier else {})
-    log.usage, log.cost, log.unsent = Usage(), Decimal(0), None
+    log.spending, log.unsent = Spending(), None
     log.steering = {position: message for position, message in log.steering.items() if position >= shared}
     return child
 

@@ -3,8 +3,9 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
+
+from msgspec import structs
 
 from toolshift.conversation.loop import results
 from toolshift.conversation.loop.jobs import content_of
@@ -139,7 +140,8 @@ def _decided(log: Log, call_id: str, decide: Decide) -> Sequence[Event] | None:
         if state.child and events is not None:
             if events and (state.result or "started" in state.marks):
                 raise _not_waiting("settle", state)
-            return [replace(state.child, events=tuple(events), skipped=len(state.child.events))] if events else ()
+            paused = structs.replace(state.child, events=tuple(events), skipped=len(state.child.events))
+            return [paused] if events else ()
     return None
 
 

@@ -7,11 +7,11 @@ from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CallsPending, UsageError
+from toolshift_adapters.api import hosting_for
 from toolshift_adapters.transcript.events import Compacted, ModelTurn, Retracted, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import text_of
 
-_HOSTED_CALLS = ("mcp_tool_use", "mcp_call")
 _WAY_OUT = "Ask for another answer in a new message, or fork the conversation."
 
 
@@ -41,7 +41,7 @@ def _last_words(log: Log) -> tuple[int, ...]:
         if isinstance(event, ModelTurn) and position not in log.retracted and event.stop != "empty":
             if isinstance(summary, Compacted) and position < summary.keep_from:
                 raise UsageError(f"Cannot regenerate a reply that a summary has replaced. {_WAY_OUT}")
-            if any(block.get("type") in _HOSTED_CALLS for block in event.raw):
+            if "server_call" in hosting_for(log.baseline_at(event.baseline).api).roles(event.raw):
                 raise UsageError(
                     f"Cannot regenerate a reply that called a hosted server: it may do so again. {_WAY_OUT}"
                 )

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
+from msgspec import structs
+
 from toolshift.conversation.loop import budget
 from toolshift.conversation.loop.effects import Connect, Effects, Post, RequestEnded, Send
 from toolshift.conversation.loop.streaming import StreamEvent
@@ -105,7 +107,7 @@ def _exchange(session: Session, send: Send, began: float, kept: list[Event] | No
             attempt, step = send.attempt, _abandoned(send, began, session.clock())
             step = replace(step, changes=attempt.changes, is_fallback=attempt.is_fallback)
             turn = ModelTurn((Text(text),), (), attempt.renderer.position, "cancelled", step, attempt.factors)
-            kept += [*attempt.staged, replace(turn, effort=attempt.prompt.efforts.now)]
+            kept += [*attempt.staged, structs.replace(turn, effort=attempt.prompt.efforts.now)]
             session.pass_up(step)
         elif send.begun:
             session.spend(_abandoned(send, began, session.clock()))

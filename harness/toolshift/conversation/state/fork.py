@@ -3,6 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
+from msgspec import structs
+
 from toolshift.conversation.state.restore import checked_id
 from toolshift.conversation.state.session import Session
 from toolshift.errors import ConversationBusy, UsageError
@@ -81,8 +83,8 @@ def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
 def _inherited(event: Event, *, is_kept: bool) -> Event:
     if not isinstance(event, ModelTurn):
         return Note("copied", {}) if isinstance(event, _PARENTS_OWN) else event
-    turn = replace(event, step=replace(event.step, purpose="history"))
-    return turn if is_kept else replace(turn, parts=(), raw=(), stop="empty", waiting=False, state={})
+    turn = structs.replace(event, step=replace(event.step, purpose="history"))
+    return turn if is_kept else structs.replace(turn, parts=(), raw=(), stop="empty", waiting=False, state={})
 
 
 def _has_markers(baseline: Baseline) -> bool:

@@ -199,7 +199,7 @@ class Session:
 
     def _apply_choices(self, events: Sequence[Event]) -> None:
         for event in events:
-            if isinstance(event, ToolsChosen):
+            if type(event) is ToolsChosen:
                 self.tools.choices.extend(event.choices)
 
     def choose(self, choices: Sequence[Choice]) -> None:

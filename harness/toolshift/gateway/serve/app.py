@@ -10,7 +10,6 @@ from typing import Any
 from urllib.parse import parse_qs
 
 import httpx2
-from pydantic_core import to_json
 
 from toolshift.gateway.core import Gateway, refusal
 from toolshift.gateway.drivers import AsyncBody, arespond, whole
@@ -26,7 +25,7 @@ from toolshift.gateway.serve.vendors import addressee
 from toolshift.gateway.transports import plain_client
 from toolshift.routing.routers import Router
 from toolshift.store import Store
-from toolshift_adapters.jsons import Json
+from toolshift_adapters.jsons import Json, encoded
 from toolshift_capabilities import Api, nearest
 
 logger = logging.getLogger("toolshift")
@@ -144,7 +143,7 @@ class App:
                 method,
                 url,
                 headers=kept,
-                content=content if body is None else to_json(body),
+                content=content if body is None else encoded(body),
                 extensions={"timeout": self._http.timeout.as_dict()},
             )
             return await self._http.send(request, stream=True)
