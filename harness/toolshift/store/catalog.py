@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from decimal import Decimal
 from typing import Any
 
-from sqlalchemy import Connection, Double, Select, bindparam, exists, func, select, tuple_
+from sqlalchemy import ColumnElement, Connection, Double, Select, bindparam, exists, func, literal, select, tuple_
 
 from toolshift.store import contents, schema
 from toolshift.store.entries import Entry, Metadata, Selection, checked_metadata, seconds_of
@@ -59,11 +59,12 @@ def selected(connection: Connection, selection: Selection, after: str | None = N
     if digests := _label_digests(checked_metadata("where", selection.where)):
         # The database walks the index of one label and tests the others, so the rarest is put first.
         first, *others = sorted(digests, key=lambda it: _frequency(connection, it)) if digests[1:] else digests
-        query = query.where(label.digest == first, label.conversation == conversation.number)
+        query = query.where(label.digest == _inline(first), label.conversation == conversation.number)
         order = (label.updated, label.conversation)
         for digest in others:
             other = schema.labels.alias().c
-            query = query.where(exists().where(other.conversation == label.conversation, other.digest == digest))
+            has_label = (other.conversation == label.conversation, other.digest == _inline(digest))
+            query = query.where(exists().where(*has_label))
     query = query.where(order[0].is_not(None))
     if selection.updated_before is not None:
         query = query.where(order[0] < seconds_of(selection.updated_before))
@@ -93,8 +94,14 @@ def _dollars(cost: float | None) -> Decimal | None:
 
 
 def _frequency(connection: Connection, digest: str) -> int:
-    sample = select(label.conversation).where(label.digest == digest).limit(schema.PAGE).subquery()
-    return connection.scalar(select(func.count()).select_from(sample)) or 0
+    # The order makes PostgreSQL use the index, where it might otherwise scan the table for its first rows.
+    sample = select(label.conversation).where(label.digest == digest).order_by(label.updated).limit(schema.PAGE)
+    return connection.scalar(select(func.count()).select_from(sample.subquery())) or 0
+
+
+def _inline(digest: str) -> ColumnElement[str]:
+    """As a parameter it would soon get PostgreSQL's generic plan, which takes a common label for a rare one."""
+    return literal(digest, literal_execute=True)
 
 
 def _label_digests(metadata: Metadata) -> list[str]:
