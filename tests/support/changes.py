@@ -5,7 +5,7 @@ from toolshift_adapters.transcript.events import Choice, ModelTurn, ToolsChanged
 from toolshift_adapters.transcript.storage import dump_conversation, load_conversation
 from toolshift_adapters.transcript.values import Text
 
-KINDS = ("toggle", "add", "rotate", "redefine", "suspend")
+KINDS = ("toggle", "add", "rotate", "redefine", "suspend", "patterns")
 
 
 def changed(kind, route, count):
@@ -14,7 +14,9 @@ def changed(kind, route, count):
     def numbered(number, text="Act."):
         return Tool(f"tool_{number}", text, {"type": "object", "properties": {}}, print)
 
-    known = [numbered(number) for number in range(count + 10 if kind in ("add", "rotate", "suspend") else 10)]
+    known = [
+        numbered(number) for number in range(count + 10 if kind in ("add", "rotate", "suspend", "patterns") else 10)
+    ]
     tools = ToolSet(known[:10], hidden=known[10:])
     chat = Conversation(route, tools)
     chat.send("Hello.")
@@ -23,6 +25,12 @@ def changed(kind, route, count):
     for number in range(10, count + 10):
         if kind == "suspend":
             events.append(ToolsChosen((Choice(f"tool_{number}", "suspended", 1),)))
+            continue
+        if kind == "patterns":
+            choices = (Choice(f"tool_{number}*", "hidden"), Choice(f"tool_{number}?", "suspended", 1))
+            events.append(
+                ToolsChosen((*choices, Choice(f"tool_{number}_*", "offered"), Choice(f"tool_{number}", "offered")))
+            )
             continue
         which = {"toggle": 0, "redefine": 0, "add": number, "rotate": number - number % 2}[kind]
         it = numbered(which, f"Version {number}.") if kind == "redefine" else known[which]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from fnmatch import translate
 from functools import lru_cache
+from operator import itemgetter
 from typing import Generic, Self, TypeVar
 
 from toolshift_adapters.transcript.events import Choice, Visibility
@@ -23,28 +24,48 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 def matches(pattern: str, name: str) -> bool:
     if not is_pattern(pattern):
         return pattern == name
-    # Most names fail the first test, so a log with more patterns than `_compiled` keeps does not compile them all anew.
-    return name.startswith(pattern.partition("*")[0].partition("?")[0]) and bool(_compiled(pattern).match(name))
+    prefix = literal_prefix(pattern)
+    return name.startswith(prefix) and (pattern == f"{prefix}*" or bool(_compiled(pattern).match(name)))
+
+
+def literal_prefix(pattern: str) -> str:
+    return pattern.partition("*")[0].partition("?")[0]
+
+
+class _Patterns:
+    """Patterns by their literal prefix, so that a name is tried only against those that begin as it does."""
+
+    def __init__(self) -> None:
+        self._by_length: dict[int, dict[str, set[str]]] = {}
+
+    def add(self, pattern: str) -> None:
+        prefix = literal_prefix(pattern)
+        self._by_length.setdefault(len(prefix), {}).setdefault(prefix, set()).add(pattern)
+
+    def matching(self, name: str) -> list[str]:
+        near = (it for length, known in self._by_length.items() for it in known.get(name[:length], ()))
+        return [pattern for pattern in near if matches(pattern, name)]
 
 
 class _Rules(Generic[T]):
     def __init__(self) -> None:
         self._names: dict[str, tuple[int, T]] = {}
         self._patterns: dict[str, tuple[int, T]] = {}
-        self._count = 0
+        self._index, self._count = _Patterns(), 0
 
     def set(self, pattern: str, value: T) -> None:
         if pattern == "*":
-            self._names, self._patterns = {}, {}
+            self._names, self._patterns, self._index = {}, {}, _Patterns()
         self._count += 1
         (self._patterns if is_pattern(pattern) else self._names)[pattern] = (self._count, value)
+        if is_pattern(pattern):
+            self._index.add(pattern)
 
     def get(self, name: str, default: T) -> T:
-        order, value = self._names.get(name, (0, default))
-        for pattern, (later, other) in self._patterns.items():
-            if later > order and matches(pattern, name):
-                order, value = later, other
-        return value
+        latest = self._names.get(name, (0, default))
+        for pattern in self._index.matching(name) if self._patterns else ():
+            latest = max(latest, self._patterns[pattern], key=itemgetter(0))
+        return latest[1]
 
     def by_name(self, name: str) -> T | None:
         """The latest value that was set for exactly this name, unless a later `*` has cleared it."""
@@ -60,7 +81,7 @@ class Choices:
         self._visibilities: _Rules[Visibility] = _Rules()
         self._suspensions: dict[str, list[tuple[int, float]]] = {}
         """The order and end time of each, by name or pattern. An end of 0 is a `resume`, which lifts earlier ones."""
-        self._suspended_patterns: list[str] = []
+        self._suspended_patterns = _Patterns()
         self._child_scope: _Rules[bool] = _Rules()
         self.served: set[str] = set()
         """The servers, as `name.*`, whose tools are offered unless a choice says otherwise."""
@@ -110,7 +131,7 @@ class Choices:
         """A short suspension never cuts a longer one short. Only `resume` does."""
         if not self._suspensions:
             return False
-        keys = [name, *(pattern for pattern in self._suspended_patterns if matches(pattern, name))]
+        keys = [name, *self._suspended_patterns.matching(name)]
         in_force = (it for key in keys for it in self._suspensions.get(key, ()) if it[1] == 0 or now < it[1])
         return max(in_force, default=(0, 0))[1] != 0
 
@@ -118,5 +139,5 @@ class Choices:
         earlier = self._suspensions.get(pattern, [])
         kept = (it for it in earlier if not (until == 0 or 0 < it[1] <= until))
         self._suspensions[pattern] = [*kept, (len(self.made), until)]
-        if not earlier and is_pattern(pattern):
-            self._suspended_patterns.append(pattern)
+        if is_pattern(pattern):
+            self._suspended_patterns.add(pattern)

@@ -11,7 +11,12 @@ from toolshift_adapters.transcript.storage import load_conversation
 
 @pytest.mark.parametrize(
     ("model", "kind"),
-    [("anthropic:claude-sonnet-5", "add"), ("openai:gpt-5.2", "rotate"), ("openai:gpt-5.2", "redefine")],
+    [
+        ("anthropic:claude-sonnet-5", "add"),
+        ("anthropic:claude-sonnet-5", "patterns"),
+        ("openai:gpt-5.2", "rotate"),
+        ("openai:gpt-5.2", "redefine"),
+    ],
 )
 def test_each_further_change_takes_as_many_function_calls_to_restore(sim, model, kind):
     def calls(count):
@@ -20,7 +25,7 @@ def test_each_further_change_takes_as_many_function_calls_to_restore(sim, model,
             Conversation.from_json(text, tools, route=route).preview("Next.")
         return sum(entry.callcount for entry in profile.getstats())
 
-    calls(1)
+    calls(230)  # This fills the caches, such as that of compiled patterns.
     # A notice names up to 50 earlier removals, so the count starts past those.
     few, more, most = map(calls, (110, 170, 230))
     assert most - more < 1.03 * (more - few)
