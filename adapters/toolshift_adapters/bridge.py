@@ -46,7 +46,7 @@ def wait_for(awaitable: Awaitable[T]) -> T:
         future.cancel()
 
 
-def wait_on(loop: asyncio.AbstractEventLoop | None, work: Coroutine[Any, Any, T], seconds: float) -> T:
+def wait_on(loop: asyncio.AbstractEventLoop | None, work: Coroutine[Any, Any, T], seconds: float | None) -> T:
     """Runs the work on that loop if it is running on another thread, and otherwise in the background."""
     if loop is None or not loop.is_running() or loop is asyncio._get_running_loop():
         return wait_for(work)

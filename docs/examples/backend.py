@@ -2,7 +2,8 @@
 
 DATABASE_URL=chats.db CUSTOMER_TOKEN=... AGENT_TOKEN=... uvicorn backend:from_environment --factory --workers 4
 
-In a page, point the Vercel AI SDK's `useChat` at /chats/{id}/messages.
+In a page, point the Vercel AI SDK's `useChat` at /chats/{id}/messages. An edit is answered in a fork, so the page
+must follow the response's Content-Location, as docs/streaming.md shows.
 """
 
 import logging
@@ -24,6 +25,7 @@ from toolshift import (
     ConfigError,
     Context,
     ConversationBusy,
+    Media,
     Split,
     Store,
     StoredConversation,
@@ -82,9 +84,9 @@ def refund(number: int, context: Context) -> str:
     return f"Order {number} is refunded."
 
 
-def redact(call: Call) -> str:
-    """Keeps card numbers in results from the model, the browser and the store."""
-    return re.sub(r"\b\d{13,19}\b", "[card number]", call.result or "")
+def redact(call: Call) -> list[str | Media]:
+    """Keeps card numbers in a result's text from the model, the browser and the store. Images and PDFs pass."""
+    return [re.sub(r"\b\d{13,19}\b", "[card number]", call.result or ""), *call.media]
 
 
 TOOLS = ToolSet([find_order, load_refunds], hidden=[refund])
@@ -113,6 +115,7 @@ class Part(BaseModel):
 
 
 class UIMessage(BaseModel):
+    id: str
     role: str
     parts: list[Part]
 
@@ -180,14 +183,21 @@ def create_app(store: Store, split: Split, users: Mapping[str, User]) -> FastAPI
         }
 
     @app.post("/chats/{chat_id}/messages")
-    async def answer(chat: Chat, request: UIRequest) -> StreamingResponse:
-        """Takes a new message, the user's approvals, or a request to try again."""
-        last, again = request.messages[-1], request.trigger == "regenerate-message"
-        words = "".join(part.text for part in last.parts).strip() if last.role == "user" and not again else None
+    async def answer(chat: Chat, user: Caller, request: UIRequest) -> StreamingResponse:
+        """Takes a new message, an edit, the user's approvals, or a request to try again."""
+        last = request.messages[-1]
+        words = "".join(part.text for part in last.parts).strip() if last.role == "user" else None
         if len(words or "") > MAX_CHARACTERS:
             raise HTTPException(413)
-        if words and request.replaces:
-            raise HTTPException(400, "To edit a message, fork the chat before it.")
+        headers = {"x-vercel-ai-ui-message-stream": "v1", "cache-control": "no-cache"}
+        # Messages are stored under the page's ids. An unknown one is new, even in a retry: its first post failed.
+        asked = {it.id: it.text.strip() for it in chat.messages if it.role == "user"}
+        again = last.id in asked if words else request.trigger == "regenerate-message"
+        if words and again and (words != asked[last.id] or (request.replaces and last.id != [*asked][-1])):
+            # The user has edited a message, or wants another answer to an earlier one.
+            fork_id, again = uuid4(), False
+            chat = await chat.afork(last.id, id=user.stored_id(fork_id))
+            headers["content-location"] = f"/chats/{fork_id}/messages"
         decisions = {part.call_id: part.approval.approved for part in last.parts}
         async with chat.hold():
             for call in chat.pending:
@@ -195,16 +205,8 @@ def create_app(store: Store, split: Split, users: Mapping[str, User]) -> FastAPI
                     chat.approve(call)
                 elif decisions.get(call.id) is False or words or again:
                     chat.deny(call)  # The user has said no, or has moved on.
-        events = chat.astream(words, regenerate=again)
-        headers = {"x-vercel-ai-ui-message-stream": "v1", "cache-control": "no-cache"}
+        events = chat.astream(regenerate=True) if again else chat.astream(words, message_id=last.id)
         return StreamingResponse(ui_message_stream(events), media_type="text/event-stream", headers=headers)
-
-    @app.post("/chats/{chat_id}/forks", status_code=201)
-    async def edit(chat: Chat, user: Caller, before: Annotated[str, Body(embed=True)]) -> dict:
-        """To edit a message, fork before it, and send the new words to the fork."""
-        fork_id = uuid4()
-        await chat.afork(before, id=user.stored_id(fork_id))
-        return {"id": fork_id}
 
     @app.post("/chats/{chat_id}/steer", status_code=204)
     async def steer(chat_id: UUID, user: Caller, text: Annotated[Words, Body(embed=True)]) -> None:

@@ -2,7 +2,6 @@
 
 import hashlib
 from bisect import bisect
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -10,7 +9,7 @@ from pydantic_core import from_json, to_json
 
 from toolshift_adapters.api import hosting_for
 from toolshift_adapters.jsons import Json
-from toolshift_adapters.transcript.events import Forked, Instruction, ModelTurn, SystemPrompt, UserMessage
+from toolshift_adapters.transcript.events import Forked, Instruction, ModelTurn, SystemPrompt, UserMessage, Withdrawn
 from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.values import Media, Status, Thought, text_of
 
@@ -62,7 +61,7 @@ class Message:
     media: tuple[Media, ...] = field(default=(), repr=False)
     thinking: str = field(default="", repr=False)
     id: str = field(default="", compare=False)
-    """The same after a restore, and in a fork."""
+    """The `message_id` that it was sent with, or else one of ours. It is the same after a restore, and in a fork."""
     at: float | None = field(default=None, compare=False)
     """In seconds since the epoch. For an assistant's message, it is when the request began."""
 
@@ -79,15 +78,55 @@ def needs_of(state: CallState) -> Literal["approval", "result"] | None:
     return "approval" if "needs_approval" in state.marks and "approved" not in state.marks else None
 
 
-def history_of(log: Log) -> Iterator[tuple[int, MessageEvent]]:
-    """The events that are messages, with their positions."""
+@dataclass(slots=True)
+class History:
+    """The messages of a log, and what the model is no longer shown of them. Each is known by its position."""
+
+    messages: dict[int, MessageEvent] = field(default_factory=dict)
+    """Less the answers that were regenerated, and the user's messages that the provider would not take."""
+    retried: set[int] = field(default_factory=set)
+    """The turns that were stopped and then asked for again."""
+    withdrawn: dict[int, str] = field(default_factory=dict)
+    """What the provider would not take of a turn's results."""
+
+
+def history_of(log: Log) -> History:
+    """It follows the rules of `Renderer`, by which a withdrawal reaches back to the last turn that the model sees."""
+    history, said = History(), list[int]()
+    shown, stopped = -1, None
     for position, event in enumerate(log.events):
-        if isinstance(event, MessageEvent) and position not in log.retracted:
-            yield position, event
+        if isinstance(event, Withdrawn) and event.what == "messages":
+            while said:
+                del history.messages[said.pop()]
+        elif isinstance(event, Withdrawn) and history.withdrawn.get(shown) != "results":
+            history.withdrawn[shown] = event.what
+        if not isinstance(event, MessageEvent) or position in log.retracted:
+            continue
+        history.messages[position] = event
+        if isinstance(event, UserMessage):
+            if stopped is not None:
+                shown, stopped, said = stopped, None, []
+            said.append(position)
+        elif isinstance(event, ModelTurn) and (event.stop == "cancelled" or _has_content(log, event)):
+            if stopped is not None:
+                history.retried.add(stopped)
+            shown, stopped, said = (shown, position, said) if event.stop == "cancelled" else (position, None, [])
+    return history
+
+
+def _has_content(log: Log, turn: ModelTurn) -> bool:
+    is_unfinished = turn.waiting or turn.stop == "paused"
+    return bool(turn.calls or text_of(turn.parts).strip() or (is_unfinished and turn.raw) or _images(log, turn))
+
+
+def _images(log: Log, turn: ModelTurn) -> tuple[Media, ...]:
+    return tuple(hosting_for(log.baseline_at(turn.baseline).api).images(turn.raw))
 
 
 def message_id(position: int, event: MessageEvent) -> str:
     """A fork keeps positions, so the time and the words tell its own messages from those that its parent went on to."""
+    if isinstance(event, UserMessage) and event.id:
+        return event.id
     text = event.text if isinstance(event, SystemPrompt | Instruction) else text_of(event.parts)
     when = (float(event.step.at), float(event.step.seconds)) if isinstance(event, ModelTurn) else float(event.at or 0)
     return f"msg_{hashlib.sha256(to_json([position, when, text], inf_nan_mode='null')).hexdigest()[:24]}"
@@ -107,10 +146,10 @@ def messages_of(log: Log) -> list[Message]:
         index = bisect(times, (position,)) - (not following)
         return times[max(0, min(index, len(times) - 1))][1] if times else None
 
-    for position, event in history_of(log):
+    for position, event in history_of(log).messages.items():
         id = message_id(position, event)
         if isinstance(event, ModelTurn):
-            media = tuple(hosting_for(log.baseline_at(event.baseline).api).images(event.raw))
+            media = _images(log, event)
             calls = tuple(Call.of(log.calls[call.id]) for call in event.calls)
             thinking = "\n".join(part.text for part in event.parts if isinstance(part, Thought))
             if event.parts or media:

@@ -11,7 +11,7 @@ import pytest
 
 from docs.examples import backend
 from tests.support.rig import extends
-from toolshift import Split, Store
+from toolshift import Conversation, Media, Split, Store, Tool
 from toolshift.report import summarise
 from toolshift.testing import Fail, Simulator, Use
 
@@ -21,13 +21,13 @@ EVERYTHING = frozenset({"find_order", "load_refunds", "refund"})
 LOOK_UP = Use("find_order", {"number": 7})
 
 
-def words(text):
-    return {"messages": [{"role": "user", "parts": [{"type": "text", "text": text}]}]}
+def words(text, id=None):
+    return {"messages": [{"id": id or f"id of {text}", "role": "user", "parts": [{"type": "text", "text": text}]}]}
 
 
 def decision(call_id, approved):
     part = {"type": "tool-refund", "toolCallId": call_id, "approval": {"id": call_id, "approved": approved}}
-    return {"messages": [{"role": "assistant", "parts": [part]}]}
+    return {"messages": [{"id": "reply", "role": "assistant", "parts": [part]}]}
 
 
 class Service:
@@ -50,8 +50,8 @@ class Service:
     async def status(self, *request, **options):
         return (await self.request(*request, **options)).status_code
 
-    async def start(self, body=None, user="agent", at="/chats"):
-        return f"/chats/{(await self.request('POST', at, body, user)).json()['id']}"
+    async def start(self, body=None, user="agent"):
+        return f"/chats/{(await self.request('POST', '/chats', body, user)).json()['id']}"
 
     async def read(self, chat):
         return (await self.request("GET", f"{chat}/messages")).json()
@@ -138,15 +138,34 @@ async def test_an_imported_history_can_be_regenerated_and_edited(service):
     service.sim.queue("First.", "Second.", "Third.")
     await service.stream(chat, words("Order 7?"))
     await service.stream(chat, {**words("Order 7?"), "trigger": "regenerate-message"})
-    assert await service.status("POST", f"{chat}/messages", {**words("Order 8?"), "messageId": "m3"}) == 400
-    fork = await service.start({"before": (await service.read(chat))["messages"][2]["id"]}, at=f"{chat}/forks")
-    await service.stream(fork, words("Order 8?"))
+    edit = {**words("Order 8?", "id of Order 7?"), "messageId": "id of Order 7?"}
+    edited = await service.request("POST", f"{chat}/messages", edit)
+    fork = edited.headers["content-location"].removesuffix("/messages")
     assert await service.texts(chat) == ["Hello.", "Welcome.", "Order 7?", "Second."]
     assert await service.texts(fork) == ["Hello.", "Welcome.", "Order 8?", "Third."]
     newest, older = (await service.request("GET", "/chats")).json()
     assert [f"/chats/{newest['id']}", f"/chats/{older['id']}"] == [fork, chat]
     assert (await service.request("GET", f"/chats?after={newest['cursor']}")).json() == [older]
     assert await service.status("GET", "/chats?after=nonsense") == 400
+
+
+async def test_a_retry_after_a_409_answers_the_new_question_even_if_its_words_are_the_same(service):
+    chat, store = await service.start(), Store(service.path)
+    service.sim.queue("First.", "Second.")
+    await service.stream(chat, words("Yes.", "a"))
+    async with store.open(*store.ids()).hold():
+        assert await service.status("POST", f"{chat}/messages", words("Yes.", "b")) == 409
+        assert await service.status("POST", f"{chat}/rating", {"helpful": True}) == 204
+    await service.stream(chat, {**words("Yes.", "b"), "trigger": "regenerate-message"})
+    assert await service.texts(chat) == ["Yes.", "First.", "Yes.", "Second."]
+
+
+def test_redacting_keeps_a_tools_images():
+    sim, image = Simulator(), Media("image/png", "aGk=")
+    sim.queue(Use("scan"))
+    scan = Tool("scan", "", {}, lambda: ["Card 4242424242424242.", image])
+    [call] = Conversation(sim.route("openai:gpt-5.6-sol"), scan, on_result=backend.redact).send("Scan.").calls
+    assert (call.result, call.media) == ("Card [card number].", (image,))
 
 
 async def test_another_worker_steers_a_reply(service, monkeypatch):
@@ -172,8 +191,8 @@ async def test_erasing_says_so_if_a_reply_has_to_be_cancelled_first(service, mon
 
 async def test_other_users_and_other_tenants_get_nothing(service):
     chat, call = await service.ask_for_refund()
-    body = {**decision(call, True), "before": "x", "text": "x", "helpful": True}
-    for action in ("messages", "forks", "steer", "cancel", "rating"):
+    body = {**decision(call, True), "text": "x", "helpful": True}
+    for action in ("messages", "steer", "cancel", "rating"):
         assert await service.status("POST", f"{chat}/{action}", body, "rival") == 404
     assert await service.status("GET", f"{chat}/messages", user="customer") == 404
     assert await service.status("GET", f"{chat}/messages", user="nobody") == 401

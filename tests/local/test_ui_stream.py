@@ -1,16 +1,19 @@
 """The Vercel AI SDK's own chat client reads `ui_message_stream`, and answers its approvals."""
 
 import json
+import socket
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
+import uvicorn
 
+from docs.examples import backend
 from tests.local.clients.launch import node_packages
 from tests.support.routes import WIRES
-from toolshift import Context, Conversation, Fallback, Tool, ToolError, tool, ui_message_stream
+from toolshift import Context, Conversation, Fallback, Split, Store, Tool, ToolError, tool, ui_message_stream
 from toolshift.testing import Fail, Simulator, Turn, Use
 
 ESSAY = 'A line, with "quotes" and é.\n\ndata: [DONE]\n\n' * 20
@@ -133,3 +136,32 @@ def test_a_fallback_closes_the_call_that_was_being_written(sim):
 def test_a_failure_is_the_chats_error(sim):
     sim.queue(Fail(429))
     assert page(Conversation(sim.route(WIRES[0])))["error"] == "RateLimited"
+
+
+def test_a_page_edits_and_retries_through_the_example_service(sim, tmp_path):
+    store, user = Store(tmp_path / "chats.db"), backend.User("acme", "ann", frozenset())
+    split = Split("model", {name: (sim.route(WIRES[0]), 1) for name in "ab"})
+    app, holds = backend.create_app(store, split, {"ann": user}), []
+
+    @app.post("/busy")
+    def toggle_busy():
+        if holds:
+            holds.pop().__exit__()
+        else:
+            holds.append(store.open(store.list()[0].id).hold())
+            holds[0].__enter__()
+
+    sim.queue(*[lambda view: f"Re {view.last_user_text} {len(sim.requests)}"] * 9)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+        thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+        thread.start()
+        script, origin = Path(__file__).with_name("ui_edits.mjs"), f"http://127.0.0.1:{listener.getsockname()[1]}"
+        ran = subprocess.run(["node", script, node_packages(), origin], capture_output=True, timeout=120)
+        server.should_exit = True
+        thread.join(30)
+    assert ran.returncode == 0, ran.stderr.decode()
+    seen = json.loads(ran.stdout)
+    assert all(it["page"] == it["stored"] for it in seen), seen
+    assert ["".join(it["page"][::2]) for it in seen] == ["ABC", "AD", "AD", "ADE", "ADF", "A", "G"]
+    assert len({it["page"][-1] for it in seen}) == len(seen) and len(store.ids()) == 5

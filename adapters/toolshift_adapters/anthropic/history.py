@@ -1,5 +1,7 @@
 """Lowered items as Messages API messages."""
 
+from dataclasses import replace
+
 from toolshift_adapters.anthropic import hosting
 from toolshift_adapters.jsons import Json, present, without
 from toolshift_adapters.lowering.items import (
@@ -16,6 +18,7 @@ from toolshift_adapters.lowering.items import (
 from toolshift_adapters.transcript.values import Content, Text, has_media, text_of
 
 THINKING = ("thinking", "redacted_thinking")
+_FAILED = "The call failed."
 
 
 def encode_messages(items: list[Item]) -> list[Json]:
@@ -65,12 +68,15 @@ def _content(part: Content) -> Json:
 
 def _result(result: WireResult) -> Json:
     content: str | list[Json]
+    if result.is_error and has_media(result.parts):
+        # Claude takes only text under `is_error`, so a result with attachments tells of its failure in words.
+        result = replace(result, parts=(Text(_FAILED), *result.parts), is_error=False)
     if result.loaded:
         content = [{"type": "tool_reference", "tool_name": tool.name} for tool in result.loaded]
-    elif not result.is_error and has_media(result.parts):
+    elif has_media(result.parts):
         content = [_content(part) for part in result.parts]
     else:
-        content = text_of(result.parts, "\n") or "The call failed."
+        content = text_of(result.parts, "\n") or _FAILED
     block = {"type": "tool_result", "tool_use_id": result.call.id, "content": content}
     if result.call.form:
         block["toolset_name"] = result.call.name

@@ -247,7 +247,7 @@ class Renderer:
             case Withdrawn(what="messages"):
                 del gap.said[1 if self._summary and gap.turn is None else 0 :]
             case Withdrawn():
-                gap.results = {call_id: _without(event.what, result) for call_id, result in gap.results.items()}
+                gap.results = {call_id: withdrawn_from(event.what, result) for call_id, result in gap.results.items()}
             case AttachmentsRefused():
                 if event.route == self.baseline.route:
                     gap.refused = gap.refused | set(event.digests)
@@ -417,7 +417,7 @@ def wire_result(call: WireCall, result: ToolResult | None) -> WireResult:
     return WireResult(call, _escaped(result.parts) or (Text(notices.EMPTY_RESULT),), is_error=result.status != "ok")
 
 
-def _without(what: str, result: ToolResult) -> ToolResult:
+def withdrawn_from(what: str, result: ToolResult) -> ToolResult:
     if what == "results":
         return structs.replace(result, parts=(Text(notices.RESULT_REFUSED),))
     parts = (Text(notices.MEDIA_REFUSED) if isinstance(part, Media) else part for part in result.parts)

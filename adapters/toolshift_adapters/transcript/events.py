@@ -75,6 +75,8 @@ class Instruction(_Timed, frozen=True, tag="instruction"):
 class UserMessage(_Timed, frozen=True, tag="user"):
     parts: tuple[_Content, ...]
     at: float | None = None
+    id: str | None = None
+    """The caller's own id for it. The same words under another id are another message."""
 
     def __post_init__(self) -> None:
         _restore_media(self)

@@ -6,11 +6,12 @@ import weakref
 from collections import deque
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self, Unpack
 
 from msgspec import structs
 
-from toolshift.conversation.loop import children, compaction, pending
+from toolshift.conversation.loop import children, compaction, pending, results
 from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.drivers import adrive, drive
 from toolshift.conversation.loop.regenerate import regenerate
@@ -39,6 +40,7 @@ from toolshift_adapters.transcript.values import Media, Text, Usage
 
 UserInput = str | Media | Sequence[str | Media]
 
+_LONGEST_ID = 256
 _SET_BY = {"system": "Call instruct()", "route": "Call switch()", "model": "Call switch()"}
 
 
@@ -98,10 +100,10 @@ class Conversation:
         **options: Unpack[Options],
     ) -> Self:
         """Starts with a history in the form of `api`, as dicts or the SDK's objects. Its calls never run."""
-        return cls.over(new_session(id, route, tools, system, options, ImportedHistory(messages, api, system)))
+        return cls.over(imported_session(id, route, tools, ImportedHistory(messages, api, system), options))
 
     def to_messages(self, api: HistoryApi) -> list[Json]:
-        """`messages` in the form of `api`. Only OpenAI's forms hold the system prompt."""
+        """The history as the model is shown it, in the form of `api`. Only OpenAI's forms hold the system prompt."""
         with self._session.lock:
             return exported(self._session.log, api)
 
@@ -161,23 +163,40 @@ class Conversation:
     def cost(self) -> Decimal | None:
         return self._session.log.spending.cost
 
-    def send(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> Reply:
-        """Runs the tool loop. With no message it goes on: after approvals, a failure or a limit."""
-        return _reply_of(self._run(message, options))
+    def send(
+        self, message: UserInput | None = None, *, message_id: str | None = None, **options: Unpack[SendOptions]
+    ) -> Reply:
+        """Runs the tool loop. With no message it goes on: after approvals, a failure or a limit.
 
-    async def asend(self, message: UserInput | None = None, **options: Unpack[SendOptions]) -> Reply:
-        return await _areply_of(self._run(message, options))
+        `message_id` is an id of your own for the message, such as the one that a front end knows it by.
+        """
+        return _reply_of(self._run(message, options, message_id))
+
+    async def asend(
+        self, message: UserInput | None = None, *, message_id: str | None = None, **options: Unpack[SendOptions]
+    ) -> Reply:
+        return await _areply_of(self._run(message, options, message_id))
 
     def stream(
-        self, message: UserInput | None = None, *, regenerate: bool = False, **options: Unpack[SendOptions]
+        self,
+        message: UserInput | None = None,
+        *,
+        message_id: str | None = None,
+        regenerate: bool = False,
+        **options: Unpack[SendOptions],
     ) -> Generator[StreamEvent]:
         """Like `send`, as events. Leaving the loop early cancels the reply."""
-        return drive(self._run(message, options, again=regenerate), streamed=True)
+        return drive(self._run(message, options, message_id, again=regenerate), streamed=True)
 
     def astream(
-        self, message: UserInput | None = None, *, regenerate: bool = False, **options: Unpack[SendOptions]
+        self,
+        message: UserInput | None = None,
+        *,
+        message_id: str | None = None,
+        regenerate: bool = False,
+        **options: Unpack[SendOptions],
     ) -> AsyncGenerator[StreamEvent]:
-        run = self._run(message, options, again=regenerate)
+        run = self._run(message, options, message_id, again=regenerate)
         events = adrive(run, streamed=True)
         # Python closes a dropped async generator only later, and the caller may send again at once.
         weakref.finalize(events, run.finish).atexit = False
@@ -203,7 +222,8 @@ class Conversation:
         """What would be sent, how, and at what cost; on `route`, to price a switch. No I/O, and nothing changes."""
         session = self._session
         with session.lock:
-            said = filter(None, [*session.log.steering.values(), _user_message(message)])
+            posted = (event.message for event in session.writer.posted if isinstance(event, Steered))
+            said = filter(None, [*session.log.steering.values(), *posted, _user_message(message)])
             parts = tuple(part for words in said for part in words.parts)
             turn = Turn(
                 plan_input(
@@ -271,23 +291,39 @@ class Conversation:
 
     def score(self, name: str, value: float) -> None:
         """Records an outcome for `toolshift report`. A later score of the same name replaces it."""
-        note = score_note(name, value)
-        with self._session.writing():
-            self._session.record(note)
+        self._session.writer.deliver(score_note(name, value), directly=True)
 
-    def _run(self, message: UserInput | None, options: Mapping[str, Any], *, again: bool = False) -> Run:
+    def _run(
+        self, message: UserInput | None, options: Mapping[str, Any], id: str | None = None, *, again: bool = False
+    ) -> Run:
         session = self._session
         settings = laid_over(session.options, options, SendOptions)
         if again and message is not None:
             raise UsageError("Cannot regenerate with a message. To edit one, send it to fork(before=...).")
-        effects = regenerate(session, settings) if again else converse(session, self._message(message), settings)
+        effects = regenerate(session, settings) if again else converse(session, self._message(message, id), settings)
         return Run(session, self._warmer, effects)
 
-    def _message(self, message: UserInput | None) -> UserMessage | None:
-        return structs.replace(said, at=self._session.clock()) if (said := _user_message(message)) else None
+    def _message(self, message: UserInput | None, id: str | None) -> UserMessage | None:
+        if id is not None and not (isinstance(id, str) and 0 < len(id) <= _LONGEST_ID and id.isprintable()):
+            raise UsageError(f"Cannot use {id!r:.80} as a message's id. Give 1 to {_LONGEST_ID} printable characters.")
+        return structs.replace(said, at=self._session.clock(), id=id) if (said := _user_message(message)) else None
 
     def _compaction(self, instructions: str | None) -> Run:
         return Run(self._session, self._warmer, compaction.compact(self._session, self._session.options, instructions))
+
+
+def imported_session(
+    id: str | None,
+    route: RouteLike,
+    tools: Tools,
+    history: ImportedHistory,
+    options: Mapping[str, Any],
+    loop: asyncio.AbstractEventLoop | None = None,
+) -> Session:
+    """`loop` is that of an async caller, who waits for this on another thread."""
+    session = new_session(id, route, tools, history.system, options)
+    history.add_to(session.log, session.clock(), partial(results.of_import, session.options, loop))
+    return session
 
 
 def score_note(name: str, value: float) -> Note:

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from toolshift.arguments import is_seconds
-from toolshift.conversation.facade import score_note
+from toolshift.conversation.facade import imported_session, score_note
 from toolshift.conversation.state.history import HistoryApi, ImportedHistory
 from toolshift.conversation.state.restore import Tools, new_session, restored_session
 from toolshift.conversation.state.session import Session
@@ -21,7 +21,7 @@ from toolshift.store.entries import Entry, Metadata, Selection, Time, checked_id
 from toolshift.store.errors import UnknownConversation
 from toolshift_adapters.extras import need_extra
 from toolshift_adapters.lowering.renderer import Renderer
-from toolshift_adapters.transcript.events import ClientReply, Note
+from toolshift_adapters.transcript.events import ClientReply, Event, Note
 from toolshift_adapters.transcript.storage import dump_event
 from toolshift_capabilities import ConfigError
 
@@ -91,8 +91,7 @@ class Store:
 
         With `messages` and `api`, it is like `Conversation.from_messages(...)`.
         """
-        history = None if messages is None else ImportedHistory(messages, api, system)
-        return self._add(id, new_session(id, route, tools, system, options, history), metadata)
+        return self._add(id, _new_session(id, route, tools, system, messages, api, options), metadata)
 
     def _add(self, id: str, session: Session, metadata: Metadata | None) -> StoredConversation:
         events = list(session.log.events)
@@ -112,7 +111,7 @@ class Store:
         **options: Unpack[Options],
     ) -> StoredConversation:
         """Like `Conversation.from_json(...)`. It writes only if the route, system prompt or options have changed."""
-        number, events, renderers, characters = self._read(id)
+        (number, events, renderers, characters), posted = self._read(id)
         # The gateway's logs end with a reply, and the conversation that they are parts of holds only scores.
         last = next((event for event in reversed(events) if not isinstance(event, Note)), None)
         if last is None or isinstance(last, ClientReply):
@@ -122,21 +121,22 @@ class Store:
             )
         journal = self._leases.journal(id, number)
         journal.characters = characters
-        session = restored_session(id, events, tools, route, system, options, journal)
+        session = restored_session(id, events, tools, route, system, options, journal, posted)
         session.renderers = _copies(renderers)
         return self._conversation(session, journal)
 
-    def _read(self, id: str) -> CachedLog:
+    def _read(self, id: str) -> tuple[CachedLog, Sequence[Event]]:
+        """The log, and the events that wait in its inbox."""
         if cached := self._cache.get(checked_id(id)):
             # The last known event is read again, in case the database has gone back to a backup since.
             with suppress(UnknownConversation):
-                number, raw = self.logs.numbered(id, len(cached.events) - 1)
+                number, raw, posted = self.logs.numbered(id, len(cached.events) - 1)
                 if number == cached.number and (newer := raw.events())[:1] == [cached.events[-1]]:
                     characters = cached.characters + raw.characters - len(raw.texts[0])
-                    return CachedLog(number, (*cached.events, *newer[1:]), cached.renderers, characters)
+                    return CachedLog(number, (*cached.events, *newer[1:]), cached.renderers, characters), posted
             self._cache.drop(id)
-        number, raw = self.logs.numbered(id)
-        return CachedLog(number, tuple(raw.events()), {}, raw.characters)
+        number, raw, posted = self.logs.numbered(id)
+        return CachedLog(number, tuple(raw.events()), {}, raw.characters), posted
 
     def _conversation(self, session: Session, journal: "LeasedJournal") -> StoredConversation:
         def remember() -> None:
@@ -153,7 +153,7 @@ class Store:
 
     def score(self, id: str, name: str, value: float) -> None:
         """Like `Conversation.score`, without opening the log. It also takes a conversation of the shim's."""
-        self.logs.add(id, [score_note(name, value)])
+        self.logs.deliver(id, score_note(name, value))
 
     def delete(self, id: str) -> None:
         """Raises `ConversationBusy` while a writer holds the conversation."""
@@ -215,11 +215,9 @@ class Store:
         api: HistoryApi | None = None,
         **options: Unpack[Options],
     ) -> StoredConversation:
-        return await asyncio.to_thread(
-            lambda: self.create(
-                id, route, tools, system=system, metadata=metadata, messages=messages, api=api, **options
-            )
-        )
+        loop = asyncio.get_running_loop()
+        session = await asyncio.to_thread(_new_session, id, route, tools, system, messages, api, options, loop)
+        return await asyncio.to_thread(self._add, id, session, metadata)
 
     async def aopen(
         self,
@@ -253,6 +251,21 @@ class Store:
 
     async def aids(self, prefix: str = "") -> builtins.list[str]:
         return await asyncio.to_thread(self.ids, prefix)
+
+
+def _new_session(
+    id: str,
+    route: RouteLike,
+    tools: Tools,
+    system: str | None,
+    messages: Sequence[Any] | None,
+    api: HistoryApi | None,
+    options: Options,
+    loop: asyncio.AbstractEventLoop | None = None,
+) -> Session:
+    if messages is None:
+        return new_session(id, route, tools, system, options)
+    return imported_session(id, route, tools, ImportedHistory(messages, api, system), options, loop)
 
 
 def _copies(renderers: Mapping[int, Renderer]) -> dict[int, Renderer]:

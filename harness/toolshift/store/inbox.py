@@ -1,8 +1,10 @@
 """What other workers leave for the one that holds a conversation: events to log, and requests to cancel."""
 
 from collections.abc import Iterable
+from typing import Any
 
-from sqlalchemy import Connection, bindparam, select
+from pydantic_core import from_json
+from sqlalchemy import Connection, Select, bindparam, select
 
 from toolshift.store import contents, schema
 from toolshift_adapters.transcript.events import Event, Received
@@ -30,6 +32,20 @@ def waiting(connection: Connection, conversation: int) -> tuple[dict[int, Event]
     """The events by their rows' numbers, oldest first, and the numbers of the requests to cancel."""
     rows = connection.execute(_WAITING, {"log": conversation}).all()
     return {at: load_events([text])[0] for at, text in rows if text}, [at for at, text in rows if not text]
+
+
+def joined(query: Select[Any]) -> Select[Any]:
+    """A query of conversations, with a row for each event that waits for one. Its last column is that JSON, or null."""
+    query = query.outerjoin(schema.inbox, row.conversation == schema.conversations.c.number)
+    query = query.outerjoin(schema.contents, row.digest == contents.content.digest)
+    return query.add_columns(contents.content.json).order_by(row.number)
+
+
+def rows_of(connection: Connection, conversations: list[int]) -> list[tuple[str, str, int]]:
+    """The JSON, type and conversation of each event that waits for one of these, oldest first."""
+    query = select(contents.content.json, row.conversation).where(row.digest == contents.content.digest)
+    rows = connection.execute(query.where(row.conversation.in_(conversations)).order_by(row.number))
+    return [(text, from_json(text)["type"], conversation) for text, conversation in rows]
 
 
 def cancelled(conversations: list[int], connection: Connection) -> set[int]:

@@ -157,7 +157,7 @@ class LeasedJournal:
         self._logs.database.write(f"write to {self._id!r}", partial(work, dump_event(event) if event else None))
 
     def read(self, known: int) -> Sequence[Event]:
-        number, raw = self._logs.numbered(self._id, known)
+        number, raw, _ = self._logs.numbered(self._id, known)
         if number != self.number:
             raise self._logs.unknown("read", self._id)
         self.characters += raw.characters

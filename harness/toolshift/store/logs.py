@@ -24,13 +24,15 @@ from toolshift.store.reading import RawLog, raw_log
 from toolshift_adapters.errors import DamagedConversation
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.events import Event
-from toolshift_adapters.transcript.storage import VERSION, check_version
+from toolshift_adapters.transcript.storage import VERSION, check_version, dump_event, load_events
 from toolshift_capabilities import ConfigError
 
 _CONVERSATIONS_PER_PRUNE = 200
 
 conversation, event, key = schema.conversations.c, schema.events.c, schema.keys.c
 _HEAD = select(conversation.number, conversation.version, conversation.length).where(conversation.id == bindparam("id"))
+# One statement reads both, so an event that moves from the inbox to the log meanwhile is not missed.
+_HEAD_AND_INBOX = inbox.joined(_HEAD)
 _EVENTS = (
     select(event.json, event.type)
     # The join leaves out the rows of a deleted conversation, which may still be there, overwritten.
@@ -99,22 +101,35 @@ class Logs:
         checked_id(part_of or id)
         return self.database.write(f"append to {checked_id(id)!r}", work)
 
-    def add(self, id: str, events: Sequence[Event]) -> None:
-        """Like `append`, but only to a log that exists."""
-        new = [*map(split, events)]
-        self.database.write(f"append to {checked_id(id)!r}", lambda it: self._extend(it, id, None, new))
+    def deliver(self, id: str, event: Event) -> None:
+        """Appends to a log that exists. If it is held, or earlier events wait in its inbox, the event goes there."""
+        lock = schema.conversations.update().values(length=conversation.length).where(conversation.id == id)
+
+        def work(new: SplitEvent, connection: Connection) -> None:
+            if not (head := connection.execute(lock.returning(*_HEAD.selected_columns, self.is_free)).first()):
+                raise self.unknown("append to", id)
+            check_version(head.version)
+            if head[-1] and not inbox.waiting(connection, head.number)[0]:
+                self._extend(connection, id, None, [new])
+            else:
+                inbox.add(connection, head.number, dump_event(event))
+
+        self.database.write(f"append to {checked_id(id)!r}", partial(work, split(event)))
 
     def read(self, id: str, start: int = 0, stop: int | None = None) -> list[Event]:
         return self.numbered(id, start, stop)[1].events()
 
-    def numbered(self, id: str, start: int = 0, stop: int | None = None) -> tuple[int, RawLog]:
-        def work(connection: Connection) -> tuple[int, RawLog]:
-            head = connection.execute(_HEAD, {"id": id}).first()
-            if head is None:
+    def numbered(self, id: str, start: int = 0, stop: int | None = None) -> tuple[int, RawLog, list[Event]]:
+        """The log's number, its events, and those that wait in its inbox."""
+
+        def work(connection: Connection) -> tuple[int, RawLog, list[Event]]:
+            query = _HEAD.add_columns(null()) if self.database.version == 1 else _HEAD_AND_INBOX
+            if not (rows := connection.execute(query, {"id": id}).all()):
                 raise self.unknown("open", id)
-            check_version(head.version)
+            check_version((head := rows[0]).version)
+            posted = load_events([row[-1] for row in rows if row[-1]])
             end = head.length if stop is None else min(stop, head.length)
-            return head.number, self.raw(connection, id, head.number, start, end)
+            return head.number, self.raw(connection, id, head.number, start, end), posted
 
         return self.database.read(f"open {checked_id(id)!r}", work)
 
@@ -150,7 +165,7 @@ class Logs:
     def scan(self, types: Collection[str], only: Selection | str | None = None) -> Iterator[RawLog]:
         """Each conversation that has events of these types, with only those: its own, and then those of its parts.
 
-        `only` is a selection, or the id of one conversation.
+        Events that wait in a log's inbox follow those in the log. `only` is a selection, or the id of one conversation.
         """
         action, part_of = "read conversations", self._part_of()
         columns = (conversation.number, conversation.id, conversation.version, conversation.length, part_of)
@@ -242,9 +257,11 @@ class Logs:
         query = select(event.json, event.type, event.conversation).where(event.type.in_(types))
         rows: defaultdict[int, list[Any]] = defaultdict(list)
         for page in schema.pages(log.number for logs in batch for log in logs):
+            # The inbox is read first, so an event that is logged meanwhile is not missed.
+            posted = [] if self.database.version == 1 else inbox.rows_of(connection, page)
             in_order = query.where(event.conversation.in_(page)).order_by(event.conversation, event.position)
-            for row in connection.execute(in_order).all():
-                rows[row.conversation].append(row)
+            for row in (*connection.execute(in_order).all(), *(it for it in posted if it[1] in types)):
+                rows[row[-1]].append(row)
         return [
             raw_log(self.database, connection, logs[0].id, max(log.version for log in logs), found)
             for logs in batch

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 from toolshift.arguments import is_seconds
 from toolshift.errors import InvalidTool, UnknownTool, UsageError
 from toolshift.tools.catalogue import Catalogue, Member, flattened
-from toolshift.tools.choices import Choices, is_pattern
+from toolshift.tools.choices import Choices, is_pattern, matches
 from toolshift.tools.index import EMPTY, ToolIndex
 from toolshift.tools.search.pool import SearchableCache, SearchPool, SearchPools
 from toolshift.tools.search.ranking import Ranker, check_ranker
@@ -47,6 +47,8 @@ class ToolState:
         self.clock: Callable[[], float] = time.time
         self.recorder: Callable[[Sequence[Choice]], None] | None = None
         """A conversation sets this, so that each choice is logged before it is applied."""
+        self.last_offered: Callable[[], Iterable[str]] = tuple
+        """A conversation sets this too. It gives the names that the model was last offered."""
         self._late: dict[str, Tool] = {}
         self._sources = dict(self.catalogue.sources)
         self._offers_by_default = True
@@ -84,7 +86,7 @@ class ToolState:
         with self.lock:
             clone = copy(self)
             clone.choices, clone.lock, clone.recorder = self.choices.copy(), threading.RLock(), None
-            clone._late_index = self._index_of_late()
+            clone.last_offered, clone._late_index = tuple, self._index_of_late()
             clone._late, clone._sources, clone._searchable_cache = dict(self._late), dict(self._sources), None
             return clone
 
@@ -155,8 +157,25 @@ class ToolState:
             if isinstance(selector, ToolSource):
                 found.append(f"{selector.name}.*")
             else:
-                found.append(self._known(selector if isinstance(selector, str) else as_tool(selector).name))
+                found.append(self._known_or_logged(selector if isinstance(selector, str) else as_tool(selector).name))
         return found
+
+    def _known_or_logged(self, pattern: str) -> str:
+        """Taking a tool away needs no handler, so a worker that lacks the tool goes by the conversation's log."""
+        try:
+            return self._known(pattern)
+        except UnknownTool:
+            with self.lock:
+                logged = {*self.last_offered(), *(choice.pattern for choice in self.choices.made)} - {"*"}
+            is_bare = not self.has_any()
+            if any(matches(pattern, it) or (is_bare and matches(it, pattern)) for it in logged):
+                return pattern
+            if not (is_bare and logged):
+                raise
+        raise UnknownTool(
+            f"No tool that this conversation has offered matches {pattern!r}.{nearest(pattern, sorted(logged))} "
+            "For a hidden or searchable tool, restore the conversation with its tools."
+        )
 
     def _choose(self, selectors: Iterable[Selector], visibility: Visibility, first: Sequence[Choice] = ()) -> None:
         given = list(flattened(selectors))

@@ -66,7 +66,7 @@ def test_messages_of_version_1_have_ids_and_times_that_every_fork_keeps():
     ids, times, _ = zip(*stamps(chat), strict=True)
     assert len(set(ids)) == len(ids) and list(times) == sorted(times)
     for index, message in enumerate(chat.messages):
-        assert stamps(chat.fork(before=message)) == stamps(chat)[:index]
+        assert stamps(chat.fork(before=message)) == stamps(chat)[: max(index, 1)]
 
 
 @pytest.mark.parametrize("model", [*WIRES, "anthropic:claude-sonnet-5", "openai:gpt-5.4"])
@@ -152,6 +152,51 @@ def test_a_fork_keeps_the_rules_of_its_tools_and_its_guards(sim, start):
         Conversation.from_json(chat.to_json(), [load], route=sim.route(OPUS)).fork().send("Hello.")
     with pytest.raises(UsageError, match="child"):
         chat.child().fork()
+
+
+@pytest.mark.parametrize("model", WIRES)
+def test_a_fork_before_any_message_has_the_system_prompt_and_the_rules_of_its_tools(sim, start, model):
+    def load(context: Context):
+        """Load the skill."""
+        context.instruct("Refund with care.")
+
+    chat = start([load], model, system=SYSTEM)
+    sim.queue(Use("load"))
+    chat.send("Load it.")
+    for message in chat.messages:
+        fork = chat.fork(before=message)
+        assert [it.text for it in fork.messages if it.role == "system"] == [SYSTEM, "Refund with care."]
+        assert fork.send("Otherwise.").usage.cache_read and "Refund with care." in json.dumps(sim.requests[-1].body)
+
+
+def test_steered_words_that_wait_go_into_a_whole_fork(sim, tmp_path):
+    with Store(tmp_path / "chats.db") as store:
+        chat = store.create("a", sim.route(OPUS))
+        chat.send("Hello.")
+        chat.steer("Logged.")
+        with chat.hold():
+            store.open("a").steer("Posted.")
+            whole, edited = chat.fork(id="b"), chat.fork(before=chat.messages[0])
+        for it in (chat, store.open(whole.id, route=sim.route(OPUS)), edited):
+            it.send("Next.")
+            earlier = [] if it is edited else ["Hello.", "Logged.", "Posted."]
+            assert [message.text for message in asked(it)] == [*earlier, "Next."]
+
+
+def test_a_message_keeps_the_id_that_it_was_sent_with(sim, start):
+    chat = start()
+    sim.queue(Fail(400), Fail(529))
+    for words in ("Hello.", None):
+        with pytest.raises(ProviderError):
+            chat.send(words, message_id="a")
+    asyncio.run(chat.asend("Hello.", message_id="a"))
+    list(chat.stream("Hello.", message_id="b"))
+    collect(chat.astream("Hello.", message_id="c"))
+    assert [it.id for it in asked(Conversation.from_json(chat.to_json()))] == ["a", "b", "c"]
+    assert stamps(chat.fork(before="b")) == stamps(chat)[:2]
+    for odd in (7, "", "\ud83d", "a" * 257):
+        with pytest.raises(UsageError, match="message's id"):
+            chat.send("Hello.", message_id=odd)
 
 
 def test_a_stored_fork_is_current_counts_only_its_own_cost_and_outlives_its_parent(sim, tmp_path):

@@ -1,6 +1,8 @@
 """`from_messages` and `to_messages`."""
 
+import asyncio
 import json
+from contextlib import suppress
 
 import anthropic
 import httpx2
@@ -12,8 +14,20 @@ from hypothesis import strategies as st
 
 from tests.support.rig import SYSTEM, extends
 from tests.support.routes import WIRES
-from toolshift import ConfigError, Conversation, Media, Store, Tool, ToolSet, ToolshiftWarning, UsageError
-from toolshift.testing import Simulator, Turn, Use
+from toolshift import (
+    ConfigError,
+    Conversation,
+    Media,
+    ProviderError,
+    Store,
+    Tool,
+    ToolError,
+    ToolSet,
+    ToolshiftWarning,
+    UsageError,
+)
+from toolshift.testing import Fail, Simulator, Turn, Use
+from toolshift_adapters.lowering.notices import RESULT_MISSING, RESULT_REFUSED
 
 pytestmark = pytest.mark.filterwarnings("error::toolshift.ToolshiftWarning")
 
@@ -187,7 +201,7 @@ def test_an_export_goes_through_the_sdk_and_the_sdks_objects_come_back_in(sim, s
     assert "No jokes." in json.dumps(sim.requests[-1].body) and sim.requests[-1].view.media
 
     back = Conversation.from_messages([*messages, *new], sim.route(model), api=api)
-    assert gist(back)[-1] == ("assistant", "Checking.", [("weather", ARGUMENTS, "This call has no result yet.")])
+    assert gist(back)[-1] == ("assistant", "Checking.", [("weather", ARGUMENTS, RESULT_MISSING)])
     assert back.send("Go on.").text == "OK." and sim.requests[-1].view.media == sim.requests[-2].view.media
 
 
@@ -217,3 +231,130 @@ def test_any_order_of_messages_is_refused_or_makes_a_legal_request(api, model, o
     assert chat.send("Go on.").text == "OK." and len(sim.requests) == 1
     again = Conversation.from_messages(chat.to_messages(api), OPUS, api=api)
     assert [call for *_, calls in gist(again) for call in calls] == [call for *_, calls in gist(chat) for call in calls]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_imported_results_are_redacted_and_cut(api):
+    seen = []
+
+    async def redact(call):
+        seen.append((call.name, call.arguments, call.result))
+        return "Hidden. " * 9
+
+    chat = Conversation.from_messages(HISTORIES[api], OPUS, api=api, on_result=redact, max_result_chars=7)
+    assert seen == [("weather", ARGUMENTS, "Dry.")] and "Dry." not in chat.to_json()
+    assert chat.messages[1].calls[0].result.startswith("Hidden.\n[Cut off")
+    chat = Conversation.from_messages(HISTORIES[api], OPUS, api=api, max_result_chars=2)
+    assert chat.messages[1].calls[0].result.startswith("Dr\n[Cut off")
+
+
+@pytest.mark.anyio
+async def test_a_store_imports_only_what_the_hook_has_passed(tmp_path):
+    loops = []
+
+    async def create(id, error=None):
+        async def redact(call):
+            loops.append(asyncio.get_running_loop())
+            if error:
+                raise error
+            return "Hidden."
+
+        chat = await store.acreate(id, OPUS, messages=HISTORIES["openai"], api="openai", on_result=redact)
+        return [(call.status, call.result) for call in chat.messages[1].calls]
+
+    with Store(tmp_path / "chats.db") as store:
+        assert await create("a") == [("ok", "Hidden.")]
+        assert await create("b", ToolError("Private.")) == [("error", "Private.")]
+        with pytest.raises(KeyError):
+            await create("c", KeyError())
+        assert store.ids() == ["a", "b"] and set(loops) == {asyncio.get_running_loop()}
+    assert not any(b"Dry." in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_the_older_form_of_a_call_is_imported():
+    question, _, _, answer = HISTORIES["openai-chat"]
+    call = {"role": "assistant", "content": None, "function_call": CALL}
+    result = {"role": "function", "name": "weather", "content": "Dry."}
+    old, new = ([question, call, result, answer], HISTORIES["openai-chat"])
+    assert gist(Conversation.from_messages(old, OPUS, api="openai-chat")) == gist(
+        Conversation.from_messages(new, OPUS, api="openai-chat")
+    )
+    with pytest.raises(UsageError, match=r"messages\[1\].*answers no open call"):
+        Conversation.from_messages([question, result], OPUS, api="openai-chat")
+
+
+@pytest.mark.parametrize("model", WIRES)
+def test_an_image_in_a_failed_result_is_sent_and_exported(sim, start, model):
+    chat = start([Tool("look", "", {})], model, on_cache_break="allow")
+    sim.queue(Use("look"))
+    chat.resolve(chat.send("Look.").pending[0], ["Blocked.", Media("image/png", "aGk=")], is_error=True)
+    chat.send()
+    assert sim.requests[-1].view.media and "aGk=" in json.dumps(chat.to_messages(model.partition(":")[0]))
+
+
+def stop(chat, words):
+    for event in chat.stream(words):
+        if event.type == "text":
+            chat.cancel()
+
+
+def exported_texts(chat):
+    return [message["content"] for message in chat.to_messages("openai-chat")]
+
+
+def test_a_refused_or_rejected_message_is_in_the_history_only_once_it_is_accepted(sim, start):
+    chat = start()
+    sim.queue(Turn(stop="refusal"), "A.", Fail(400), "B.")
+    chat.send("Refused.", message_id="refused")
+    chat.send("Good.")
+    before = [message.id for message in chat.messages]
+    chat.steer("Steered.")
+    with pytest.raises(ProviderError):
+        chat.send()
+    chat.send()
+    for it in (chat, chat.fork(), Conversation.from_json(chat.to_json())):
+        assert [message.text for message in it.messages] == exported_texts(it) == ["Good.", "A.", "Steered.", "B."]
+        assert [message.id for message in it.messages[:2]] == before
+    assert chat.fork(before="refused").messages == []
+
+
+def test_refused_results_are_not_exported(sim, start):
+    chat = start([Tool("look", "", {}, lambda: "Bad words.")])
+    sim.queue(Use("look"), Turn(stop="refusal"), Turn(stop="refusal"))
+    chat.send("Look.")
+    chat.send()
+    assert exported_texts(chat) == ["Look.", None, RESULT_REFUSED]
+    assert chat.messages[1].calls[0].result == "Bad words."
+
+
+def test_stopped_text_stays_in_messages_and_is_exported_unless_it_was_asked_for_again(sim, start):
+    chat = start()
+    sim.queue("Partly " * 50, "Whole.")
+    stop(chat, "Go.")
+    seen = chat.messages[-1]
+    assert exported_texts(chat) == ["Go.", seen.text]
+    chat.send()
+    assert exported_texts(chat) == ["Go.", "Whole."]
+    assert [message.text for message in chat.messages] == ["Go.", seen.text, "Whole."] and chat.messages[
+        1
+    ].id == seen.id
+
+
+OUTCOMES = ["Yes.", "Partly " * 50, Turn(stop="refusal"), Turn(), Fail(400), Fail(529)]
+
+
+@settings(max_examples=25)
+@given(st.lists(st.tuples(st.sampled_from(["say", "steer", "go on"]), st.sampled_from(OUTCOMES)), max_size=6))
+def test_after_any_failures_the_export_is_what_the_model_is_shown(acts):
+    sim, outcome = Simulator(), None
+    chat = Conversation(sim.route(OPUS))
+    sim.queue(*[lambda _: outcome] * 7)
+    for number, (act, outcome) in enumerate(acts):
+        if act == "steer":
+            chat.steer(f"Also {number}.")
+        with suppress(ProviderError, UsageError):
+            (stop if outcome == OUTCOMES[1] else Conversation.send)(chat, f"Say {number}." if act == "say" else None)
+    outcome = "End."
+    chat.send("Last.")
+    shown = [text for text in sim.requests[-1].view.texts if text not in ("", "Continue.")]
+    assert exported_texts(chat) == [*shown, "End."]

@@ -5,7 +5,9 @@ from sqlalchemy import func, select
 
 from tests.harness.conversation.test_steering import within_a_test
 from tests.harness.store.desk import ID, Outage
-from toolshift import Context, ConversationBusy, StoreUnavailable, Tool, ToolSet, UnknownConversation
+from toolshift import Context, ConversationBusy, StoreUnavailable, Tool, ToolSet, UnknownConversation, UnknownTool
+from toolshift.report import summarise
+from toolshift.report.timeline import timeline_of
 from toolshift.store import leases, schema
 from toolshift.testing import Turn, Use
 
@@ -75,6 +77,53 @@ def test_a_tool_taken_away_by_another_worker_does_not_run(desk, change, during):
     assert [call.status for call in chat.send("Look.").calls] == ["refused"]
     assert not desk.ran and "look" not in desk.sim.requests[-1].view.tools
     assert other.tools.offered == desk.open(on_call=None).tools.offered == ["pay"]
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_fresh_open_sees_what_waits_in_the_inbox(desk, cached):
+    store = desk.store()
+    chat = desk.create(store)
+    chat.send("Hello.")
+    with chat.hold():
+        other = desk.observer.open(ID)
+        other.tools.remove("look")
+        other.steer("Hurry. " * 500)
+        assert desk.open().tools.offered == ["pay"]
+    fresh = desk.open(store if cached else None)
+    preview = fresh.preview()
+    assert fresh.tools.offered == ["pay"] and [change.tool for change in preview.changes] == ["look"]
+    assert "Hurry." in str(preview.body)
+    fresh.send()
+    assert len(user_words(fresh)) == 2 and str(fresh.preview("More.").body).count("Hurry.") == 500
+    fresh.tools.add("look")
+    assert set(desk.open().tools.offered) == {"look", "pay"}
+
+
+def test_a_worker_without_the_tools_takes_away_those_that_the_log_names(desk):
+    chat = desk.create()
+    chat.tools.add("ed*")
+    bare = desk.observer.open(ID).tools
+    bare.suspend("p*")
+    bare.remove("edit")
+    assert desk.open().tools.offered == ["look"]
+    with pytest.raises(UnknownTool, match=r"'look'.*with its tools"):
+        bare.remove("lok")
+    with pytest.raises(UnknownTool):
+        bare.add("edit")
+
+
+def test_a_score_is_recorded_during_a_reply_and_the_latest_holds(desk):
+    chat, store = desk.create(), desk.observer
+    desk.in_handler = lambda: (store.score(ID, "a", 1), store.open(ID).score("b", 2), chat.score("c", 3))
+    desk.sim.queue(Use("look", {}))
+    assert chat.send("Look.").calls[0].status == "ok" and not rows_in_inbox(desk)
+    with chat.hold():
+        store.score(ID, "a", 4)
+        assert summarise(store).groups[0].arms[0].figures["score:a"] == 4
+    store.score(ID, "a", 5)
+    assert timeline_of(store, ID).scores == {"a": 5, "b": 2, "c": 3}
+    chat.send("More.")
+    assert timeline_of(store, ID).scores == {"a": 5, "b": 2, "c": 3} and not rows_in_inbox(desk)
 
 
 def test_giving_a_tool_still_waits_for_the_lease(desk):

@@ -1,5 +1,6 @@
 """Turns what a tool gave into the result that is logged. `on_result` sees it first, and nothing else does."""
 
+import asyncio
 import inspect
 import logging
 from collections.abc import Awaitable
@@ -10,8 +11,10 @@ from toolshift.conversation.loop.jobs import capped, content_of
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import ToolError
 from toolshift.messages import Call
+from toolshift_adapters import bridge
 from toolshift_adapters.transcript.events import ToolResult
 from toolshift_adapters.transcript.log import CallState
+from toolshift_adapters.transcript.values import Media, Text, text_of
 
 logger = logging.getLogger("toolshift")
 
@@ -23,8 +26,27 @@ def ask_hook(options: Options, state: CallState, raw: ToolResult) -> Any:
 
 
 def replaced(options: Options, raw: ToolResult, replacement: Any) -> ToolResult:
-    parts = raw.parts if replacement is None else content_of(replacement)
-    return ToolResult(raw.call_id, capped(parts, options["max_result_chars"]), raw.status)
+    # `[text, *call.media]` must mean the same when there are no media, so a list of strings is not taken for JSON.
+    is_parts = isinstance(replacement, list | tuple) and all(isinstance(it, str | Media) for it in replacement)
+    parts = tuple(
+        part for it in (replacement if is_parts and replacement else [replacement]) for part in content_of(it)
+    )
+    as_given = (Text(text_of(raw.parts, "\n")), *(part for part in raw.parts if isinstance(part, Media)))
+    kept = raw.parts if replacement is None or parts == as_given else parts
+    return ToolResult(raw.call_id, capped(kept, options["max_result_chars"]), raw.status)
+
+
+def of_import(
+    options: Options, loop: asyncio.AbstractEventLoop | None, state: CallState, raw: ToolResult
+) -> ToolResult:
+    """An async hook runs on `loop`. A failure reaches the caller, who still has the history and can try again."""
+    try:
+        value = ask_hook(options, state, raw)
+        if inspect.isawaitable(value):
+            value = bridge.wait_on(loop, _value_of(value), None)
+    except ToolError as error:
+        return _withheld(raw, str(error))
+    return replaced(options, raw, value)
 
 
 def of_handler(options: Options, state: CallState, raw: ToolResult) -> Effects[ToolResult]:
@@ -40,7 +62,15 @@ def of_handler(options: Options, state: CallState, raw: ToolResult) -> Effects[T
         # The exception's text may quote the result.
         logger.warning("on_result raised %s, so the result of %s is withheld.", type(error).__name__, state.call.name)
         state.error, text = error, ""
+    return _withheld(raw, text)
+
+
+def _withheld(raw: ToolResult, text: str) -> ToolResult:
     return ToolResult(raw.call_id, content_of(text or "The call ran, but its result is withheld."), "error")
+
+
+async def _value_of(awaitable: Awaitable[Any]) -> Any:
+    return await awaitable
 
 
 def _awaited(awaitable: Awaitable[Any]) -> Effects[Any]:

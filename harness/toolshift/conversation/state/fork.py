@@ -8,7 +8,7 @@ from msgspec import structs
 from toolshift.conversation.state.restore import checked_id
 from toolshift.conversation.state.session import Session
 from toolshift.errors import ConversationBusy, UsageError
-from toolshift.messages import Message, history_of, message_id
+from toolshift.messages import Message, MessageEvent, history_of, message_id
 from toolshift_adapters.transcript import events as kinds
 from toolshift_adapters.transcript.events import Baseline, Event, Forked, Instruction, ModelTurn, Note, ToolResult
 from toolshift_adapters.transcript.log import CALLER, Log, instruction_id
@@ -34,6 +34,9 @@ def forked_session(parent: Session, before: Message | str | None, conversation_i
         taken = {it.number for it in (*parent.log.events[known:], *unlogged) if isinstance(it, kinds.Received)}
         unlogged += (event for number, event in inbox.items() if number not in taken)
         tools, log = parent.tools.copy(), _forked_log(parent.log, _position(parent.log, before), unlogged)
+        if before is None:
+            log.extend(map(kinds.Steered, parent.log.steering.values()))
+            log.extend(event for event in unlogged if isinstance(event, kinds.Steered))
     tools.forget_choices()
     session = Session(checked_id(conversation_id), log, tools, parent.router, parent.options)
     session.provided, session.lacks_tools, session.is_restored = (
@@ -46,15 +49,20 @@ def forked_session(parent: Session, before: Message | str | None, conversation_i
 
 
 def _position(log: Log, before: Message | str | None) -> int:
+    if before is None:
+        return len(log)
     wanted = before.id if isinstance(before, Message) else before
-    found = (position for position, event in history_of(log) if message_id(position, event) == wanted)
-    if (position := len(log) if before is None else next(found, None)) is None:
-        raise UsageError(f"Cannot fork before {wanted!r:.80}: there is no such message. Give an id from `messages`.")
-    return position
+    # An id still marks its place after the message has left the history, as a refused one does.
+    for position in reversed(range(len(log))):
+        if isinstance(event := log.events[position], MessageEvent) and message_id(position, event) == wanted:
+            # A system prompt or a tool's rule goes into the fork anyway, so it keeps its place.
+            return position + _is_as_of_now(log, event)
+    raise UsageError(f"Cannot fork before {wanted!r:.80}: there is no such message. Give an id from `messages`.")
 
 
 def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
-    log = Log(_inherited(event, is_kept=at not in parent.retracted) for at, event in enumerate(parent.events[:cut]))
+    kept = history_of(parent).messages
+    log = Log(_inherited(event, is_kept=at in kept) for at, event in enumerate(parent.events[:cut]))
     log.extend([parent.calls[it].result or ToolResult(it, _LEFT_OPEN, "interrupted") for it in log.open_calls])
     later = [(at, event) for at, event in enumerate(parent.events[cut:], cut) if isinstance(event, ModelTurn)]
     asked = [(at, turn) for at, turn in later if turn.step.route != CALLER]
@@ -65,8 +73,9 @@ def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
         log.append(_inherited(asked.pop(0)[1], is_kept=False))
     elif asked and (first := asked[0][1].baseline) >= cut and log.compacted_at >= max(usable, default=-1):
         # A new baseline is needed anyway, and the tools and system prompt of the parent's are cached.
-        log.extend(event for event in parent.events[cut:first] if isinstance(event, kinds.ToolsChanged))
-        sources[len(log)] = first
+        opening = parent.events[cut:first]
+        log.extend(it for it in opening if isinstance(it, kinds.ToolsChanged) or _is_as_of_now(parent, it))
+        sources[len(log)] = cut = first
         log.append(parent.baseline_at(first))
 
     sources |= {position: position for position in log.cache.turns}
@@ -76,13 +85,14 @@ def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
     next_read_at = {turn.baseline: turn.step.at for turn in marked}
     read_at = {position: next_read_at.get(position, opening_read_at[position]) for position in log.cache.turns}
     log.append(Forked(read_at, opening_read_at, later[0][1].step.at if later else None))
-    log.extend(event for event in (*parent.events[cut + 1 :], *unlogged) if _is_as_of_now(parent, event))
+    log.extend(event for event in (*parent.events[cut:], *unlogged) if _is_as_of_now(parent, event))
     return log
 
 
 def _inherited(event: Event, *, is_kept: bool) -> Event:
     if not isinstance(event, ModelTurn):
-        return Note("copied", {}) if isinstance(event, _PARENTS_OWN) else event
+        is_left_out = isinstance(event, _PARENTS_OWN) or (isinstance(event, kinds.UserMessage) and not is_kept)
+        return Note("copied", {}) if is_left_out else event
     turn = structs.replace(event, step=replace(event.step, purpose="history"))
     return turn if is_kept else structs.replace(turn, parts=(), raw=(), stop="empty", waiting=False, state={})
 

@@ -13,15 +13,15 @@ from toolshift.errors import UsageError, warn
 from toolshift.messages import history_of, own_copy
 from toolshift.text import listed
 from toolshift_adapters.api import codec_for, wire_for
-from toolshift_adapters.inbound.history import log_results, log_turn
+from toolshift_adapters.inbound.history import Screen, log_results, log_turn
 from toolshift_adapters.inbound.reader import Reader
 from toolshift_adapters.inbound.values import ClientTurn, Passthrough, Unreadable
 from toolshift_adapters.jsons import Json, dumps, well_formed
 from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.items import Assistant, Item, Results, System, User, WireCall
 from toolshift_adapters.lowering.names import is_legal_id, legal_id, legal_name
-from toolshift_adapters.lowering.renderer import wire_result
-from toolshift_adapters.transcript.events import Instruction, ModelTurn, UserMessage
+from toolshift_adapters.lowering.renderer import wire_result, withdrawn_from
+from toolshift_adapters.transcript.events import Instruction, ModelTurn, ToolResult, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import Text, ToolCall, text_of
 from toolshift_capabilities import Api, ConfigError, Profile
@@ -58,12 +58,12 @@ class ImportedHistory:
         self.system = "\n\n".join(opening) if system is None else system
         inbound.gaps[0].instructions[:0] = [] if self.system == "\n\n".join(opening) else opening
 
-    def add_to(self, log: Log, now: float) -> None:
+    def add_to(self, log: Log, now: float, screen: Screen) -> None:
         turns = self._inbound.turns
         for number, (turn, gap) in enumerate(zip([ClientTurn(), *turns], self._inbound.gaps, strict=True)):
             if turn.calls or text_of(turn.parts).strip():
                 log_turn(log, turn, self._reader.api, now)
-            for index in log_results(log, turn, gap):
+            for index in log_results(log, turn, gap, screen):
                 fault = f"its result {gap.results[index].call_id!r:.80} answers no open call of the turn before it"
                 raise self._refusal(self._result_positions[number, index], fault, "Bring the call too, or remove it.")
             log.extend(Instruction(text, at=now) for text in gap.instructions)
@@ -81,7 +81,7 @@ class ImportedHistory:
                 raise Unreadable("it needs `parts`, and the role 'user' or 'model'")
             if self._reader.api != "chat" and (message.get("tool_calls") or message.get("function_call")):
                 raise Unreadable("its calls are in the form of Chat Completions")
-            self._reader.read_message(message)
+            self._reader.read_message(_with_tool_calls(message, position) if self._reader.api == "chat" else message)
             # Joining fails on anything that is not text.
             text_of(inbound.turns[-1].parts[-100:] if inbound.turns else ())
             "".join(result.call_id + result.name for result in gap.results[known:])
@@ -102,9 +102,21 @@ class ImportedHistory:
         return UsageError(f"Cannot import messages[{position}] with api={self._api!r}: {fault}. {way_out}")
 
 
+def _with_tool_calls(message: Json, position: int) -> Json:
+    """Chat Completions' older form has one call with no id, which the next message answers."""
+    if function := message.pop("function_call", None):
+        message["tool_calls"] = [
+            *(message.get("tool_calls") or ()),
+            {"id": f"call_at_{position}", "function": function},
+        ]
+    elif message["role"] == "function":
+        message |= {"role": "tool", "tool_call_id": f"call_at_{position - 1}"}
+    return message
+
+
 def exported(log: Log, api: HistoryApi) -> list[Json]:
-    """Only what any model of the API takes: no thinking, and none of our ways of changing tools."""
-    wire, profile = _wire_named(api), Profile()
+    """What the model is shown, less what not every model of the API takes: thinking, and our changes of tools."""
+    wire, profile, history = _wire_named(api), Profile(), history_of(log)
     has_system = wire in _WITH_SYSTEM_MESSAGES
     items: list[Item] = [System((log.system,))] if log.system and has_system else []
     taken: set[str] = set()
@@ -114,16 +126,20 @@ def exported(log: Log, api: HistoryApi) -> list[Json]:
         taken.add(call_id := call.wire_id if is_free else legal_id(call.id, profile.max_call_id_length))
         return WireCall(call_id, legal_name(call.name, profile.max_name_length), log.calls[call.id].call.arguments)
 
-    for _, event in history_of(log):
+    def result_of(call: ToolCall, position: int) -> ToolResult | None:
+        result, what = log.calls[call.id].result, history.withdrawn.get(position)
+        return withdrawn_from(what, result) if result and what else result
+
+    for position, event in history.messages.items():
         if isinstance(event, Instruction):
             items.append(System((event.text,)) if has_system else User((Text(notices.instruction(event.text)),)))
         elif isinstance(event, UserMessage):
             items.append(User(event.parts))
-        elif isinstance(event, ModelTurn):
+        elif isinstance(event, ModelTurn) and position not in history.retried:
             kept = (it for it in event.parts if isinstance(it, ToolCall) or (isinstance(it, Text) and it.text.strip()))
             turn = Assistant(tuple(written(part) if isinstance(part, ToolCall) else part for part in kept))
             results = [
-                wire_result(it, log.calls[call.id].result) for it, call in zip(turn.calls, event.calls, strict=True)
+                wire_result(it, result_of(call, position)) for it, call in zip(turn.calls, event.calls, strict=True)
             ]
             items += [*([turn] if turn.parts else []), *([Results(tuple(results))] if results else [])]
     return [own_copy(message) for message in wire_for(wire).encode_messages(items, profile)]

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolshift.conversation.state.history import ImportedHistory
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import DEFAULTS, laid_over, restored
 from toolshift.conversation.state.writer import Journal
@@ -26,21 +25,14 @@ def checked_id(conversation_id: str | None) -> str:
 
 
 def new_session(
-    conversation_id: str | None,
-    route: RouteLike,
-    tools: Tools,
-    system: str | None,
-    options: Mapping[str, Any],
-    history: ImportedHistory | None = None,
+    conversation_id: str | None, route: RouteLike, tools: Tools, system: str | None, options: Mapping[str, Any]
 ) -> Session:
     own, choices = state_of(tools).for_log()
     router = as_router(route)
     session = Session(checked_id(conversation_id), Log(), own, router, laid_over(DEFAULTS, options))
-    session.record(*session.system_changes(router, history.system if history else system))
+    session.record(*session.system_changes(router, system))
     session.choose(choices)
     session.configure(router)
-    if history:
-        history.add_to(session.log, session.clock())
     return session
 
 
@@ -52,6 +44,7 @@ def restored_session(
     system: str | None,
     options: Mapping[str, Any],
     journal: Journal | None = None,
+    posted: Sequence[Event] = (),
 ) -> Session:
     """The log says what is offered and where requests go. What is given here and differs from it is a change."""
     log = Log(events)
@@ -68,6 +61,7 @@ def restored_session(
     router = router or as_router(route or "")
     session = Session(conversation_id, log, state_of(tools).for_log()[0], router, laid_over(stored, options))
     session.keep_in(journal, len(events))
+    session.writer.expect(posted)
     session.is_restored, session.lacks_tools = True, tools is None
     if session.differs_from_log(router) or session.system_changes(router, system):
         session.configure(router, system)

@@ -86,7 +86,7 @@ class Session:
         """It was restored without being given its tools."""
         self._deferred: list[Event] | None = None
         tools.allow = options["allow"] or tools.allow
-        tools.recorder = self.choose
+        tools.recorder, tools.last_offered = self.choose, lambda: self.log.offered
         self._apply_choices(log.events)
 
     def lineage(self) -> "list[Session]":

@@ -79,6 +79,8 @@ class LogWriter:
         """How many events the journal holds."""
         self.owed: list[Event] = []
         """Events that could not be written, and that go in when the lease is next taken."""
+        self.posted: list[Event] = []
+        """The events that are known to wait in the journal's inbox."""
         self.before_release: Callable[[], None] | None = None
         """Is called under the lock when a reply or a hold ends, if the journal then has the whole log."""
         self.running = False
@@ -127,8 +129,13 @@ class LogWriter:
                 return
         assert self.journal
         self.journal.post(event)
+        self.expect([event])
+
+    def expect(self, posted: Sequence[Event]) -> None:
+        """Lets events that wait in the inbox take effect here, ahead of being logged."""
         with self._lock:
-            self._owner.adopt([event], None)
+            self.posted += posted
+            self._owner.adopt(posted, None)
 
     def add_without_lease(self, new: Callable[[], Sequence[Event]]) -> None:
         """For work in the background, which must never make another writer wait. It also logs what is owed.
@@ -192,7 +199,8 @@ class LogWriter:
         if self.journal:
             with self._exclusive_io():
                 if self._holds:
-                    self._receive(self.journal.inbox() if receive else {})
+                    if receive:
+                        self._receive(self.journal.inbox())
                     self._store()
 
     @contextmanager
@@ -220,6 +228,7 @@ class LogWriter:
 
     def _receive(self, inbox: Mapping[int, Event]) -> None:
         with self._lock:
+            self.posted = []
             unstored = (*self._owner.log.events[self.stored :], *self._owner.unlogged())
             taken = {event.number for event in unstored if isinstance(event, Received)}
             for number, event in inbox.items():
@@ -279,4 +288,6 @@ class LogWriter:
             self._owner.rewind(self.stored)
             raise
         self.stored += len(newer)
+        if self.posted and any(isinstance(event, Received) for event in newer):
+            self.posted = []
         self._owner.adopt(newer, before)
