@@ -14,12 +14,9 @@ from toolshift_adapters.transcript.storage import load_events
 _CANCEL = "cancel"
 
 row = schema.inbox.c
-_WAITING = (
-    select(row.number, contents.content.json)
-    .outerjoin_from(schema.inbox, schema.contents, row.digest == contents.content.digest)
-    .where(row.conversation == bindparam("log"))
-    .order_by(row.number)
-)
+# As a subquery, it is read by index whatever the database guesses about the inbox's size. It is null for a cancel.
+_JSON = select(contents.content.json).where(contents.content.digest == row.digest).scalar_subquery()
+_WAITING = select(row.number, _JSON).where(row.conversation == bindparam("log")).order_by(row.number)
 
 
 def add(connection: Connection, conversation: int, event: str | None) -> None:
@@ -37,15 +34,13 @@ def waiting(connection: Connection, conversation: int) -> tuple[dict[int, Event]
 def joined(query: Select[Any]) -> Select[Any]:
     """A query of conversations, with a row for each event that waits for one. Its last column is that JSON, or null."""
     query = query.outerjoin(schema.inbox, row.conversation == schema.conversations.c.number)
-    query = query.outerjoin(schema.contents, row.digest == contents.content.digest)
-    return query.add_columns(contents.content.json).order_by(row.number)
+    return query.add_columns(_JSON).order_by(row.number)
 
 
 def rows_of(connection: Connection, conversations: list[int]) -> list[tuple[str, str, int]]:
     """The JSON, type and conversation of each event that waits for one of these, oldest first."""
-    query = select(contents.content.json, row.conversation).where(row.digest == contents.content.digest)
-    rows = connection.execute(query.where(row.conversation.in_(conversations)).order_by(row.number))
-    return [(text, from_json(text)["type"], conversation) for text, conversation in rows]
+    query = select(_JSON, row.conversation).where(row.conversation.in_(conversations)).order_by(row.number)
+    return [(text, from_json(text)["type"], conversation) for text, conversation in connection.execute(query) if text]
 
 
 def cancelled(conversations: list[int], connection: Connection) -> set[int]:
