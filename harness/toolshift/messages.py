@@ -3,7 +3,7 @@
 import hashlib
 from bisect import bisect
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast
 
 from pydantic_core import from_json, to_json
 
@@ -84,6 +84,8 @@ class History:
 
     messages: dict[int, MessageEvent] = field(default_factory=dict)
     """Less the answers that were regenerated, and the user's messages that the provider would not take."""
+    first_logged: dict[int, int] = field(default_factory=dict)
+    """For a message that was withdrawn and then logged again, where it first stood. It keeps that id."""
     retried: set[int] = field(default_factory=set)
     """The turns that were stopped and then asked for again."""
     withdrawn: dict[int, str] = field(default_factory=dict)
@@ -94,10 +96,13 @@ def history_of(log: Log) -> History:
     """It follows the rules of `Renderer`, by which a withdrawal reaches back to the last turn that the model sees."""
     history, said = History(), list[int]()
     shown, stopped = -1, None
+    gone: dict[tuple[float | None, str], int] = {}
     for position, event in enumerate(log.events):
         if isinstance(event, Withdrawn) and event.what == "messages":
-            while said:
-                del history.messages[said.pop()]
+            for at in said:
+                message = cast(UserMessage, history.messages.pop(at))
+                gone[message.at, text_of(message.parts)] = history.first_logged.pop(at, at)
+            said = []
         elif isinstance(event, Withdrawn) and history.withdrawn.get(shown) != "results":
             history.withdrawn[shown] = event.what
         if not isinstance(event, MessageEvent) or position in log.retracted:
@@ -107,6 +112,8 @@ def history_of(log: Log) -> History:
             if stopped is not None:
                 shown, stopped, said = stopped, None, []
             said.append(position)
+            if gone and (key := (event.at, text_of(event.parts))) in gone:
+                history.first_logged[position] = gone.pop(key)
         elif isinstance(event, ModelTurn) and (event.stop == "cancelled" or _has_content(log, event)):
             if stopped is not None:
                 history.retried.add(stopped)
@@ -146,8 +153,9 @@ def messages_of(log: Log) -> list[Message]:
         index = bisect(times, (position,)) - (not following)
         return times[max(0, min(index, len(times) - 1))][1] if times else None
 
-    for position, event in history_of(log).messages.items():
-        id = message_id(position, event)
+    history = history_of(log)
+    for position, event in history.messages.items():
+        id = message_id(history.first_logged.get(position, position), event)
         if isinstance(event, ModelTurn):
             media = _images(log, event)
             calls = tuple(Call.of(log.calls[call.id]) for call in event.calls)

@@ -318,6 +318,17 @@ def test_a_refused_or_rejected_message_is_in_the_history_only_once_it_is_accepte
     assert chat.fork(before="refused").messages == []
 
 
+def test_a_message_that_is_withdrawn_and_then_accepted_keeps_its_id(sim, start):
+    chat = start()
+    sim.queue(Fail(529), Turn(stop="refusal"), Turn(stop="refusal"))
+    with pytest.raises(ProviderError):
+        chat.send("Hello.")
+    [waiting] = chat.messages
+    assert [chat.send().stop for _ in range(3)] == ["refusal", "refusal", "end"]
+    assert chat.messages[0].id == chat.fork().messages[0].id == waiting.id
+    assert exported_texts(chat.fork()) == ["Hello.", "OK."] and chat.fork(before=waiting).messages == []
+
+
 def test_refused_results_are_not_exported(sim, start):
     chat = start([Tool("look", "", {}, lambda: "Bad words.")])
     sim.queue(Use("look"), Turn(stop="refusal"), Turn(stop="refusal"))

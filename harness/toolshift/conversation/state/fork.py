@@ -61,7 +61,8 @@ def _position(log: Log, before: Message | str | None) -> int:
 
 
 def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
-    kept = history_of(parent).messages
+    history = history_of(parent)
+    kept = {*history.messages, *history.first_logged.values()}
     log = Log(_inherited(event, is_kept=at in kept) for at, event in enumerate(parent.events[:cut]))
     log.extend([parent.calls[it].result or ToolResult(it, _LEFT_OPEN, "interrupted") for it in log.open_calls])
     later = [(at, event) for at, event in enumerate(parent.events[cut:], cut) if isinstance(event, ModelTurn)]
