@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	@$(BIN)/toolshift compare
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 test-local: $(VENV)/.installed-dev
 	$(BIN)/pytest -q tests/local

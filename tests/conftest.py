@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -36,6 +37,22 @@ def isolated_environment(tmp_path_factory):
             patch.setenv(name, value)
         patch.setenv("TOOLSHIFT_HOME", str(tmp_path_factory.mktemp("home")))
         yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_collections():
+    """With the SDKs loaded, a full collection takes over a second, so what earlier modules left is set aside."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture
