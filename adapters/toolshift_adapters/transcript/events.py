@@ -154,6 +154,10 @@ class ChildPaused(Record, frozen=True, tag="child"):
     events: tuple["Event", ...]
     skipped: int = 0
     """How many of the child's events, held by this call's earlier `ChildPaused` events, come before these."""
+    index: int = 0
+    """Which of the call's children it is, in the order in which the handler made them."""
+    answer: str | None = None
+    """This child has finished, and the call waits for another."""
 
 
 class ToolResult(Record, frozen=True, tag="result"):

@@ -51,7 +51,7 @@ CALLER = "caller"
 class CallState:
     call: ToolCall
     marks: set[str] = field(default_factory=set)
-    child: ChildPaused | None = None
+    children: tuple[ChildPaused, ...] = ()
     result: ToolResult | None = None
     error: Exception | None = None
     """What the handler raised. It may hold keys, so it stays in this process and is never stored."""
@@ -131,9 +131,7 @@ class Log:
                 state.call = structs.replace(state.call, arguments=event.arguments)
                 state.marks.add("edited")
             case ChildPaused():
-                state = self._open_call(event.call_id)
-                earlier = state.child.events[: event.skipped] if state.child else ()
-                state.child, state.marks = structs.replace(event, events=(*earlier, *event.events), skipped=0), set()
+                self._take_child(event)
             case Withdrawn():
                 self.unanswered = None if event.what == "messages" else self.unanswered
             case Retracted():
@@ -175,6 +173,12 @@ class Log:
                 self.steered_at.add(len(self.events))
                 return
         self.unsent = None
+
+    def _take_child(self, event: ChildPaused) -> None:
+        state, at = self._open_call(event.call_id), event.index
+        earlier = state.children[at].events[: event.skipped] if 0 <= at < len(state.children) else ()
+        whole = structs.replace(event, events=(*earlier, *event.events), skipped=0)
+        state.children, state.marks = (*state.children[:at], whole, *state.children[at + 1 :]), set()
 
     def _take_turn(self, turn: ModelTurn) -> None:
         baseline = self.baseline_at(turn.baseline)

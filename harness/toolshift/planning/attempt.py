@@ -107,7 +107,7 @@ class _Planner:
         self._present = given.log.baselines.get(self._route.key)
         self._change = difference(given.log.offered, following.offer.definitions)
         refusal = AttachmentsRefused(self._route.key, tuple(sorted(following.refused))) if following.refused else None
-        self._staged: list[Event] = [event for event in (given.message, self._change, refusal) if event]
+        self._staged: list[Event] = [it for it in (*given.ahead, given.message, self._change, refusal) if it]
 
     def best(self, *, explain: bool) -> Attempt:
         given, log = self._given, self._log

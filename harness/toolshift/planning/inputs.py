@@ -12,7 +12,7 @@ from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.renderer import Renderer
 from toolshift_adapters.lowering.strategies import Preference
 from toolshift_adapters.lowering.tool_table import ToolTable
-from toolshift_adapters.transcript.events import UserMessage
+from toolshift_adapters.transcript.events import Event, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import Definition
 from toolshift_adapters.wire import Effort, Wire
@@ -71,3 +71,5 @@ class PlanInput:
     """The log holds the whole history, so it can be sent anew."""
     system_on_top: bool = False
     """A new system prompt may be appended only on a route where later system text has full weight."""
+    ahead: tuple[Event, ...] = ()
+    """Events that come before `message`, and that are likewise logged only together with the answer."""

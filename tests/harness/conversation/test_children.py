@@ -1,3 +1,6 @@
+import asyncio
+from functools import partial
+
 import pytest
 
 from tests.support.rig import STYLES, SYSTEM, Rig, extends, speak
@@ -151,3 +154,70 @@ def test_a_child_that_pauses_again_and_again_stores_each_of_its_events_once(sim,
         reply = chat.send()
     assert reply.calls[0].result == "All wiped."
     assert chat.to_json().count("The one brief.") == 1
+
+
+@pytest.mark.parametrize("how", ["remove", "suspend", "allow"])
+def test_a_child_does_not_go_on_once_the_tool_that_made_it_is_taken_away(sim, kept, how):
+    def admin(context: Context):
+        return context.child(only=["wipe"], fresh=True).send("Clean.").text
+
+    banned = set()
+    chat, reopen = kept([admin, named("wipe", confirm=True)], allow=lambda tool: tool.name not in banned)
+    sim.queue(Use("admin"), Use("wipe"))
+    chat.approve(chat.send("Go.").pending[0])
+    {"remove": chat.tools.remove, "suspend": partial(chat.tools.suspend, seconds=60), "allow": banned.add}[how]("admin")
+    assert ([call.status for call in reopen().send().calls], len(sim.requests)) == (["refused"], 3)
+    assert [(call.name, call.status) for call in reopen().child_calls()] == [("wipe", "interrupted")]
+
+
+def test_a_delegated_call_goes_on_after_its_approval(sim, start):
+    chat = start([named("a")], strategy="child")
+    chat.send("Hello.")
+    chat.tools.add(named("wipe", confirm=True))
+    sim.queue(Use("delegate", {"task": "Wipe."}), Use("wipe"), "Wiped.")
+    chat.approve(chat.send("Go.").pending[0])
+    assert chat.send().calls[0].result == "Wiped."
+
+
+@pytest.mark.parametrize(("style", "restored"), [*zip(STYLES, [False, True, True, False], strict=True)])
+def test_every_child_of_a_handler_can_pause_and_all_their_answers_reach_the_model(sim, kept, style, restored):
+    wipes, ran = {"A": 1, "B": 0, "C": 2}, []
+
+    def script(view):
+        if (name := view.texts[0]) not in wipes:
+            return Use("team") if not view.results else "Done."
+        return Use("wipe", {"name": name}) if ran.count(name) < wipes[name] else f"{name} is done."
+
+    async def team(context: Context):
+        await asyncio.gather(*(context.child(only=["wipe"], fresh=True).asend(name) for name in wipes))
+
+    @tool(confirm=True)
+    def wipe(name: str):
+        ran.append(name)
+
+    chat, reopen = kept([team, wipe])
+    sim.script, asked = script, []
+    reply = speak(chat, style, "Go.")
+    while reply.pending:
+        asked.append([call.arguments["name"] for call in reply.pending])
+        chat = reopen() if restored else chat
+        chat.approve(reply.pending[0])
+        reply = speak(chat, style)
+    assert (asked, ran) == ([["A", "C"], ["C"], ["C"]], ["A", "C", "C"])
+    assert reply.calls[0].result == "A is done.\n\nB is done.\n\nC is done."
+    assert [call.status for call in reopen().child_calls()] == ["ok"] * 3
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_the_waiting_call_of_a_failed_handlers_child_is_recorded_as_interrupted(sim, start, nested):
+    def outer(context: Context):
+        return context.child().send("Try.").text
+
+    def inner(context: Context):
+        context.child().send("Wipe.")
+        raise ValueError
+
+    chat = start([outer, inner, named("wipe", confirm=True)])
+    sim.queue(*[Use("outer")] * nested, Use("inner"), Use("wipe"))
+    assert chat.send("Go.").pending == []
+    assert {call.name: call.status for call in chat.child_calls()}["wipe"] == "interrupted"

@@ -131,3 +131,17 @@ def test_compaction_keeps_the_task_of_a_reply_that_was_cut_off(sim, start):
     chat.compact()
     chat.send()
     assert "Write to ACME-4471." in sim.requests[-1].view.texts
+
+
+@pytest.mark.parametrize("before", [[], [Use("look")]], ids=["plain", "after a call"])
+@pytest.mark.parametrize("overflows", [False, True])
+def test_an_answer_that_comes_back_after_a_failed_regenerate_is_in_the_prompt(sim, start, before, overflows):
+    chat = start([Tool("look", "", {}, lambda: "Seen.")], compact_at=2_000)
+    sim.queue(*before, answer := "The old answer. " * 1_000)
+    chat.send("Hello.")
+    sim.queue(*[Fail(400, "prompt is too long: 9 tokens > 8 maximum")] * overflows, "A summary.", Fail(503))
+    with pytest.raises(ProviderUnavailable):
+        chat.regenerate()
+    chat.send("Explain.")
+    summary, *rest = sim.requests[-1].view.texts
+    assert "A summary." in summary and rest == ["Hello.", answer, "Explain."]

@@ -354,12 +354,13 @@ def test_stopped_text_stays_in_messages_and_is_exported_unless_it_was_asked_for_
 OUTCOMES = ["Yes.", "Partly " * 50, Turn(stop="refusal"), Turn(), Fail(400), Fail(529)]
 
 
+@pytest.mark.filterwarnings("ignore:The reply goes on without")
 @settings(max_examples=25)
 @given(st.lists(st.tuples(st.sampled_from(["say", "steer", "go on"]), st.sampled_from(OUTCOMES)), max_size=6))
 def test_after_any_failures_the_export_is_what_the_model_is_shown(acts):
     sim, outcome = Simulator(), None
     chat = Conversation(sim.route(OPUS))
-    sim.queue(*[lambda _: outcome] * 7)
+    sim.script = lambda _: outcome
     for number, (act, outcome) in enumerate(acts):
         if act == "steer":
             chat.steer(f"Also {number}.")

@@ -1,6 +1,9 @@
+import asyncio
+from contextlib import aclosing, closing
+
 import pytest
 
-from toolshift import CallsPending, Conversation, Denied, Tool, ToolSet, UsageError, tool
+from toolshift import CallsPending, Context, Conversation, Denied, Tool, ToolSet, UsageError, tool
 from toolshift.testing import Use
 from toolshift.tools.toolset import state_of
 
@@ -155,3 +158,50 @@ def test_an_async_allow_is_refused_rather_than_taken_for_yes(start, tools):
 
     with pytest.raises(UsageError, match="async"):
         start(tools, allow=allow).send("Go.")
+
+
+@pytest.mark.parametrize("how", ["cancel", "leave", "async"])
+@pytest.mark.parametrize("in_child", [False, True])
+def test_a_stop_ends_an_approved_call_that_has_not_started(sim, kept, tools, ran, how, in_child):
+    def helper(context: Context):
+        return context.child().send("Delete b.").text
+
+    async def leave():
+        async with aclosing(chat.astream()) as events:
+            await anext(events)
+
+    chat, reopen = kept([*tools, helper])
+    second = Use("delete", {"path": "b"})
+    sim.queue([Use("delete", {"path": "a"}), Use("helper") if in_child else second], *[second] * in_child)
+    denied, approved = chat.send("Delete both.").pending
+    chat.deny(denied)
+    chat.approve(approved)
+    chat = reopen()
+    if how == "cancel":
+        assert [(event, chat.cancel()) for event in chat.stream()][-1][0].reply.stop == "cancelled"
+    elif how == "leave":
+        with closing(chat.stream()) as events:
+            next(events)
+    else:
+        asyncio.run(leave())
+    chat = reopen()
+    assert [call.status for call in chat.messages[-1].calls] == ["denied", "interrupted"]
+    assert [(call.id, call.status) for call in chat.child_calls()] == [(approved.id, "interrupted")] * in_child
+    assert (chat.pending, chat.send("Stop!").stop, ran) == ([], "end", [])
+
+
+def test_a_stop_ends_an_approved_call_of_a_child_that_waits_for_another(sim, start, tools, ran):
+    def helper(context: Context):
+        return context.child().send("Delete both.").text
+
+    chat = start([*tools, helper])
+    sim.queue([Use("ask_user"), Use("helper")], [Use("delete", {"path": "a"}), Use("delete", {"path": "b"})])
+    asked, first, second = chat.send("Go.").pending
+    chat.resolve(asked, "Yes.")
+    chat.approve(first)
+    with closing(chat.stream()) as events:
+        next(events)
+    assert chat.pending == [second]
+    chat.approve(second)
+    chat.send()
+    assert (ran, [call.status for call in chat.child_calls()]) == (["b"], ["interrupted", "ok"])

@@ -8,7 +8,17 @@ import pytest
 
 from tests.support.rig import STYLES, Rig, extends, speak
 from tests.support.routes import HOST_ROWS, WIRES
-from toolshift import Context, Conversation, Media, ProviderError, RequestRejected, Tool, UsageError, tool
+from toolshift import (
+    Context,
+    Conversation,
+    Media,
+    ProviderError,
+    RequestRejected,
+    Tool,
+    ToolshiftWarning,
+    UsageError,
+    tool,
+)
 from toolshift.testing import Fail, Turn, Use
 
 LONG = "This reply is long enough to be stopped before it reaches its end."
@@ -98,21 +108,109 @@ def test_the_same_words_go_on_with_a_reply_that_was_steered(sim, start, ending):
     assert [text for _, text in said(chat)] == ["Pay.", "Paid.", "And a receipt.", "OK."]
 
 
-def test_rejected_words_can_be_tried_again_and_never_fail_later_messages(sim, start):
-    chat = start()
-    chat.steer("One.")
-    chat.steer("Two.")
-    sim.queue(Fail(400, "No."), "Yes.", Fail(400, "No."), "Yes.", Fail(400, "No."))
-    for again, expected in ((None, ["One.", "Two."]), ("Good.", ["Innocent.", "Good."])):
+def rejects_bad(view):
+    return Fail(400, "No.") if any("Bad" in text for text in view.texts) else "Yes."
+
+
+@pytest.mark.parametrize(
+    ("style", "words"),
+    [*zip(STYLES, [["Bad."], ["Bad.", "Good."], ["Good.", "Bad.", "Fine."], ["Bad.", "Good.", "Bad 2."]], strict=True)],
+)
+def test_rejected_words_cost_no_other_words(sim, kept, style, words):
+    chat, reopen = kept()
+    sim.script = rejects_bad
+    chat.send("Hello.")
+    for text in words:
+        chat.steer(text)
+    with pytest.warns(ToolshiftWarning, match="goes on without"):
+        assert speak(reopen(), style, "One.").text == "Yes."
+    expected = ("Hello.", "Yes.", *(text for text in words if "Bad" not in text), "One.")
+    assert sim.requests[-1].view.texts == expected
+    accepted, chat = sim.requests[-1], reopen()
+    chat.send("Two.")
+    assert sim.requests[-2] is accepted and extends(sim.requests[-1], accepted)
+    assert [text for _, text in said(chat)] == [*expected, "Yes.", "Two.", "Yes."]
+
+
+@pytest.mark.parametrize("steered", [True, False])
+def test_unanswered_words_outlast_any_number_of_rejected_messages(sim, start, steered):
+    chat, sim.script = start(), rejects_bad
+    if steered:
+        chat.steer("Good.")
+    else:
+        sim.queue(Fail(503))
+        with pytest.raises(ProviderError):
+            chat.send("Good.")
+    for message in ("Bad.", None, "Bad 2."):
         with pytest.raises(RequestRejected):
-            chat.send(again and "Bad.")
-        chat.send(again)
-        assert list(sim.requests[-1].view.texts[-2:]) == expected
-        chat.steer("Innocent." if again is None else "Guilty.")
+            chat.send(message)
+    chat.send("Fine.")
+    assert sim.requests[-1].view.texts == ("Good.", "Fine.")
+
+
+def test_words_that_are_all_rejected_raise_and_can_be_tried_again(sim, start):
+    chat, sim.script = start(), rejects_bad
+    chat.steer("Bad.")
+    chat.steer("Bad 2.")
     with pytest.raises(RequestRejected):
         chat.send()
-    chat.send("Something else.")
-    assert "Guilty." not in sim.requests[-1].view.texts
+    other = Conversation.from_json(chat.to_json(), route=sim.route("anthropic:claude-opus-5"), clock=sim.clock)
+    assert other.send("Fine.").text == "Yes."
+    sim.queue("After all.")
+    chat.send()
+    assert sim.requests[-1].view.texts == ("Bad.", "Bad 2.")
+
+
+def test_an_outage_while_rejected_words_are_sought_loses_none(sim, start):
+    chat = start()
+    chat.steer("Good.")
+    sim.queue(Fail(400), Fail(503))
+    with pytest.raises(ProviderError):
+        chat.send("Fine.")
+    chat.send()
+    assert sim.requests[-1].view.texts == ("Good.", "Fine.")
+
+
+def test_rejected_words_do_not_fail_a_summary_that_is_due(sim, start):
+    chat, sim.script = start(compact_at=500), rejects_bad
+    sim.queue(LONG * 60)
+    chat.send("Hello.")
+    for text in ("Good.", "Bad."):
+        chat.steer(text)
+    with pytest.warns(ToolshiftWarning, match="goes on without"):
+        chat.send("Fine.")
+    summary, *rest = sim.requests[-1].view.texts
+    assert "Yes." in summary and rest == ["Good.", "Fine."]
+
+
+@pytest.mark.parametrize("meanwhile", [[], ["Later."]])
+def test_regenerating_leaves_waiting_words_for_the_next_reply_unless_more_follow(sim, kept, meanwhile):
+    chat, reopen = kept()
+    chat.send("Hello.")
+    chat.steer("Late.")
+    chat = reopen()
+
+    def answer(_):
+        for text in meanwhile:
+            chat.steer(text)
+        return "Again."
+
+    sim.queue(answer)
+    assert chat.regenerate().text == ("OK." if meanwhile else "Again.")
+    assert sim.requests[1].prompt == sim.requests[0].prompt
+    reopen().send("Next.")
+    assert sim.requests[-1].view.texts == ("Hello.", "Again.", "Late.", *meanwhile, *["OK."] * len(meanwhile), "Next.")
+
+
+@pytest.mark.parametrize("style", ["stream", "astream"])
+@pytest.mark.parametrize("again", [None, "Hello."])
+def test_an_answer_that_was_left_is_streamed_when_it_is_asked_for_again(sim, kept, style, again):
+    chat, reopen = kept()
+    sim.queue(LONG)
+    leave_at(chat.stream("Hello."), "step")
+    chat = reopen()
+    assert leave_at(chat.stream(again), "text") == LONG
+    assert (speak(reopen(), style, again).text, len(sim.requests)) == (LONG, 1)
 
 
 def test_words_for_the_parent_do_not_reach_its_child(sim, start):

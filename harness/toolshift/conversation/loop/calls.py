@@ -10,7 +10,7 @@ from typing import cast
 
 from pydantic import ValidationError
 
-from toolshift.conversation.loop import children, results
+from toolshift.conversation.loop import children, pending, results
 from toolshift.conversation.loop.effects import RECEIVE, Await, Effects, Save, Start, Wait
 from toolshift.conversation.loop.jobs import Job, content_of
 from toolshift.conversation.loop.streaming import StreamEvent
@@ -18,7 +18,7 @@ from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import Denied
 from toolshift.limits import MAX_PARALLEL_HANDLERS
-from toolshift.messages import Call, needs_of, own_copy
+from toolshift.messages import Call, own_copy
 from toolshift.planning.call_checks import CallStopped, check_offered, invalid
 from toolshift.tools.context import Context
 from toolshift.tools.functions import BadArguments
@@ -28,10 +28,12 @@ from toolshift_adapters.lowering import notices
 from toolshift_adapters.lowering.calls import is_own_call
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.secrets import redact_text, secrets_in
-from toolshift_adapters.transcript.events import CallMarked, ToolResult
-from toolshift_adapters.transcript.log import CallState
+from toolshift_adapters.transcript.events import CallMarked, Event, ToolResult
+from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.values import Status, Text, ToolCall
 from toolshift_capabilities import ConfigError
+
+_CUT_SHORT = (Text("The call was interrupted. It may or may not have taken effect."),)
 
 
 def settle(session: Session, options: Options, table: ToolTable | None = None) -> Effects[None]:
@@ -41,7 +43,7 @@ def settle(session: Session, options: Options, table: ToolTable | None = None) -
         interrupt(session)
     elif table.search:
         _offer_found(session, table)
-    waiting = deque(state for state in log.open_calls.values() if not needs_of(state))
+    waiting = deque(state for state in log.open_calls.values() if not pending.holding_up(log, state))
     running: set[Job] = set()
     try:
         for state in waiting if table else ():
@@ -71,16 +73,33 @@ def settle(session: Session, options: Options, table: ToolTable | None = None) -
             if job.outcome:
                 # Nothing can be awaited any more, so a result that needs an async `on_result` is dropped.
                 next(_finish(session, options, job), None)
+            if job.call.id in log.open_calls and "started" in log.calls[job.call.id].marks:
+                _end(session, ToolResult(job.call.id, _CUT_SHORT, "interrupted"), job)
         interrupt(session)
 
 
-def interrupt(session: Session) -> None:
-    """Closes each call that a crash or a cancellation left behind. None is ever run again."""
-    for state in list(session.log.open_calls.values()):
+def interrupt(session: Session, *, stopped: bool = False) -> None:
+    """Closes each call that a crash or a cancellation left behind. None is ever run again.
+
+    If the caller has `stopped` the reply, so are the approved calls, which would otherwise run unseen in the next.
+    """
+    for event in list(_interruptions(session.log, stopped)):
+        if isinstance(event, ToolResult):
+            _end(session, event)
+        else:
+            session.record(event)
+
+
+def _interruptions(log: Log, stopped: bool) -> Iterator[Event]:
+    for state in list(log.open_calls.values()):
         if "started" in state.marks:
-            _close(session, state, "interrupted", "The call was interrupted. It may or may not have taken effect.")
-        elif not state.marks and not state.child:
-            _close(session, state, "interrupted", "The call was interrupted before it ran.")
+            yield ToolResult(state.call.id, _CUT_SHORT, "interrupted")
+        elif not (state.marks or state.children) or (stopped and not pending.holding_up(log, state)):
+            yield ToolResult(state.call.id, _CUT_SHORT if state.children else children.NEVER_RAN, "interrupted")
+        elif stopped:
+            for paused in state.children:
+                if events := list(_interruptions(pending.child_log(log, paused), stopped)):
+                    yield pending.continued(paused, events)
 
 
 def _offer_found(session: Session, table: ToolTable) -> None:
@@ -98,8 +117,12 @@ def _admit(session: Session, options: Options, state: CallState, table: ToolTabl
     yield RECEIVE
     if state.result:
         return None
-    if state.child:
-        return children.resuming(session, state)
+    if state.children:
+        if session.tools.usable(call.name) or call.name not in session.log.offered:
+            # The second is toolshift's own `delegate`, whose child has only tools of the parent's.
+            return children.resuming(session, state)
+        _close(session, state, "refused", f"{call.name} is no longer available, and was stopped partway through.")
+        return None
     try:
         stopped = None
         try:
@@ -176,7 +199,7 @@ def _finish(session: Session, options: Options, job: Job) -> Effects[None]:
             parts = content_of(f"{type(error).__name__}: {redact_text(str(error), _known_secrets(session))}")
     if status != "ok" or not children.pause(session, job):
         raw = ToolResult(job.call.id, parts, status)
-        session.record((yield from results.of_handler(options, session.log.calls[job.call.id], raw)))
+        _end(session, (yield from results.of_handler(options, session.log.calls[job.call.id], raw)), job)
 
 
 def _known_secrets(session: Session) -> Iterator[str]:
@@ -188,4 +211,9 @@ def _known_secrets(session: Session) -> Iterator[str]:
 
 
 def _close(session: Session, state: CallState, status: Status, text: str) -> None:
-    session.record(ToolResult(state.call.id, (Text(text),), status))
+    _end(session, ToolResult(state.call.id, (Text(text),), status))
+
+
+def _end(session: Session, result: ToolResult, job: Job | None = None) -> None:
+    children.release(session, session.log.calls[result.call_id], job)
+    session.record(result)

@@ -1,14 +1,15 @@
 """Sub-agents. A child can use only what its parent offers or could find, and new tools that are handed to it."""
 
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any, cast
 
 from msgspec import structs
 
 from toolshift.conversation.loop.jobs import Job
-from toolshift.conversation.loop.pending import child_log, waiting_in
+from toolshift.conversation.loop.pending import child_log, continued, waiting_in
+from toolshift.conversation.loop.recovery import last_answer
 from toolshift.conversation.state.session import Family, Session
 from toolshift.conversation.state.settings import Options, laid_over
 from toolshift.errors import ToolError, UnknownTool
@@ -34,9 +35,10 @@ from toolshift_adapters.transcript.events import (
 )
 from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.steps import Spending
-from toolshift_adapters.transcript.values import Text, text_of
+from toolshift_adapters.transcript.values import Text, ToolCall, text_of
 
 _HANDED_OVER = "You are now a helper working on this call. Do the task that follows, and reply with the result."
+NEVER_RAN = (Text("The call was interrupted before it ran."),)
 _ELSEWHERE = "This call is being handled elsewhere."
 # These shape the parent's own replies, or are checked on the parent for the whole family.
 _NOT_INHERITED = {"output": None, "tool_choice": "auto", "max_cost": None, "max_total_tokens": None, "allow": None}
@@ -108,36 +110,74 @@ def delegate(parent: Session, table: ToolTable) -> Callable[..., str]:
 
 
 def pause(parent: Session, job: Job) -> bool:
-    """Holds the job's call if its child waits for the caller. The child's answer will be the call's result."""
-    parent.family.paused.pop(job.call.id, None)
-    child = next((child for child in reversed(job.children) if waiting_in(child.log)), None)
-    if child:
-        parent.family.paused[job.call.id] = child
-        before = parent.log.calls[job.call.id].child
-        skipped = len(before.events) if before else 0
-        events = tuple(child.log.events[child.family.shared + skipped :])
-        parent.record(ChildPaused(job.call.id, child.family.shared, events, skipped))
-    return child is not None
+    """Holds the job's call if any of its children waits for the caller. Their answers will be the call's result."""
+    call_id = job.call.id
+    if not (waiting := [child for child in job.children if waiting_in(child.log)]):
+        return False
+    held = [it for it in parent.log.calls[call_id].children if it.answer is None]
+    parent.family.paused[call_id] = {}
+    for index, child in enumerate(job.children):
+        shared = child.family.shared
+        if held:
+            event = continued(held[index], child.log.events[shared + len(held[index].events) :])
+        elif child in waiting:
+            event = ChildPaused(call_id, shared, tuple(child.log.events[shared:]), index=index)
+        else:
+            # It never paused, so only its answer is needed.
+            event = ChildPaused(call_id, 0, (), index=index)
+        if child in waiting:
+            parent.family.paused[call_id][event.index] = child
+        parent.record(event if child in waiting else structs.replace(event, answer=last_answer(child.log, shared)))
+    return True
 
 
-def resuming(parent: Session, state: CallState) -> Job | None:
-    """The job that lets a paused child go on, once the caller has settled all that it waits for."""
-    assert state.child
-    log = child_log(parent.log, state.child)
-    if waiting_in(log):
-        return None
+def resuming(parent: Session, state: CallState) -> Job:
+    """The job that lets a call's paused children go on. They take turns, since one may build on another."""
+    held = state.children
+    resumed = {it.index: _resumed(parent, it) for it in held if it.answer is None}
+
+    def run() -> str:
+        answers = (parent.family.wrap(resumed[it.index]).send().text if it.answer is None else it.answer for it in held)
+        return "\n\n".join(filter(None, answers))
+
+    job = Job(state.call, run, {}, None, list(resumed.values()))
+    for child in job.children:
+        child.family.job = job
+    return job
+
+
+def _resumed(parent: Session, paused: ChildPaused) -> Session:
+    log = child_log(parent.log, paused)
     assert log.configured
-    earlier = parent.family.paused.get(state.call.id)
+    earlier = parent.family.paused.get(paused.call_id, {}).get(paused.index)
     if earlier or log.configured.route == parent.router.spec():
         router = (earlier or parent).router
     else:
         router = router_from(log.configured.route, parent.router.routes())
-    child = _adopted(parent, log, state.child.shared, router, without(log.configured.settings, "guards"), earlier)
+    child = _adopted(parent, log, paused.shared, router, without(log.configured.settings, "guards"), earlier)
     if not earlier:
         # Tools that were handed to the child are gone with its process. The parent's namesakes are no substitute.
         child.choose([Choice(name, "forbidden") for name in log.handed])
-    child.family.job = job = Job(state.call, lambda: parent.family.wrap(child).send().text, {}, None, [child])
-    return job
+    return child
+
+
+def release(parent: Session, state: CallState, job: Job | None) -> None:
+    """For a call that ends. What its children were waiting to run never will, and is recorded as interrupted."""
+    parent.family.paused.pop(state.call.id, None)
+    logs = [child.log for child in job.children] if job else [child_log(parent.log, it) for it in state.children]
+    for log in logs:
+        left = _left_behind(parent.log, state.call.id, log)
+        parent.record(*(made for made in left if made.call.id not in parent.log.child_calls))
+
+
+def _left_behind(above: Log, call_id: str, log: Log) -> Iterator[ChildCall]:
+    for state in list(log.calls.values()):
+        if state.call.id in above.calls:
+            continue
+        if state.marks and "started" not in state.marks:
+            yield _child_call(call_id, state.call, state.result or ToolResult(state.call.id, NEVER_RAN, "interrupted"))
+        for paused in () if state.result else state.children:
+            yield from _left_behind(log, state.call.id, child_log(log, paused))
 
 
 def report(child: Session, start: int) -> int:
@@ -146,18 +186,25 @@ def report(child: Session, start: int) -> int:
         return start
     job, events = child.family.job, child.log.events[start:]
     for event in events:
-        if not (isinstance(event, ToolResult) or (isinstance(event, CallMarked) and event.mark == "started")):
-            continue
-        if event.call_id not in parent.log.calls:
+        if isinstance(event, ChildCall):
+            made = child.log.child_calls[event.call.id]
+        elif isinstance(event, ToolResult) or (isinstance(event, CallMarked) and event.mark == "started"):
             state = child.log.calls[event.call_id]
-            # Images and PDFs are left out, since every later opening of the parent would have to read them.
-            result = state.result and structs.replace(state.result, parts=(Text(text_of(state.result.parts, "\n")),))
-            made = ChildCall(job.call.id if job else "", state.call, result)
-            # While an ancestor has a request out, it could not store the event before the handler starts.
-            for ancestor in parent.lineage():
-                if ancestor.log.child_calls.get(event.call_id) != made:
-                    ancestor.writer.deliver(made, directly=bool(ancestor.log.open_calls))
+            made = _child_call(job.call.id if job else "", state.call, state.result)
+        else:
+            continue
+        for ancestor in () if made.call.id in parent.log.calls else parent.lineage():
+            known = ancestor.log.child_calls.get(made.call.id)
+            # A grandchild reports for itself, so a child's copy of its call may be the older.
+            if known is None or (known != made and not isinstance(event, ChildCall)):
+                # While an ancestor has a request out, it could not store the event before the handler starts.
+                ancestor.writer.deliver(made, directly=bool(ancestor.log.open_calls))
     return start + len(events)
+
+
+def _child_call(parent_id: str, call: ToolCall, result: ToolResult | None) -> ChildCall:
+    """Images and PDFs are left out, since every later opening of the parent would have to read them."""
+    return ChildCall(parent_id, call, result and structs.replace(result, parts=(Text(text_of(result.parts, "\n")),)))
 
 
 def calls_in(log: Log, parent_id: str | None) -> list[Call]:

@@ -13,9 +13,9 @@ from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CallsPending
 from toolshift.messages import messages_of
-from toolshift_adapters.errors import ContextOverflow, ProviderUnavailable
+from toolshift_adapters.errors import ContextOverflow, ProviderUnavailable, RequestRejected
 from toolshift_adapters.jsons import dumps, well_formed
-from toolshift_adapters.transcript.events import Compacted, ModelTurn, Spent, UserMessage
+from toolshift_adapters.transcript.events import Compacted, Event, ModelTurn, Retracted, Spent, UserMessage, Withdrawn
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import Text, text_of
 
@@ -62,18 +62,25 @@ def summarise(session: Session, options: Options, request: str = _REQUEST) -> Ef
         summary = yield from _summary(session, session, request, quiet)
     except ContextOverflow:
         summary, keep_from = (yield from _summary_of_excerpts(session, request, quiet)), len(log)
+    except RequestRejected as error:
+        if not (suspects := recovery.suspects(log, error)):
+            raise
+        # They stay out of the summary. The next turn finds out which of them the provider will take.
+        summary = yield from _summary(session, session, request, quiet, Withdrawn("messages"))
+        keep_from = min(keep_from, suspects[0])
+    keep_from = min(keep_from, _regenerated_at(log))
     session.record(Compacted(summary, keep_from, _task(log, keep_from)))
     yield Save()
     return summary
 
 
-def _summary(session: Session, asked: Session, request: str, options: Options) -> Effects[str]:
+def _summary(session: Session, asked: Session, request: str, options: Options, *ahead: Event) -> Effects[str]:
     """Asked as one more message, so that the history is read from the cache."""
     for tool_choice in ("auto", "none"):
         with budget.reserving(asked):
             with asked.requesting():
                 settings = cast(Options, {**options, "tool_choice": tool_choice})
-                done = yield from answered(asked, UserMessage((Text(request),)), settings, quiet=True)
+                done = yield from answered(asked, UserMessage((Text(request),)), settings, quiet=True, ahead=ahead)
             session.spend(replace(done.step, purpose="compaction"))
         if done.answer.stop == "end":
             return text_of(done.answer.parts)
@@ -115,6 +122,16 @@ def _task(log: Log, keep_from: int) -> int | None:
     if task is None or task.position >= keep_from or (task.turns and task.turns[-1].stop in ("end", "refusal")):
         return None
     return task.position
+
+
+def _regenerated_at(log: Log) -> int:
+    """Where the answer that is being regenerated is, or else the end. No summary sees it, and it may come back."""
+    for event in reversed(log.events):
+        if isinstance(event, Retracted) and not event.undone:
+            return min(event.turns)
+        if isinstance(event, Retracted) or (isinstance(event, ModelTurn) and recovery.has_content(event)):
+            break
+    return len(log)
 
 
 def _cut(log: Log) -> int:

@@ -1,7 +1,7 @@
 """The tool loop, written once, as a generator of effects."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import cast
 
@@ -12,7 +12,7 @@ from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.state.reply import Ending, Reply
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
-from toolshift.errors import CacheWouldBreak, CallsPending, InvalidOutput, UnknownTool
+from toolshift.errors import CacheWouldBreak, CallsPending, InvalidOutput, UnknownTool, warn
 from toolshift.messages import Call
 from toolshift.planning import baselines
 from toolshift.planning.completion import CompletedRequest, model_turn
@@ -20,6 +20,7 @@ from toolshift.planning.output import typed
 from toolshift_adapters.errors import ProviderError, RequestRejected, Unsupported
 from toolshift_adapters.transcript.events import (
     Delivery,
+    Event,
     ModelTurn,
     Spent,
     Unsent,
@@ -33,7 +34,8 @@ from toolshift_capabilities import ConfigError
 _MALFORMED_RETRIES = 2
 
 
-def converse(session: Session, message: UserMessage | None, options: Options) -> Effects[Reply]:
+def converse(session: Session, message: UserMessage | None, options: Options, steered_from: int = 0) -> Effects[Reply]:
+    """Words that were steered before position `steered_from` go on waiting, unless later ones follow them."""
     log = session.log
     session.check_restored()
     message = recovery.to_send(session, message)
@@ -46,17 +48,18 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
         session.record(Delivery(lost=False))
     start, open_before, was_refused = len(log), _left_open(log), False
     try:
-        if message and session.writer.journal and log.last_turn:
-            # If this worker dies, the next must not take the previous reply for the answer.
-            session.record(Unsent())
-            yield Save()
-        for call_id in () if message else open_before:
-            if log.calls[call_id].result:
-                yield StreamEvent("settled", call=Call.of(log.calls[call_id]))
-        yield from calls.settle(session, options)
-        if open_before:
-            yield RECEIVE
-        ending = yield from _steps(session, message, options)
+        with _stoppable(session):
+            if message and session.writer.journal and log.last_turn:
+                # If this worker dies, the next must not take the previous reply for the answer.
+                session.record(Unsent())
+                yield Save()
+            for call_id in () if message else open_before:
+                if log.calls[call_id].result:
+                    yield StreamEvent("settled", call=Call.of(log.calls[call_id]))
+            yield from calls.settle(session, options)
+            if open_before:
+                yield RECEIVE
+            ending = yield from _steps(session, message, options, steered_from)
     except Cancelled:
         ending = "cancelled"
     except budget.BudgetSpent:
@@ -79,10 +82,22 @@ def converse(session: Session, message: UserMessage | None, options: Options) ->
         raise
 
 
-def _steps(session: Session, message: UserMessage | None, options: Options) -> Effects[Ending]:
+@contextmanager
+def _stoppable(session: Session) -> Iterator[None]:
+    try:
+        yield
+    except (GeneratorExit, KeyboardInterrupt):
+        calls.interrupt(session, stopped=True)
+        raise
+
+
+def _steps(session: Session, message: UserMessage | None, options: Options, steered_from: int) -> Effects[Ending]:
     log = session.log
-    steered = yield from _take_steered(session)
+    yield from _take_steered(session, steered_from)
     if not message and not log.open_calls and recovery.is_finished(log):
+        if text := recovery.last_answer(log):
+            with _delivering(session):
+                yield StreamEvent("text", text)
         return "end"
     retries = _MALFORMED_RETRIES
     for _ in range(options["max_steps"]):
@@ -97,13 +112,13 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
             yield from (StreamEvent("step", step=step) for step in spent if step.purpose == "compaction")
             yield StreamEvent("compacted")
             yield RECEIVE
-            steered += yield from _take_steered(session)
-        done = yield from _take_turn(session, message, steered, options)
+            yield from _take_steered(session, steered_from)
+        done = yield from _take_turn(session, message, options)
         message = None
         yield from calls.settle(session, options, done.attempt.prompt.table)
         with _delivering(session):
             yield RECEIVE
-            steered = yield from _take_steered(session)
+            steered = yield from _take_steered(session, steered_from)
         stop = done.answer.stop
         if stop == "malformed" and retries and not text_of(done.answer.parts).strip():
             retries -= 1
@@ -116,34 +131,49 @@ def _steps(session: Session, message: UserMessage | None, options: Options) -> E
     return "pending" if log.open_calls else "max_steps"
 
 
-def _take_steered(session: Session) -> Effects[list[UserMessage]]:
+def _take_steered(session: Session, start: int) -> Effects[bool]:
     """Moves the words that wait into the history, unless calls wait too: their results must come first."""
-    log, taken = session.log, []
-    while log.steering and not log.open_calls:
+    log, taken = session.log, False
+    while max(log.steering, default=-1) >= start and not log.open_calls:
         with session.lock:
-            taken.append(next(iter(log.steering.values())))
-            session.record(taken[-1])
-        yield StreamEvent("steered", delta=text_of(taken[-1].parts, "\n"))
+            session.record(words := next(iter(log.steering.values())))
+        taken = True
+        yield StreamEvent("steered", delta=text_of(words.parts, "\n"))
     return taken
 
 
-def _take_turn(
-    session: Session, message: UserMessage | None, steered: list[UserMessage], options: Options
-) -> Effects[CompletedRequest]:
+def _take_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[CompletedRequest]:
+    rejection = None
     with budget.reserving(session):
         try:
             done = yield from _logged_turn(session, message, options)
         except RequestRejected as error:
-            # The new message is blamed first, so that steered words are not lost through its fault.
-            if not (message and steered):
-                recovery.withdraw_rejected(session, error, steered)
-            raise
+            rejection = error
+        if rejection:
+            done = yield from _without_rejected(session, message, options, rejection)
         baselines.keep(session.renderers, done.attempt.renderer)
         session.pass_up(done.step)
     with _delivering(session):
         yield Save()
+        if rejection:
+            warn(
+                f"The reply goes on without some unanswered words, which the provider rejects: {rejection.detail[:200]}"
+            )
         yield StreamEvent("step", step=done.step)
     return done
+
+
+def _without_rejected(
+    session: Session, message: UserMessage | None, options: Options, error: RequestRejected
+) -> Effects[CompletedRequest]:
+    """Where a request held several new messages, only asking again shows which of them the provider rejects."""
+    for ahead in recovery.without_some(session.log, recovery.suspects(session.log, error), message):
+        with suppress(RequestRejected):
+            return (yield from _logged_turn(session, message, options, ahead))
+    # A message that was rejected by itself is to blame, so the words ahead of it stay.
+    if not message:
+        recovery.withdraw_rejected(session, error)
+    raise error
 
 
 @contextmanager
@@ -157,10 +187,12 @@ def _delivering(session: Session) -> Iterator[None]:
         raise
 
 
-def _logged_turn(session: Session, message: UserMessage | None, options: Options) -> Effects[CompletedRequest]:
+def _logged_turn(
+    session: Session, message: UserMessage | None, options: Options, ahead: tuple[Event, ...] = ()
+) -> Effects[CompletedRequest]:
     with session.requesting() as outcome:
         try:
-            done = yield from answered(session, message, options, kept=outcome)
+            done = yield from answered(session, message, options, kept=outcome, ahead=ahead)
         except (ProviderError, GeneratorExit, KeyboardInterrupt) as error:
             outcome += recovery.after_failure(session, None if outcome else message, error)
             raise
@@ -172,7 +204,7 @@ def _logged_turn(session: Session, message: UserMessage | None, options: Options
 def _left_open(log: Log) -> list[str]:
     """The calls that the last reply could not finish, though the caller may have settled them since."""
     states = (log.calls[call.id] for call in log.last_turn.calls) if log.last_turn else ()
-    return [state.call.id for state in states if not state.result or state.child or state.marks - {"started"}]
+    return [state.call.id for state in states if not state.result or state.children or state.marks - {"started"}]
 
 
 def _reply(session: Session, start: int, open_before: list[str], ending: Ending, options: Options) -> Reply:
@@ -182,7 +214,7 @@ def _reply(session: Session, start: int, open_before: list[str], ending: Ending,
     call_ids = [*open_before, *(call.id for turn in turns for call in turn.calls)]
     arm = next((assigned.name for assigned in log.assignments.values()), None)
     reply = Reply(
-        _last_words(turns or ([log.last_turn] if ending == "end" and log.last_turn else [])),
+        recovery.last_answer(log) if ending == "end" and not turns else recovery.last_words(turns),
         ending,
         [Call.of(log.calls[call_id]) for call_id in call_ids],
         pending.calls_of(session),
@@ -192,11 +224,3 @@ def _reply(session: Session, start: int, open_before: list[str], ending: Ending,
     if options["output"] and ending == "end":
         return replace(reply, output=typed(reply.text, options["output"]))
     return reply
-
-
-def _last_words(turns: list[ModelTurn]) -> str:
-    """The text of the last turn, with that of the paused turns that it continues."""
-    first = len(turns) - 1
-    while first > 0 and turns[first - 1].stop == "paused":
-        first -= 1
-    return "".join(text_of(turn.parts) for turn in turns[first:])

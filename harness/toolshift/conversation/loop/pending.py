@@ -30,17 +30,23 @@ def calls_of(session: Session) -> list[Call]:
 
 
 def waiting_in(log: Log) -> list[Call]:
-    found: list[Call] = []
-    for state in list(log.open_calls.values()):
-        if state.child and "started" not in state.marks:
-            found += waiting_in(child_log(log, state.child))
-        elif needs_of(state):
-            found.append(Call.of(state))
-    return found
+    return [call for state in list(log.open_calls.values()) for call in holding_up(log, state)]
+
+
+def holding_up(log: Log, state: CallState) -> list[Call]:
+    """The calls that the caller must settle before this open one can go on: itself, or those of its children."""
+    if state.children and "started" not in state.marks:
+        return [call for paused in state.children for call in waiting_in(child_log(log, paused))]
+    return [Call.of(state)] if needs_of(state) else []
 
 
 def child_log(parent: Log, paused: ChildPaused) -> Log:
     return Log([*parent.events[: paused.shared], *paused.events])
+
+
+def continued(paused: ChildPaused, events: Sequence[Event]) -> ChildPaused:
+    """The parent's event that adds `events` to a paused child's log."""
+    return structs.replace(paused, events=tuple(events), skipped=len(paused.events))
 
 
 def approve(session: Session, call_id: str, arguments: Mapping[str, Any] | None) -> None:
@@ -136,12 +142,11 @@ def _decided(log: Log, call_id: str, decide: Decide) -> Sequence[Event] | None:
     if call_id in log.calls:
         return decide(log, log.calls[call_id])
     for state in reversed(log.calls.values()):
-        events = _decided(child_log(log, state.child), call_id, decide) if state.child else None
-        if state.child and events is not None:
-            if events and (state.result or "started" in state.marks):
-                raise _not_waiting("settle", state)
-            paused = structs.replace(state.child, events=tuple(events), skipped=len(state.child.events))
-            return [paused] if events else ()
+        for paused in state.children:
+            if (events := _decided(child_log(log, paused), call_id, decide)) is not None:
+                if events and (state.result or "started" in state.marks):
+                    raise _not_waiting("settle", state)
+                return [continued(paused, events)] if events else ()
     return None
 
 

@@ -1,25 +1,31 @@
 """What becomes of a message whose request went wrong, so that one bad turn never fails the next."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from itertools import combinations, islice
+from typing import NamedTuple, cast
 
 from toolshift.conversation.state.session import Session
 from toolshift.errors import UsageError
+from toolshift.messages import history_of
 from toolshift_adapters.errors import ProviderError, RequestRejected
 from toolshift_adapters.transcript.events import (
+    Compacted,
     Event,
     Instruction,
     ModelTurn,
     Note,
     Retracted,
+    Steered,
     ToolResult,
     Unsent,
     UserMessage,
     Withdrawn,
 )
 from toolshift_adapters.transcript.log import Log
-from toolshift_adapters.transcript.values import Thought
+from toolshift_adapters.transcript.values import Thought, text_of
 
 _NO_SUCH_MODEL = 404
+_MOST_GUESSES = 8
 
 
 class Task(NamedTuple):
@@ -59,6 +65,23 @@ def latest_task(log: Log, start: int = 0, repeated: UserMessage | None = None) -
     return None
 
 
+def last_answer(log: Log, start: int = 0) -> str:
+    """The model's last words since the user's latest message."""
+    return last_words(task.turns if (task := latest_task(log, start)) else [])
+
+
+def last_words(turns: list[ModelTurn]) -> str:
+    """The text of the last turn, with that of the paused turns that it continues."""
+    first = len(turns) - 1
+    while first > 0 and turns[first - 1].stop == "paused":
+        first -= 1
+    return "".join(text_of(turn.parts) for turn in turns[first:])
+
+
+def has_content(turn: ModelTurn) -> bool:
+    return bool(turn.calls or text_of(turn.parts).strip())
+
+
 def is_finished(log: Log) -> bool:
     """Whether the model has had the last word."""
     failed = False
@@ -96,11 +119,38 @@ def after_turn(log: Log, message: UserMessage | None, turn: ModelTurn) -> list[E
     return [Withdrawn("messages"), *([Withdrawn("results")] if again else []), *unsent]
 
 
-def withdraw_rejected(session: Session, error: RequestRejected, steered: list[UserMessage]) -> None:
-    """Takes a message that was logged but never accepted out of later requests."""
-    if (message := session.log.unanswered) and error.status != _NO_SUCH_MODEL:
-        joined = UserMessage(tuple(part for it in steered for part in it.parts))
-        session.record(Withdrawn("messages"), Unsent(joined if steered else message))
+def suspects(log: Log, error: RequestRejected) -> list[int]:
+    """The positions of the logged messages that have no answer yet, any of which may be what the provider rejects."""
+    summary = log.events[log.compacted_at] if log.compacted_at >= 0 else None
+    keep_from, task = (summary.keep_from, summary.task) if isinstance(summary, Compacted) else (0, None)
+    history = history_of(log).messages if log.unanswered and error.status != _NO_SUCH_MODEL else {}
+    found = []
+    for position in reversed([it for it in history if it >= keep_from or it == task]):
+        if isinstance(event := history[position], UserMessage):
+            found.append(position)
+        elif isinstance(event, ModelTurn) and has_content(event):
+            break
+    return found[::-1]
+
+
+def without_some(log: Log, positions: list[int], message: UserMessage | None) -> Iterator[tuple[Event, ...]]:
+    """Events that leave some of those messages out, the fewest first. Each set is for one more try at the request."""
+    subsets = (kept for size in range(len(positions) - 1, 0, -1) for kept in combinations(positions, size))
+    for kept in (*islice(subsets, _MOST_GUESSES), *([()] if message and positions else [])):
+        events: list[Event] = [Withdrawn("messages")]
+        for position in kept:
+            said = cast(UserMessage, log.events[position])
+            events += [Steered(said), said] if position in log.steered_at else [said]
+        yield tuple(events)
+
+
+def withdraw_rejected(session: Session, error: RequestRejected) -> None:
+    """Takes the messages that were logged but never accepted out of later requests."""
+    log = session.log
+    if log.unanswered and error.status != _NO_SUCH_MODEL:
+        said = [cast(UserMessage, log.events[position]) for position in suspects(log, error)] or [log.unanswered]
+        joined = UserMessage(tuple(part for it in said for part in it.parts), said[0].at, said[0].id)
+        session.record(Withdrawn("messages"), Unsent(joined))
 
 
 def _is_retry(session: Session, message: UserMessage) -> bool:

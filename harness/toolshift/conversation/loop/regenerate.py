@@ -3,6 +3,7 @@
 from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.effects import Effects
 from toolshift.conversation.loop.pending import calls_of
+from toolshift.conversation.loop.recovery import has_content
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
@@ -10,7 +11,6 @@ from toolshift.errors import CallsPending, UsageError
 from toolshift_adapters.api import hosting_for
 from toolshift_adapters.transcript.events import Compacted, ModelTurn, Retracted, UserMessage
 from toolshift_adapters.transcript.log import Log
-from toolshift_adapters.transcript.values import text_of
 
 _WAY_OUT = "Ask for another answer in a new message, or fork the conversation."
 
@@ -23,10 +23,10 @@ def regenerate(session: Session, options: Options) -> Effects[Reply]:
     if turns := _last_words(log):
         session.record(Retracted(turns))
     try:
-        return (yield from converse(session, None, options))
+        return (yield from converse(session, None, options, steered_from=start if turns else 0))
     finally:
         new = (event for event in log.events[start:] if isinstance(event, ModelTurn))
-        if turns and not any(turn.calls or text_of(turn.parts).strip() for turn in new):
+        if turns and not any(map(has_content, new)):
             session.record(Retracted(turns, undone=True))
 
 

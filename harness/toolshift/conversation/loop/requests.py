@@ -27,7 +27,9 @@ from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Text, Usage, text_of
 
 
-def plan_input(session: Session, message: UserMessage | None, options: Options) -> PlanInput:
+def plan_input(
+    session: Session, message: UserMessage | None, options: Options, ahead: tuple[Event, ...] = ()
+) -> PlanInput:
     return PlanInput(
         session.id,
         session.log,
@@ -45,6 +47,7 @@ def plan_input(session: Session, message: UserMessage | None, options: Options) 
         is_restored=session.lineage()[-1].is_restored,
         drops_attachments=True,
         needs_usage=bool(budget.limited(session) or options["compact_at"]),
+        ahead=ahead,
     )
 
 
@@ -55,9 +58,10 @@ def answered(
     *,
     quiet: bool = False,
     kept: list[Event] | None = None,
+    ahead: tuple[Event, ...] = (),
 ) -> Effects[CompletedRequest]:
     """With `quiet`, the caller's stream gets no events. After a stop, `kept` has the turn that the caller saw."""
-    given = plan_input(session, message, options)
+    given = plan_input(session, message, options, ahead)
     candidates = session.router.candidates(Turn(given))
     session.record(*retries.new_assignments(session.log, candidates))
 

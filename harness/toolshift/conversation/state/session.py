@@ -56,8 +56,8 @@ class Family:
     shared: int = 0
     """How many events it took over from its parent."""
     children: "WeakSet[Session]" = field(default_factory=WeakSet)
-    paused: "dict[str, Session]" = field(default_factory=dict)
-    """The child that each call is waiting for, which may have tools and routes that no log can hold."""
+    paused: "dict[str, dict[int, Session]]" = field(default_factory=dict)
+    """The children that each call waits for, by index. They may have tools and routes that no log can hold."""
     in_flight: "dict[Session, Reservation]" = field(default_factory=dict)
     """The requests that are out and count against its budget, by the session that sent each."""
     job: Any = None
