@@ -170,8 +170,8 @@ def test_a_child_does_not_go_on_once_the_tool_that_made_it_is_taken_away(sim, ke
     assert [(call.name, call.status) for call in reopen().child_calls()] == [("wipe", "interrupted")]
 
 
-def test_a_delegated_call_goes_on_after_its_approval(sim, start):
-    chat = start([named("a")], strategy="child")
+def test_a_delegated_call_goes_on_from_its_cache_after_its_approval(sim, start):
+    chat = start([named("a")], strategy="child", on_cache_break="raise")
     chat.send("Hello.")
     chat.tools.add(named("wipe", confirm=True))
     sim.queue(Use("delegate", {"task": "Wipe."}), Use("wipe"), "Wiped.")

@@ -154,7 +154,9 @@ def _resumed(parent: Session, paused: ChildPaused) -> Session:
         router = (earlier or parent).router
     else:
         router = router_from(log.configured.route, parent.router.routes())
-    child = _adopted(parent, log, paused.shared, router, without(log.configured.settings, "guards"), earlier)
+    # Defaults are not saved, and a fresh child has the default strategy whatever its parent's is.
+    options = {"strategy": "auto", **without(log.configured.settings, "guards")}
+    child = _adopted(parent, log, paused.shared, router, options, earlier)
     if not earlier:
         # Tools that were handed to the child are gone with its process. The parent's namesakes are no substitute.
         child.choose([Choice(name, "forbidden") for name in log.handed])
