@@ -260,6 +260,15 @@ def test_the_old_answer_stays_if_no_new_one_comes(sim, start, failure):
     assert [text for text in sim.requests[-1].view.texts if text] == ["Hello.", "First try.", "More."]
 
 
+def test_a_refusal_to_regenerate_does_not_cost_the_question(sim, start):
+    chat = start()
+    sim.queue("First try.", Turn(stop="refusal"), "Second try.")
+    chat.send("Hello.")
+    assert [chat.regenerate().stop for _ in range(2)] == ["refusal", "end"]
+    assert sim.requests[-1].view.texts == ("Hello.",)
+    assert [message.text for message in chat.messages] == ["Hello.", "Second try."]
+
+
 def test_another_worker_sees_a_regenerated_reply(sim, tmp_path):
     with Store(tmp_path / "chats.db") as store:
         chat = store.create("a", sim.route(OPUS))

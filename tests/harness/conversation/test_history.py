@@ -271,6 +271,15 @@ async def test_a_store_imports_only_what_the_hook_has_passed(tmp_path):
     assert not any(b"Dry." in file.read_bytes() for file in tmp_path.iterdir())
 
 
+def test_a_hook_that_gives_the_parts_back_unchanged_keeps_their_order():
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "aGk="}}
+    content = [{"type": "text", "text": "Before."}, image, {"type": "text", "text": "After."}]
+    result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c1", "content": content}]}
+    messages = [*HISTORIES["anthropic"][:2], result]
+    chat = Conversation.from_messages(messages, OPUS, api="anthropic", on_result=lambda it: [it.result, *it.media])
+    assert chat.to_messages("anthropic") == messages
+
+
 def test_the_older_form_of_a_call_is_imported():
     question, _, _, answer = HISTORIES["openai-chat"]
     call = {"role": "assistant", "content": None, "function_call": CALL}

@@ -115,8 +115,9 @@ def after_turn(log: Log, message: UserMessage | None, turn: ModelTurn) -> list[E
     if not _is_silent_refusal(turn):
         return []
     again = log.last_turn is not None and _is_silent_refusal(log.last_turn)
-    unsent = [Unsent(refused)] if (refused := message or log.unanswered) else []
-    return [Withdrawn("messages"), *([Withdrawn("results")] if again else []), *unsent]
+    results: list[Event] = [Withdrawn("results")] if again else []
+    # A message that has had an answer stays, even if the model refuses to regenerate that answer.
+    return [Withdrawn("messages"), *results, Unsent(refused)] if (refused := message or log.unanswered) else results
 
 
 def suspects(log: Log, error: RequestRejected) -> list[int]:
