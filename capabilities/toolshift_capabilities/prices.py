@@ -79,10 +79,12 @@ def cost(
 def _listing(provider: str, name: str, base_url: str | None) -> _Listing:
     where, name = behind_gateway(host_at(provider, base_url), name)
     model = identify(where, name)
+    ours = {key: value for claim in model.claims("prices") for key, value in claim.values.items()} if model else {}
     # genai-prices knows many hosts by their address alone.
     address = base_url if where.imitated and not where.is_official(base_url) else where.base_url
     if address and (listed := _find(where.vendor if where.base_url else None, name, address)):
-        return _Listing(listed, {})
+        # A reseller has rates of its own, but a longer lifetime multiplies them as it does the vendor's.
+        return _Listing(listed, {key: ours[key] for key in ours.keys() & {"long_write_times_input"}})
     listed = None
     if where.price_list and not (model and model.id == name):
         listed = _find(where.price_list, name.rpartition("/")[2])
@@ -90,7 +92,6 @@ def _listing(provider: str, name: str, base_url: str | None) -> _Listing:
         if not (listed or where.base_url):
             listed = _find(where.vendor, name.rpartition("/")[2] if where.spelling else name)
         return _Listing(listed, {}, where.priced_as_of.get(listed.id) if listed else None)
-    ours = {key: value for claim in model.claims("prices") for key, value in claim.values.items()}
     return _Listing(listed or _find(model.vendor, model.id), ours)
 
 

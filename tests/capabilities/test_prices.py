@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 import pytest
 
@@ -121,3 +122,8 @@ def test_host_spellings_and_models_outside_the_registry_are_priced(provider, mod
 @pytest.mark.parametrize(("provider", "model"), [("openai-chat", "granite"), ("litellm", "mine"), ("azure", "prod")])
 def test_a_model_without_a_price_is_not_called_free(provider, model):
     assert cost(provider, model, input=1000) is None
+
+
+def test_a_resellers_hour_long_write_of_claude_costs_twice_its_input():
+    price = partial(cost, "openrouter", "anthropic/claude-opus-5.5", at=AT)
+    assert price(cache_write=1_000, cache_write_long=1_000) == 2 * price(input=1_000) > price(cache_write=1_000)
