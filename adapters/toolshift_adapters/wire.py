@@ -82,6 +82,8 @@ class Request:
     """The reply's schema, where the system prompt asks for it because the provider would not take it."""
     root_path: str | None = None
     """Another endpoint of the same server, by its path beside `/v1`. Such a request is sent only once."""
+    omits_mask: bool = False
+    """The prompt's mask could not be written, so removed tools have only their notice."""
 
 
 class Pass(NamedTuple):
@@ -290,7 +292,7 @@ class Wire(ABC):
         # Some hosts miss the cache unless the history comes last.
         body[self.history_field] = body.pop(self.history_field)
         headers = with_headers(plain.headers, settings.options.get("extra_headers", {}))
-        return Request(plain.model, body, headers, output_in_words=in_words)
+        return replace(plain, body=body, headers=headers, output_in_words=in_words)
 
     def read(self, response: Json) -> DecodedResponse:
         """Calls `decode`, and raises `Failure` for a response that does not have this API's shape."""

@@ -171,7 +171,7 @@ class PassthroughWire(_GatewayWire):
             name: value for name, value in self.context.headers.items() if name == table.profile.affinity_header
         }
         theirs = present(**codec.beta_headers(self.context.headers, inbound), **affinity)
-        return Request(settings.model, body, with_headers(encoded.headers, theirs))
+        return Request(settings.model, body, with_headers(encoded.headers, theirs), omits_mask=bool(declared_forms))
 
     def _with_history(self, prompt: Prompt, head: list[Json]) -> tuple[Json, int, int, list[Json]]:
         """The body with its history, the two counts that `with_markers` takes, and the stored turn that it follows."""

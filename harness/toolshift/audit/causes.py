@@ -7,6 +7,7 @@ from typing import NamedTuple
 from toolshift.audit.sources import LoggedRequest
 from toolshift.audit.spool import pieces, read
 from toolshift.planning import verdict
+from toolshift.planning.verdict import ASSUMED_LIFETIME
 from toolshift.routing.route import Route
 from toolshift.text import listed
 from toolshift_adapters.inbound.values import ClientRequest
@@ -26,8 +27,6 @@ REMEDIES = {cause: remedy for cause, (_, remedy) in verdict.FACTORS.items()} | {
 
 # A cache without markers counts its hits in blocks of about this many tokens.
 _BLOCK = 128
-# Where a lifetime is not published, a shorter pause than this is never blamed.
-_SHORTEST_LIFETIME = 300
 _QUOTED = 60
 
 
@@ -81,7 +80,7 @@ def findings(
     yield from found
     if found:
         return
-    if before.lifetime is None and pause > _SHORTEST_LIFETIME and lost > 2 * _BLOCK and (has_hits or pause > 3_600):
+    if before.lifetime is None and pause > ASSUMED_LIFETIME and lost > 2 * _BLOCK and (has_hits or pause > 3_600):
         yield Finding("expired", f"A pause of {_span(pause)}. The host does not say how long its cache lasts")
     elif has_entries and cached < before.usage.prompt - max(profile.cache_min, 1_024) and (cached or new.markers):
         yield Finding("no_hits", "Caching is off for the history: no cache marker covers it")

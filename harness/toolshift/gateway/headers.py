@@ -48,8 +48,6 @@ def outcome(history: HistorySync, attempts: Sequence[Attempt], usage: Usage) -> 
         missed = verdict.shortfall(history.log, first.route, first.prompt, first.expected_read, usage)
         causes = [reason.cause for reason in missed if reason.cause not in verdict.UNAVOIDABLE]
     used = {change.strategy for attempt in attempts for change in attempt.changes}
-    if "mask" in used and context.codec.declared_forms(attempts[-1].prompt.table):
-        used = used - {"mask"} | {"notice"}
     strategies, ignored = sorted(used), _printable(", ".join(sorted(context.ignored)))
     for hint in ignored.split(", ") if ignored else ():
         _log_once(hint, attempts[-1].route.model)

@@ -12,6 +12,7 @@ from toolshift.gateway.evidence import SPACES, has_wording, proofs_in
 from toolshift.gateway.memory import LogCache
 from toolshift.store.position import LogPosition
 from toolshift_adapters.inbound.values import ClientRequest, ClientTurn, Gap
+from toolshift_adapters.jsons import encoded
 from toolshift_adapters.transcript.events import (
     ClientReply,
     Event,
@@ -183,7 +184,8 @@ def _numbered(key: str) -> list[str]:
 
 def fingerprint(tools: Iterable[Definition], earlier: int = 0) -> int:
     """A digest of a set of tools. It is a sum, so order does not count, and more tools can be added to `earlier`."""
-    return (earlier + sum(int(digest(tool.written), 16) for tool in tools)) % 2**63
+    digests = (hashlib.sha256(encoded([tool.written])).digest()[:16] for tool in tools)
+    return (earlier + sum(map(int.from_bytes, digests))) % 2**63
 
 
 def _content(parts: Iterable[Any]) -> list[str]:

@@ -189,6 +189,8 @@ class _Planner:
         )
         request = wire.request(prompt, settings)
         request = replace(request, secrets=offer.secrets(prompt.table) or {})
+        if request.omits_mask:
+            changes = tuple(replace(it, strategy="notice") if it.strategy == "mask" else it for it in changes)
         factors = wire.cache_factors(request, prompt)
         cached = self._present if lost and self._present is not None else renderer.position
         reasons = verdict.reasons_for(given, route, wire, cached, prompt, factors, lost)

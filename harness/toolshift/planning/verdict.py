@@ -19,7 +19,7 @@ from toolshift_adapters.wire import Wire
 UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction", "expired", "cheaper", "no_hits"})
 
 # The shortest that any provider states.
-_ASSUMED_LIFETIME = 300
+ASSUMED_LIFETIME = 300
 _MISSES_TO_GIVE_UP = 2
 _TOKENS_PER_ATTACHMENT = 1_500
 # It finds base64 data or a link. Both start at a quote or comma, which lets the search skip all other text quickly.
@@ -76,7 +76,7 @@ def _outlasts_cache(log: Log, route: Route, idle: float) -> bool:
 
 def is_likely_to_last(log: Log, route: Route, idle: float) -> bool:
     """Whether there is reason to count on the cache after this pause. Without one, it need not have expired."""
-    return idle <= max(lifetime(route) or _ASSUMED_LIFETIME, log.cache.reads[route.key].longest_hit)
+    return idle <= max(lifetime(route) or ASSUMED_LIFETIME, log.cache.reads[route.key].longest_hit)
 
 
 def has_opening(log: Log, route: Route, baseline: int, now: float) -> bool:

@@ -204,11 +204,14 @@ def test_an_allow_list_may_name_a_namespace():
 
 
 def test_a_removal_beside_a_namespace_leaves_its_members_callable():
-    client = Client("redefines-in-place", tools=[function("read"), namespace("crm", function("send"))])
+    store = Store("sqlite://")
+    client = Client("redefines-in-place", tools=[function("read"), namespace("crm", function("send"))], store=store)
     client.step(use("read", PATH))
     del client.tools[0]
     assert client.step(use("crm__send", PATH))["name"] == "send"
     assert client.response.headers["toolshift-strategy"] == "notice"
+    turns = [turn for log in store.logs.scan(["turn"]) for turn in log.events()]
+    assert [change.strategy for change in turns[-1].step.changes] == ["notice"]
     client.check_prefix()
 
 
