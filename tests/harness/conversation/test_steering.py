@@ -164,11 +164,30 @@ def test_words_that_are_all_rejected_raise_and_can_be_tried_again(sim, start):
 def test_an_outage_while_rejected_words_are_sought_loses_none(sim, start):
     chat = start()
     chat.steer("Good.")
-    sim.queue(Fail(400), Fail(503))
+    sim.queue(Fail(400), Fail(400), Fail(503))
     with pytest.raises(ProviderError):
         chat.send("Fine.")
     chat.send()
     assert sim.requests[-1].view.texts == ("Good.", "Fine.")
+
+
+def test_a_rejection_that_does_not_repeat_drops_no_words(sim, start):
+    chat = start()
+    chat.steer("Good.")
+    sim.queue(Fail(400))
+    chat.send("Fine.")
+    assert sim.requests[-1].view.texts == ("Good.", "Fine.")
+
+
+@pytest.mark.parametrize("again", [Conversation.send, Conversation.regenerate])
+def test_a_question_whose_answer_was_stopped_is_not_blamed_for_a_rejection(sim, start, again):
+    chat = start()
+    sim.queue(LONG, Fail(400))
+    seen = leave_at(chat.stream("Explain."), "text")
+    with pytest.raises(RequestRejected):
+        again(chat)
+    chat.send("Shorter.")
+    assert sim.requests[-1].view.texts == ("Explain.", seen, "Shorter.")
 
 
 def test_rejected_words_do_not_fail_a_summary_that_is_due(sim, start):

@@ -15,7 +15,7 @@ from toolshift.errors import CallsPending
 from toolshift.messages import messages_of
 from toolshift_adapters.errors import ContextOverflow, ProviderUnavailable, RequestRejected
 from toolshift_adapters.jsons import dumps, well_formed
-from toolshift_adapters.transcript.events import Compacted, Event, ModelTurn, Retracted, Spent, UserMessage, Withdrawn
+from toolshift_adapters.transcript.events import Compacted, Event, ModelTurn, Retracted, Spent, UserMessage
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import Text, text_of
 
@@ -66,7 +66,7 @@ def summarise(session: Session, options: Options, request: str = _REQUEST) -> Ef
         if not (suspects := recovery.suspects(log, error)):
             raise
         # They stay out of the summary. The next turn finds out which of them the provider will take.
-        summary = yield from _summary(session, session, request, quiet, Withdrawn("messages"))
+        summary = yield from _summary(session, session, request, quiet, *recovery.withdrawal(log, suspects))
         keep_from = min(keep_from, suspects[0])
     keep_from = min(keep_from, _regenerated_at(log))
     session.record(Compacted(summary, keep_from, _task(log, keep_from)))

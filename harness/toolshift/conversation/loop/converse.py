@@ -25,6 +25,7 @@ from toolshift_adapters.transcript.events import (
     Spent,
     Unsent,
     UserMessage,
+    Withdrawn,
 )
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import text_of
@@ -155,7 +156,7 @@ def _take_turn(session: Session, message: UserMessage | None, options: Options) 
         session.pass_up(done.step)
     with _delivering(session):
         yield Save()
-        if rejection:
+        if rejection and Withdrawn("messages") in done.attempt.staged:
             warn(
                 f"The reply goes on without some unanswered words, which the provider rejects: {rejection.detail[:200]}"
             )
@@ -167,12 +168,13 @@ def _without_rejected(
     session: Session, message: UserMessage | None, options: Options, error: RequestRejected
 ) -> Effects[CompletedRequest]:
     """Where a request held several new messages, only asking again shows which of them the provider rejects."""
-    for ahead in recovery.without_some(session.log, recovery.suspects(session.log, error), message):
+    suspects = recovery.suspects(session.log, error)
+    for ahead in recovery.tries(session.log, suspects, message):
         with suppress(RequestRejected):
             return (yield from _logged_turn(session, message, options, ahead))
     # A message that was rejected by itself is to blame, so the words ahead of it stay.
     if not message:
-        recovery.withdraw_rejected(session, error)
+        recovery.withdraw_rejected(session, suspects)
     raise error
 
 

@@ -1,8 +1,10 @@
 """What becomes of a message whose request went wrong, so that one bad turn never fails the next."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import combinations, islice
 from typing import NamedTuple, cast
+
+from msgspec import structs
 
 from toolshift.conversation.state.session import Session
 from toolshift.errors import UsageError
@@ -121,37 +123,51 @@ def after_turn(log: Log, message: UserMessage | None, turn: ModelTurn) -> list[E
 
 
 def suspects(log: Log, error: RequestRejected) -> list[int]:
-    """The positions of the logged messages that have no answer yet, any of which may be what the provider rejects."""
+    """The positions of the logged messages that the model has never begun to answer. Any may be the rejected one."""
+    if not log.unanswered or error.status == _NO_SUCH_MODEL:
+        return []
+    turns = (at for at, event in enumerate(log.events) if isinstance(event, ModelTurn) and has_content(event))
+    answered = max(turns, default=-1)
+    return [position for position in _within_reach(log) if position > answered]
+
+
+def tries(log: Log, positions: list[int], message: UserMessage | None) -> Iterator[tuple[Event, ...]]:
+    """The events to put ahead of each further try at a request. They leave out more and more of those messages."""
+    if len(positions) + bool(message) > 1:
+        # No words are dropped for a rejection that does not repeat.
+        yield ()
+        sizes = range(1, len(positions))
+        some = islice((it for size in sizes for it in combinations(positions[::-1], size)), _MOST_GUESSES)
+        yield from (withdrawal(log, left_out) for left_out in [*some, *([positions] if message else [])])
+
+
+def withdrawal(log: Log, positions: Collection[int]) -> tuple[Event, ...]:
+    """`Withdrawn` takes out all the messages since the last turn, so the others are logged again."""
+    events: list[Event] = [Withdrawn("messages")]
+    for position, said in _within_reach(log).items():
+        if position not in positions:
+            events += [Steered(said), said] if position in log.steered_at else [said]
+    return tuple(events)
+
+
+def withdraw_rejected(session: Session, positions: list[int]) -> None:
+    """Takes messages that were logged but never accepted out of later requests. `send()` tries them again as one."""
+    if said := [cast(UserMessage, session.log.events[position]) for position in positions]:
+        joined = structs.replace(said[0], parts=tuple(part for it in said for part in it.parts))
+        session.record(*withdrawal(session.log, positions), Unsent(joined))
+
+
+def _within_reach(log: Log) -> dict[int, UserMessage]:
+    """The user's messages that the prompt ends with, by position."""
     summary = log.events[log.compacted_at] if log.compacted_at >= 0 else None
     keep_from, task = (summary.keep_from, summary.task) if isinstance(summary, Compacted) else (0, None)
-    history = history_of(log).messages if log.unanswered and error.status != _NO_SUCH_MODEL else {}
-    found = []
-    for position in reversed([it for it in history if it >= keep_from or it == task]):
-        if isinstance(event := history[position], UserMessage):
-            found.append(position)
-        elif isinstance(event, ModelTurn) and has_content(event):
-            break
-    return found[::-1]
-
-
-def without_some(log: Log, positions: list[int], message: UserMessage | None) -> Iterator[tuple[Event, ...]]:
-    """Events that leave some of those messages out, the fewest first. Each set is for one more try at the request."""
-    subsets = (kept for size in range(len(positions) - 1, 0, -1) for kept in combinations(positions, size))
-    for kept in (*islice(subsets, _MOST_GUESSES), *([()] if message and positions else [])):
-        events: list[Event] = [Withdrawn("messages")]
-        for position in kept:
-            said = cast(UserMessage, log.events[position])
-            events += [Steered(said), said] if position in log.steered_at else [said]
-        yield tuple(events)
-
-
-def withdraw_rejected(session: Session, error: RequestRejected) -> None:
-    """Takes the messages that were logged but never accepted out of later requests."""
-    log = session.log
-    if log.unanswered and error.status != _NO_SUCH_MODEL:
-        said = [cast(UserMessage, log.events[position]) for position in suspects(log, error)] or [log.unanswered]
-        joined = UserMessage(tuple(part for it in said for part in it.parts), said[0].at, said[0].id)
-        session.record(Withdrawn("messages"), Unsent(joined))
+    found: dict[int, UserMessage] = {}
+    for position, event in history_of(log).messages.items():
+        if isinstance(event, UserMessage) and (position >= keep_from or position == task):
+            found[position] = event
+        elif isinstance(event, ModelTurn) and position >= keep_from and has_content(event):
+            found.clear()
+    return found
 
 
 def _is_retry(session: Session, message: UserMessage) -> bool:
