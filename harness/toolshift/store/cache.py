@@ -28,7 +28,7 @@ class CachedLog(NamedTuple):
         return self.characters * (_BYTES_PER_CHARACTER + len(self.renderers))
 
 
-class LogCache:
+class RecentLogs:
     def __init__(self, limit: int) -> None:
         self._limit, self._size = limit, 0
         self._logs: dict[str, tuple[float, CachedLog]] = {}

@@ -15,7 +15,7 @@ from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import UsageError
 from toolshift.routing.routers import RouteLike
-from toolshift.store.cache import CachedLog, LogCache
+from toolshift.store.cache import CachedLog, RecentLogs
 from toolshift.store.conversation import StoredConversation
 from toolshift.store.entries import Entry, Metadata, Selection, Time, checked_id, checked_metadata
 from toolshift.store.errors import UnknownConversation
@@ -58,7 +58,7 @@ class Store:
         self.logs = logs.Logs(database.Database(address.Address.of(url), read_only=read_only))
         """The events themselves, for code that keeps a log without a `Conversation`."""
         self._leases = leases.Leases(self.logs, lease, wait)
-        self._cache = LogCache(cache_bytes)
+        self._cache = RecentLogs(cache_bytes)
 
     def __repr__(self) -> str:
         return f"Store({str(self.logs.database.address)!r})"
