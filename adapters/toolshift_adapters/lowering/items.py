@@ -1,16 +1,17 @@
 """A lowered history, which a wire only has to encode: names are legal, calls have results, and changes are placed."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import compress
+
+from msgspec import Struct
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.transcript.values import Content, Media, Provided, Text
 
 
-@dataclass(frozen=True, slots=True)
-class WireTool:
-    """A tool as it is declared to the provider."""
+class WireTool(Struct, frozen=True, gc=False):
+    """A tool as it is declared to the provider. A server may hold 100,000, so the garbage collector is spared them."""
 
     name: str
     description: str
@@ -19,7 +20,7 @@ class WireTool:
     deferred: bool = False
     loader: bool = False
     """It is declared as the API's client-side tool search, so its results can load tools."""
-    renamed: Mapping[str, str] = field(default_factory=dict)
+    renamed: Mapping[str, str] = {}
     """The author's name for each parameter that had to be renamed, by its name on the wire."""
     provided: Provided | None = None
     member: str = ""

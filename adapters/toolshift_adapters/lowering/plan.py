@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from toolshift_adapters.jsons import dumps
 from toolshift_adapters.lowering import notices, provided, strategies
 from toolshift_adapters.lowering.items import WireTool
@@ -70,7 +72,7 @@ class Plan:
             self._change_server(row, definition)
         elif definition is None:
             if row and not row.withdrawn:
-                self.table.put(replace(row, withdrawn="notice"))
+                self.table.put(structs.replace(row, withdrawn="notice"))
                 self._withdrawing.append(_Withdrawal(row, replaced=False))
         elif row is None:
             self._report(name, "add", self._add(definition))
@@ -133,7 +135,9 @@ class Plan:
         scope = definition.provided if definition else None
         strategy, removed, restored = provided.server_change(self.table, row, scope, in_loop=self._in_loop)
         self.table.put(
-            replace(row, definition=definition, withdrawn=None) if definition else replace(row, withdrawn=strategy)
+            structs.replace(row, definition=definition, withdrawn=None)
+            if definition
+            else structs.replace(row, withdrawn=strategy)
         )
         self.changes += [Change(tool.label, "remove", strategy) for tool in removed]
         self.changes += [Change(tool.label, "restore", strategy) for tool in restored]
@@ -150,7 +154,7 @@ class Plan:
             self._notice.declared.append(wire.label)
 
     def _declare_deferred(self, wire: WireTool) -> WireTool:
-        self._deferring.append(replace(wire, deferred=True))
+        self._deferring.append(structs.replace(wire, deferred=True))
         return wire
 
     def _redefine(self, row: DeclaredTool, definition: Definition) -> Strategy:
@@ -184,17 +188,17 @@ class Plan:
         table = self.table
         assert row.withdrawn
         if row.withdrawn != "native":
-            table.put(replace(row, withdrawn=None))
+            table.put(structs.replace(row, withdrawn=None))
             self._notice.restored.append(row.wire.name)
             return row.withdrawn
         if self._in_loop and not table.profile.changes_in_loop:
             table.retire(row)
             return self._add(row.definition)
         if table.profile.tool_references and row.via != "inline":
-            table.put(replace(row, withdrawn=None))
+            table.put(structs.replace(row, withdrawn=None))
             self.referenced.append(row.wire)
         else:
-            table.put(replace(row, withdrawn=None, via="inline"))
+            table.put(structs.replace(row, withdrawn=None, via="inline"))
             self._add_inline(row.wire)
         return "native"
 
@@ -217,10 +221,10 @@ class Plan:
             else:
                 self._notice.removed.append(row.wire.name)
             if not replaced:
-                table.put(replace(row, withdrawn=strategy))
+                table.put(structs.replace(row, withdrawn=strategy))
                 self._report(row.definition.name, "remove", strategy)
             elif row.is_declared:
-                table.retire(replace(row, withdrawn=strategy))
+                table.retire(structs.replace(row, withdrawn=strategy))
 
     def _removal_strategy(self, row: DeclaredTool, *, maskable: bool) -> Strategy:
         table, in_loop = self.table, self._in_loop

@@ -4,8 +4,9 @@ They cannot be dispatched, and where the provider runs one we cannot refuse a ca
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
+
+from msgspec import structs
 
 from toolshift_adapters.lowering.items import WireTool
 from toolshift_adapters.lowering.tool_table import DeclaredTool, ToolTable
@@ -72,7 +73,7 @@ def server_change(table: ToolTable, row: DeclaredTool, new: Provided | None, *, 
     names = sorted({*(listing or ()), *(() if strategy == "native" else named)})
     before, after = ({name for name in names if scope and scope.permits(name)} for scope in (old, new))
     removed, restored = (
-        [replace(row.wire, member=name) for name in sorted(it)] for it in (before - after, after - before)
+        [structs.replace(row.wire, member=name) for name in sorted(it)] for it in (before - after, after - before)
     )
     return ServerChange(strategy, removed, restored or ([row.wire] if strategy == "resend" and not removed else []))
 

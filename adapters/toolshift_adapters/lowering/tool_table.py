@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal, Self
+
+from msgspec import Struct, structs
 
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering import notices, strategies
@@ -24,8 +26,7 @@ Via = Literal["declared", "inline", "reference", "search", "template", "dispatch
 MOST_OWN_TOOLS = 4
 
 
-@dataclass(frozen=True, slots=True)
-class DeclaredTool:
+class DeclaredTool(Struct, frozen=True, gc=False):
     """A row of the table: one definition of one tool, and how it reached the model."""
 
     definition: Definition
@@ -93,7 +94,7 @@ class ToolTable:
             *(tool for name, tool in self.own_tools.items() if name == notices.DISPATCHER),
             *(row.wire for row in rows if row.via == "declared"),
             *(tool for name, tool in self.own_tools.items() if name != notices.DISPATCHER),
-            *(replace(row.wire, deferred=True) for row in rows if row.via == "deferred"),
+            *(structs.replace(row.wire, deferred=True) for row in rows if row.via == "deferred"),
         )
 
     def _own_tools(self, offered: dict[str, Definition]) -> dict[str, WireTool]:
@@ -190,7 +191,7 @@ class ToolTable:
         if closed is None or (load := self._load_with(strict_load(closed))) is None:
             return tool
         self.strict_load = load
-        return replace(tool, parameters=closed, strict=True)
+        return structs.replace(tool, parameters=closed, strict=True)
 
     def takes_output(self, output: WireTool) -> bool:
         """Whether the provider takes this schema for the reply, beside the strict tools."""
@@ -226,7 +227,7 @@ class ToolTable:
             if row and row.wire.name == name:
                 # A search can load a removed tool again. It then counts as removed by notice, and we refuse its calls.
                 via = "found" if row.via == "deferred" else row.via
-                table.put(replace(row, via=via, withdrawn=row.withdrawn and "notice"))
+                table.put(structs.replace(row, via=via, withdrawn=row.withdrawn and "notice"))
         return table
 
     def every_tool(self) -> Iterator[DeclaredTool]:
@@ -273,4 +274,4 @@ class ToolTable:
         tool = row.definition.provided
         if tool and not self.dialect.hosting.masks:
             return []
-        return [replace(row.wire, member=name) for name in tool.only] if tool and tool.only else [row.wire]
+        return [structs.replace(row.wire, member=name) for name in tool.only] if tool and tool.only else [row.wire]
