@@ -9,7 +9,7 @@ import httpx2
 import openai
 import pytest
 from google import genai
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tests.support.rig import SYSTEM, extends
@@ -308,7 +308,8 @@ def stop(chat, words):
 
 
 def exported_texts(chat):
-    return [message["content"] for message in chat.to_messages("openai-chat")]
+    contents = [message["content"] for message in chat.to_messages("openai-chat")]
+    return [text for it in contents for text in ([part["text"] for part in it] if isinstance(it, list) else [it])]
 
 
 def test_a_refused_or_rejected_message_is_in_the_history_only_once_it_is_accepted(sim, start):
@@ -365,8 +366,9 @@ OUTCOMES = ["Yes.", "Partly " * 50, Turn(stop="refusal"), Turn(), Fail(400), Fai
 
 @pytest.mark.filterwarnings("ignore:The reply goes on without")
 @settings(max_examples=25)
+@example([("say", OUTCOMES[1]), ("say", OUTCOMES[2])])
 @given(st.lists(st.tuples(st.sampled_from(["say", "steer", "go on"]), st.sampled_from(OUTCOMES)), max_size=6))
-def test_after_any_failures_the_export_is_what_the_model_is_shown(acts):
+def test_after_any_failures_an_export_and_a_fork_hold_what_the_model_is_shown(acts):
     sim, outcome = Simulator(), None
     chat = Conversation(sim.route(OPUS))
     sim.script = lambda _: outcome
@@ -375,7 +377,10 @@ def test_after_any_failures_the_export_is_what_the_model_is_shown(acts):
             chat.steer(f"Also {number}.")
         with suppress(ProviderError, UsageError):
             (stop if outcome == OUTCOMES[1] else Conversation.send)(chat, f"Say {number}." if act == "say" else None)
-    outcome = "End."
+    outcome, fork = "End.", chat.fork()
+    assert [(it.id, it.text) for it in fork.messages] == [(it.id, it.text) for it in chat.messages]
+    fork.send("Last.")
     chat.send("Last.")
+    assert sim.requests[-2].view.texts == sim.requests[-1].view.texts
     shown = [text for text in sim.requests[-1].view.texts if text not in ("", "Continue.")]
     assert exported_texts(chat) == [*shown, "End."]

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -365,3 +366,16 @@ def test_no_words_are_lost_or_repeated_however_replies_are_steered_and_stopped(s
         assert [text for role, text in said(rig.chat) if role == "user"] == [*words, "Last.", "Really."]
         assert [" ".join(last.view.texts).count(text) for text in words] == [1] * len(words)
         assert extends(last, before) and {request.status for request in rig.sim.requests} == {200}
+
+
+@pytest.mark.parametrize("again", [None, "Refund order 7."])
+@pytest.mark.parametrize("failure", [Fail(400), Fail(401), Turn(stop="refusal")])
+def test_a_message_that_is_tried_again_stays_ahead_of_the_words_steered_after_it(sim, start, failure, again):
+    chat = start()
+    sim.queue(failure, "Order 8 is refunded.")
+    with suppress(ProviderError):
+        chat.send("Refund order 7.")
+    chat.steer("No, order 8.")
+    chat.send(again)
+    assert sim.requests[-1].view.texts == ("Refund order 7.", "No, order 8.")
+    assert [message.text for message in chat.messages] == ["Refund order 7.", "No, order 8.", "Order 8 is refunded."]

@@ -45,6 +45,10 @@ def converse(session: Session, message: UserMessage | None, options: Options, st
             f"Cannot send a new message: {', '.join(f'{call.name} ({call.id})' for call in waiting)} must be settled "
             "first. Call resolve(), approve() or deny() for each."
         )
+    if message and log.steering and log.unsent == Unsent(message) and not log.open_calls:
+        # A retry. The words that wait were said after this message, and may correct it.
+        session.record(message)
+        message = None
     if not message and (log.undelivered or log.unsent):
         session.record(Delivery(lost=False))
     start, open_before, was_refused = len(log), _left_open(log), False

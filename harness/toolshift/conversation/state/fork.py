@@ -62,7 +62,10 @@ def _position(log: Log, before: Message | str | None) -> int:
 
 def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
     history = history_of(parent)
-    kept = {*history.messages, *history.first_logged.values()}
+    # A withdrawal that is copied needs its messages, or it would reach back to earlier ones.
+    copied = max((at for at, it in enumerate(parent.events[:cut]) if it == kinds.Withdrawn("messages")), default=0)
+    withdrawn = (at for at, it in enumerate(parent.events[:copied]) if isinstance(it, kinds.UserMessage))
+    kept = {*history.messages, *history.first_logged.values(), *withdrawn}
     log = Log(_inherited(event, is_kept=at in kept) for at, event in enumerate(parent.events[:cut]))
     log.extend([parent.calls[it].result or ToolResult(it, _LEFT_OPEN, "interrupted") for it in log.open_calls])
     later = [(at, event) for at, event in enumerate(parent.events[cut:], cut) if isinstance(event, ModelTurn)]
