@@ -13,9 +13,9 @@ import time
 import tracemalloc
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
+from msgspec.structs import replace
 from sqlalchemy import text
 
 from toolshift import Media, Split, Store, Tool, ToolSet
