@@ -1,6 +1,7 @@
 """The ASGI application."""
 
 import asyncio
+import gc
 import logging
 import os
 import re
@@ -175,6 +176,8 @@ class App:
 def from_environment() -> App:
     # uvicorn answers each upgrade with advice to install a WebSocket library, which would change nothing here.
     logging.getLogger("uvicorn.error").addFilter(lambda record: not _UPGRADE_ADVICE.search(str(record.msg)))
+    # A request with hundreds of tools makes thousands of objects. By default every few would set off a full collection.
+    gc.set_threshold(20_000)
     return App(Config.model_validate_json(os.environ[CONFIG_VARIABLE]))
 
 
