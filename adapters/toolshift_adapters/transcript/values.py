@@ -56,6 +56,11 @@ class Media:
     def __post_init__(self) -> None:
         if self.media_type not in MEDIA_TYPES:
             raise ConfigError(f"Cannot send {self.media_type!r} to a model. Use one of: {', '.join(MEDIA_TYPES)}.")
+        for name in ("data", "url"):
+            if not isinstance(value := getattr(self, name) or "", str):
+                raise ConfigError(f"Cannot use {type(value).__name__} as {name}. Give a string, or use from_bytes.")
+            object.__setattr__(self, name, value)
+        object.__setattr__(self, "citations", bool(self.citations))
         if bool(self.data) == bool(self.url):
             raise ConfigError("Cannot send an image or PDF that is empty. Give it either data or a URL.")
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from toolshift.arguments import expect
 from toolshift.routing.route import Route
 from toolshift_adapters.jsons import Json, well_formed
 from toolshift_adapters.transcript.events import Assigned
@@ -161,6 +162,7 @@ class Split(Router):
     """
 
     def __init__(self, name: str, arms: "Mapping[str, tuple[RouteLike, float] | tuple[RouteLike, float, str]]") -> None:
+        expect("a split's name", name, str, "a string")
         self.name = name
         if not isinstance(arms, Mapping) or not arms:
             raise ConfigError(f"Cannot make the split {name!r} without arms. Write {{arm: (route, weight)}}.")

@@ -61,7 +61,7 @@ class Tool:
 
     @cached_property
     def definition(self) -> Definition:
-        return Definition(self.name, well_formed(self.description), self.parameters, self.strict)
+        return Definition(self.name, well_formed(self.description), self.parameters, bool(self.strict))
 
     @cached_property
     def _context_parameter(self) -> str | None:

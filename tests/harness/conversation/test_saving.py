@@ -10,9 +10,11 @@ from toolshift import (
     Conversation,
     DamagedConversation,
     Fallback,
+    Media,
     NewerFormat,
     ProviderTool,
     Route,
+    Split,
     Tool,
     ToolSet,
     load_tools,
@@ -204,3 +206,19 @@ def test_a_log_from_a_newer_version_is_not_called_damaged(start, newer):
     with pytest.raises(NewerFormat, match="Upgrade toolshift") as caught:
         Conversation.from_json(json.dumps(json.loads(start().to_json()) | newer))
     assert "intact" not in str(caught.value)
+
+
+def test_none_for_an_optional_field_is_saved_as_its_default(sim):
+    tools = [Tool("look", "", {}, print, strict=None)]
+    chat = Conversation(sim.route(OPUS), tools)
+    chat.send([Media("image/png", "aGk=", None, None), Media("image/png", None, "https://example.com/a.png")])
+    assert Conversation.from_json(chat.to_json(), tools).messages[0].media == (
+        Media("image/png", "aGk="),
+        Media("image/png", url="https://example.com/a.png"),
+    )
+
+
+@pytest.mark.parametrize("make", [lambda: Media("image/png", b"aGk="), lambda: Split(7, {"a": (OPUS, 1)})])
+def test_a_value_that_could_not_be_read_back_is_refused(make):
+    with pytest.raises(ConfigError, match="a string"):
+        make()
