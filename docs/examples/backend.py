@@ -205,7 +205,7 @@ def create_app(store: Store, split: Split, users: Mapping[str, User]) -> FastAPI
                     chat.approve(call)
                 elif decisions.get(call.id) is False or words or again:
                     chat.deny(call)  # The user has said no, or has moved on.
-        events = chat.astream(regenerate=True) if again else chat.astream(words, message_id=last.id)
+        events = chat.astream(None if again else words, message_id=last.id if words else None, regenerate=again)
         return StreamingResponse(ui_message_stream(events), media_type="text/event-stream", headers=headers)
 
     @app.post("/chats/{chat_id}/steer", status_code=204)

@@ -114,14 +114,15 @@ def history_of(log: Log) -> History:
             said.append(position)
             if gone and (key := (event.at, text_of(event.parts))) in gone:
                 history.first_logged[position] = gone.pop(key)
-        elif isinstance(event, ModelTurn) and (event.stop == "cancelled" or _has_content(log, event)):
+        elif isinstance(event, ModelTurn) and (event.stop == "cancelled" or is_shown(log, event)):
             if stopped is not None:
                 history.retried.add(stopped)
             shown, stopped, said = (shown, position, said) if event.stop == "cancelled" else (position, None, [])
     return history
 
 
-def _has_content(log: Log, turn: ModelTurn) -> bool:
+def is_shown(log: Log, turn: ModelTurn) -> bool:
+    """Whether later requests hold the turn. One with nothing but thinking is left out."""
     is_unfinished = turn.waiting or turn.stop == "paused"
     return bool(turn.calls or text_of(turn.parts).strip() or (is_unfinished and turn.raw) or _images(log, turn))
 

@@ -160,6 +160,15 @@ async def test_a_retry_after_a_409_answers_the_new_question_even_if_its_words_ar
     assert await service.texts(chat) == ["Yes.", "First.", "Yes.", "Second."]
 
 
+async def test_trying_again_after_a_rejected_message_answers_the_one_that_the_page_means(service):
+    chat = await service.start()
+    service.sim.queue("First.", Fail(400), lambda view: f"Again: {view.last_user_text}")
+    await service.stream(chat, words("One."))
+    await service.stream(chat, words("Two."))
+    await service.stream(chat, {**words("One."), "trigger": "regenerate-message", "messageId": "reply"})
+    assert await service.texts(chat) == ["One.", "Again: One."]
+
+
 def test_redacting_keeps_a_tools_images():
     sim, image = Simulator(), Media("image/png", "aGk=")
     sim.queue(Use("scan"))

@@ -85,7 +85,8 @@ class Conversation:
     def to_json(self) -> str:
         """The whole log. It holds no key, client or function."""
         with self._session.lock:
-            return dump_conversation(self.id, self._session.log.events)
+            session = self._session
+            return dump_conversation(self.id, [*session.log.events, *session.unlogged(), *session.writer.posted])
 
     @classmethod
     def from_messages(
@@ -111,12 +112,15 @@ class Conversation:
         """A new conversation with the history ahead of that message, and the tools as they are now."""
         return Conversation.over(forked_session(self._session, before, id))
 
-    def regenerate(self, **options: Unpack[SendOptions]) -> Reply:
-        """Replaces the model's last words. The calls that led to them stay, and do not run again."""
-        return _reply_of(self._run(None, options, again=True))
+    def regenerate(self, *, message_id: str | None = None, **options: Unpack[SendOptions]) -> Reply:
+        """Replaces the model's last words. The calls that led to them stay, and do not run again.
 
-    async def aregenerate(self, **options: Unpack[SendOptions]) -> Reply:
-        return await _areply_of(self._run(None, options, again=True))
+        `message_id` names the user's message that is to be answered again, which must be the latest.
+        """
+        return _reply_of(self._run(None, options, message_id, again=True))
+
+    async def aregenerate(self, *, message_id: str | None = None, **options: Unpack[SendOptions]) -> Reply:
+        return await _areply_of(self._run(None, options, message_id, again=True))
 
     def __setattr__(self, name: str, value: object) -> None:
         # A permission that was assigned would otherwise look as if it held.
@@ -300,7 +304,8 @@ class Conversation:
         settings = laid_over(session.options, options, SendOptions)
         if again and message is not None:
             raise UsageError("Cannot regenerate with a message. To edit one, send it to fork(before=...).")
-        effects = regenerate(session, settings) if again else converse(session, self._message(message, id), settings)
+        said = self._message(message, id)
+        effects = regenerate(session, settings, id) if again else converse(session, said, settings)
         return Run(session, self._warmer, effects)
 
     def _message(self, message: UserInput | None, id: str | None) -> UserMessage | None:

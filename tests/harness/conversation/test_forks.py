@@ -183,6 +183,24 @@ def test_steered_words_that_wait_go_into_a_whole_fork(sim, tmp_path):
             assert [message.text for message in asked(it)] == [*earlier, "Next."]
 
 
+def test_json_holds_what_other_workers_have_left_for_a_running_reply(sim, tmp_path):
+    with Store(tmp_path / "chats.db") as store:
+        tools = [wordy("read")]
+        with store.create("a", sim.route(OPUS), tools).hold():
+            store.open("a").tools.remove("read")
+            store.open("a").steer("In French.")
+            copy = Conversation.from_json(store.open("a").to_json(), tools, route=sim.route(OPUS))
+    copy.send("Hello.")
+    assert copy.tools.offered == [] and sim.requests[-1].view.texts == ("In French.", "Hello.")
+
+
+def test_json_that_is_taken_during_a_request_holds_a_removal(sim, start):
+    chat, saved = start([wordy("read")]), []
+    sim.queue(lambda _: (chat.tools.remove("read"), saved.append(chat.to_json()), "OK.")[-1])
+    chat.send("Hello.")
+    assert Conversation.from_json(saved[0], [wordy("read")]).tools.offered == []
+
+
 def test_a_message_keeps_the_id_that_it_was_sent_with(sim, start):
     chat = start()
     sim.queue(Fail(400), Fail(529))
@@ -197,6 +215,41 @@ def test_a_message_keeps_the_id_that_it_was_sent_with(sim, start):
     for odd in (7, "", "\ud83d", "a" * 257):
         with pytest.raises(UsageError, match="message's id"):
             chat.send("Hello.", message_id=odd)
+
+
+@pytest.mark.parametrize(
+    "outcomes",
+    [[Use("unknown", force=True), Fail(529)], [Turn("Half", stop="max_tokens")], ["Done."], [Fail(529), Fail(529)]],
+)
+@pytest.mark.parametrize("forked", [False, True])
+def test_a_message_that_is_sent_again_under_its_id_is_held_once(sim, start, outcomes, forked):
+    chat = start()
+    sim.queue(*outcomes)
+    with suppress(ProviderError):
+        chat.send("Do it.", message_id="a")
+    if outcomes[0] == Fail(529):
+        with suppress(ProviderError):
+            chat.send("And this.", message_id="b")
+    else:
+        chat.steer("Quickly.")
+        sim.queue(Fail(529))
+        with suppress(ProviderError):
+            chat.send()
+    chat = chat.fork() if forked else chat
+    before = asked(chat)
+    assert chat.send("Do it.", message_id="a").stop == "end" and asked(chat) == before
+    sent = len(sim.requests)
+    assert chat.send("Do it.", message_id="a").text == "OK." and len(sim.requests) == sent
+
+
+@pytest.mark.parametrize(("words", "id"), [("One.", "a"), ("Other words.", "b")])
+def test_an_id_is_not_given_to_a_second_message(start, words, id):
+    chat = start()
+    chat.send("One.", message_id="a")
+    chat.send("Two.", message_id="b")
+    with pytest.raises(UsageError, match="fork"):
+        chat.send(words, message_id=id)
+    assert [it.id for it in asked(chat)] == ["a", "b"] and chat.fork(id).send(words, message_id=id).stop == "end"
 
 
 def test_a_stored_fork_is_current_counts_only_its_own_cost_and_outlives_its_parent(sim, tmp_path):
@@ -267,6 +320,72 @@ def test_a_refusal_to_regenerate_does_not_cost_the_question(sim, start):
     assert [chat.regenerate().stop for _ in range(2)] == ["refusal", "end"]
     assert sim.requests[-1].view.texts == ("Hello.",)
     assert [message.text for message in chat.messages] == ["Hello.", "Second try."]
+
+
+@pytest.mark.parametrize("again", [Conversation.send, Conversation.regenerate])
+def test_a_refusal_to_go_on_with_a_stopped_answer_does_not_cost_the_question(sim, start, again):
+    chat = start()
+    sim.queue(WORDS, Turn(stop="refusal"))
+    for event in chat.stream("Hello."):
+        if event.type == "text":
+            chat.cancel()
+    before = stamps(chat)
+    assert again(chat).stop == "refusal" and stamps(chat) == before
+    chat.send("More.")
+    assert sim.requests[-1].view.texts == ("Hello.", before[1][2], "More.")
+
+
+@pytest.mark.parametrize("outcome", ["Second try.", Fail(400), Fail(529), Turn(stop="refusal")])
+@pytest.mark.parametrize("failure", [Fail(400), Turn(stop="refusal")])
+def test_a_named_message_is_answered_again_though_a_later_one_was_not_taken(sim, start, failure, outcome):
+    chat = start()
+    sim.queue("First try.", failure, outcome)
+    chat.send("Hello.", message_id="a")
+    with suppress(ProviderError):
+        chat.send("Bad.", message_id="b")
+    with suppress(ProviderError):
+        chat.regenerate(message_id="a")
+    answer = outcome if isinstance(outcome, str) else "First try."
+    assert sim.requests[-1].view.texts == ("Hello.",) and chat.send().text == answer and len(sim.requests) == 3
+    assert [it.text for it in chat.messages] == ["Hello.", answer] and stamps(chat.fork()) == stamps(chat)
+    assert chat.messages[0].id == "a" and chat.fork(before="a").messages == []
+
+
+@pytest.mark.parametrize("named", [None, "b"])
+def test_regenerating_tries_again_a_message_that_was_not_taken(sim, start, named):
+    chat = start()
+    sim.queue("Hi.", Turn(stop="refusal"), "After all.")
+    chat.send("Hello.", message_id="a")
+    chat.send("Bad.", message_id="b")
+    chat.regenerate(message_id=named)
+    assert [it.text for it in chat.messages] == ["Hello.", "Hi.", "Bad.", "After all."]
+    for other in ("a", "unknown"):
+        with pytest.raises(UsageError, match="fork"):
+            chat.regenerate(message_id=other)
+
+
+@pytest.mark.parametrize("compact_at", [None, 1_000])
+def test_words_that_are_rejected_while_regenerating_leave_the_history_as_it_was(sim, start, compact_at):
+    chat = start(compact_at=compact_at)
+    sim.queue(WORDS * 9, "A summary." if compact_at else Turn())
+    chat.send("Hello.")
+    before, sim.script = stamps(chat), lambda view: Fail(400) if "Bad." in view.texts else "OK."
+    with pytest.raises(ProviderError):
+        for event in chat.stream(regenerate=True):
+            if event.type == "step":
+                chat.steer("Bad.")
+    assert stamps(chat) == stamps(chat.fork()) == before
+    chat.send("More.")
+    assert sim.requests[-1].view.texts.count("Hello.") <= 1 and "More." in sim.requests[-1].view.texts
+
+
+def test_thinking_that_is_cut_off_does_not_follow_the_answer_that_is_put_back(sim, start):
+    chat = start()
+    sim.queue("First try.", Turn(thinking="Well.", stop="max_tokens"))
+    chat.send("Hello.")
+    before = stamps(chat)
+    assert chat.regenerate().stop == "max_tokens" and stamps(chat) == before
+    assert chat.send().text == "First try." and len(sim.requests) == 2
 
 
 def test_another_worker_sees_a_regenerated_reply(sim, tmp_path):

@@ -367,7 +367,7 @@ OUTCOMES = ["Yes.", "Partly " * 50, Turn(stop="refusal"), Turn(), Fail(400), Fai
 @pytest.mark.filterwarnings("ignore:The reply goes on without")
 @settings(max_examples=25)
 @example([("say", OUTCOMES[1]), ("say", OUTCOMES[2])])
-@given(st.lists(st.tuples(st.sampled_from(["say", "steer", "go on"]), st.sampled_from(OUTCOMES)), max_size=6))
+@given(st.lists(st.tuples(st.sampled_from(["say", "steer", "go on", "again"]), st.sampled_from(OUTCOMES)), max_size=6))
 def test_after_any_failures_an_export_and_a_fork_hold_what_the_model_is_shown(acts):
     sim, outcome = Simulator(), None
     chat = Conversation(sim.route(OPUS))
@@ -375,8 +375,16 @@ def test_after_any_failures_an_export_and_a_fork_hold_what_the_model_is_shown(ac
     for number, (act, outcome) in enumerate(acts):
         if act == "steer":
             chat.steer(f"Also {number}.")
+        before = [it.id for it in chat.messages if it.role == "user"]
         with suppress(ProviderError, UsageError):
-            (stop if outcome == OUTCOMES[1] else Conversation.send)(chat, f"Say {number}." if act == "say" else None)
+            if act == "again":
+                chat.regenerate(message_id=before[-1] if before else None)
+            else:
+                (stop if outcome == OUTCOMES[1] else Conversation.send)(
+                    chat, f"Say {number}." if act == "say" else None
+                )
+        ids, roles = [it.id for it in chat.messages], [it.role for it in chat.messages]
+        assert len(ids) == len({*ids}) and roles[:1] != ["assistant"]
     outcome, fork = "End.", chat.fork()
     assert [(it.id, it.text) for it in fork.messages] == [(it.id, it.text) for it in chat.messages]
     fork.send("Last.")

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from toolshift.conversation.state.session import Session
 from toolshift.errors import UsageError
-from toolshift.messages import history_of
+from toolshift.messages import history_of, message_id
 from toolshift_adapters.errors import ProviderError, RequestRejected
 from toolshift_adapters.transcript.events import (
     Compacted,
@@ -67,6 +67,18 @@ def latest_task(log: Log, start: int = 0, repeated: UserMessage | None = None) -
     return None
 
 
+def latest_questions(log: Log) -> dict[str, UserMessage]:
+    """By id, the user's messages that the latest reply is for: those since the reply before it, and steered words."""
+    history, found, has_start = history_of(log), dict[str, UserMessage](), False
+    for position, event in reversed(history.messages.items()):
+        if isinstance(event, UserMessage):
+            found[message_id(history.first_logged.get(position, position), event)] = event
+            has_start = has_start or position not in log.steered_at
+        elif has_start and isinstance(event, ModelTurn) and has_content(event):
+            break
+    return found
+
+
 def last_answer(log: Log, start: int = 0) -> str:
     """The model's last words since the user's latest message."""
     return last_words(task.turns if (task := latest_task(log, start)) else [])
@@ -94,7 +106,8 @@ def is_finished(log: Log) -> bool:
                 raise UsageError("Cannot go on: the last message failed, and was not kept. Send it again.")
             return event.stop == "end"
         if isinstance(event, Retracted):
-            return event.undone and log.last_turn is not None and log.last_turn.stop == "end"
+            is_whole = cast(ModelTurn, log.events[max(event.turns)]).stop == "end"
+            return event.undone and is_whole and not within_reach(log)
         if isinstance(event, UserMessage | Instruction | ToolResult):
             break
         failed = failed or (isinstance(event, Note) and event.kind == "failure")
@@ -118,17 +131,23 @@ def after_turn(log: Log, message: UserMessage | None, turn: ModelTurn) -> list[E
         return []
     again = log.last_turn is not None and _is_silent_refusal(log.last_turn)
     results: list[Event] = [Withdrawn("results")] if again else []
-    # A message that has had an answer stays, even if the model refuses to regenerate that answer.
-    return [Withdrawn("messages"), *results, Unsent(refused)] if (refused := message or log.unanswered) else results
+    if not (never_answered := _never_answered(log)) and not message:
+        return results
+    return [*withdrawal(log, never_answered), *results, Unsent(message or log.unanswered)]
 
 
 def suspects(log: Log, error: RequestRejected) -> list[int]:
-    """The positions of the logged messages that the model has never begun to answer. Any may be the rejected one."""
-    if not log.unanswered or error.status == _NO_SUCH_MODEL:
+    """The positions of the logged messages of which any may be the rejected one."""
+    return [] if error.status == _NO_SUCH_MODEL else _never_answered(log)
+
+
+def _never_answered(log: Log) -> list[int]:
+    """A message that has had even part of an answer stays, whatever becomes of a request to answer it again."""
+    if not log.unanswered:
         return []
     turns = (at for at, event in enumerate(log.events) if isinstance(event, ModelTurn) and has_content(event))
-    answered = max(turns, default=-1)
-    return [position for position in _within_reach(log) if position > answered]
+    answered, first_logged = max(turns, default=-1), history_of(log).first_logged
+    return [position for position in within_reach(log) if first_logged.get(position, position) > answered]
 
 
 def tries(log: Log, positions: list[int], message: UserMessage | None) -> Iterator[tuple[Event, ...]]:
@@ -144,7 +163,7 @@ def tries(log: Log, positions: list[int], message: UserMessage | None) -> Iterat
 def withdrawal(log: Log, positions: Collection[int]) -> tuple[Event, ...]:
     """`Withdrawn` takes out all the messages since the last turn, so the others are logged again."""
     events: list[Event] = [Withdrawn("messages")]
-    for position, said in _within_reach(log).items():
+    for position, said in within_reach(log).items():
         if position not in positions:
             events += [Steered(said), said] if position in log.steered_at else [said]
     return tuple(events)
@@ -157,7 +176,7 @@ def withdraw_rejected(session: Session, positions: list[int]) -> None:
         session.record(*withdrawal(session.log, positions), Unsent(joined))
 
 
-def _within_reach(log: Log) -> dict[int, UserMessage]:
+def within_reach(log: Log) -> dict[int, UserMessage]:
     """The user's messages that the prompt ends with, by position."""
     summary = log.events[log.compacted_at] if log.compacted_at >= 0 else None
     keep_from, task = (summary.keep_from, summary.task) if isinstance(summary, Compacted) else (0, None)
@@ -172,6 +191,13 @@ def _within_reach(log: Log) -> dict[int, UserMessage]:
 
 def _is_retry(session: Session, message: UserMessage) -> bool:
     """The same words go on with a reply that was cut, however that happened, so nothing is paid for twice."""
+    if message.id and _holds(session.log, message.id):
+        if latest_questions(session.log).get(message.id) != message:
+            raise UsageError(
+                f"Cannot send a message as {message.id!r:.80}: the history has that id already. Give a new message a "
+                "new id. To edit the old one, or have it answered again, send it to fork(before=...)."
+            )
+        return True
     task = latest_task(session.log, session.family.shared, message)
     if task is None or task.message != message:
         return False
@@ -185,6 +211,11 @@ def _is_retry(session: Session, message: UserMessage) -> bool:
         return True
     # After a reply that stopped short, the same words ask for a fresh one, unless it has called tools.
     return task.turns[-1].stop != "end" and any(turn.calls for turn in task.turns[:-1])
+
+
+def _holds(log: Log, id: str) -> bool:
+    logged = {at for at, event in enumerate(log.events) if isinstance(event, UserMessage) and event.id == id}
+    return bool(logged and logged & history_of(log).messages.keys())
 
 
 def _is_silent_refusal(turn: ModelTurn) -> bool:

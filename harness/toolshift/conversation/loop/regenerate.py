@@ -1,44 +1,70 @@
 """Asks again for the model's last words. Calls have had their effects, so they and their results stay."""
 
+from typing import cast
+
+from toolshift.conversation.loop import recovery
 from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.effects import Effects
 from toolshift.conversation.loop.pending import calls_of
-from toolshift.conversation.loop.recovery import has_content
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CallsPending, UsageError
+from toolshift.messages import MessageEvent, history_of, is_shown
 from toolshift_adapters.api import hosting_for
-from toolshift_adapters.transcript.events import Compacted, ModelTurn, Retracted, UserMessage
+from toolshift_adapters.transcript.events import Compacted, Delivery, ModelTurn, Retracted, UserMessage
 from toolshift_adapters.transcript.log import Log
 
 _WAY_OUT = "Ask for another answer in a new message, or fork the conversation."
 
 
-def regenerate(session: Session, options: Options) -> Effects[Reply]:
+def regenerate(session: Session, options: Options, question_id: str | None) -> Effects[Reply]:
     log, start = session.log, len(session.log)
     session.check_restored()
     if calls_of(session):
         raise CallsPending("Cannot regenerate while calls are pending. Call resolve(), approve() or deny() for each.")
-    if turns := _last_words(log):
-        session.record(Retracted(turns))
+    unsent = log.unsent and log.unsent.message
+    if log.unsent and question_id in (None, unsent and unsent.id):
+        return (yield from converse(session, None, options))
+    if question_id and question_id not in recovery.latest_questions(log):
+        raise UsageError(
+            f"Cannot regenerate the answer to {question_id!r:.80}: it is not the latest message. For an earlier one, "
+            "send its words to fork(before=...)."
+        )
+    messages = history_of(log).messages
+    turns = _last_words(log, messages)
+    session.record(*([Delivery(lost=False)] if log.unsent else []), *([Retracted(turns)] if turns else []))
+    if not turns:
+        return (yield from converse(session, None, options))
+    # With the answer gone, the withdrawal of a later message reaches back to the question, which is then logged again.
+    left = history_of(log).messages
+    session.record(*(it for at, it in messages.items() if at not in left and isinstance(it, UserMessage)))
+    questions = list(recovery.within_reach(log).values())
     try:
-        return (yield from converse(session, None, options, steered_from=start if turns else 0))
+        return (yield from converse(session, None, options, steered_from=start))
     finally:
-        new = (event for event in log.events[start:] if isinstance(event, ModelTurn))
-        if turns and not any(map(has_content, new)):
-            session.record(Retracted(turns, undone=True))
+        new = {at: it for at, it in enumerate(log.events[start:], start) if isinstance(it, ModelTurn)}
+        old = tuple(at for at in turns if is_shown(log, cast(ModelTurn, log.events[at])))
+        if old and not any(is_shown(log, turn) for turn in new.values()):
+            session.record(*([Retracted(tuple(new))] if new else []), Retracted(old, undone=True))
+            _withdraw_copies(session, questions, start)
 
 
-def _last_words(log: Log) -> tuple[int, ...]:
+def _withdraw_copies(session: Session, questions: list[UserMessage], start: int) -> None:
+    """The old answer is back, and so are its questions. Any that was logged again would now stand twice."""
+    copies = [at for at, it in recovery.within_reach(session.log).items() if any(it is known for known in questions)]
+    if max(copies, default=-1) >= start:
+        session.record(*recovery.withdrawal(session.log, copies))
+
+
+def _last_words(log: Log, messages: dict[int, MessageEvent]) -> tuple[int, ...]:
     """The positions of the turns since the user's latest message or the model's latest call."""
     found = []
     summary = log.events[log.compacted_at] if log.compacted_at >= 0 else None
-    for position in reversed(range(0 if log.unsent else len(log))):
-        event = log.events[position]
+    for position, event in reversed(messages.items()):
         if isinstance(event, UserMessage) or (isinstance(event, ModelTurn) and event.calls):
             break
-        if isinstance(event, ModelTurn) and position not in log.retracted and event.stop != "empty":
+        if isinstance(event, ModelTurn) and event.stop != "empty":
             if isinstance(summary, Compacted) and position < summary.keep_from:
                 raise UsageError(f"Cannot regenerate a reply that a summary has replaced. {_WAY_OUT}")
             if "server_call" in hosting_for(log.baseline_at(event.baseline).api).roles(event.raw):

@@ -15,9 +15,10 @@ from toolshift_adapters.transcript.log import CALLER, Log, instruction_id
 from toolshift_adapters.transcript.values import Text
 
 _LEFT_OPEN = (Text("This call was left behind when the conversation was branched. It may or may not have run."),)
-# These are the parent's costs, scores and unfinished work. A note holds the position of each.
+_PLACEHOLDER = Note("copied", {})
+# These are the parent's costs, scores and unfinished work. A placeholder keeps the position of each.
 _PARENTS_OWN = (
-    *(kinds.Spent, kinds.Note, kinds.RefreshBegun, kinds.Unsent, kinds.Delivery, kinds.Steered, kinds.Received),
+    *(kinds.Spent, kinds.Note, kinds.RefreshBegun, kinds.Unsent, kinds.Delivery, kinds.Received),
     *(kinds.CallMarked, kinds.ChildPaused, kinds.Retracted),
 )
 
@@ -53,11 +54,12 @@ def _position(log: Log, before: Message | str | None) -> int:
         return len(log)
     wanted = before.id if isinstance(before, Message) else before
     # An id still marks its place after the message has left the history, as a refused one does.
-    for position in reversed(range(len(log))):
-        if isinstance(event := log.events[position], MessageEvent) and message_id(position, event) == wanted:
-            # A system prompt or a tool's rule goes into the fork anyway, so it keeps its place.
-            return position + _is_as_of_now(log, event)
-    raise UsageError(f"Cannot fork before {wanted!r:.80}: there is no such message. Give an id from `messages`.")
+    found = [at for at, it in enumerate(log.events) if isinstance(it, MessageEvent) and message_id(at, it) == wanted]
+    if not found:
+        raise UsageError(f"Cannot fork before {wanted!r:.80}: there is no such message. Give an id from `messages`.")
+    position = max(history_of(log).messages.keys() & found or found)
+    # A system prompt or a tool's rule goes into the fork anyway, so it keeps its place.
+    return position + _is_as_of_now(log, log.events[position])
 
 
 def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
@@ -67,6 +69,9 @@ def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
     withdrawn = (at for at, it in enumerate(parent.events[:copied]) if isinstance(it, kinds.UserMessage))
     kept = {*history.messages, *history.first_logged.values(), *withdrawn}
     log = Log(_inherited(event, is_kept=at in kept) for at, event in enumerate(parent.events[:cut]))
+    if log.steering:
+        # These words were withdrawn, or entered the history only after the cut.
+        log = Log(_PLACEHOLDER if at in log.steering else event for at, event in enumerate(log.events))
     log.extend([parent.calls[it].result or ToolResult(it, _LEFT_OPEN, "interrupted") for it in log.open_calls])
     later = [(at, event) for at, event in enumerate(parent.events[cut:], cut) if isinstance(event, ModelTurn)]
     asked = [(at, turn) for at, turn in later if turn.step.route != CALLER]
@@ -96,7 +101,7 @@ def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
 def _inherited(event: Event, *, is_kept: bool) -> Event:
     if not isinstance(event, ModelTurn):
         is_left_out = isinstance(event, _PARENTS_OWN) or (isinstance(event, kinds.UserMessage) and not is_kept)
-        return Note("copied", {}) if is_left_out else event
+        return _PLACEHOLDER if is_left_out else event
     turn = structs.replace(event, step=replace(event.step, purpose="history"))
     return turn if is_kept else structs.replace(turn, parts=(), raw=(), stop="empty", waiting=False, state={})
 
