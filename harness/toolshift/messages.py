@@ -91,6 +91,9 @@ class History:
     withdrawn: dict[int, str] = field(default_factory=dict)
     """What the provider would not take of a turn's results."""
 
+    def id_at(self, position: int) -> str:
+        return message_id(self.first_logged.get(position, position), self.messages[position])
+
 
 def history_of(log: Log) -> History:
     """It follows the rules of `Renderer`, by which a withdrawal reaches back to the last turn that the model sees."""
@@ -156,7 +159,7 @@ def messages_of(log: Log) -> list[Message]:
 
     history = history_of(log)
     for position, event in history.messages.items():
-        id = message_id(history.first_logged.get(position, position), event)
+        id = history.id_at(position)
         if isinstance(event, ModelTurn):
             media = _images(log, event)
             calls = tuple(Call.of(log.calls[call.id]) for call in event.calls)

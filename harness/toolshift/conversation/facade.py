@@ -84,8 +84,8 @@ class Conversation:
 
     def to_json(self) -> str:
         """The whole log. It holds no key, client or function."""
-        with self._session.lock:
-            session = self._session
+        session = self._session
+        with session.lock:
             return dump_conversation(self.id, [*session.log.events, *session.unlogged(), *session.writer.posted])
 
     @classmethod

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from toolshift.conversation.state.session import Session
 from toolshift.errors import UsageError
-from toolshift.messages import history_of, message_id
+from toolshift.messages import History, history_of
 from toolshift_adapters.errors import ProviderError, RequestRejected
 from toolshift_adapters.transcript.events import (
     Compacted,
@@ -67,12 +67,12 @@ def latest_task(log: Log, start: int = 0, repeated: UserMessage | None = None) -
     return None
 
 
-def latest_questions(log: Log) -> dict[str, UserMessage]:
+def latest_questions(log: Log, history: History) -> dict[str, UserMessage]:
     """By id, the user's messages that the latest reply is for: those since the reply before it, and steered words."""
-    history, found, has_start = history_of(log), dict[str, UserMessage](), False
+    found, has_start = dict[str, UserMessage](), False
     for position, event in reversed(history.messages.items()):
         if isinstance(event, UserMessage):
-            found[message_id(history.first_logged.get(position, position), event)] = event
+            found[history.id_at(position)] = event
             has_start = has_start or position not in log.steered_at
         elif has_start and isinstance(event, ModelTurn) and has_content(event):
             break
@@ -191,12 +191,7 @@ def within_reach(log: Log) -> dict[int, UserMessage]:
 
 def _is_retry(session: Session, message: UserMessage) -> bool:
     """The same words go on with a reply that was cut, however that happened, so nothing is paid for twice."""
-    if message.id and _holds(session.log, message.id):
-        if latest_questions(session.log).get(message.id) != message:
-            raise UsageError(
-                f"Cannot send a message as {message.id!r:.80}: the history has that id already. Give a new message a "
-                "new id. To edit the old one, or have it answered again, send it to fork(before=...)."
-            )
+    if _is_repeated_id(session.log, message):
         return True
     task = latest_task(session.log, session.family.shared, message)
     if task is None or task.message != message:
@@ -213,9 +208,19 @@ def _is_retry(session: Session, message: UserMessage) -> bool:
     return task.turns[-1].stop != "end" and any(turn.calls for turn in task.turns[:-1])
 
 
-def _holds(log: Log, id: str) -> bool:
-    logged = {at for at, event in enumerate(log.events) if isinstance(event, UserMessage) and event.id == id}
-    return bool(logged and logged & history_of(log).messages.keys())
+def _is_repeated_id(log: Log, message: UserMessage) -> bool:
+    """Whether the history has the message's id. It raises unless that is for the same words, and the latest reply."""
+    if not message.id:
+        return False
+    logged = {at for at, event in enumerate(log.events) if isinstance(event, UserMessage) and event.id == message.id}
+    if not logged or logged.isdisjoint((history := history_of(log)).messages):
+        return False
+    if latest_questions(log, history).get(message.id) != message:
+        raise UsageError(
+            f"Cannot send a message as {message.id!r:.80}: the history has that id already. Give a new message a "
+            "new id. To edit the old one, or have it answered again, send it to fork(before=...)."
+        )
+    return True
 
 
 def _is_silent_refusal(turn: ModelTurn) -> bool:

@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from msgspec import structs
 
 from toolshift.conversation.state.restore import checked_id
 from toolshift.conversation.state.session import Session
 from toolshift.errors import ConversationBusy, UsageError
-from toolshift.messages import Message, MessageEvent, history_of, message_id
+from toolshift.messages import History, Message, MessageEvent, history_of, message_id
 from toolshift_adapters.transcript import events as kinds
 from toolshift_adapters.transcript.events import Baseline, Event, Forked, Instruction, ModelTurn, Note, ToolResult
 from toolshift_adapters.transcript.log import CALLER, Log, instruction_id
@@ -34,7 +35,7 @@ def forked_session(parent: Session, before: Message | str | None, conversation_i
         unlogged = parent.unlogged()
         taken = {it.number for it in (*parent.log.events[known:], *unlogged) if isinstance(it, kinds.Received)}
         unlogged += (event for number, event in inbox.items() if number not in taken)
-        tools, log = parent.tools.copy(), _forked_log(parent.log, _position(parent.log, before), unlogged)
+        tools, log = parent.tools.copy(), _forked_log(parent.log, before, unlogged)
         if before is None:
             log.extend(map(kinds.Steered, parent.log.steering.values()))
             log.extend(event for event in unlogged if isinstance(event, kinds.Steered))
@@ -49,21 +50,21 @@ def forked_session(parent: Session, before: Message | str | None, conversation_i
     return session
 
 
-def _position(log: Log, before: Message | str | None) -> int:
+def _position(log: Log, history: History, before: Message | str | None) -> int:
     if before is None:
         return len(log)
     wanted = before.id if isinstance(before, Message) else before
     # An id still marks its place after the message has left the history, as a refused one does.
-    found = [at for at, it in enumerate(log.events) if isinstance(it, MessageEvent) and message_id(at, it) == wanted]
-    if not found:
-        raise UsageError(f"Cannot fork before {wanted!r:.80}: there is no such message. Give an id from `messages`.")
-    position = max(history_of(log).messages.keys() & found or found)
-    # A system prompt or a tool's rule goes into the fork anyway, so it keeps its place.
-    return position + _is_as_of_now(log, log.events[position])
+    for position in chain(reversed(history.messages), reversed(range(len(log)))):
+        if isinstance(event := log.events[position], MessageEvent) and message_id(position, event) == wanted:
+            # A system prompt or a tool's rule goes into the fork anyway, so it keeps its place.
+            return position + _is_as_of_now(log, event)
+    raise UsageError(f"Cannot fork before {wanted!r:.80}: there is no such message. Give an id from `messages`.")
 
 
-def _forked_log(parent: Log, cut: int, unlogged: list[Event]) -> Log:
+def _forked_log(parent: Log, before: Message | str | None, unlogged: list[Event]) -> Log:
     history = history_of(parent)
+    cut = _position(parent, history, before)
     # A withdrawal that is copied needs its messages, or it would reach back to earlier ones.
     copied = max((at for at, it in enumerate(parent.events[:cut]) if it == kinds.Withdrawn("messages")), default=0)
     withdrawn = (at for at, it in enumerate(parent.events[:copied]) if isinstance(it, kinds.UserMessage))
