@@ -27,6 +27,21 @@ def speak(chat, style, *message, **options):
     return reply
 
 
+def stop(chat, words):
+    """Cancels a streamed reply at its first text."""
+    for event in chat.stream(words):
+        if event.type == "text":
+            chat.cancel()
+
+
+def stamps(chat):
+    return [(message.id, message.at, message.text) for message in chat.messages]
+
+
+def asked(chat):
+    return [message for message in chat.messages if message.role == "user"]
+
+
 def collect(events):
     async def gather():
         return [event async for event in events]

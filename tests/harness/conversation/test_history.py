@@ -12,7 +12,7 @@ from google import genai
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.support.rig import SYSTEM, extends
+from tests.support.rig import SYSTEM, extends, stop
 from tests.support.routes import WIRES
 from toolshift import (
     ConfigError,
@@ -301,15 +301,8 @@ def test_an_image_in_a_failed_result_is_sent_and_exported(sim, start, model):
     assert sim.requests[-1].view.media and "aGk=" in json.dumps(chat.to_messages(model.partition(":")[0]))
 
 
-def stop(chat, words):
-    for event in chat.stream(words):
-        if event.type == "text":
-            chat.cancel()
-
-
 def exported_texts(chat):
-    contents = [message["content"] for message in chat.to_messages("openai-chat")]
-    return [text for it in contents for text in ([part["text"] for part in it] if isinstance(it, list) else [it])]
+    return [message["content"] for message in chat.to_messages("openai-chat")]
 
 
 def test_a_refused_or_rejected_message_is_in_the_history_only_once_it_is_accepted(sim, start):
@@ -391,4 +384,6 @@ def test_after_any_failures_an_export_and_a_fork_hold_what_the_model_is_shown(ac
     chat.send("Last.")
     assert sim.requests[-2].view.texts == sim.requests[-1].view.texts
     shown = [text for text in sim.requests[-1].view.texts if text not in ("", "Continue.")]
-    assert exported_texts(chat) == [*shown, "End."]
+    # Rejected messages that are tried again as one have a part each.
+    parts = ([part["text"] for part in it] if isinstance(it, list) else [it] for it in exported_texts(chat))
+    assert [text for it in parts for text in it] == [*shown, "End."]

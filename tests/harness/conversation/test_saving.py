@@ -15,6 +15,7 @@ from toolshift import (
     ProviderTool,
     Route,
     Split,
+    Store,
     Tool,
     ToolSet,
     load_tools,
@@ -222,3 +223,21 @@ def test_none_for_an_optional_field_is_saved_as_its_default(sim):
 def test_a_value_that_could_not_be_read_back_is_refused(make):
     with pytest.raises(ConfigError, match="a string"):
         make()
+
+
+def test_json_holds_what_other_workers_have_left_for_a_running_reply(sim, tmp_path):
+    with Store(tmp_path / "chats.db") as store:
+        tools = [named("read")]
+        with store.create("a", sim.route(OPUS), tools).hold():
+            store.open("a").tools.remove("read")
+            store.open("a").steer("In French.")
+            copy = Conversation.from_json(store.open("a").to_json(), tools, route=sim.route(OPUS))
+    copy.send("Hello.")
+    assert copy.tools.offered == [] and sim.requests[-1].view.texts == ("In French.", "Hello.")
+
+
+def test_json_that_is_taken_during_a_request_holds_a_removal(sim, start):
+    chat, saved = start([named("read")]), []
+    sim.queue(lambda _: (chat.tools.remove("read"), saved.append(chat.to_json()), "OK.")[-1])
+    chat.send("Hello.")
+    assert Conversation.from_json(saved[0], [named("read")]).tools.offered == []
