@@ -1,9 +1,9 @@
 """What the caller has asked for, by name and pattern. The latest choice that matches a tool holds."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import translate
-from functools import lru_cache
+from functools import cache, lru_cache
 from operator import itemgetter
 from typing import Generic, Self, TypeVar
 
@@ -21,11 +21,11 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(translate(pattern.replace("[", "[[]")))
 
 
-def matches(pattern: str, name: str) -> bool:
+def matches(pattern: str, name: str, compiled: Callable[[str], re.Pattern[str]] = _compiled) -> bool:
     if not is_pattern(pattern):
         return pattern == name
     prefix = literal_prefix(pattern)
-    return name.startswith(prefix) and (pattern == f"{prefix}*" or bool(_compiled(pattern).match(name)))
+    return name.startswith(prefix) and (pattern == f"{prefix}*" or bool(compiled(pattern).match(name)))
 
 
 def literal_prefix(pattern: str) -> str:
@@ -37,6 +37,8 @@ class _Patterns:
 
     def __init__(self) -> None:
         self._by_length: dict[int, dict[str, set[str]]] = {}
+        # With more patterns than the shared cache holds, each name would have them all compiled anew.
+        self._compiled = cache(_compiled)
 
     def add(self, pattern: str) -> None:
         prefix = literal_prefix(pattern)
@@ -44,7 +46,7 @@ class _Patterns:
 
     def matching(self, name: str) -> list[str]:
         near = (it for length, known in self._by_length.items() for it in known.get(name[:length], ()))
-        return [pattern for pattern in near if matches(pattern, name)]
+        return [pattern for pattern in near if matches(pattern, name, self._compiled)]
 
 
 class _Rules(Generic[T]):

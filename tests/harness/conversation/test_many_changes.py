@@ -1,11 +1,13 @@
 import cProfile
+from unittest.mock import patch
 
 import pytest
 
 from tests.support.changes import KINDS, changed
 from toolshift import Conversation
 from toolshift.planning.baselines import renderer_at
-from toolshift_adapters.transcript.events import Baseline
+from toolshift.tools import choices
+from toolshift_adapters.transcript.events import Baseline, Choice
 from toolshift_adapters.transcript.storage import load_conversation
 
 
@@ -29,6 +31,14 @@ def test_each_further_change_takes_as_many_function_calls_to_restore(sim, model,
     # A notice names up to 50 earlier removals, so the count starts past those.
     few, more, most = map(calls, (110, 170, 230))
     assert most - more < 1.03 * (more - few)
+
+
+def test_a_pattern_is_compiled_once_however_many_there_are():
+    count, made = 1_100, choices.Choices()
+    made.extend(Choice(f"*_{number}", "suspended", 1) for number in range(count))
+    with patch.object(choices, "translate", wraps=choices.translate) as translate:
+        assert [made.is_suspended(name, 0) for name in ("a_7", "b_8", "c")] == [True, True, False]
+    assert translate.call_count <= count
 
 
 @pytest.mark.parametrize("kind", KINDS[:4])
