@@ -3,13 +3,13 @@
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import fmean
 
 from toolshift import Conversation, Store
 from toolshift.testing import Simulator
 
 SIZES = (2_000, 20_000)
-ROUNDS = 5
+ROUNDS = 10
 
 
 def messages(count):
@@ -37,19 +37,22 @@ def operations(store, count):
     }
 
 
-def seconds(operation):
+def seconds(operation, times):
+    """The mean of several runs."""
     began = time.process_time()
-    operation()
-    return time.process_time() - began
+    for _ in range(times):
+        operation()
+    return (time.process_time() - began) / times
 
 
 def measure():
     with tempfile.TemporaryDirectory() as folder, Store(Path(folder, "chats.db"), cache_bytes=0) as store:
         small, large = (operations(store, count) for count in SIZES)
-        print(f"Median CPU of {ROUNDS}, for {SIZES[0]:,} and {SIZES[1]:,} messages")
+        print(f"Mean CPU of {ROUNDS} rounds, for {SIZES[0]:,} and {SIZES[1]:,} messages")
         for name in small:
-            samples = [(seconds(small[name]), seconds(large[name])) for _ in range(ROUNDS)]
-            few, many = map(median, zip(*samples, strict=True))
+            # Both sizes do the same work in all, so that each pays its share of the rare full garbage collections.
+            samples = [(seconds(small[name], SIZES[1] // SIZES[0]), seconds(large[name], 1)) for _ in range(ROUNDS)]
+            few, many = map(fmean, zip(*samples, strict=True))
             print(f"  {name}: {1_000 * few:.0f} ms and {1_000 * many:.0f} ms, {many / few:.1f} times as much")
 
 

@@ -299,6 +299,8 @@ class Compacted(Record, frozen=True, tag="compacted"):
     """Where a message entered that is kept although it is ahead of `keep_from`, since its reply is not finished."""
     later_tasks: tuple[int, ...] = ()
     """The same for that reply's other messages, such as steered words."""
+    for_fallback: bool = False
+    """Only a fallback's window called for it."""
 
     def covers(self, position: int) -> bool:
         return position < self.keep_from and position != self.task and position not in self.later_tasks

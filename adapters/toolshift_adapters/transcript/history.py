@@ -4,8 +4,9 @@ Its state is a list of entries, and the messages that are outside that list. All
 """
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import copy
+from itertools import takewhile
 from typing import Literal, NamedTuple, cast
 
 from msgspec import Struct, structs
@@ -136,6 +137,11 @@ class History:
         return max(self._summaries[-1] if self._summaries else -1, self._summary_dropped_at)
 
     @property
+    def is_newly_summarised(self) -> bool:
+        """Whether `compacted_at` is where a summary was made."""
+        return self.compacted_at in self._summaries
+
+    @property
     def summary(self) -> Compacted | None:
         return self.summary_before(len(self._events))
 
@@ -200,16 +206,22 @@ class History:
     def is_summarised(self, entry: Entry) -> bool:
         return self.summary is not None and self.summary.covers(entry.at)
 
-    def summaries_made_from(self, entries: Sequence[Entry]) -> list[int]:
-        """The positions of the summaries that may repeat one of these turns, its question, or one of these results."""
-        turns = [entry.at for entry in entries if type(entry.event) is ModelTurn]
-        results = [it.at for it in entries if type(it.event) is ToolResult and it.event.call_id not in self._withheld]
-        found = []
-        for at in self._summaries:
-            summary = cast(Compacted, self._events[at])
-            if any(turn < at for turn in turns) or any(map(summary.covers, results)):
-                found.append(at)
-        return found
+    def unconfirmed_summaries(self) -> tuple[int, ...]:
+        """The positions of the summaries that no whole turn has followed."""
+        whole = (
+            it.at for it in self._speech_backwards() if type(it.event) is ModelTurn and it.event.stop != "cancelled"
+        )
+        latest = next(whole, -1)
+        return tuple(at for at in self._summaries if at > latest)
+
+    def fallback_summaries(self) -> tuple[int, ...]:
+        """The positions of the latest summaries, as far back as only fallbacks have needed and read them."""
+        latest = list(takewhile(lambda at: cast(Compacted, self._events[at]).for_fallback, reversed(self._summaries)))
+        if not latest:
+            return ()
+        turns = (it for it in self._entries[self.index_from(latest[-1]) :] if type(it.event) is ModelTurn)
+        read_at = max((it.at for it in turns if not cast(ModelTurn, it.event).step.is_fallback), default=-1)
+        return tuple(at for at in reversed(latest) if at > read_at)
 
     def unsummarised(self) -> list[Entry]:
         """The entries that the latest summary does not stand for."""
@@ -306,13 +318,13 @@ class History:
 
     # Copying.
 
-    def copy_until(self, end: int) -> list[Event]:
+    def copy_until(self, end: int, also: Iterable[int] = ()) -> list[Event]:
         """Events that give the entries ahead of position `end` as they are now, and keep nothing of what has left.
 
-        Each event keeps its position. Waiting words are left out too.
+        Each event keeps its position. Waiting words are left out too. The events at `also` are copied as they are.
         """
         events = [self._as_copied(event) for event in self._events[:end]]
-        for at in self._summaries:
+        for at in (*self._summaries, *also):
             if at < end:
                 events[at] = self._events[at]
         for entry in self._entries[: self.index_from(end)]:

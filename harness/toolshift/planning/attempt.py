@@ -17,12 +17,14 @@ from toolshift_adapters.lowering import strategies
 from toolshift_adapters.lowering.renderer import Prompt, Renderer
 from toolshift_adapters.lowering.strategies import Preference
 from toolshift_adapters.planning_wire import PlanningWire
-from toolshift_adapters.transcript.events import AttachmentsRefused, Event, ToolsChanged
+from toolshift_adapters.transcript.events import AttachmentsRefused, Event, Excluded, ToolsChanged
 from toolshift_adapters.transcript.history import History
 from toolshift_adapters.transcript.log import Log, difference
 from toolshift_adapters.transcript.steps import BaselineChoice, Candidate, Change, Reason
 from toolshift_adapters.transcript.values import Usage
 from toolshift_adapters.wire import Request, RequestSettings, Writes
+
+_ROOM_FOR_A_REPLY = 8_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,7 @@ class Attempt:
     choice: Choice | None = None
     """For a new prefix, how much of the opening it starts from."""
     writes: Writes = "all"
+    drops_summary: bool = False
 
     @property
     def breaks(self) -> list[Reason]:
@@ -85,11 +88,32 @@ class Attempt:
         )
 
 
-def prepare(given: PlanInput, route: Route, retry: Retry | None = None, *, explain: bool = False) -> Attempt:
-    """With `explain`, the candidates are priced even where the choice is plain."""
+def prepare(
+    given: PlanInput, route: Route, retry: Retry | None = None, *, is_fallback: bool = False, explain: bool = False
+) -> Attempt:
+    """With `explain`, the candidates are priced even where the choice is plain.
+
+    A first choice gets the whole history, if that fits, in place of summaries that only a fallback needed.
+    """
+    retry = retry or Retry()
+    summaries = () if is_fallback or retry.overflowed else given.log.history.fallback_summaries()
+    if summaries:
+        whole = _prepared(replace(given, ahead=(*given.ahead, Excluded(summaries, "replaced"))), route, retry, explain)
+        window = route.capabilities.profile.context_window
+        if not window or verdict.prompt_tokens(whole.prompt) + room_for_reply(window, given.max_tokens) <= window:
+            return replace(whole, drops_summary=True)
+    return _prepared(given, route, retry, explain)
+
+
+def room_for_reply(window: int, max_tokens: int | None) -> int:
+    """A request fits a window if it leaves this many tokens. It is also the room for a summary."""
+    return min(max(max_tokens or 0, _ROOM_FOR_A_REPLY), window // 4)
+
+
+def _prepared(given: PlanInput, route: Route, retry: Retry, explain: bool) -> Attempt:
     check_strategy(route, given.strategy)
     wire, settings = given.wire(route), _settings(route, given)
-    following = NextBaseline(given, route, wire, settings, retry or Retry())
+    following = NextBaseline(given, route, wire, settings, retry)
     offer, profile = following.offer, following.baseline.profile
     if profile.tools == "no" and offer.definitions:
         raise _takes_no_tools(route)

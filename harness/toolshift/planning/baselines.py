@@ -25,6 +25,7 @@ from toolshift_adapters.wire import RequestSettings
 from toolshift_capabilities import Profile
 
 _COMPACTED = Reason("compaction", "The history was summarised", "Compact less often.", "messages")
+_SUMMARY_DROPPED = Reason("compaction", "The history is sent in place of a summary", "It happens once.", "messages")
 _ATTACHMENT = Reason(
     "attachment", "An earlier attachment that the route refuses is left out", "It happens once.", "messages"
 )
@@ -127,14 +128,15 @@ class NextBaseline:
     def why_take(self, renderer: Renderer, prompt: Prompt) -> Reason | None:
         """Why the request cannot go under the renderer's baseline. `prompt` is what that makes of it."""
         current, choice = renderer.baseline, self._given.tool_choice
-        if self._overflowed:
-            return _OVERFLOW
         if self._step_down:
             return self.stepped_down
         if self.refused and attachments.is_in_prefix(self._given.history(), self.refused):
             return _ATTACHMENT
-        if self._log.compacted_at > renderer.position:
-            return _COMPACTED
+        history = self._log.history.after(self._given.ahead)
+        if history.compacted_at > renderer.position:
+            return _COMPACTED if history.is_newly_summarised else _SUMMARY_DROPPED
+        if self._overflowed:
+            return _OVERFLOW
         if (current.strategy, current.terms) != (self.baseline.strategy, self.baseline.terms):
             return _OTHER_TERMS
         if self._given.output and _misjudges_output(current.profile, self.baseline.profile):

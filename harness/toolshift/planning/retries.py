@@ -89,7 +89,7 @@ def _on_route(
     refused: frozenset[str] = frozenset()
     overflowed = False
     while True:
-        attempt = prepare(given, route, Retry(lowered, refused, overflowed))
+        attempt = prepare(given, route, Retry(lowered, refused, overflowed), is_fallback=is_fallback)
         is_retry = bool(lowered or search or overflowed or (outages and outages.rounds))
         attempt = replace(attempt, failed_routes=failed, is_fallback=is_fallback, is_retry=is_retry)
         try:
@@ -104,7 +104,7 @@ def _on_route(
         if judged is None:
             continue
         error = judged
-        if isinstance(error, ContextOverflow) and not overflowed and _can_shrink(given, attempt):
+        if not overflowed and _can_shrink(given, attempt, error):
             overflowed = True
         elif given.drops_attachments and _may_be_an_attachment(error):
             refusal = attachments.Refusal.of(error, attempt.request.body)
@@ -134,5 +134,8 @@ def _may_be_an_attachment(error: ProviderError) -> bool:
     return isinstance(error, RequestRejected) and (error.about_attachment or error.is_unexplained)
 
 
-def _can_shrink(given: PlanInput, attempt: Attempt) -> bool:
-    return given.can_rebase and attempt.choice is None and attempt.prompt.preamble.dead > 0
+def _can_shrink(given: PlanInput, attempt: Attempt, error: ProviderError) -> bool:
+    if attempt.drops_summary:
+        return error.too_large
+    has_dead_tokens = attempt.choice is None and attempt.prompt.preamble.dead > 0
+    return isinstance(error, ContextOverflow) and given.can_rebase and has_dead_tokens

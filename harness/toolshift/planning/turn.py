@@ -8,7 +8,7 @@ from toolshift.planning.attempt import prepare
 from toolshift.planning.inputs import PlanInput
 from toolshift.planning.preview import Preview
 from toolshift.routing.route import Route
-from toolshift.routing.routers import RouteLike, as_router
+from toolshift.routing.routers import Backup, RouteLike, as_router
 from toolshift_adapters.transcript.events import Assigned, Excluded, UserMessage
 from toolshift_adapters.transcript.values import text_of
 
@@ -45,8 +45,8 @@ class Turn:
 
     def preview(self, route: RouteLike) -> Preview:
         """What this request would be on `route`: how each change would go, and what it would cost."""
-        chosen = as_router(route).candidates(self)[0].route
-        return prepare(self._given, chosen, explain=True).preview()
+        chosen = as_router(route).candidates(self)[0]
+        return prepare(self._given, chosen.route, is_fallback=isinstance(chosen, Backup), explain=True).preview()
 
     def is_warm(self, route: Route) -> bool:
         """Whether the route answered last, recently enough for its cache to hold."""

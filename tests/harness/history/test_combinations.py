@@ -157,8 +157,9 @@ def test_a_rejected_result_and_rejected_steered_words_leave_together(desk):
 def test_a_summary_leaves_with_the_stopped_exchange_that_it_was_made_from(desk, model):
     chat = desk.start(model, objection=Turn(stop="refusal"), on_cache_break="raise")
     chat.send("Hello.")
-    desk.sim.queue("The user said hello.", "I cannot help with that.", "The user said hello, and something awful.")
+    desk.sim.queue("The user said hello.", "Yes.", "I cannot help with that.", "The user said something awful.")
     chat.compact()
+    chat.send("Ready?")
     stop(chat, "Something awful.")
     chat.compact()
     assert chat.send("First?").stop == "refusal"
@@ -255,3 +256,16 @@ def test_an_edit_does_not_start_a_new_budget(desk, budget):
         assert branch.send("Edited?").stop == "budget"
         assert branch.cost == 0
     assert len(desk.sim.requests) == 1
+
+
+def test_a_message_that_has_left_keeps_its_id_in_a_whole_fork(desk):
+    chat = desk.start()
+    chat.send("Hello.")
+    desk.sim.queue(REJECTION)
+    with pytest.raises(RequestRejected) as raised:
+        chat.send("The question?")
+    (left,) = raised.value.left_out
+    branch = chat.fork().fork()
+    assert texts(asked(branch)) == ["Hello."]
+    assert branch.regenerate(message_id=left.id).stop == "end"
+    assert asked(branch)[-1].id == left.id

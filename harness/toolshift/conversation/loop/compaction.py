@@ -95,7 +95,8 @@ def summarise(
             failure = error
     if summary is None:
         raise failure
-    session.record(Compacted(summary, cut.keep_from, cut.tasks[0] if cut.tasks else None, cut.tasks[1:]))
+    task = cut.tasks[0] if cut.tasks else None
+    session.record(Compacted(summary, cut.keep_from, task, cut.tasks[1:], cut.for_fallback))
     yield Save()
     spent = (event.step for event in log.events[start:] if isinstance(event, Spent))
     return Reply(summary, "end", steps=[step for step in spent if step.purpose == "compaction"])

@@ -24,7 +24,7 @@ def may_be_the_words(error: ProviderError) -> bool:
 def tries(history: History, intake: Intake, *, is_repeated: bool) -> Iterator[tuple[int, ...]]:
     """What each further try at a rejected request leaves out. What the caller just sent is in all of them.
 
-    If the request before was rejected too, the cause may be a result, or a message whose answer was stopped.
+    If the request before was rejected too, the cause may be a message whose answer was stopped, a result or a summary.
     """
     unanswered = _unanswered(history)
     others = tuple(position for position in unanswered if position not in intake.brought)
@@ -38,8 +38,7 @@ def tries(history: History, intake: Intake, *, is_repeated: bool) -> Iterator[tu
     if not is_repeated:
         return
     suspects = list(_stopped_exchanges(history)) if unanswered else []
-    if results := unread_results(history):
-        suspects.append(results)
+    suspects += filter(None, [unread_results(history), history.unconfirmed_summaries()])
     yield from suspects
     together = tuple(position for suspect in suspects for position in suspect)
     if len(suspects) > 1:
@@ -93,14 +92,13 @@ def leave_brought(session: Session, intake: Intake, reason: Literal["rejected", 
 def after_refusal(log: Log, turn_at: int | None) -> Excluded:
     """The refusal leaves with all that may have caused it, since a try without some of that would be billed.
 
-    If the turn before was a refusal too, the cause may be a result, or a message whose answer was stopped.
-    A summary that was made from one of those leaves with it.
+    If the turn before was a refusal too, the cause may be a message whose answer was stopped, a result or a summary.
     """
     if turn_at is None:
         return Excluded(tuple(_unanswered(log.history)), "refused")
     is_repeated = log.last_turn is not None and log.last_turn.stop == "refusal"
     suspects = log.history.unconfirmed() if is_repeated else log.history.unanswered()
-    summaries = log.history.summaries_made_from(suspects)
+    summaries = log.history.unconfirmed_summaries() if is_repeated else ()
     return Excluded((*(entry.position for entry in suspects), *summaries, turn_at), "refused")
 
 

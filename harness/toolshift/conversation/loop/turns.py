@@ -14,7 +14,7 @@ from toolshift.errors import warn
 from toolshift.planning import baselines
 from toolshift.planning.completion import CompletedRequest, model_turn
 from toolshift_adapters.errors import ProviderError
-from toolshift_adapters.transcript.events import Event, Excluded, ModelTurn, Note, Spent, ToolResult
+from toolshift_adapters.transcript.events import Compacted, Event, Excluded, ModelTurn, Note, Spent, ToolResult
 from toolshift_adapters.transcript.history import has_content
 
 _REPLACING_STOPS = ("end", "calls", "paused", "max_tokens")
@@ -54,6 +54,8 @@ def _warn_of_what_left(session: Session, start: int, rejection: ProviderError | 
         names = [recovery.quoted(left)] if left else []
         if any(type(event) is ToolResult for event in rejected):
             names.append("the latest tool results")
+        if any(type(event) is Compacted for event in rejected):
+            names.append("its summary")
         what = " and ".join(names)
         warn(f"The reply goes on without {what}, which the provider rejects: {rejection.detail[:200]}")
     elif len(left) > 1:

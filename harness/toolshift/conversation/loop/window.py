@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.planning import verdict
-from toolshift.planning.attempt import Attempt
+from toolshift.planning.attempt import Attempt, room_for_reply
 from toolshift.planning.compaction import is_cheaper
 from toolshift_adapters.jsons import encoded
 from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN
@@ -15,8 +15,6 @@ from toolshift_adapters.transcript.events import Excluded, Instruction, ModelTur
 from toolshift_adapters.transcript.history import Entry, History, has_content
 from toolshift_adapters.transcript.values import Media, Text, ToolCall
 
-# A request fits if the reply has this much room, or a quarter of a small window. It is also the room for a summary.
-_ROOM_FOR_A_REPLY = 8_000
 # Where tools and system alone pass a threshold, compacting on every turn would gain nothing.
 _LEAST_GROWTH = 1.25
 _LARGEST_KEPT_SHARE = 1 / 3
@@ -32,6 +30,8 @@ class Cut(NamedTuple):
     """Where the messages entered that the model is working on, and that are kept from ahead of `keep_from`."""
     unread: tuple[int, ...]
     """What is kept, and left out of the request for the summary, since it may be what does not fit."""
+    for_fallback: bool = False
+    """Only a fallback's window calls for it."""
 
 
 @dataclass
@@ -73,7 +73,7 @@ class Watch:
         if window:
             # Old tools and system prompts go with a new baseline, which needs no summary.
             needed = tokens - attempt.prompt.preamble.dead
-            room = min(max(self._options["max_tokens"] or 0, _ROOM_FOR_A_REPLY), window // 4)
+            room = room_for_reply(window, self._options["max_tokens"])
             if needed > window or (needed + room > window and has_grown):
                 why = f"The request, about {tokens:,} tokens, and its reply would not fit the window of {window:,}."
                 self._raise(why, is_needed=True)
@@ -90,7 +90,8 @@ class Watch:
         room = window - self._attempt.prompt.preamble.needed if window else None
         cut = choose_cut(history, self._replacing, room, has_overflowed=has_overflowed, keeps_results=True)
         if cut:
-            raise CompactionDue(why, cut, is_needed)
+            for_fallback = is_needed and self._attempt.is_fallback and not self._session.log.compaction_asked
+            raise CompactionDue(why, cut._replace(for_fallback=for_fallback), is_needed)
 
 
 def choose_cut(

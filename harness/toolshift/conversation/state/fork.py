@@ -38,7 +38,9 @@ def forked_session(parent: Session, before: Message | str | None, conversation_i
         unlogged = parent.unlogged()
         tools, log = parent.tools.copy(), _forked_log(parent.log, before, unlogged)
         if before is None:
-            _add_left_out(log, parent.log)
+            if left_out := tuple(parent.log.history.left_out):
+                # A fork counts only what has left in its own part of the log, and `send()` is to try these again.
+                log.extend([*map(kinds.Included, left_out), kinds.Excluded(left_out, "unsent")])
             if parent.log.history.is_undelivered:
                 # The same words get that answer in the fork too, so its calls are not made again.
                 log.append(kinds.Delivery(lost=True))
@@ -50,19 +52,6 @@ def forked_session(parent: Session, before: Message | str | None, conversation_i
     session.lacks_tools, session.is_restored = parent.lacks_tools, parent.is_restored
     session.configure(parent.router)
     return session
-
-
-def _add_left_out(log: Log, parent: Log) -> None:
-    """`send()` tries these again in the fork too. Steered words stay such, so they start no reply of their own."""
-    positions = []
-    for position, message in parent.history.left_out.items():
-        positions.append(len(log))
-        if isinstance(parent.events[position], kinds.Steered):
-            log.extend([kinds.Steered(message), kinds.Included(len(log))])
-        else:
-            log.append(message)
-    if positions:
-        log.append(kinds.Excluded(tuple(positions), "unsent"))
 
 
 def _position(log: Log, before: Message | str | None) -> int:
@@ -83,7 +72,8 @@ def _position(log: Log, before: Message | str | None) -> int:
 
 def _forked_log(parent: Log, before: Message | str | None, unlogged: list[Event]) -> Log:
     cut = _position(parent, before)
-    log = Log(map(_inherited, parent.history.copy_until(cut)))
+    left_out = parent.history.left_out if before is None else ()
+    log = Log(map(_inherited, parent.history.copy_until(cut, left_out)))
     log.extend([parent.calls[it].result or ToolResult(it, _LEFT_OPEN, "interrupted") for it in log.open_calls])
     later = [(at, event) for at, event in enumerate(parent.events[cut:], cut) if isinstance(event, ModelTurn)]
     asked = [(at, turn) for at, turn in later if turn.step.route != CALLER]
