@@ -12,14 +12,18 @@ from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
+import psutil
 from sqlalchemy import Engine, StaticPool, create_engine, event
 
 from toolshift.store.address import Address
 
 logger = logging.getLogger("toolshift")
 
-_MOUNTS = Path("/proc/self/mounts")
-_NETWORK_DISK = re.compile(r"nfs\d?|cifs|smb\w*|lustre|gpfs|beegfs|(fuse\.)?(ceph.*|glusterfs|sshfs|juicefs)")
+# macOS does not say what a FUSE mount is, so each is taken for a network disk.
+_NETWORK_DISK = re.compile(
+    r"nfs\d?|cifs|smb\w*|afpfs|webdav|(mac|osx)fuse.*|9p|virtiofs|vboxsf|afs|lustre|gpfs|beegfs|gfs2|ocfs2"
+    r"|(fuse\.)?(ceph.*|glusterfs|sshfs|juicefs|rclone|s3fs|gcsfuse|grpcfuse)"
+)
 # Closing any descriptor of a file drops the process's locks on it, so no thread may connect while one creates it.
 # Each process has its own lock, since a fork could copy one that is held.
 _creating: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
@@ -40,16 +44,17 @@ def engine_for(address: Address, timeout: int, *, read_only: bool) -> Engine:
 
 
 def is_on_network_disk(file: Path) -> bool:
-    """Only Linux and Windows say so. Windows resolves a mapped drive to its share."""
+    """A folder that a virtual machine shares with its host counts as one."""
     real = PurePath(os.path.realpath(file))
+    # Windows resolves a mapped drive to its share.
     if real.drive.startswith("\\\\"):
         return True
     try:
-        mounts = [line.split(" ") for line in os.fsdecode(_MOUNTS.read_bytes()).split("\n") if line]
+        mounts = psutil.disk_partitions(all=True)
     except OSError:
         return False
     # Of two mounts at one place, the later hides the earlier.
-    kinds = {PurePath(place.replace(r"\040", " ")): kind for _, place, kind, *_ in mounts}
+    kinds = {PurePath(mount.mountpoint): mount.fstype for mount in mounts}
     kind = next((kinds[place] for place in (real, *real.parents) if place in kinds), "")
     return bool(_NETWORK_DISK.fullmatch(kind))
 

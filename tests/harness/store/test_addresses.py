@@ -4,11 +4,11 @@ import subprocess
 import sys
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from toolshift import ConfigError, Store, StoreUnavailable, ToolshiftError
-from toolshift.store import sqlite
 
 MODEL = "anthropic:claude-opus-5"
 
@@ -83,14 +83,17 @@ def test_an_option_that_cannot_work_is_refused_at_once(address, fault):
         Store(address)
 
 
-@pytest.mark.parametrize(("kind", "journal"), [("ext4", "wal"), ("nfs4", "delete"), ("cifs", "delete")])
+@pytest.mark.parametrize(
+    ("kind", "journal"),
+    [("ext4", "wal"), ("apfs", "wal"), ("nfs4", "delete"), ("smbfs", "delete"), ("afpfs", "delete")],
+)
 def test_a_file_on_a_network_disk_gets_no_write_ahead_log(tmp_path, monkeypatch, kind, journal):
     (disk := tmp_path / "a disk").mkdir()
     with Store(disk / "a.db") as store:
         store.create("a", MODEL)
-    lines = ["root / ext4 rw 0 0", f"other {tmp_path}/a nfs rw 0 0", rf"server:/ {tmp_path}/a\040disk {kind} rw 0 0"]
-    Path("mounts").write_text("\n".join(lines) + "\n")
-    monkeypatch.setattr(sqlite, "_MOUNTS", tmp_path / "mounts")
+    kinds = {"/": "ext4", f"{tmp_path}/a": "nfs", str(disk): kind}
+    mounts = [SimpleNamespace(mountpoint=place, fstype=it) for place, it in kinds.items()]
+    monkeypatch.setattr("psutil.disk_partitions", lambda all: mounts if all else mounts[:1])
     Path("link.db").symlink_to(disk / "a.db")
     with Store("link.db") as first, Store(disk / "a.db") as second:
         first.create("b", MODEL)
