@@ -64,7 +64,7 @@ class Incoming:
     account: str = field(default="", repr=False)
     """Anything apart from the headers that tells one client's account from another's."""
     caller_name: str = ""
-    """The name that the server has for the caller's token, if any. The store keeps each name's ids apart."""
+    """The name that the server has for the caller's token or key, if any. The store keeps each name's ids apart."""
     other_key: str = field(default="", repr=False)
     """The caller's key, where that is not among the headers."""
 
@@ -86,8 +86,7 @@ class Incoming:
     @property
     def keys(self) -> list[str]:
         """The provider's keys that the caller has sent."""
-        in_headers = [self.headers[name].rpartition(" ")[2] for name in KEY_HEADERS if name in self.headers]
-        return list(filter(None, [*in_headers, self.other_key]))
+        return keys_in(self.headers, self.other_key)
 
     def body(self) -> Json:
         return body_of(self.content)
@@ -104,6 +103,11 @@ def body_of(content: bytes) -> Json:
     if not isinstance(body, dict):
         raise Refused(400, "The request is JSON, but not an object. Send one JSON object.")
     return body
+
+
+def keys_in(headers: Mapping[str, str], *others: str) -> list[str]:
+    in_headers = [headers[name].rpartition(" ")[2] for name in KEY_HEADERS if name in headers]
+    return list(filter(None, [*in_headers, *others]))
 
 
 def credentials_in(fields: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -15,7 +15,7 @@ from toolshift_adapters.transcript.steps import Reason, Step
 _LOSSES_TO_WARN, _AMONG_REQUESTS = 3, 10
 _SMALLEST_LOSS = 1_024
 """In tokens. Providers cache nothing shorter."""
-_MOST_MARKS = 10_000
+_MOST_MARKS = _MOST_CALLERS = 10_000
 _IN_GENERAL = {
     "cheaper": (
         "So much of its tools or system prompt changes that a new prefix costs less. "
@@ -70,19 +70,19 @@ class _Losses:
 
 class Monitor:
     def __init__(self) -> None:
-        self._by_caller: dict[str, Savings] = {}
+        self._total = Savings()
+        self._by_caller: SizedCache[str, Savings] = SizedCache(_MOST_CALLERS)
         self._losses: SizedCache[str, _Losses] = SizedCache(_MOST_MARKS)
         self._lock = threading.Lock()
 
     def savings(self, caller_name: str | None = None) -> Savings:
         """Those of one caller, or of all."""
-        with self._lock:
-            chosen = [it for name, it in self._by_caller.items() if caller_name in (None, name)]
-        return sum(chosen, Savings())
+        return self._total if caller_name is None else self._by_caller.get(caller_name) or Savings()
 
     def add(self, caller_name: str, more: Savings) -> None:
         with self._lock:
-            self._by_caller[caller_name] = self._by_caller.get(caller_name, Savings()) + more
+            self._total += more
+            self._by_caller.put(caller_name, self.savings(caller_name) + more, 1)
 
     def watch(self, loss: Reason | None, marks: Sequence[str], next_marks: Sequence[str]) -> None:
         """Notes whether a request lost its prefix, and warns once for a conversation that keeps doing so.

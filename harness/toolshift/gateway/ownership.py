@@ -62,7 +62,7 @@ class Sharing:
         def record_keys(handle: str) -> list[str]:
             return [reply_key(scope, handle), item_key(incoming.caller, handle)]
 
-        return Guard(logs, self, incoming.caller_name or incoming.caller, record_keys)
+        return Guard(logs, self, incoming.caller_name if self.callers else incoming.caller, record_keys)
 
     def guard_of_forwarded(self, logs: LogCache, caller_name: str) -> "Guard | None":
         """Callers who bring their own key are told apart only by their tokens."""

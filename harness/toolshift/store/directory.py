@@ -6,16 +6,16 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, func, select
 
-from toolshift.errors import ConversationBusy
+from toolshift.errors import ConversationBusy, UsageError
 from toolshift.store import catalog, contents, erasure, schema
 from toolshift.store.entries import (
+    KEY_CALLER,
     UNNAMED_CALLER,
     Entry,
     Selection,
     checked_caller,
     checked_id,
     checked_metadata,
-    client_id,
     quoted,
     shown_id,
 )
@@ -23,6 +23,7 @@ from toolshift.store.logs import Logs, busy
 from toolshift_adapters.jsons import Json
 
 _CONVERSATIONS_PER_PRUNE = 200
+_MOST_NAMED = 5
 
 conversation = schema.conversations.c
 
@@ -36,37 +37,44 @@ class Directory:
     def resolve(self, verb: str, id: str, caller: str | None) -> str:
         """The id of the log that a user means by this id and caller.
 
-        With no caller, that is the application's own conversation, or failing that the unnamed caller's.
+        With no caller, that is the application's own conversation, or else the one that came with no token's name.
         """
         action = f"{verb} {checked_id(id)!r}"
-        if caller is None:
-            candidates = [id, client_id(UNNAMED_CALLER, id)]
-            query = select(conversation.id)
-        else:
-            self._database.need_version(3, action)
-            # A conversation that its client did not name has a random id, which needs no namespace.
-            candidates = [client_id(caller, id), id]
-            query = select(conversation.id).where(conversation.caller == caller)
-        found: set[str] = {row.id for row in self._database.rows(action, query.where(conversation.id.in_(candidates)))}
+        # A conversation that its client did not name has a random id, as the application's own have theirs.
+        has_id = (conversation.id == id) | (self._database.column(conversation.chosen_id, since=3) == id)
+        query = select(conversation.id, self._database.column(conversation.caller, since=3))
+        # Where one caller has both, the log that it named itself comes last, and so is the one that is kept.
+        query = query.where(has_id, self._of(caller)).order_by(func.length(conversation.id))
+        found = {sender: log_id for log_id, sender in self._database.rows(action, query)}
+        if None in found:
+            return str(found[None])
+        if len(found) > 1:
+            names = ", ".join(map(repr, sorted(found, key=str)[:_MOST_NAMED]))
+            raise UsageError(
+                f"Cannot {action}: {len(found):,} callers have sent that id, such as {names}. Say whose you mean, "
+                "with caller=. If they are all one application, give toolshift serve a token for it."
+            )
         if found:
-            return min(found, key=candidates.index)
+            return str(*found.values())
         if caller is None:
             raise self._logs.unknown(
                 verb, id, "Check the id, and give the caller's name if it came through toolshift serve."
             )
         raise self._logs.unknown(verb, id, f"Check the id, and that the caller is {caller!r}.")
 
+    def _of(self, caller: str | None) -> ColumnElement[bool]:
+        """The conversations of this caller. With none, all but those of a token that has a name."""
+        if caller is not None:
+            self._database.need_version(3, "tell callers apart")
+            return conversation.caller == checked_caller(caller)
+        sender = func.coalesce(self._database.column(conversation.caller, since=3), UNNAMED_CALLER)
+        return (sender == UNNAMED_CALLER) | sender.startswith(KEY_CALLER)
+
     def ids(self, prefix: str, caller: str | None) -> list[str]:
         """The ids that begin with `prefix` and that `resolve` takes with this caller, oldest first."""
-        sender = self._database.column(conversation.caller, since=3)
         is_whole = self._database.column(conversation.part_of, since=2).is_(None)
-        if caller is None:
-            is_callers = func.coalesce(sender, UNNAMED_CALLER) == UNNAMED_CALLER
-        else:
-            self._database.need_version(3, "list conversations")
-            is_callers = sender == checked_caller(caller)
         fits = conversation.id.contains(prefix and checked_id(prefix), autoescape=True)
-        shown = map(shown_id, self._logs.ids_where(fits & is_callers & is_whole))
+        shown = map(shown_id, self._logs.ids_where(fits & self._of(caller) & is_whole))
         return list(dict.fromkeys(id for id in shown if id.startswith(prefix)))
 
     def entries(self, selection: Selection, limit: int, after: str | None) -> list[Entry]:

@@ -23,6 +23,8 @@ MOST_METADATA_NAMES, MOST_METADATA_CHARACTERS = 64, 16_384
 FROM_GATEWAY = {"toolshift": "gateway"}
 """The metadata of every conversation that the gateway starts."""
 UNNAMED_CALLER = ""
+KEY_CALLER = "key:"
+"""How a caller's name begins on a server without tokens. No token's name can hold a colon."""
 # No id or name can hold this character, so nothing that the application or another caller chooses can equal a client's.
 _AFTER_CALLER = "\x1f"
 
@@ -85,6 +87,11 @@ def client_id(caller: str, chosen: str) -> str:
 
 def client_prefix(caller: str) -> str:
     return checked_caller(caller) + _AFTER_CALLER
+
+
+def chosen_id(log_id: str) -> str | None:
+    """What the client sent, if a client named this log."""
+    return shown_id(log_id) if _AFTER_CALLER in log_id else None
 
 
 def shown_id(log_id: str) -> str:

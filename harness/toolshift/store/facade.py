@@ -54,7 +54,7 @@ class Store:
             raise ConfigError(f"Cannot use wait={wait!r:.80}. Give a number of seconds, 0 or more.")
         if not isinstance(cache_bytes, int) or cache_bytes < 0:
             raise ConfigError(f"Cannot use cache_bytes={cache_bytes!r:.80}. Give a whole number, or 0 for no cache.")
-        need_extra("store", "use a store", "sqlalchemy")
+        need_extra("store", "use a store", "sqlalchemy", "psutil")
         from toolshift.store import address, database, directory, leases, logs
 
         self.logs = logs.Logs(database.Database(address.Address.of(url), read_only=read_only))
@@ -171,8 +171,8 @@ class Store:
     def delete(self, id: str, *, caller: str | None = None) -> None:
         """Raises `ConversationBusy` while a writer holds the conversation.
 
-        Each named caller of the gateway has ids of its own. With no `caller`, the id means the application's own
-        conversation, or failing that one that came through the gateway with no caller's name.
+        Each caller of the gateway has ids of its own. With no `caller`, the id means the application's own
+        conversation, or else the only one that came through the gateway with no token's name.
         """
         try:
             self.directory.delete(self.directory.resolve("delete", id, caller))
@@ -218,7 +218,7 @@ class Store:
         return count
 
     def ids(self, prefix: str = "", *, caller: str | None = None) -> builtins.list[str]:
-        """The ids that begin with `prefix`, oldest first. A named caller's are given only with `caller`."""
+        """The ids that begin with `prefix`, oldest first. Those of a token's name are given only with `caller`."""
         return self.directory.ids(prefix, caller)
 
     def close(self) -> None:

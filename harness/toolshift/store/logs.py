@@ -20,7 +20,7 @@ from toolshift.store.entries import (
     Selection,
     checked_caller,
     checked_id,
-    client_id,
+    chosen_id,
     quoted,
     shown_id,
 )
@@ -40,6 +40,7 @@ _HELD_BY_CLIENT = (
 
 conversation, event, key = schema.conversations.c, schema.events.c, schema.keys.c
 _HEAD = select(conversation.number, conversation.version, conversation.length).where(conversation.id == bindparam("id"))
+_CHOSEN = select(conversation.number).where(conversation.chosen_id == bindparam("id"))
 # One statement reads both, so an event that moves from the inbox to the log meanwhile is not missed.
 _HEAD_AND_INBOX = inbox.joined(_HEAD)
 _EVENTS = (
@@ -134,7 +135,7 @@ class Logs:
         def work(connection: Connection) -> tuple[int, RawLog, list[Event]]:
             query = _HEAD.add_columns(null()) if self.database.version == 1 else _HEAD_AND_INBOX
             if not (rows := connection.execute(query, {"id": id}).all()):
-                is_clients = connection.scalar(_HEAD, {"id": client_id(UNNAMED_CALLER, id)})
+                is_clients = self.database.version >= 3 and connection.scalar(_CHOSEN, {"id": id})
                 raise self.unknown("open", id, _HELD_BY_CLIENT if is_clients else "Check the id.")
             head = rows[0]
             check_version(head.version)
@@ -225,7 +226,8 @@ def _start(
 ) -> int | None:
     """Adds an empty log and gives its number, or gives None if the id is taken."""
     now = time.time()
-    row = {"part_of": part_of} if part_of else {"created": now, "updated": now, "cost": 0, "caller": caller}
+    whole = {"created": now, "updated": now, "cost": 0, "caller": caller, "chosen_id": chosen_id(id)}
+    row = {"part_of": part_of} if part_of else whole
     insert = schema.insert(connection, schema.conversations).on_conflict_do_nothing().returning(conversation.number)
     number: int | None = connection.scalar(insert, {"id": id, "version": VERSION, "length": 0, **row})
     if number and metadata:

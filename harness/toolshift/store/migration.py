@@ -76,7 +76,7 @@ def _set_clients_apart(connection: Connection) -> None:
     part = schema.conversations.alias().c
     has_parts = exists().where(part.part_of == conversation.number)
     has_history = exists().where(event.conversation == conversation.number, event.type != "note")
-    renaming = update.values(id=client_prefix(UNNAMED_CALLER) + conversation.id)
+    renaming = update.values(id=client_prefix(UNNAMED_CALLER) + conversation.id, chosen_id=conversation.id)
     connection.execute(renaming.where(conversation.caller == UNNAMED_CALLER, has_parts, ~has_history))
 
 

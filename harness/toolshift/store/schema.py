@@ -13,7 +13,7 @@ VERSION = 3
 PAGE = 2_000
 """The most rows or values that one statement handles."""
 _Number = BigInteger().with_variant(Integer, "sqlite")
-_HAS_CALLER = text("caller IS NOT NULL")
+_HAS_CALLER, _IS_CHOSEN = text("caller IS NOT NULL"), text("chosen_id IS NOT NULL")
 
 metadata = MetaData()
 versions = Table("toolshift_schema", metadata, Column("version", Integer, primary_key=True, autoincrement=False))
@@ -38,6 +38,9 @@ conversations = Table(
     Column("cost", Double),
     # This is the name of the gateway's caller, which may be empty. It is null for the application's own conversations.
     Column("caller", Text),
+    # This is the id as the gateway's client sent it, by which the conversation is found without its caller's name.
+    Column("chosen_id", Text),
+    Index("ix_toolshift_conversations_chosen_id", "chosen_id", sqlite_where=_IS_CHOSEN, postgresql_where=_IS_CHOSEN),
     Index("ix_toolshift_conversations_updated", "updated", "number"),
     Index(
         "ix_toolshift_conversations_caller",

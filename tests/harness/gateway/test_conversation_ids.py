@@ -9,7 +9,7 @@ import pytest
 from tests.harness.gateway.apps import APPS
 from tests.harness.gateway.raw import CHAT, HELLO, Caller, prefix, user
 from tests.harness.gateway.serving import Server
-from toolshift import ConfigError, Split, Store, UnknownConversation, conversation_id, shim_http
+from toolshift import ConfigError, Split, Store, UnknownConversation, UsageError, conversation_id, shim_http
 from toolshift.report import summarise, timeline_of
 from toolshift.store.entries import FROM_GATEWAY
 from toolshift.testing import Simulator, Use
@@ -88,6 +88,25 @@ def test_two_tokens_that_send_one_id_are_stored_and_deleted_apart(monkeypatch, t
         store.delete("1", caller="ann")
         saved = b"".join(file.read_bytes() for file in tmp_path.iterdir())
     assert [text in saved for text in (b"I am ann", b"I am bob", b"the-long-token")] == [False, True, False]
+
+
+@pytest.mark.parametrize("observe", [False, True])
+def test_without_tokens_two_keys_that_send_one_id_are_stored_and_deleted_apart(monkeypatch, tmp_path, observe):
+    server = Server(monkeypatch, Simulator().transport, store=str(tmp_path / "shim.db"), observe=observe)
+    for name in ("ann", "bob", "ann"):
+        headers = {"authorization": f"Bearer key-of-{name}", "x-session-id": "1"}
+        server.ask("POST", "/v1/chat/completions", headers, HELLO[CHAT] | {"messages": [user(f"I am {name}.")]})
+    ann, bob = (f"key:{hashlib.sha256(key).hexdigest()[:12]}" for key in (b"key-of-ann", b"key-of-bob"))
+    with Store(tmp_path / "shim.db") as store:
+        assert [(it.id, it.caller) for it in store.list()] == [("1", ann), ("1", bob)]
+        with pytest.raises(UsageError, match=f"{bob}.*{ann}"):
+            store.delete("1")
+        store.delete("1", caller=ann)
+        saved = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+        assert [text in saved for text in (b"I am ann", b"I am bob", b"key-of")] == [False, True, False]
+
+        store.score("1", "resolved", 1)
+        assert (store.ids(), timeline_of(store, "1").scores) == (["1"], {"resolved": 1})
 
 
 @pytest.mark.parametrize(

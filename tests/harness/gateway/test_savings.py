@@ -154,6 +154,13 @@ def test_each_caller_of_the_server_reads_only_its_own_saving(monkeypatch):
     assert server.ask("GET", "/savings", {}).status_code == 401
 
 
+def test_without_tokens_each_key_reads_only_its_own_saving(monkeypatch):
+    server = Server(monkeypatch, Simulator().transport)
+    server.ask("POST", "/v1/chat/completions", {"authorization": "Bearer ann"}, HELLO[CHAT])
+    asking = [{"x-api-key": "ann"}, {"authorization": "Bearer bob"}, {}]
+    assert [server.ask("GET", "/savings", headers).json()["requests"] for headers in asking] == [1, 0, 0]
+
+
 def test_the_server_prints_its_warnings_and_its_saving():
     with Simulator().serve() as url, serve(f"--upstream=anthropic={url}", "--transparent") as served:
         messages, headers = [], {"x-api-key": "a-secret-key", "anthropic-version": "2026-10-21"}

@@ -25,6 +25,7 @@ from toolshift.gateway.incoming import (
     Refused,
     api_of_errors,
     check_size,
+    keys_in,
     target_of,
 )
 from toolshift.gateway.memory import LogCache, Memory
@@ -36,7 +37,7 @@ from toolshift.gateway.serve.capacity import Capacity
 from toolshift.gateway.serve.config import ANY_MODEL, Config, tokens_for
 from toolshift.gateway.serve.responses import response_from, until_disconnect
 from toolshift.gateway.serve.retention import prune_regularly
-from toolshift.gateway.serve.tokens import Caller
+from toolshift.gateway.serve.tokens import Caller, caller_with
 from toolshift.gateway.serve.vendors import addressee
 from toolshift.gateway.transports import plain_client
 from toolshift.routing.routers import Router
@@ -109,12 +110,14 @@ class App(routing.Router):
         if headers.get("upgrade", "").lower() == "websocket":
             # Codex turns to HTTP at once on this status, and tries several more times on any other.
             raise Refused(426, "This server takes no WebSocket. Send the request over HTTP.")
+        keys = keys_in(headers, *request.query_params.getlist("key"))
+        if not self._tokens:
+            caller = caller_with(keys)
         if request["path"] == "/savings":
             figures = asdict(self._monitor.savings(caller.name))
             return JSONResponse({name: it if isinstance(it, int) else float(it) for name, it in figures.items()})
-        keys = (*request.query_params.getlist("key"), *map(headers.get, KEY_HEADERS))
         with ExitStack() as held:
-            held.enter_context(self._capacity.taken_by(caller.name or keys))
+            held.enter_context(self._capacity.taken_by(caller.name or tuple(keys)))
             answer = self._answer(request, headers, await _body(request), caller)
             source = await until_disconnect(answer, request.receive)
             return response_from(source, when_sent=held.pop_all().close)

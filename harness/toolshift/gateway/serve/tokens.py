@@ -3,8 +3,10 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from toolshift.store.entries import KEY_CALLER
 from toolshift_capabilities import ConfigError
 
 TOKEN_VARIABLE = "TOOLSHIFT_TOKEN"
@@ -14,7 +16,7 @@ SHORTEST_TOKEN = 16
 
 class Caller(NamedTuple):
     name: str = ""
-    """What its conversations are stored under. It is empty for a server's only caller, unless that is given a name."""
+    """What its conversations are stored under. It is empty for a server's only token, unless that is given a name."""
     account: str = ""
     """What tells its requests from those of others. It may be the token, so it is never shown or stored."""
 
@@ -26,12 +28,22 @@ def callers_by_token() -> dict[str, Caller]:
     _check(CALLERS_VARIABLE, [token for _, token in named])
     if len(unnamed) == 1 and not named:
         return {unnamed[0]: Caller()}
-    callers = {token: Caller(f"token-{hashlib.sha256(token.encode()).hexdigest()[:12]}", token) for token in unnamed}
+    callers = {token: Caller(f"token-{_digest(token)}", token) for token in unnamed}
     for name, token in named:
         caller = Caller(name, f"caller {name}")
         if callers.setdefault(token, caller) != caller:
             raise ConfigError(f"Cannot use {CALLERS_VARIABLE}: {name} has another caller's token. Give each its own.")
     return callers
+
+
+def caller_with(keys: Iterable[str]) -> Caller:
+    """On a server without tokens, each key is a caller."""
+    shown = " ".join(sorted(set(keys)))
+    return Caller(KEY_CALLER + _digest(shown)) if shown else Caller()
+
+
+def _digest(secret: str) -> str:
+    return hashlib.sha256(secret.encode()).hexdigest()[:12]
 
 
 def _name_and_token(entry: str) -> tuple[str, str]:
