@@ -81,8 +81,7 @@ class Leases:
         while True:
             time.sleep(min(interval, _CANCEL_POLL_SECONDS))
             with self._lock:
-                held = [(it.number, self._held.get(it)) for ref in self._held.keyrefs() if (it := ref())]
-                if not held:
+                if not self._held:
                     self._renewing = False
                     return
             with suppress(StoreUnavailable):
@@ -91,10 +90,16 @@ class Leases:
                 continue
             renewed = time.monotonic()
             try:
-                for page in schema.pages(held):
+                for page in schema.pages(self._in_use(interval)):
                     self.logs.database.write("renew leases", partial(self._extend, page))
             except StoreUnavailable as error:
                 logger.warning("%s", error)
+
+    def _in_use(self, interval: float) -> list[tuple[int, str | None]]:
+        """A reply whose stream has gone unread since the last renewal is left out, so that its lease can run out."""
+        with self._lock:
+            held = [(it, self._held.get(it)) for ref in self._held.keyrefs() if (it := ref())]
+        return [(it.number, token) for it, token in held if it.idle_seconds is None or it.idle_seconds() < interval]
 
     def _pass_on_cancels(self) -> None:
         # The replies are listed before the query, so that a request to cancel one cannot reach the next.
@@ -117,6 +122,7 @@ class LeasedJournal:
         self._token: str | None = None
         """The token is kept if a release fails, so that this writer need not wait for its own lease to run out."""
         self.on_cancel: Callable[[], None] | None = None
+        self.idle_seconds: Callable[[], float] | None = None
         self.openings = QueuedOpenings(leases.logs.openings)
         self.characters = 0
         """The length of the JSON of the events that this writer holds in memory."""
