@@ -186,6 +186,16 @@ def test_images_and_pdfs_are_shown_as_what_they_are_and_the_rest_is_described(sh
     assert json.dumps(agent.sim.requests[-1].body).count("[Left out:") == 3
 
 
+@pytest.mark.parametrize(
+    "block", [{"type": "image", "data": PNG, "mimeType": "image/png"}, blob("UklGRg==", "audio/wav")]
+)
+def test_structured_content_comes_with_an_attachment_and_without_its_data(shared, block):
+    data = block.get("resource", {}).get("blob", PNG)
+    structured = {"peak": 17, "file": f"data:;base64,{data}"}
+    call = Agent(shared, on_cache_break="allow").get_back({"content": [block], "structuredContent": structured})
+    assert '"peak":17' in call.result and data not in call.result
+
+
 def test_attachments_that_a_provider_would_refuse_are_left_out(shared, monkeypatch):
     image = {"type": "image", "data": PNG, "mimeType": "image/png"}
     agent = Agent(shared, on_cache_break="allow")

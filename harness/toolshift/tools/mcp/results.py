@@ -35,6 +35,7 @@ _UNITS = {"": 1, "ms": 0.001, "milli": 0.001, "m": 60, "h": 3_600}
 def content_of(result: types.CallToolResult) -> list[str | Media]:
     parts: list[str | Media] = []
     attached: list[int] = []
+    files: list[str] = []
     for block in result.content:
         item = block.resource if isinstance(block, types.EmbeddedResource) else block
         if isinstance(item, types.TextContent | types.TextResourceContents):
@@ -43,11 +44,19 @@ def content_of(result: types.CallToolResult) -> list[str | Media]:
             parts.append(" ".join(filter(None, [f"[Resource {item.name}: {item.uri}]", item.description])))
         else:
             data = item.blob if isinstance(item, types.BlobResourceContents) else item.data
+            files.append(data)
             parts.append(_attachment(data, item.mime_type or "unknown", attached))
     structured = result.structured_content
-    if structured is not None and not attached and not _is_repeated(structured, list(map(str, parts))):
-        parts.append(dumps(structured))
+    if structured is not None and not _is_repeated(structured, [it for it in parts if isinstance(it, str)]):
+        parts.append(_without_files(dumps(structured), files))
     return parts
+
+
+def _without_files(text: str, files: list[str]) -> str:
+    """Servers repeat a file's base64 in their structured content, where it would be billed as text."""
+    for data in filter(None, files[:MAX_ATTACHMENTS]):
+        text = text.replace(dumps(data)[1:], '[file]"')
+    return text
 
 
 def is_rate_limit(error: str, arguments: Json) -> bool:
