@@ -91,7 +91,7 @@ class Work:
 
 @dataclass(frozen=True, slots=True)
 class RequestEnded:
-    """How the last `Send` ended, for whoever is watching. A driver may ignore it."""
+    """How the last `Send` ended, for whoever is watching. It does not reach a driver."""
 
     step: Step | None = None
     stop: str = ""

@@ -26,7 +26,7 @@ JobResult = tuple[Status, tuple[Content, ...]]
 
 
 class Interrupted(ToolError):
-    """Raised in a handler, by its child, once the reply that they work for is cancelled."""
+    """Raised in a handler, by its child, once the call that they work for is cancelled or has timed out."""
 
 
 @dataclass(slots=True, eq=False)
@@ -42,6 +42,7 @@ class Job:
     is_private: bool = False
     """`on_result` has yet to see the outcome, so no span may hold it."""
     deadline: float = float("inf")
+    has_timed_out: bool = False
     watched: Callable[["Job"], AbstractContextManager[object]] = nullcontext
     owner: "Run | None" = None
 
@@ -63,6 +64,7 @@ class Job:
             self._finish("ok", await self.handler(**self.arguments))
 
     def time_out(self) -> None:
+        self.has_timed_out = True
         self._finish("error", f"The tool gave no result within {self.timeout:g} seconds. It may still take effect.")
 
     def cancelled(self) -> None:

@@ -21,7 +21,7 @@ from toolshift.conversation.loop.effects import (
     Start,
     Wait,
 )
-from toolshift.conversation.loop.jobs import Interrupted
+from toolshift.conversation.loop.jobs import Interrupted, Job
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.loop.tracing import Trace
 from toolshift.conversation.loop.warming import ConversationRefresher
@@ -47,8 +47,9 @@ class Run(Stepper[Effect, Reply]):
         self.news: Future[None] = Future()
         """Ends a `Wait` early, for a cancel or for a child's event."""
         self._parent: Run | None = None
+        self._job: Job | None = None
+        """The parent's job that this child works for."""
         self._call: Call | None = None
-        """The parent's call that this child works for."""
         self._children: set[Run] = set()
         self._relayed: deque[StreamEvent] = deque()
         self._reported = session.family.shared
@@ -60,6 +61,7 @@ class Run(Stepper[Effect, Reply]):
         self._begun = self._finished = False
         self._lock = threading.RLock()
         self._stepping = threading.RLock()
+        """Is held while the loop runs, since a cancel may end it from another thread."""
         self._is_with_caller = False
         self.drop_work: Callable[[], None] = lambda: None
         """Cancels the handlers that the driver has started. Any thread may call it."""
@@ -68,15 +70,19 @@ class Run(Stepper[Effect, Reply]):
         """From here on a cancel reaches this pass, also that of a parent's reply."""
         family = self.session.family
         family.runs.add(self)
-        if family.job and not family.job.outcome:
-            self._parent, self._call = family.job.owner, Call.of(CallState(family.job.call))
+        if family.job and (family.job.has_timed_out or not family.job.outcome):
+            self._parent, self._job, self._call = family.job.owner, family.job, Call.of(CallState(family.job.call))
         elif family.parent:
             self._parent = next((run for run in list(family.parent.family.runs) if run._begun), None)
         if self._parent:
             self._parent._children.add(self)
-            if self._parent.cancelled.done():
+            if self._is_unwanted():
                 self.cancel()
         self.streamed = streamed or bool(self._parent and self._parent.streamed)
+
+    def _is_unwanted(self) -> bool:
+        """Whether the reply or the call that this child works for has been given up."""
+        return bool((self._parent and self._parent.cancelled.done()) or (self._job and self._job.has_timed_out))
 
     def begin(self) -> None:
         with self._lock:
@@ -109,12 +115,27 @@ class Run(Stepper[Effect, Reply]):
         self.cancel()
         bridge.in_thread(self.stop)
 
+    def _stop_children(self) -> None:
+        """Ends the requests of unwanted children here, since their drivers would count the cost after this reply."""
+        for child in list(self._children):
+            if not child._is_unwanted():
+                continue
+            child.cancel()
+            child._stop_children()
+            # The lock is not waited for at any other effect, where a slow hook may be running.
+            if isinstance(child._effect, Send):
+                with child._stepping:
+                    if isinstance(child._effect, Send) and child.value is None:
+                        child.value = child._cancelled_reply()
+
     def _take_over(self) -> bool:
+        if not self._is_with_caller:
+            return False
         with self._stepping:
             if not self._is_with_caller or self._finished:
                 return False
             self._is_with_caller = False
-            self.value = self._cancelled_reply()
+            self.value = self.value or self._cancelled_reply()
         self.drop_work()
         return True
 
@@ -131,6 +152,10 @@ class Run(Stepper[Effect, Reply]):
             return self.value is None
 
     def __next__(self) -> Effect:
+        with self._stepping:
+            return self._next_effect()
+
+    def _next_effect(self) -> Effect:
         if self.value is not None:
             raise StopIteration
         if self.news.done():
@@ -139,9 +164,11 @@ class Run(Stepper[Effect, Reply]):
             return self._relayed.popleft()
         if isinstance(self._effect, Wait) and not (self.result or self.error or self.cancelled.done()):
             return self._effect
+        if isinstance(self.result, Job) and self.result.has_timed_out:
+            self._stop_children()
         try:
             if not self._stops_here():
-                self._effect = super().__next__()
+                self._effect = self._step()
             if self._stops_here():
                 self.value = self._cancelled_reply()
                 raise StopIteration
@@ -161,12 +188,20 @@ class Run(Stepper[Effect, Reply]):
             effect.job.owner = self
         return effect
 
+    def _step(self) -> Effect:
+        """A request's end is no place to pause, since its cost has yet to be logged."""
+        while isinstance(effect := super().__next__(), RequestEnded):
+            if self._trace:
+                self._trace.answered(effect)
+        return effect
+
     def _stops_here(self) -> bool:
         """A cancel takes effect where the loop waits or starts something. What has been answered is logged first."""
         is_open = isinstance(self._effect, Send | Post | Start | Wait | Await) or self._effect is RECEIVE
         return is_open and self.result is None and self.error is None and self.cancelled.done()
 
     def _cancelled_reply(self) -> Reply:
+        self._stop_children()
         try:
             self.effects.throw(Cancelled())
         except StopIteration as done:
@@ -187,9 +222,9 @@ class Run(Stepper[Effect, Reply]):
         self.writer.save(receive=effect is RECEIVE)
 
     def done(self) -> StreamEvent:
-        if self._call and self._parent and self._parent.cancelled.done():
+        if self._job and self._is_unwanted():
             # The handler must not go on as if it had the child's answer.
-            raise Interrupted("The reply that this child worked for was cancelled.")
+            raise Interrupted("The call that this child worked for was cancelled, or has timed out.")
         return self.shown(StreamEvent("done", reply=self.value))
 
     def finish(self) -> None:
@@ -200,18 +235,20 @@ class Run(Stepper[Effect, Reply]):
                 return
             self._finished = True
             self.session.family.runs.discard(self)
-            if self._parent:
-                self._parent._children.discard(self)
             try:
                 if self.value is None:
                     # Children would otherwise go on working for calls that are about to be closed.
-                    self._children = {child for child in list(self._children) if child._call}
+                    self._children = {child for child in list(self._children) if child._job}
                     self.cancel()
-                self.effects.close()
+                    self._stop_children()
+                with self._stepping:
+                    self.effects.close()
                 if self.session.family.parent:
                     with suppress(ToolshiftError):
                         self.save(Save())
             finally:
+                if self._parent:
+                    self._parent._children.discard(self)
                 if self._trace:
                     self._trace.end(self.value, self._fault)
                 self._fault = None
@@ -247,7 +284,5 @@ def _watch(trace: Trace, effect: Effect) -> None:
     match effect:
         case Send():
             trace.sending(effect.route)
-        case RequestEnded():
-            trace.answered(effect)
         case Start():
             effect.job.watched = trace.running
