@@ -19,6 +19,7 @@ from toolshift import (
     Tool,
     ToolError,
     ToolSet,
+    ToolshiftWarning,
     UsageError,
     tool,
 )
@@ -26,6 +27,7 @@ from toolshift.testing import Use
 
 OPUS = "anthropic:claude-opus-5"
 CARD = "4111-1111-1111-1111"
+IMAGE = Media("image/png", "c2Nhbm5lZA==")
 RULE = "Never refund more than 50."
 
 
@@ -80,6 +82,27 @@ def test_on_result_gets_the_whole_result_and_may_keep_it(sim, start):
     [call] = chat.send("Go.", on_cache_break="allow").calls
     assert [(it.result, it.media, it.status) for it in seen] == [("x" * 500, (image,), "ok")]
     assert "Cut off" in call.result and call.media == (image,)
+
+
+@pytest.mark.parametrize("is_resolved", [False, True])
+def test_attachments_that_a_hook_does_not_mention_are_withheld_and_everyone_is_told(sim, start, is_resolved):
+    result = [lookup(), IMAGE, IMAGE]
+    chat = start([Tool("scan", "", {}, None if is_resolved else lambda: result)], on_result=redact)
+    sim.queue(Use("scan"))
+    with pytest.warns(ToolshiftWarning, match=r"2 attachments of scan.*\*call\.media"):
+        for call in chat.send("Go.").pending:
+            chat.resolve(call, result)
+            chat.send()
+    assert sim.requests[-1].view.results[0].text.splitlines() == ["Card [card].", "[Withheld: 2 attachments.]"]
+    assert IMAGE.data not in sent(sim) + chat.to_json()
+
+
+@pytest.mark.parametrize(("returned", "media"), [(["Seen."], ()), (["Seen.", IMAGE], (IMAGE,))])
+def test_a_list_from_a_hook_is_the_whole_result(sim, start, recwarn, returned, media):
+    chat = start([Tool("scan", "", {}, lambda: [lookup(), IMAGE, IMAGE])], on_result=lambda call: returned)
+    sim.queue(Use("scan"))
+    [call] = chat.send("Go.", on_cache_break="allow").calls
+    assert (call.result, call.media, recwarn.list) == ("Seen.", media, [])
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -229,3 +252,54 @@ def test_compact_passes_instructions_on_and_still_reads_the_cache(sim, start):
     assert extends(*reversed(sim.requests))
     with pytest.raises(ConfigError, match="instructions"):
         chat.compact(instructions=["Keep it."])
+
+
+def refuse_cards(call):
+    if CARD in call.result:
+        raise ValueError(call.result)
+
+
+@pytest.mark.parametrize("hook", [redact, aredact, refuse_cards])
+def test_the_answers_of_children_are_redacted_before_they_wait_for_another_child(sim, kept, pay, paid, hook):
+    def delegate(context: Context) -> str:
+        """Ask three helpers."""
+        return " ".join(context.child(fresh=True).send("Work.").text for _ in range(3))
+
+    chat, reopen = kept([delegate, pay], on_result=hook)
+    sim.queue(Use("delegate"), f"One {CARD}.", Use("pay", {"amount": 2}), Use("pay", {"amount": 3}))
+    for call in chat.send("Go.").pending:
+        chat.approve(call)
+    assert CARD not in reopen().to_json()
+
+    sim.queue(f"Two {CARD}.", Use("pay", {"amount": 4}))
+    chat = reopen()
+    [call] = chat.send().pending
+    assert CARD not in chat.to_json()
+
+    sim.queue("Three.")
+    chat.approve(call)
+    answers = reopen().send().calls[0].result.split("\n\n")
+    redacted = (
+        ["The call ran, but its result is withheld."] * 2 if hook is refuse_cards else ["One [card].", "Two [card]."]
+    )
+    assert (answers, paid) == ([*redacted, "Three."], [2, 3, 4])
+    assert [call.status for call in reopen().child_calls()] == ["ok"] * 3
+
+
+def test_a_hook_that_stores_results_by_id_loses_no_childs_answer(sim, start, pay):
+    stored = {}
+
+    def move(call):
+        stored[call.id] = call.result
+        return f"See {call.id}."
+
+    def delegate(context: Context) -> str:
+        """Ask two helpers."""
+        return " ".join(context.child(fresh=True).send("Work.").text for _ in range(2))
+
+    chat = start([delegate, pay], on_result=move)
+    sim.queue(Use("delegate"), "One.", Use("pay", {"amount": 2}), "Two.")
+    chat.approve(*chat.send("Go.").pending)
+    [call] = chat.send().calls
+    first, second = stored[call.id].split("\n\n")
+    assert (stored[first.removeprefix("See ").rstrip(".")], second) == ("One.", "Two.")

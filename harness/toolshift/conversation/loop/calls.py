@@ -198,7 +198,7 @@ def _finish(session: Session, options: Options, job: Job) -> Effects[None]:
         session.log.calls[job.call.id].error = error
         if options["error_details"]:
             parts = content_of(f"{type(error).__name__}: {redact_text(str(error), _known_secrets(session))}")
-    if status != "ok" or not children.pause(session, job):
+    if status != "ok" or not (yield from children.pause(session, options, job)):
         raw = ToolResult(job.call.id, parts, status)
         _end(session, (yield from results.of_handler(options, session.log.calls[job.call.id], raw)), job)
 

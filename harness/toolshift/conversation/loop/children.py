@@ -4,10 +4,13 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any, cast
 
 from msgspec import structs
 
+from toolshift.conversation.loop import results
+from toolshift.conversation.loop.effects import Effects
 from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.pending import child_log, continued, waiting_in
 from toolshift.conversation.state.session import Family, Session
@@ -28,6 +31,7 @@ from toolshift_adapters.transcript.events import (
     ChildPaused,
     Choice,
     Event,
+    ModelTurn,
     SystemPrompt,
     ToolResult,
     ToolsChosen,
@@ -110,27 +114,26 @@ def delegate(parent: Session, table: ToolTable) -> Callable[..., str]:
     return run
 
 
-def pause(parent: Session, job: Job) -> bool:
+def pause(parent: Session, options: Options, job: Job) -> Effects[bool]:
     """Holds the job's call if any of its children waits for the caller. Their answers will be the call's result."""
-    call_id = job.call.id
     if not (waiting := [child for child in job.children if waiting_in(child.log)]):
         return False
-    held = [it for it in parent.log.calls[call_id].children if it.answer is None]
-    parent.family.paused[call_id] = {}
+    held = [it for it in parent.log.calls[job.call.id].children if it.answer is None]
+    events, paused = [], {}
     for index, child in enumerate(job.children):
         shared = child.family.shared
-        if held:
-            event = continued(held[index], child.log.events[shared + len(held[index].events) :])
-        elif child in waiting:
-            event = ChildPaused(call_id, shared, tuple(child.log.events[shared:]), index=index)
-        else:
-            # It never paused, so only its answer is needed.
-            event = ChildPaused(call_id, 0, (), index=index)
+        earlier = held[index] if held else ChildPaused(job.call.id, shared if child in waiting else 0, (), index=index)
+        new = child.log.events[shared + len(earlier.events) :]
         if child in waiting:
-            parent.family.paused[call_id][event.index] = child
-        parent.record(
-            event if child in waiting else structs.replace(event, answer=last_answer(child.log.history, shared))
-        )
+            paused[earlier.index] = child
+            events.append(continued(earlier, new))
+            continue
+        # Of a child that has finished, only the answer is needed, and how the calls ended that it had waited for.
+        settled = list(takewhile(lambda event: not isinstance(event, ModelTurn), new)) if held else []
+        answer = yield from results.of_child(options, job.call, earlier.index, last_answer(child.log.history, shared))
+        events.append(structs.replace(continued(earlier, settled), answer=answer))
+    parent.family.paused[job.call.id] = paused
+    parent.record(*events)
     return True
 
 

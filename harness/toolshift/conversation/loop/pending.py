@@ -96,7 +96,7 @@ def deny(session: Session, call_id: str, reason: str | None) -> None:
 
 
 def resolve(session: Session, call_id: str, value: Any, *, is_error: bool) -> None:
-    raw, replacement = ToolResult(call_id, content_of(value), "error" if is_error else "ok"), None
+    raw = ToolResult(call_id, content_of(value), "error" if is_error else "ok")
     found: list[CallState] = []
 
     def find(log: Log, state: CallState) -> Sequence[Event]:
@@ -109,7 +109,8 @@ def resolve(session: Session, call_id: str, value: Any, *, is_error: bool) -> No
         _settle(session, call_id, find)
         replacement = results.ask_hook(session.options, found[0], raw)
         replacement = bridge.wait_for(replacement) if inspect.isawaitable(replacement) else replacement
-    result = results.replaced(session.options, raw, replacement)
+        raw = results.replaced(found[0], raw, replacement)
+    result = results.cut(raw, session.options)
 
     def decide(log: Log, state: CallState) -> Sequence[Event]:
         check_guards(session.options, "resolve a call", ["on_result"])
