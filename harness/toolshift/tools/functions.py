@@ -16,6 +16,7 @@ from pydantic_core import SchemaError, core_schema
 
 from toolshift.errors import InvalidTool
 from toolshift.tools.context import Context
+from toolshift.tools.patterns import PatternTooSlow, json_validator
 from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.references import rewrite
 
@@ -49,6 +50,12 @@ class _ExactSchema(GenerateJsonSchema):
         hooks += [metadata.get("pydantic_js_extra"), config.get("json_schema_extra")]
         self.is_fixed &= not any(map(_is_callback, hooks))
         return super().generate_inner(schema)
+
+    def str_schema(self, schema: core_schema.StringSchema) -> Json:
+        written, pattern = super().str_schema(schema), schema.get("pattern")
+        # JSON Schema has no flags, and without them the pattern would refuse what the function takes.
+        has_flags = isinstance(pattern, re.Pattern) and pattern.flags & ~(re.UNICODE | re.ASCII)
+        return without(written, "pattern") if has_flags else written
 
     def is_subclass_schema(self, schema: core_schema.IsSubclassSchema) -> Json:
         # pydantic would allow any value here, though none can pass.
@@ -134,7 +141,7 @@ def _describe(function: Callable[..., Any]) -> FunctionSchema:
     hints = (hint for field in model.model_fields.values() for hint in (field.annotation, *field.metadata))
     is_fixed = generator.is_fixed and not any(map(_builds_its_own_type, hints))
     description = (docstring.description or "").strip()
-    return FunctionSchema(name, description, schema, partial(_convert, model, always_passed), is_fixed)
+    return FunctionSchema(name, description, schema, partial(_convert, json_validator(model), always_passed), is_fixed)
 
 
 def context_parameter(handler: Callable[..., Any]) -> str | None:
@@ -232,14 +239,18 @@ def _resolved(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
     return get_type_hints(holder, namespace, {}, include_extras=True)["it"]
 
 
-def _convert(model: type[BaseModel], always_passed: set[str], arguments: Json) -> Json:
+def _convert(validate: Callable[[str], BaseModel], always_passed: set[str], arguments: Json) -> Json:
     try:
-        parsed = model.model_validate_json(dumps(arguments))
+        parsed = validate(dumps(arguments))
+    except PatternTooSlow as error:
+        raise BadArguments(str(error)) from None
     except ValidationError as error:
         problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5])
         raise BadArguments("; ".join(problems)) from error
     except Exception as error:
         # pydantic lets through whatever else a validator raises. Its text may hold a key, as a handler's may.
         raise BadArguments(type(error).__name__) from error
-    passed = (field for field in model.model_fields if field in parsed.model_fields_set or field in always_passed)
+    passed = (
+        field for field in type(parsed).model_fields if field in parsed.model_fields_set or field in always_passed
+    )
     return {**(parsed.model_extra or {}), **{field.removeprefix("field_"): getattr(parsed, field) for field in passed}}
