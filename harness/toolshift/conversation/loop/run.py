@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
@@ -63,6 +64,7 @@ class Run(Stepper[Effect, Reply]):
         self._stepping = threading.RLock()
         """Is held while the loop runs, since a cancel may end it from another thread."""
         self._is_with_caller = False
+        self._handed_at = 0.0
         self.drop_work: Callable[[], None] = lambda: None
         """Cancels the handlers that the driver has started. Any thread may call it."""
 
@@ -87,7 +89,7 @@ class Run(Stepper[Effect, Reply]):
     def begin(self) -> None:
         with self._lock:
             if not self._finished:
-                self.session.writer.begin(self._stop_from_afar)
+                self.session.writer.begin(self._stop_from_afar, self._idle_seconds)
                 self._begun = True
                 history = self.session.log.history
                 self._owed_from = history.latest_turn_at() if history.is_undelivered else len(history.events)
@@ -114,6 +116,9 @@ class Run(Stepper[Effect, Reply]):
         """The thread that reports another worker's cancel must not wait for the store."""
         self.cancel()
         bridge.in_thread(self.stop)
+
+    def _idle_seconds(self) -> float:
+        return time.monotonic() - self._handed_at if self._is_with_caller else 0
 
     def _stop_children(self) -> None:
         """Ends the requests of unwanted children here, since their drivers would count the cost after this reply."""
@@ -142,6 +147,7 @@ class Run(Stepper[Effect, Reply]):
     def hand_over(self, event: StreamEvent) -> StreamEvent:
         """The driver gives this event to the caller. Until it calls `take_back`, `stop` may end the pass."""
         self.shown(event)
+        self._handed_at = time.monotonic()
         self._is_with_caller = True
         return event
 

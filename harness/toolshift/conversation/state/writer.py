@@ -4,15 +4,17 @@ import logging
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Protocol
 
 from toolshift.conversation.state.backlog import Backlog
 from toolshift.errors import ConversationBusy
 from toolshift.planning.openings import StoredOpenings
 from toolshift.routing.routers import Router
-from toolshift_adapters.transcript.events import Configured, Event, Received
+from toolshift_adapters.transcript.events import Configured, Event, ModelTurn, Received, Spent
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.storage import dump_event
+from toolshift_capabilities import ToolshiftError
 
 logger = logging.getLogger("toolshift")
 
@@ -25,6 +27,9 @@ class Journal(Protocol):
 
     on_cancel: Callable[[], None] | None
     """Is called, on any thread, if another worker asks for a cancel after the latest `acquire`."""
+
+    idle_seconds: Callable[[], float] | None
+    """How long the reply has waited for its stream to be read. An idle writer's right to write may run out."""
 
     @property
     def identity(self) -> Hashable:
@@ -173,7 +178,7 @@ class LogWriter:
                 self._owner.record(*events)
                 self._backlog.take("lease", len(owed))
 
-    def begin(self, on_cancel: Callable[[], None]) -> None:
+    def begin(self, on_cancel: Callable[[], None], idle_seconds: Callable[[], float]) -> None:
         """Starts a reply. There is one at a time."""
         with self._lock:
             if not self._changed.wait_for(lambda: not self.running, _WIND_UP_SECONDS if self.journal else 0):
@@ -189,11 +194,13 @@ class LogWriter:
             raise
         if self.journal:
             self.journal.on_cancel = on_cancel
+            # The application's own hold lasts until it is released, whatever a stream does.
+            self.journal.idle_seconds = lambda: idle_seconds() if self._holds == 1 else 0
 
     def end(self) -> None:
         with self._exclusive_io():
             if self.journal:
-                self.journal.on_cancel = None
+                self.journal.on_cancel = self.journal.idle_seconds = None
             self._stop_running()
             self._release()
 
@@ -282,9 +289,20 @@ class LogWriter:
             with self._lock:
                 if self.before_release and not self._holds and self.stored == len(self._owner.log):
                     self.before_release()
+        except ConversationBusy:
+            if self.journal and not self._holds:
+                self._post_costs(self.journal)
+            raise
         finally:
             if self.journal and not self._holds:
                 self.journal.release()
+
+    def _post_costs(self, journal: Journal) -> None:
+        """Another writer has taken over, so the unsaved turns are lost. Their requests were billed all the same."""
+        for event in self._owner.log.events[self.stored :]:
+            if isinstance(event, ModelTurn | Spent):
+                with suppress(ToolshiftError):
+                    journal.post(Spent(replace(event.step, abandoned=True, changes=())))
 
     def _catch_up(self, newer: Sequence[Event]) -> None:
         # Events are left over from a write that failed. Some may have landed all the same.
