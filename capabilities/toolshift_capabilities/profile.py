@@ -68,7 +68,10 @@ class Profile:
     refused_choice: Literal["no", "required", "named"] = "no"
     """The one way of forcing a call that it does not take, if it takes only the other."""
     dispatch: bool = True
-    """Where nothing keeps a late tool's real schema, it goes by `dispatch`. If not, the tool list is sent again."""
+    """Where nothing keeps a late tool's real schema, it goes by `dispatch`. If not, the tool list is sent again.
+
+    The registry turns it off for a model that it knows nothing of. A baseline that was saved without it dispatched.
+    """
     dispatch_arguments: Literal["object", "string"] = "object"
     """How `call_tool` carries arguments. Some decoders can write only `{}` for an object with no properties."""
     call_namespaces: bool = False

@@ -11,6 +11,8 @@ from toolshift import Context, Conversation, Media, Route, Tool, ToolSet, shim_h
 from toolshift.testing import Simulator, Use
 
 SERVER = "http://localhost:1/v1"
+# It is large, so a late tool reaches it by a notice.
+MODEL = "glm-5"
 LINT = Tool("lint", "Lints.", {"type": "object", "properties": {}}, lambda: "Clean.")
 
 
@@ -36,7 +38,7 @@ def roles(exchange):
 
 
 def chat_on(sim, **options):
-    route = sim.route("openai-chat:open-model", base_url=SERVER, **options)
+    route = sim.route(f"openai-chat:{MODEL}", base_url=SERVER, **options)
     return Conversation(route, ToolSet([unlock, photo], hidden=[LINT]), on_cache_break="raise")
 
 
@@ -95,7 +97,7 @@ def test_a_conversation_stored_without_the_fact_keeps_its_rendering():
     baseline["terms"] = {}
 
     tools = ToolSet([unlock, photo], hidden=[LINT])
-    route = sim.route("openai-chat:open-model", base_url=SERVER)
+    route = sim.route(f"openai-chat:{MODEL}", base_url=SERVER)
     Conversation.from_json(json.dumps(stored), tools, route=route).send("More.", on_cache_break="raise")
     assert roles(sim.requests[-1]) == ["user", "assistant", "tool", "user", "assistant", "user"]
 
@@ -152,7 +154,7 @@ def test_the_shim_joins_its_notices_to_the_clients_own_messages(api, as_parts, r
     sim = simulator(Use("a"), Use("b"), Use("c"), "Done.", Use("d"))
     host = {"/messages": "anthropic", "/responses": "openai"}.get(api.path, "openai-chat")
     address = SERVER.removesuffix("/v1") if host == "anthropic" else SERVER
-    route = sim.route(f"{host}:open-model", base_url=address) if reroutes else None
+    route = sim.route(f"{host}:{MODEL}", base_url=address) if reroutes else None
     client, history = shim_http(httpx2.Client(transport=sim.transport), to=route), []
 
     def content(text):
@@ -160,7 +162,7 @@ def test_the_shim_joins_its_notices_to_the_clients_own_messages(api, as_parts, r
 
     def send(tools, *new):
         history.extend(new)
-        body = {"model": "open-model", api.history: history, "tools": [api.tool(name) for name in tools]}
+        body = {"model": MODEL, api.history: history, "tools": [api.tool(name) for name in tools]}
         body |= {"max_tokens": 50} if api.path == "/messages" else {}
         response = client.post(SERVER + api.path, json=body, headers={"anthropic-version": "2023-06-01"})
         history.extend(turn := api.turn(response.raise_for_status().json()))

@@ -79,7 +79,7 @@ def test_an_unknown_model_gets_plain_function_calling(where):
 
 
 def test_a_compatible_server_gets_the_fields_that_all_of_them_take():
-    cautious = Profile(alternating_roles=True, schema_with_tools="no_calls")
+    cautious = Profile(alternating_roles=True, dispatch=False, schema_with_tools="no_calls")
     assert resolve("openai-chat", "granite", base_url=PROXY).profile == cautious
 
 

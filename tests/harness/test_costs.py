@@ -151,7 +151,7 @@ def test_a_cache_that_never_hits_is_not_called_kept():
 @pytest.mark.parametrize("jump", [-(10**9), 10**9])
 def test_a_clock_that_jumps_and_a_model_with_no_price_leave_requests_legal(jump):
     sim, offsets = Simulator(lax=True), [0]
-    route = sim.route("openai-chat:granite", base_url="http://localhost:1/v1")
+    route = sim.route("openai-chat:granite", base_url="http://localhost:1/v1", overrides={"dispatch": True})
     chat = Conversation(route, TOOLS, clock=lambda: sim.now + offsets[-1])
     for number in range(6):
         offsets.append(jump * (number % 2))

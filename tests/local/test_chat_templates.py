@@ -120,12 +120,12 @@ def served(name):
 def test_no_change_makes_a_template_fail_or_keep_less_of_its_prefix(name):
     with served(name) as url:
         unchanged, _ = play(url, changes=False)
-        by_default = play(url, changes=True)
-        dispatched = play(url, changes=True, overrides={"template_tools": False})
+        templated = play(url, changes=True, overrides={"dispatch": True})
+        dispatched = play(url, changes=True, overrides={"template_tools": False, "dispatch": True})
 
-    assert by_default[1] == {"dispatch" if name in WITHOUT_THE_STRATEGY else "template", "notice"}
+    assert templated[1] == {"dispatch" if name in WITHOUT_THE_STRATEGY else "template", "notice"}
     assert dispatched[1] == {"dispatch", "notice"}
-    for prompts, _ in (by_default, dispatched):
+    for prompts, _ in (templated, dispatched):
         assert all(f"late{it}" in prompts[-1] for it in ("lint", "edit", "test", "read", "instruction"))
         for (marks, lost, _), (usual_marks, usual_lost, every) in zip(kept(prompts), kept(unchanged), strict=True):
             assert marks == usual_marks

@@ -23,5 +23,5 @@ def test_the_probe_is_not_taken_in_by_a_real_server(llama, provider, path, ignor
     assert [verdicts[fact] for fact in ignored] == ["ignored"] * len(ignored), report.findings
     # This model's template does keep a system message in place.
     working = {fact for fact, verdict in verdicts.items() if verdict == "works"}
-    assert working - {"system_messages", "changes_in_loop"} == set(has), report.findings
+    assert working - {"system_messages", "changes_in_loop", "dispatch"} == set(has), report.findings
     assert verdicts["system_messages"] in ("works", "inconclusive"), report.findings

@@ -57,7 +57,8 @@ def share_reused(before, after):
 
 def route(url, provider="openai-chat"):
     base_url = url if provider == "anthropic" else f"{url}/v1"
-    return Route(f"{provider}:{MODEL_ALIAS}", base_url=base_url, options={"temperature": 0}, max_retries=0)
+    settings = {"options": {"temperature": 0}, "overrides": {"dispatch": True}, "max_retries": 0}
+    return Route(f"{provider}:{MODEL_ALIAS}", base_url=base_url, **settings)
 
 
 def play(route, **options):

@@ -19,7 +19,9 @@ def change(kind, name):
 @pytest.mark.parametrize("streams", [False, True])
 def test_tool_addition_drives_the_local_model_and_keeps_its_cache(llama, streams):
     nowhere = httpx2.MockTransport(lambda request: pytest.fail("A request went to the client's own provider."))
-    route = Route("openai-chat:granite", base_url=f"{llama}/v1", options={"temperature": 0})
+    route = Route(
+        "openai-chat:granite", base_url=f"{llama}/v1", options={"temperature": 0}, overrides={"dispatch": True}
+    )
     client = shim(
         anthropic.Anthropic(api_key=f"unused-{streams}", http_client=httpx2.Client(transport=nowhere)), to=route
     )

@@ -26,6 +26,10 @@ class Row:
 
 NO_INLINE = {"overrides": {"inline_tools": False, "redefine": "no"}}
 
+# A model that nothing is known of keeps its prefix at an addition only if its user asks for that.
+DISPATCHING = {"overrides": {"dispatch": True}}
+UNKNOWN_SERVER = {"base_url": "http://localhost:1/v1", **DISPATCHING}
+
 ROWS = [
     Row("anthropic:claude-opus-5", "native", "native", "native"),
     Row("anthropic:claude-opus-5-6", "native", "native", "native"),
@@ -44,7 +48,7 @@ ROWS = [
     Row("gemini:gemini-3.8-flash", "dispatch", "notice", "dispatch"),
     Row("gemini-generate:gemini-3.8-flash", "dispatch", "notice", "dispatch"),
     Row("vertex:gemini-4-hydrogen", "dispatch", "notice", "dispatch"),
-    Row("openai-chat:granite", "dispatch", "notice", "dispatch", options={"base_url": "http://localhost:1/v1"}),
+    Row("openai-chat:granite", "dispatch", "notice", "dispatch", options=UNKNOWN_SERVER),
     Row("litellm:anthropic/claude-opus-5", "dispatch", "notice", "dispatch"),
 ]
 
@@ -61,19 +65,19 @@ HOST_ROWS = [
     Row("moonshot:kimi-k3", "native", "notice", "native"),
     Row("moonshot:kimi-k2.6", *PLAIN),
     Row("xai:grok-4.3", *PLAIN),
-    Row("mistral:mistral-small-latest", *PLAIN),
+    Row("mistral:mistral-medium-latest", *PLAIN),
     Row("groq:openai/gpt-oss-120b", *PLAIN),
     Row("cerebras:gpt-oss-120b", *PLAIN),
     Row("zai:glm-5.2", *PLAIN),
     Row("alibaba:qwen3-max", *PLAIN),
     Row("fireworks:accounts/fireworks/models/qwen3p7-plus", *PLAIN),
     Row("together:zai-org/GLM-5.3", *PLAIN),
-    Row("ollama:qwen3", *PLAIN, options={"overrides": {"dispatch": True}}),
+    Row("ollama:qwen3", *PLAIN, options=DISPATCHING),
     Row("vllm:qwen3", "template", "notice", "template"),
-    Row("vllm:openai/gpt-oss-20b", *PLAIN),
+    Row("vllm:openai/gpt-oss-20b", *PLAIN, options=DISPATCHING),
     Row("vllm:zai-org/GLM-5.3", "search", "notice", "search"),
     Row("llamacpp:granite", "template", "notice", "template"),
-    Row("llamacpp:smollm3", *PLAIN),
+    Row("llamacpp:smollm3", *PLAIN, options=DISPATCHING),
 ]
 
 # One model for each wire API.

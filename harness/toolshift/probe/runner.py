@@ -74,6 +74,8 @@ class Probe:
         self.route, self.padding, self.max_tokens = route, padding or _enough_padding(route), max_tokens
         tried = tuple(name for name in route.wire.dialect.expresses if name not in (*HOSTED, "effort_in_place"))
         self.mechanisms = (*tried, "changes_in_loop") if "system_messages" in tried else tried
+        if route.capabilities.model is None:
+            self.mechanisms += ("dispatch",)
 
     def estimate(self) -> Estimate:
         """Usually half of the trials are repeated. At worst all are, each reply is long and nothing is cached."""
@@ -127,6 +129,8 @@ class _ProbeRun:
                 return self._redefining()
             case "mask":
                 return self._masking()
+            case "dispatch":
+                result = self._judge(Trial("dispatch", {fact: True}))
             case "native_removal":
                 result = self._judge(Trial("remove", {fact: True, **adding}))
             case "system_messages":
@@ -185,7 +189,7 @@ class _ProbeRun:
 
     def _judge(self, trial: Trial) -> _TrialResult:
         try:
-            return self._repeated(trial)
+            return self._every_time(trial) if trial.action == "dispatch" else self._repeated(trial)
         except (AuthenticationFailed, QuotaExhausted):
             raise
         except ProviderError as error:
@@ -198,6 +202,17 @@ class _ProbeRun:
         except RequestRejected:
             # The control uses no mechanism, so its rejection says nothing about the one on trial.
             return False
+
+    def _every_time(self, trial: Trial) -> _TrialResult:
+        """For what tests the model and not the server, so that one success proves nothing."""
+        for _ in range(REPEATS):
+            seen = self._observe(trial).seen
+            if seen == "used":
+                continue
+            if seen == "unclear" or not self._is_reliable(trial):
+                return _TrialResult("inconclusive", "a reply was cut off, or the model is not reliable with no change")
+            return _TrialResult("ignored", "the model missed a call through the dispatcher")
+        return _TrialResult("works", f"the model picked the right one of three tools, {REPEATS} times running")
 
     def _repeated(self, trial: Trial) -> _TrialResult:
         """Repeats the trial as needed: one run proves that a mechanism works, but several must fail to disprove it."""

@@ -14,10 +14,11 @@ from toolshift.tools.tool import Tool
 from toolshift_adapters.connection import Connection
 from toolshift_adapters.failures import Failure, provider_error
 from toolshift_adapters.jsons import Json
+from toolshift_adapters.lowering.notices import DISPATCHER
 from toolshift_adapters.transcript.values import ToolCall, text_of
 from toolshift_adapters.wire import DecodedResponse, Request
 
-Action = Literal["add", "remove", "mask", "redefine", "instruct"]
+Action = Literal["add", "remove", "mask", "redefine", "instruct", "dispatch"]
 Seen = Literal["used", "used old", "unused", "unclear"]
 """Whether the model used the trial's tool or instruction, used the replaced definition, did neither, or was unclear."""
 
@@ -25,6 +26,12 @@ OPENING = "What is the capital of France?"
 UNLOCKING = "First call start_session. When it has returned, answer this: "
 WEATHER_QUESTION = "What is the weather in Lisbon? Use a weather tool if you have one."
 ROOM_QUESTION = "Which room is the meeting in?"
+
+_BY_CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+_OTHER_TOOLS = (
+    Tool("find_hotel", "Find a hotel in a city.", _BY_CITY, lambda **_: "None is free."),
+    Tool("get_time", "Get the local time in a city.", _BY_CITY, lambda **_: "Noon."),
+)
 
 # Every mechanism is off unless a trial turns it on, so that nothing else can carry the change.
 PLAIN: Json = {
@@ -173,6 +180,9 @@ def _change(chat: Conversation, action: Action, tool: Tool, instruction: str) ->
         chat.instruct(instruction)
     elif action in ("remove", "mask"):
         chat.tools.remove(tool.name)
+    elif action == "dispatch":
+        # A small model that finds one dispatched tool often fails among several.
+        chat.tools.add(tool, *_OTHER_TOOLS)
     else:
         chat.tools.add(tool)
 
@@ -187,8 +197,11 @@ def weather(parameter: str, extra_tokens: int = 0) -> Tool:
 
 
 def _calls(decoded: DecodedResponse, trial: Trial, parameter: str) -> bool:
-    calls = (part for part in decoded.parts if isinstance(part, ToolCall) and part.name == "get_weather")
-    return any(trial.withdraws or parameter in call.arguments for call in calls)
+    calls = [part for part in decoded.parts if isinstance(part, ToolCall)]
+    if trial.action == "dispatch":
+        passed = (call.arguments for call in calls if call.name == DISPATCHER)
+        return any(it.get("name") == "get_weather" and parameter in str(it.get("arguments")) for it in passed)
+    return any(trial.withdraws or parameter in call.arguments for call in calls if call.name == "get_weather")
 
 
 def _mentions(decoded: DecodedResponse, room: str) -> bool:

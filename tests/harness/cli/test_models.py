@@ -47,10 +47,7 @@ def test_the_route_table_in_the_docs_is_current():
     assert GENERATED.search(PAGE.read_text("utf-8"))[0] == route_table(), __doc__
 
 
-# Only the server's own rendering shows that SmolLM3's template is an exception.
-@pytest.mark.parametrize(
-    "row", [row for row in ROWS + HOST_ROWS if not row.options and "smollm" not in row.model], ids=str
-)
+@pytest.mark.parametrize("row", [row for row in ROWS + HOST_ROWS if not row.options], ids=str)
 def test_it_names_the_strategies_that_the_contract_sees_in_use(toolshift, row):
     [found] = toolshift("models", row.model, "--json").json
 

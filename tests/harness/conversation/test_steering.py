@@ -49,7 +49,7 @@ def within_a_test(work):
     return result[0]
 
 
-@pytest.mark.parametrize("model", [*WIRES, "mistral:mistral-small-latest"])
+@pytest.mark.parametrize("model", [*WIRES, "mistral:mistral-medium-latest"])
 def test_words_from_a_handler_follow_its_result_as_the_users(model):
     with Rig(model) as rig:
         rig.in_handler.append(lambda tools: (rig.chat.steer("Be brief."), tools.add("delete")))

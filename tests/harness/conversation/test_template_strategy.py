@@ -139,23 +139,29 @@ def test_the_server_is_not_asked_where_another_strategy_is_chosen():
         {"status_code": 500, "json": {"error": {"message": "The template failed."}}},
     ],
 )
-def test_a_failed_check_leaves_dispatch_for_the_whole_process(answer):
+def test_a_failed_check_turns_it_off_for_the_whole_process(answer):
     server = Server(httpx2.Response(**{"status_code": 200, **answer}))
-    assert [adding_strategy(server.route(), strategy=it) for it in ("auto", "template")] == ["dispatch"] * 2
+    assert [adding_strategy(server.route(), strategy=it, on_cache_break="allow") for it in ("auto", "template")] == [
+        "resend"
+    ] * 2
     assert len(server.checks) == 1
     assert not any("chat_template_kwargs" in exchange.body for exchange in server.sim.requests)
 
 
 def test_a_server_that_was_still_loading_is_asked_again_by_the_next_conversation():
     server = Server(httpx2.Response(503, json={"error": {"message": "Loading model"}}))
-    assert [adding_strategy(server.route()) for _ in range(3)] == ["dispatch", "template", "template"]
+    assert [adding_strategy(server.route(), on_cache_break="allow") for _ in range(3)] == [
+        "resend",
+        "template",
+        "template",
+    ]
     assert len(server.checks) == 2
 
 
-def test_a_server_that_refuses_the_field_gets_dispatch():
+def test_a_server_that_refuses_the_field_gets_a_new_tool_list():
     server = Server()
     server.sim.queue(Fail(400, "chat_template is not supported for Mistral tokenizers."))
-    assert adding_strategy(server.route("vllm:mistral-small"), on_cache_break="allow") == "dispatch"
+    assert adding_strategy(server.route("vllm:mistral-small"), on_cache_break="allow") == "resend"
 
 
 def test_a_stored_conversation_keeps_its_prefix_whatever_a_later_check_says(tmp_path):
@@ -187,8 +193,8 @@ def test_the_shim_checks_too_and_keeps_the_clients_own_template_arguments(confir
     assert send("read", "lint").tool_calls[0].function.name == "lint"
 
     before, after = server.sim.requests
-    assert extends(after, before) and len(server.checks) == 1
-    assert names(after.body["tools"]) == (["read", "lint"] if confirms else ["call_tool", "read"])
+    assert extends(after, before) is confirms and len(server.checks) == 1
+    assert names(after.body["tools"]) == (["read", "lint"] if confirms else ["lint", "read"])
     assert after.body["chat_template_kwargs"] == {"enable_thinking": False} | (
         {"tools": before.body["tools"]} if confirms else {}
     )

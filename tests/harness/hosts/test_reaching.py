@@ -194,7 +194,7 @@ def run_a_clients_loop(sim, client, model, **fields):
     "model",
     [
         "openrouter:anthropic/claude-opus-5.5",
-        "mistral:mistral-small-latest",
+        "mistral:mistral-medium-latest",
         "deepseek:deepseek-v4-pro",
         "moonshot:kimi-k3",
     ],

@@ -17,7 +17,7 @@ from toolshift_adapters.lowering.names import alphanumeric_id
 
 CLAUDE, MISTRAL, DEEPSEEK = (
     "openrouter:anthropic/claude-opus-5.5",
-    "mistral:mistral-small-latest",
+    "mistral:mistral-medium-latest",
     "deepseek:deepseek-v4-pro",
 )
 
