@@ -72,7 +72,7 @@ class Step:
     changes: tuple[Change, ...] = ()
     cache_kept: bool = True
     reasons: tuple[Reason, ...] = ()
-    purpose: Literal["turn", "child", "compaction", "warm", "history"] = "turn"
+    purpose: Literal["turn", "child", "compaction", "warm", "check", "history"] = "turn"
     """With "history" it was no request of this conversation's: a caller brought the turn, or a branch repeats it."""
     failed_routes: tuple[str, ...] = ()
     """Routes that were tried for this request first."""

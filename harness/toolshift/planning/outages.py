@@ -5,15 +5,18 @@ real one counts as rejected only if it fails each time, while the tiny one never
 """
 
 from collections.abc import Callable, Generator
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from toolshift.planning.attempt import prepare
 from toolshift.planning.inputs import Offer, PlanInput
+from toolshift.planning.refresh import step_for_usage
 from toolshift.routing.route import Route
 from toolshift_adapters.errors import ProviderError, RequestRejected
 from toolshift_adapters.failures import Failure
 from toolshift_adapters.transcript.events import ModelTurn, Note, UserMessage
 from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Text
 from toolshift_adapters.wire import Request
 
@@ -26,8 +29,10 @@ _ROUNDS = 6
 class OutageCheck(Generic[E]):
     """The evidence so far about one request."""
 
-    def __init__(self, given: PlanInput, post: Callable[[Route, Request], E]) -> None:
-        self._given, self._post = given, post
+    def __init__(
+        self, given: PlanInput, post: Callable[[Route, Request], E], spend: Callable[[Step], None] | None
+    ) -> None:
+        self._given, self._post, self._spend = given, post, spend
         self.rounds = 0
 
     def judge(self, route: Route, error: ProviderError) -> Generator[E, Any, ProviderError | None]:
@@ -36,10 +41,28 @@ class OutageCheck(Generic[E]):
             return error
         if self.rounds == _ROUNDS:
             return _as_rejection(error)
-        if not (yield from _is_up(self._given, route, self._post)):
+        if not (yield from self._is_up(route)):
             return error
         self.rounds += 1
         return None
+
+    def _is_up(self, route: Route) -> Generator[E, Any, bool]:
+        """Whether the route answers a request that holds nothing of the conversation."""
+        given, greeting = self._given, UserMessage((Text("Hi."),))
+        empty = PlanInput(given.id, Log(), {}, lambda *_: Offer({}), given.clock, message=greeting, strategy="resend")
+        attempt = prepare(empty, route)
+        request = route.wire.refresh(attempt.request, route.capabilities.profile)
+        if request is None:
+            return False
+        began = given.clock()
+        try:
+            answer = route.wire.read((yield self._post(route, request)))
+        except Failure:
+            return False
+        if self._spend:
+            step = step_for_usage(route, answer, attempt.estimated_usage(), began, max(0, given.clock() - began))
+            self._spend(replace(step, purpose="check"))
+        return True
 
 
 def _is_repeat(log: Log, error: ProviderError) -> bool:
@@ -51,20 +74,6 @@ def _is_repeat(log: Log, error: ProviderError) -> bool:
         if isinstance(event, Note) and event.kind == "failure" and same.items() <= event.data.items():
             return True
     return False
-
-
-def _is_up(given: PlanInput, route: Route, post: Callable[[Route, Request], E]) -> Generator[E, Any, bool]:
-    """Whether the route answers a request that holds nothing of the conversation."""
-    greeting = UserMessage((Text("Hi."),))
-    empty = PlanInput(given.id, Log(), {}, lambda *_: Offer({}), given.clock, message=greeting, strategy="resend")
-    request = route.wire.refresh(prepare(empty, route).request, route.capabilities.profile)
-    if request is None:
-        return False
-    try:
-        yield post(route, request)
-    except Failure:
-        return False
-    return True
 
 
 def _as_rejection(error: ProviderError) -> RequestRejected:

@@ -17,7 +17,7 @@ from toolshift_adapters.transcript.history import History
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.transcript.values import Usage
-from toolshift_adapters.wire import EFFORTS, Request, RequestSettings
+from toolshift_adapters.wire import EFFORTS, DecodedResponse, Request, RequestSettings
 
 KeepWarm = Literal["running", "always", "never"]
 
@@ -100,16 +100,17 @@ def request_again(given: PlanInput, route: Route) -> Request | None:
 def step_of(route: Route, turn: ModelTurn, response: Json | None, began: float, seconds: float) -> Step:
     """With no response, the refresh timed out, and the provider may have billed it all the same."""
     expected = expected_usage(route, turn.step.context.prompt)
-    reported = route.wire.read(response).usage if response is not None else Usage()
-    usage = reported if reported.prompt else expected
+    answer = route.wire.read(response) if response is not None else None
+    step = step_for_usage(route, answer, expected, began, seconds)
+    read = answer.usage.cache_read if answer else 0
+    return replace(step, purpose="warm", cache_kept=read >= expected.cache_read / 2, abandoned=answer is None)
+
+
+def step_for_usage(route: Route, answer: DecodedResponse | None, expected: Usage, began: float, seconds: float) -> Step:
+    """The step of a request whose answer is not kept. `expected` stands in where no usage is reported."""
+    usage = answer.usage if answer and answer.usage.prompt else expected
+    reported = answer.cost if answer else None
+    cost = route.cost(usage) if reported is None else reported
     return Step(
-        route.model,
-        usage,
-        route.cost(usage),
-        seconds,
-        began,
-        cache_kept=reported.cache_read >= expected.cache_read / 2,
-        purpose="warm",
-        abandoned=response is None,
-        estimated=usage is expected,
+        route.model, usage, cost, seconds, began, estimated=usage is expected, cost_reported=reported is not None
     )

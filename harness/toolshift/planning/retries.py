@@ -21,6 +21,7 @@ from toolshift.text import counted
 from toolshift_adapters.errors import ContextOverflow, ProviderError, RequestRejected
 from toolshift_adapters.transcript.events import Assigned
 from toolshift_adapters.transcript.log import Log
+from toolshift_adapters.transcript.steps import Step
 from toolshift_adapters.wire import Request
 
 logger = logging.getLogger("toolshift")
@@ -48,16 +49,18 @@ def answered(
     send: Sender[E],
     post: Callable[[Route, Request], E],
     work: Callable[[Callable[[], None]], E],
+    spend: Callable[[Step], None] | None = None,
 ) -> Generator[E, Any, CompletedRequest]:
     """`post` makes the effect for a request that is no turn, and that gives back the plain response.
 
-    `work` makes the effect for a call that blocks.
+    `work` makes the effect for a call that blocks. `spend` counts a request that tests for an outage.
     """
     failed: tuple[str, ...] = ()
     openings = given.openings
     for candidate in candidates:
         # A client of the gateway owns its history, and while there is another route nothing is stuck.
-        outages = OutageCheck(given, post) if given.drops_attachments and len(failed) == len(candidates) - 1 else None
+        is_last = len(failed) == len(candidates) - 1
+        outages = OutageCheck(given, post, spend) if given.drops_attachments and is_last else None
         yield from check_template(given, candidate.route, post)
         if openings.stored and learning.may_take_new_prefix(given, candidate.route):
             yield work(partial(openings.load, candidate.route))
@@ -66,7 +69,7 @@ def answered(
         except NoRetry as final:
             raise final.error from final.error.__cause__
         except ProviderError as error:
-            if not error.transient or len(failed) == len(candidates) - 1:
+            if not error.transient or is_last:
                 raise
             logger.warning("Falling back. %s", error)
             failed += (candidate.route.model,)
