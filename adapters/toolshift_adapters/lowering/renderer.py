@@ -93,6 +93,8 @@ class _Gap(Struct):
     """The note for each call whose arguments the caller replaced."""
     state: Json = {}
     """The `state` of the latest turn so far that this route can read and that has any."""
+    is_given_up: bool = False
+    """The next turn was stopped, so it lacks any results that this one was waiting for."""
 
     @property
     def is_plain(self) -> bool:
@@ -302,6 +304,7 @@ class Renderer:
             self._messages += self._encode_messages(items, self.baseline.profile)
             self._features |= features_of(items)
         else:
+            gap.is_given_up = turn.stop == "cancelled"
             self._keep(gap, turn.effort, answered_here=own)
         if own or (position < self.position and turn.step.route == CALLER):
             # A marker after a caller's turn lets conversations that open with the same examples share them.
@@ -349,7 +352,7 @@ class Renderer:
     def _render(self, gap: _Gap, effort: str, *, answered_here: bool) -> _Rendered:
         turn, gap = gap.turn, _without_refused(gap) if gap.refused else gap
         unfinished = turn is not None and turn.baseline == self.position and turn.is_unfinished
-        held = unfinished and answered_here and not gap.said
+        held = unfinished and answered_here and not (gap.said or gap.is_given_up)
         items: list[Item] = []
         results: list[WireResult] = []
         call_ids: set[str] = set()

@@ -33,7 +33,7 @@ from toolshift_adapters.transcript.events import (
     UserMessage,
     Withdrawn,
 )
-from toolshift_adapters.transcript.values import text_of
+from toolshift_adapters.transcript.values import ToolCall, text_of
 
 Rendered = (
     SystemPrompt
@@ -287,6 +287,18 @@ class History:
                 break
         return found[::-1]
 
+    def calls_so_far(self) -> list[ToolCall]:
+        """The calls of the reply that the next request belongs to."""
+        calls: list[ToolCall] = []
+        for entry in self._speech_backwards():
+            if type(entry.event) is ModelTurn:
+                if entry.event.stop == "end" and entry.at not in self._undelivered:
+                    break
+                calls += entry.event.calls
+            elif not entry.is_steered:
+                break
+        return calls
+
     def is_answered(self) -> bool:
         """Whether a finished answer is the last that anyone said."""
         last = next(self._speech_backwards(), None)
@@ -333,6 +345,11 @@ class History:
             if entry.at != entry.position:
                 events[entry.at] = Included(entry.position)
         return events
+
+    def withheld_from(self, end: int) -> tuple[int, ...]:
+        """The positions of the results ahead of `end` that were excluded from there on."""
+        exclusions = (event for event in self._events[end:] if type(event) is Excluded)
+        return tuple(at for event in exclusions for at in event.positions if at < end and self._is_result(at))
 
     def _as_copied(self, event: Event) -> Event:
         """What stands for an event, unless it is that of an entry or of a summary that holds."""

@@ -15,7 +15,7 @@ from toolshift.conversation.loop import children, compaction, pending, results
 from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.drivers import adrive, drive
 from toolshift.conversation.loop.intake import take_in
-from toolshift.conversation.loop.regenerate import regeneration
+from toolshift.conversation.loop.regenerate import continuation, regeneration
 from toolshift.conversation.loop.requests import plan_input
 from toolshift.conversation.loop.run import Run
 from toolshift.conversation.loop.streaming import StreamEvent
@@ -313,7 +313,10 @@ class Conversation:
         if again and message is not None:
             raise UsageError("Cannot regenerate with a message. To edit one, send it to fork(before=...).")
         said = self._message(message, id)
-        begin = partial(regeneration, session, id) if again else partial(take_in, session, said)
+        if again:
+            begin = partial(regeneration, session, id)
+        else:
+            begin = partial(take_in, session, said) if said else partial(continuation, session)
         return Run(session, self._refresher, converse(session, begin, settings))
 
     def _message(self, message: UserInput | None, id: str | None) -> UserMessage | None:

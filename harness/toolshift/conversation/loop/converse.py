@@ -149,6 +149,8 @@ def _take_steered(session: Session, intake: Intake) -> Effects[bool]:
                 _note_undelivered(session, intake)
             session.record(Included(position))
         taken = True
+        # If this worker dies, the next one must know that the reply went on.
+        yield Save()
         yield _steered(words)
     return taken
 

@@ -15,7 +15,7 @@ from toolshift.conversation.state.offer import SessionOffer
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CacheBreakWarning, CacheWouldBreak, warn
-from toolshift.planning import output, retries
+from toolshift.planning import output, retries, tool_choice
 from toolshift.planning.attempt import Attempt
 from toolshift.planning.completion import CompletedRequest, completed
 from toolshift.planning.inputs import PlanInput
@@ -36,6 +36,9 @@ def plan_input(
     session: Session, message: UserMessage | None, options: Options, ahead: tuple[Event, ...] = ()
 ) -> PlanInput:
     journal = session.lineage()[-1].writer.journal
+    choice = options["tool_choice"]
+    if message is None and choice not in ("auto", "none"):
+        choice = tool_choice.still_owed(choice, session.log.history.after(ahead))
     return PlanInput(
         session.id,
         session.log,
@@ -44,7 +47,7 @@ def plan_input(
         session.clock,
         message,
         session.options["strategy"],
-        options["tool_choice"],
+        choice,
         options["max_tokens"],
         options["effort"],
         options["parallel_calls"],

@@ -16,8 +16,7 @@ from toolshift.planning.completion import CompletedRequest, model_turn
 from toolshift_adapters.errors import ProviderError
 from toolshift_adapters.transcript.events import Compacted, Event, Excluded, ModelTurn, Note, Spent, ToolResult
 from toolshift_adapters.transcript.history import has_content
-
-_REPLACING_STOPS = ("end", "calls", "paused", "max_tokens")
+from toolshift_adapters.transcript.values import text_of
 
 
 def take_turn(
@@ -113,7 +112,7 @@ def _logged_turn(
 def _events_for(session: Session, intake: Intake, staged: Sequence[Event], turn: ModelTurn) -> list[Event]:
     """A turn that cannot stand in for the answer that is being regenerated leaves only its cost in the log."""
     log = session.log
-    if intake.replacing and not (turn.stop in _REPLACING_STOPS and has_content(turn)):
+    if intake.replacing and not _can_replace(turn):
         intake.discarded, turn_at = turn, None
         events: list[Event] = [Spent(replace(turn.step, changes=()))]
     else:
@@ -122,3 +121,10 @@ def _events_for(session: Session, intake: Intake, staged: Sequence[Event], turn:
     if turn.stop == "refusal":
         events.append(recovery.after_refusal(log, turn_at))
     return events
+
+
+def _can_replace(turn: ModelTurn) -> bool:
+    if turn.stop == "max_tokens":
+        # A call that was cut off never runs.
+        return bool(text_of(turn.parts).strip())
+    return turn.stop in ("end", "calls", "paused") and has_content(turn)

@@ -29,7 +29,7 @@ class Cut(NamedTuple):
     tasks: tuple[int, ...]
     """Where the messages entered that the model is working on, and that are kept from ahead of `keep_from`."""
     unread: tuple[int, ...]
-    """What is kept, and left out of the request for the summary, since it may be what does not fit."""
+    """What is kept, and left out of the request for the summary, since it may not fit, or may yet be regenerated."""
     for_fallback: bool = False
     """Only a fallback's window calls for it."""
 
@@ -146,8 +146,8 @@ def choose_cut(
         tasks = tuple(at for at in working_on if at < keep_from)
         kept = [entry for entry in shown if entry.at >= keep_from or entry.at in tasks]
         if turns[0].at < keep_from and (room is None or _estimate([*kept, *unanswered]) <= room):
-            is_last_kept = is_open and turns[-1].at >= keep_from
-            return Cut(keep_from, tasks, (*unread, turns[-1].position) if is_last_kept else unread)
+            latest = [turns[-1]] if is_open else answered.last_words()
+            return Cut(keep_from, tasks, (*unread, *(entry.position for entry in latest if entry.at >= keep_from)))
     return None
 
 

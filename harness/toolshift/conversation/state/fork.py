@@ -98,6 +98,8 @@ def _forked_log(parent: Log, before: Message | str | None, unlogged: list[Event]
     tokens = parent.spent_before.tokens + parent.spending.usage.total
     cost = total_cost([parent.spent_before.cost, parent.spending.cost])
     log.append(Forked(read_at, opening_read_at, later[0][1].step.at if later else None, tokens, cost))
+    if withheld := parent.history.withheld_from(cut):
+        log.append(kinds.Excluded(withheld, "rejected"))
     _add_present(log, parent, [*parent.events[cut:], *unlogged])
     return log
 

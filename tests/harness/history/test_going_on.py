@@ -1,0 +1,133 @@
+"""A reply that goes on after a stop, a failure or a crash is the same reply."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from tests.harness.history.test_combinations import CLAUDE, Desk, read, steering, texts
+from tests.support.rig import asked, stop
+from toolshift import ProviderTool, ProviderUnavailable, RequestRejected, Store
+from toolshift.testing import Fail, Turn, Use
+
+pytestmark = pytest.mark.filterwarnings("ignore:tool_choice changed")
+
+PAYMENT = Use("pay", {"amount": 5})
+SEARCH = Use("web_search", {"query": "a"}, wait=True)
+
+
+@pytest.fixture
+def desk():
+    return Desk(None)
+
+
+def is_forced(desk):
+    return desk.sim.requests[-1].body.get("tool_choice", {}).get("type") in ("any", "tool")
+
+
+@pytest.mark.parametrize("unfinished", [Turn(SEARCH, stop="pause_turn"), [SEARCH, PAYMENT]])
+def test_a_search_whose_result_was_stopped_leaves_the_prompt(desk, unfinished):
+    chat = desk.start()
+    chat.tools.add(ProviderTool("anthropic", {"type": "web_search_20260318", "name": "web_search"}))
+    desk.sim.queue(unfinished, "Here is what I found about it.")
+    stop(chat, "Research this.")
+    for words in ("Something else.", "And more."):
+        assert chat.send(words).stop == "end"
+        assert "server_tool_use" not in str(desk.sim.requests[-1].body["messages"])
+
+
+@pytest.mark.parametrize("choice", ["pay", "required"])
+@pytest.mark.parametrize("words", ["Pay 5.", None])
+def test_a_call_that_was_forced_is_not_forced_again_after_an_outage(desk, choice, words):
+    chat = desk.start(tool_choice=choice)
+    desk.sim.queue(PAYMENT, Fail(503))
+    with pytest.raises(ProviderUnavailable):
+        chat.send("Pay 5.")
+    assert chat.send(words).text == "OK." and not is_forced(desk)
+    assert chat.regenerate().text == "OK." and not is_forced(desk)
+    assert desk.paid == [5]
+
+    desk.sim.queue(PAYMENT)
+    chat.send("Pay 5 more.", max_steps=1)
+    assert is_forced(desk)
+
+
+def test_a_reply_that_goes_on_can_be_forced_to_call_another_tool(desk):
+    chat = desk.start()
+    chat.tools.add(read)
+    desk.sim.queue(PAYMENT, Use("read"))
+    chat.send("Pay 5.", max_steps=1)
+    chat.send(tool_choice="read", max_steps=1)
+    assert is_forced(desk)
+
+
+def test_words_that_are_steered_after_a_reply_start_another_that_is_forced(desk):
+    chat = desk.start(tool_choice="pay")
+    desk.sim.queue(PAYMENT, "Paid.", PAYMENT)
+    chat.send("Pay 5.")
+    chat.steer("And 5 more.")
+    chat.send(max_steps=1)
+    assert is_forced(desk)
+
+
+def test_a_crash_while_steered_words_are_answered_does_not_double_the_message(tmp_path):
+    live, left = tmp_path / "live.db", tmp_path / "left.db"
+
+    def crash(view):
+        with closing(sqlite3.connect(live)) as source, closing(sqlite3.connect(left)) as copy:
+            source.backup(copy)
+            copy.execute("UPDATE toolshift_conversations SET held_until = 0")
+            copy.commit()
+        return "Never seen."
+
+    with Store(live) as store:
+        desk = Desk(store)
+        chat = desk.start()
+        desk.sim.queue(PAYMENT, steering(chat, "Thanks.", "I paid."), crash)
+        chat.send("Pay 5.")
+    with Store(left) as desk.store:
+        other = desk.restored(chat)
+        other.send("Pay 5.")
+        assert texts(asked(other)) == ["Pay 5.", "Thanks."]
+
+
+def test_send_goes_on_with_a_regeneration_that_failed(desk):
+    chat = desk.start()
+    desk.sim.queue("Old.", Fail(503), "New.")
+    chat.send("Hello.")
+    with pytest.raises(ProviderUnavailable):
+        chat.regenerate()
+    chat = desk.restored(chat)
+    assert chat.send().text == chat.send().text == "New."
+    assert texts(chat.messages) == ["Hello.", "New."]
+
+
+def test_a_call_that_was_cut_off_does_not_replace_the_old_answer(desk):
+    chat = desk.start()
+    desk.sim.queue("Old.", Turn(PAYMENT, stop="max_tokens"))
+    chat.send("Hello.")
+    assert chat.regenerate().stop == "max_tokens"
+    assert texts(chat.messages) == ["Hello.", "Old."] and not desk.paid
+
+
+def test_a_summary_does_not_repeat_an_answer_that_can_be_regenerated(desk):
+    chat = desk.start()
+    desk.sim.queue("Long. " * 500, "Wrong.", lambda view: " ".join(view.texts)[-400:], "Right.")
+    chat.send("First?")
+    chat.send("Second?")
+    chat.compact()
+    chat.regenerate()
+    chat.send("Third?")
+    assert "Right." in desk.prompt and "Wrong." not in desk.prompt
+
+
+def test_an_edit_does_not_bring_back_a_result_that_was_withheld(desk):
+    chat = desk.start(CLAUDE)
+    chat.tools.add(read)
+    desk.sim.queue(Use("read"))
+    with pytest.raises(RequestRejected):
+        chat.send("Read it.")
+    with pytest.warns(match="latest tool results"):
+        chat.send("Go on.")
+    edited = chat.fork(before=asked(chat)[-1])
+    assert edited.send("Go on, please.").text == "OK."
