@@ -107,3 +107,15 @@ def test_an_outage_drops_nothing_however_it_comes_and_goes(seed):
         except ProviderUnavailable:
             continue
     assert all(f"Message {number}." in last_body(sim) and picture(number).data in last_body(sim) for number in range(7))
+
+
+@pytest.mark.parametrize("model", WIRES)
+def test_the_requests_that_test_for_an_outage_are_counted(sim, start, model):
+    chat = start(None, model)
+    fails_for(sim, "Poison.")
+    with pytest.raises(ProviderUnavailable):
+        chat.send("Poison.")
+    reply = chat.send("Something else.")
+    checks = [request for request in sim.requests if '"Hi."' in json.dumps(request.body)]
+    assert [step.purpose for step in reply.steps] == [*["check"] * len(checks), "turn"]
+    assert reply.cost == chat.cost > sum(step.cost for step in reply.steps if step.purpose == "turn")

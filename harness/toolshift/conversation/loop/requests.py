@@ -109,14 +109,15 @@ def answered(
         yield RequestEnded(error=error)
         raise error from error.__cause__
 
-    done = yield from retries.answered(given, candidates, send, Post, Work)
+    ask = partial(retries.answered, send=send, post=Post, work=Work, spend=session.spend)
+    done = yield from ask(given, candidates)
     if not output.needs_forcing(given, done.attempt.request, done.answer):
         return done
     session.spend(replace(done.step, abandoned=True, changes=()))
     if not quiet:
         yield StreamEvent("restart")
     from_this_route = candidates[len(done.attempt.failed_routes) :]
-    return (yield from retries.answered(replace(given, tool_choice="none"), from_this_route, send, Post, Work))
+    return (yield from ask(replace(given, tool_choice="none"), from_this_route))
 
 
 def _exchange(session: Session, send: Send, began: float, on_stop: OnStop | None) -> Effects[Json]:
