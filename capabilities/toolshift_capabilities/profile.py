@@ -74,6 +74,8 @@ class Profile:
     """
     dispatch_arguments: Literal["object", "string"] = "object"
     """How `call_tool` carries arguments. Some decoders can write only `{}` for an object with no properties."""
+    compiles_schemas: bool = False
+    """On Chat, the server makes a grammar of each schema, and fails on one that the grammar cannot hold."""
     call_namespaces: bool = False
     """A replayed call to an inline tool needs a `namespace`."""
 

@@ -141,9 +141,11 @@ def test_resending_the_tools_loses_most_of_the_prompt(resent, change):
     assert resent.reused(change) < 0.4
 
 
-def test_a_late_tool_is_called_though_the_grammar_cannot_hold_its_schema_as_written(llama):
+@pytest.mark.parametrize(("provider", "strategy"), [("llamacpp", "auto"), ("openai-chat", "resend")])
+def test_a_late_tool_is_called_though_the_grammar_cannot_hold_its_schema_as_written(llama, provider, strategy):
     desk = Desk()
-    chat = Conversation(route(llama, "llamacpp"), desk.first_tools(), max_tokens=48, max_steps=1)
+    settings = {"strategy": strategy, "on_cache_break": "allow", "max_tokens": 48, "max_steps": 1}
+    chat = Conversation(route(llama, provider), desk.first_tools(), **settings)
     chat.send("Hello.", max_tokens=2)
     point = {"type": "array", "prefixItems": [{"type": "integer"}, {"type": "integer"}]}
     window = {"type": "string", "pattern": "^[a-z]"}

@@ -33,11 +33,12 @@ _WITHOUT: dict[str, Json] = {
 
 # How providers say that a mechanism is not supported. The first match that would change anything counts.
 _ERROR_PATTERNS: list[tuple[str, Json]] = [
-    # These four are rules of named hosts, which a proxy hides, and which an older baseline may lack.
+    # These five are rules of named hosts, which a proxy hides, and which an older baseline may lack.
     (
         r"role '(user|system)' after role 'tool'|roles must alternate",
         {"alternating_roles": True, "user_after_result": "no"},
     ),
+    (r"JSON schema conversion failed", {"compiles_schemas": True}),
     (r"call id .* length of 9", {"call_id_length": 9}),
     (r"reasoning_content.* must be passed back", {"required_reasoning": "key"}),
     (r"reasoning_content is missing", {"required_reasoning": "text"}),
@@ -87,6 +88,7 @@ _RULES = (
     "alternating_roles",
     "user_after_result",
     "call_id_length",
+    "compiles_schemas",
     "required_reasoning",
     "schema_with_tools",
     "efforts",

@@ -1,5 +1,9 @@
-"""Declarations for a self-hosted server's grammar, which under the `template` strategy are not in the prompt."""
+"""Schemas for a self-hosted server, which compiles them into a grammar.
 
+What the grammar cannot hold is said in words, since the model may read this copy too.
+"""
+
+import re
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -10,10 +14,12 @@ from toolshift_adapters.jsons import Json, dumps, without
 from toolshift_adapters.lowering.references import rewrite, with_plain_references
 
 _ANY_VALUE = {"type": ["string", "number", "boolean", "null", "array", "object"]}
+# llama.cpp needs one pair of anchors around the whole pattern, and misreads most escapes and special groups.
+_PLAIN_PATTERN = re.compile(r"\^(?!.*\(\?)(?:\[\^|\\\.|[^\\^$])*\$")
 
 
 def for_grammar(declaration: Json) -> Json:
-    """Widens what the server would refuse or misread. The model still reads the schema as its author wrote it."""
+    """Widens what the server would refuse or misread."""
     return _for_grammar(dumps(declaration))
 
 
@@ -21,9 +27,13 @@ def for_grammar(declaration: Json) -> Json:
 def _for_grammar(text: str) -> Json:
     declaration: Json = from_json(text)
     if isinstance(schema := declaration["function"].get("parameters"), dict):
-        schema = rewrite(with_plain_references(schema, schema, keep_root=False), _widened)
-        declaration["function"]["parameters"] = _with_own_definitions(schema, declaration["function"]["name"])
+        declaration["function"]["parameters"] = _with_own_definitions(widened(schema), declaration["function"]["name"])
     return declaration
+
+
+def widened(schema: Json) -> Json:
+    wider: Json = rewrite(with_plain_references(schema, schema, keep_root=False), _widened)
+    return wider
 
 
 def _with_own_definitions(schema: Json, tool: str) -> Json:
@@ -46,10 +56,13 @@ def _with_own_definitions(schema: Json, tool: str) -> Json:
 
 
 def _widened(node: Json) -> Json:
-    pattern = str(node.get("pattern"))
-    node = without(node, "uniqueItems")
-    if not (pattern.startswith("^") and pattern.endswith("$")):
-        node.pop("pattern", None)
+    rules = []
+    if node.pop("uniqueItems", False):
+        rules.append("The items must all differ.")
+    if "pattern" in node and not _PLAIN_PATTERN.fullmatch(str(node["pattern"])):
+        rules.append(f"Must match the regular expression {node.pop('pattern')}")
+    if rules:
+        node["description"] = " ".join([str(node.get("description", "")), *rules]).lstrip()
     if "prefixItems" in node and node.get("items") in ({}, False):
         # llama.cpp would hold every member of the tuple to `items`.
         del node["items"]
@@ -65,4 +78,6 @@ def _widened(node: Json) -> Json:
 
 def _spelled_out(schema: Any) -> Any:
     """llama.cpp refuses `true` and `false`, and takes an empty schema to mean an object."""
-    return _ANY_VALUE if schema in ({}, True, False) else schema
+    if schema is False:
+        return {**_ANY_VALUE, "description": "No value is allowed here."}
+    return _ANY_VALUE if schema in ({}, True) else schema

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from toolshift_adapters.decoding import count, read_call, stop_for, tool_passes, with_passes
 from toolshift_adapters.failures import Failure, error_fields
 from toolshift_adapters.jsons import Json, dumps, parse_object, present, without
@@ -10,7 +12,7 @@ from toolshift_adapters.lowering.items import Item, WireTool
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.openai import common
 from toolshift_adapters.openai.chat import history, host_rules
-from toolshift_adapters.openai.chat.grammar import for_grammar
+from toolshift_adapters.openai.chat.grammar import for_grammar, widened
 from toolshift_adapters.openai.chat.stream import ChatAccumulator, deltas_in
 from toolshift_adapters.paths import at
 from toolshift_adapters.transcript.values import ModelPart, Stop, Text, Thought
@@ -56,7 +58,9 @@ class Chat(Wire):
         tools = [history.declaration(tool) for tool in prompt.table.declared]
         has_tools = bool(tools) or "inline_tools" in prompt.features
         printed = {"tools": tools} if prompt.table.uses_template else None
-        if printed:
+        if output and profile.compiles_schemas:
+            output = structs.replace(output, parameters=widened(output.parameters))
+        if printed or profile.compiles_schemas:
             tools = [for_grammar(history.declaration(tool)) for tool in prompt.table.callable_tools()]
         fields = present(
             **{profile.max_tokens_field: settings.max_tokens},

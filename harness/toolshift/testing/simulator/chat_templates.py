@@ -19,12 +19,17 @@ def printed_tools(platform: str, body: Json) -> list[Json] | None:
     return tools
 
 
-def check_grammar(tools: list[Json]) -> None:
+def check_grammar(body: Json) -> None:
     """llama.cpp compiles the schemas into a grammar, and refuses the whole request over one that it cannot read."""
     failed = "Unable to generate parser for this template. JSON schema conversion failed:"
-    for _, node in (it for tool in tools for it in subschemas(tool["function"].get("parameters"))):
+    schemas = [tool["function"].get("parameters") for tool in body.get("tools") or ()]
+    schemas.append((body.get("response_format") or {}).get("json_schema", {}).get("schema"))
+    for _, node in (it for schema in schemas for it in subschemas(schema)):
         if not re.fullmatch(r"\^.*\$", node.get("pattern", "^$"), re.DOTALL):
             raise Rejection(f"{failed} Pattern must start with '^' and end with '$'")
+        if re.search(r"\\[dwsp/-]", node.get("pattern", ""), re.IGNORECASE):
+            # The real server refuses only some of these. For the others it drops the grammar, and may then fail.
+            raise Rejection(f"{failed} Unsupported escape in pattern")
         if node.get("$ref") == "#":
             raise Rejection(f"{failed} Unsupported ref: #")
         lists = (it for key in ("anyOf", "oneOf", "prefixItems") for it in node.get(key, ()))

@@ -49,7 +49,7 @@ class HostedChatRequest(ChatRequest):
         self.thinks = switch == "enabled" if switch else by_default
         self._check()
         if request.platform == "llamacpp":
-            check_grammar(request.body.get("tools") or [])
+            check_grammar(request.body)
             if "image_url" in self.context.media:
                 # It fetches an image's address itself, and the simulator reaches none.
                 raise Rejection("error: cannot make GET request", 500)
