@@ -417,6 +417,8 @@ class ClientReply(Record, frozen=True, tag="client_reply"):
     """What the stored history holds that no other API can be given."""
     adrift: bool = True
     """The provider holds a start of the conversation that the log does not."""
+    stored_tools: tuple[str, ...] = ()
+    """The wire names of tools that this unknown start has turned out to declare."""
 
 
 class Note(Record, frozen=True, tag="note"):

@@ -8,7 +8,7 @@ from toolshift_adapters.inbound.values import CLIENT_FORM, ClientResult, Unreada
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.notices import LOADER
 from toolshift_adapters.openai.inbound import CHOICE_FIELDS, SEARCH_HINTS, OpenAIReader
-from toolshift_adapters.openai.responses import tool_forms
+from toolshift_adapters.openai.responses import namespace_notes, tool_forms
 from toolshift_adapters.openai.responses.history import is_call
 from toolshift_adapters.openai.responses.tool_forms import MEMBER_OF, SEARCH, flat_entries, is_client_search
 from toolshift_adapters.paths import at, put, unknown_paths
@@ -95,13 +95,7 @@ class ResponsesReader(OpenAIReader, StatefulReader):
         definitions = [self._custom(it) if it["type"] == "custom" else self.function(it) for it in members]
         if self.passthrough.hosted_search or not tool_forms.has_own_form(members[0]):
             return definitions
-        namespace = members[0].get(MEMBER_OF, [{}])[0]
-        if namespace.get("description"):
-            # A namespace's description may be long, so only one of its tools carries it.
-            first = min(definitions, key=lambda it: it.name)
-            text = f"{first.description}\n\nAbout the {namespace['name']} tools: {namespace['description']}".lstrip()
-            definitions = [replace(it, description=text) if it is first else it for it in definitions]
-        return list(map(self._as_plain_function, definitions))
+        return namespace_notes.on_first([*map(self._as_plain_function, definitions)])
 
     def _as_plain_function(self, tool: Definition) -> Definition:
         """The tool for routes that may not take its own form, even on this API."""
