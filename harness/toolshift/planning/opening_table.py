@@ -3,6 +3,7 @@
 It holds digests and times, and no text. It is only ever advice, so wrong or lost rows cost at most a cache miss.
 """
 
+import math
 from array import array
 from dataclasses import replace
 from typing import Annotated, Literal
@@ -68,6 +69,7 @@ class OpeningTable:
         self.traffic = Traffic()
         self.mark = 0.0
         """How far the store's rows have been read."""
+        self.loaded_at = -math.inf
         self._rows: dict[str, Seen] = {}
         """The most recently used comes last."""
         self._saved_reads: dict[str, float] = {}

@@ -15,6 +15,7 @@ from toolshift_capabilities import ToolshiftError
 logger = logging.getLogger("toolshift")
 
 _MOST_BYTES = 4 * 2**20
+_FRESH_SECONDS = 1
 
 
 class StoredOpenings(Protocol):
@@ -52,10 +53,15 @@ class Openings:
     def grew(self, route: Route, table: OpeningTable) -> None:
         _TABLES.put(self._key(route), table, table.size)
 
-    def load(self, route: Route) -> None:
+    def is_stale(self, route: Route, now: float) -> bool:
+        """Whether to ask the store again. One read serves all the conversations that begin just after it."""
+        return abs(now - self.table(route).loaded_at) >= _FRESH_SECONDS
+
+    def load(self, route: Route, now: float) -> None:
         """Takes in what other workers have seen. It blocks."""
         assert self.stored
         table = self.table(route)
+        table.loaded_at = now
         try:
             rows = self.stored.read(table.scope, table.mark)
         except ToolshiftError as error:

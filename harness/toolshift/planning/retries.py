@@ -63,7 +63,9 @@ def answered(
         outages = OutageCheck(given, post, spend) if given.drops_attachments and is_last else None
         yield from check_template(given, candidate.route, post)
         if openings.stored and learning.may_take_new_prefix(given, candidate.route):
-            yield work(partial(openings.load, candidate.route))
+            now = given.clock()
+            if openings.is_stale(candidate.route, now):
+                yield work(partial(openings.load, candidate.route, now))
         try:
             done = yield from _on_route(given, candidate.route, send, failed, isinstance(candidate, Backup), outages)
         except NoRetry as final:

@@ -3,6 +3,7 @@
 import json
 import random
 import sqlite3
+from unittest import mock
 
 import anthropic
 import httpx2
@@ -229,6 +230,16 @@ def test_the_table_is_bounded_and_a_store_gets_no_text(tmp_path):
     for number in range(MOST_ROWS + 5):
         Conversation(route, system=f"Prompt {number}.", clock=sim.clock).send("Hi.")
     assert len(openings.Openings().table(route).rows()) == MOST_ROWS
+
+
+def test_conversations_that_begin_together_read_the_stores_rows_once(tmp_path):
+    sim = Simulator()
+    with Store(tmp_path / "chats.db") as store:
+        with mock.patch.object(store.logs.openings, "read", wraps=store.logs.openings.read) as read:
+            for number, pause in enumerate([0, 0.1, 0.1, 5]):
+                sim.advance(pause)
+                store.create(str(number), sim.route(OPUS), system=SYSTEM, clock=sim.clock).send("Hi.")
+        assert read.call_count == 2
 
 
 def test_damaged_rows_of_a_store_are_left_out(tmp_path):
