@@ -188,3 +188,9 @@ def test_under_a_tenth_of_other_hosts_recorded_requests_are_refused(to):
                 statuses.append(client.http.post(request["url"], json=request["body"]).status_code)
     assert len(statuses) > 300
     assert sum(status != 200 for status in statuses) < len(statuses) / 10
+
+
+def test_a_gemini_model_that_takes_only_a_budget_is_sent_no_level():
+    client = Rerouted("gemini-generate:gemini-2.5-flash-lite", overrides={"thinking": "manual"})
+    client.answered(GENERATE, {"generationConfig": {"thinkingConfig": {"thinkingLevel": "HIGH"}}})
+    assert at(client.sent, "generationConfig.thinkingConfig.thinkingBudget") > 0

@@ -126,7 +126,7 @@ class GenerateCodec(InboundCodec):
 
     def takes_thinking(self, inbound: ClientRequest, profile: Profile) -> bool:
         if at(inbound.body, "generationConfig.thinkingConfig.thinkingLevel"):
-            return super().takes_thinking(inbound, profile)
+            return profile.thinking != "manual" and super().takes_thinking(inbound, profile)
         # A model with levels takes a budget too.
         return inbound.settings.effort != "none" or profile.thinking == "manual"
 
