@@ -51,7 +51,7 @@ def savings(
         first.step.at,
     )
 
-    cached = _cacheable(inbound, first, direct)
+    cached = _cacheable(inbound, first, direct, sent)
     read = _read(log, inbound, first, direct) if is_known else 0
     if read and prompt.table.profile.cache == "intervals" and first.step.baseline == "extend":
         # Such a cache ends at a fixed interval, so the client would have read no further than we did.
@@ -89,9 +89,14 @@ def note_of(saving: Savings) -> Note:
     )
 
 
-def _cacheable(inbound: ClientRequest, first: CompletedRequest, direct: DirectRequest) -> int:
-    """How many tokens the client's own cache markers cover, on a route that needs markers."""
-    if first.attempt.prompt.table.profile.cache != "markers":
+def _cacheable(inbound: ClientRequest, first: CompletedRequest, direct: DirectRequest, sent: Usage) -> int:
+    """How many tokens of the client's own request the provider would cache. `sent` is the usage of ours."""
+    cache = first.attempt.prompt.table.profile.cache
+    has_clients_end = bool(inbound.changes) or not first.step.changes
+    if cache == "breakpoints" and has_clients_end and (sent.cache_read or sent.cache_write):
+        # What follows the provider's last breakpoint is not cached for the client either.
+        return max(0, direct.tokens - sent.input)
+    if cache != "markers":
         return direct.tokens
     if not inbound.markers:
         return 0

@@ -17,7 +17,7 @@ from toolshift import CacheBreakWarning, Savings, Store, Usage, shim_http, shim_
 from toolshift.gateway import headers, memory, monitor
 from toolshift.planning import openings
 from toolshift.report import summarise
-from toolshift.testing import Simulator
+from toolshift.testing import Simulator, Use
 
 
 @pytest.fixture(autouse=True)
@@ -152,6 +152,19 @@ def test_each_caller_of_the_server_reads_only_its_own_saving(monkeypatch):
     figures = [server.ask("GET", "/savings", headers).json() for headers in (ann, bob)]
     assert [(it["requests"], it["cost"] > 0) for it in figures] == [(1, True), (0, False)]
     assert server.ask("GET", "/savings", {}).status_code == 401
+
+
+def test_a_client_that_adds_tools_in_its_history_is_reported_no_loss_for_what_is_never_cached():
+    sim, history = Simulator(), [user("Go on. " * 900)]
+    http = shim_http(httpx2.Client(transport=sim.transport, headers={"authorization": "Bearer key"}))
+    for number in range(4):
+        added = [{"type": "function", "name": f"tool_{number}", "description": "Does it. " * 50, "parameters": {}}]
+        history.append({"type": "additional_tools", "role": "developer", "tools": added})
+        sim.queue(Use("tool_0", {}))
+        output = http.post(RESPONSES, json={"model": "gpt-6.2-sol", "store": False, "input": history}).json()["output"]
+        history += [*output, {"type": "function_call_output", "call_id": output[-1]["call_id"], "output": "Done."}]
+    assert sim.requests[-1].usage.input > 100
+    assert abs(shim_savings().saved_tokens) < 20
 
 
 def test_without_tokens_each_key_reads_only_its_own_saving(monkeypatch):
