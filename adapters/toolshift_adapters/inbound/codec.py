@@ -202,6 +202,12 @@ class InboundCodec(ABC):
         """A function call in the form that the client expects for this tool."""
         return call
 
+    def as_offered_before(
+        self, offered: dict[str, Definition], before: Mapping[str, Definition]
+    ) -> dict[str, Definition]:
+        """The tools, where each that the client has not changed keeps the definition that it was read as before."""
+        return offered
+
     def declared_forms(self, table: ToolTable) -> dict[str, Json]:
         """The entry of each such tool that the provider has been sent, by its name on the wire."""
         return {}

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic_core import to_json
 
 from toolshift_adapters.failures import Failure
-from toolshift_adapters.inbound import fitting
+from toolshift_adapters.inbound import fitting, lost_chains
 from toolshift_adapters.inbound.splice import Splicer
 from toolshift_adapters.inbound.values import ATTRIBUTION, is_sent_as_written
 from toolshift_adapters.inbound.wires import GatewayWire, RequestContext, refuse
@@ -63,6 +63,9 @@ class PassthroughWire(GatewayWire):
             facts |= {"tools": "yes", "forced_choice": True, "refused_choice": "no"}
         if self._inbound.unmanaged:
             facts["mask"] = "no"
+        if self._has_state and self._codec.previous_field and self._inbound.body.get("store") is not False:
+            # A process that has no log of this reply could neither undo a stored removal nor declare what it names.
+            facts["native_removal"] = False
         return {name: value for name, value in (facts | self._tool_facts()).items() if getattr(profile, name) != value}
 
     def cache_settings(self, settings: RequestSettings) -> object:
@@ -85,8 +88,9 @@ class PassthroughWire(GatewayWire):
         """The route's wire encodes the tools and settings, and we take from that what the client's body needs."""
         codec, inbound, table, profile = self._codec, self._inbound, prompt.table, prompt.table.profile
         declared_forms = codec.declared_forms(table)
-        # A mask cannot name the members of a namespace. Removed tools still get their notice, and are refused.
-        masked = table.masked(None) if declared_forms else self._with_allow_list(table)
+        # A mask can name only what is directly in the list. Removed tools still get their notice, and are refused.
+        omits_mask = bool(declared_forms or self._context.stored_tools)
+        masked = table.masked(None) if omits_mask else self._with_allow_list(table)
         bare = replace(_without_history(prompt), table=masked)
         if not self._is_clients_provider:
             settings = fitting.fitted(settings, inbound, profile)
@@ -108,7 +112,7 @@ class PassthroughWire(GatewayWire):
         body = self._inner.for_host(body, marking, {spliced.opening, spliced.answered}, settings.cache_ttl)
 
         headers = with_headers(ours.headers, self._clients_headers(profile))
-        request = Request(settings.model, body, headers, omits_mask=bool(declared_forms), ignored=frozenset(ignored))
+        request = Request(settings.model, body, headers, omits_mask=omits_mask, ignored=frozenset(ignored))
         if self._is_clients_provider and profile.affinity_field:
             # A key in the body would part this request from the cache that the client's other requests use.
             settings = replace(settings, cache_key=None)
@@ -175,7 +179,10 @@ class PassthroughWire(GatewayWire):
         if table.profile.tools == "no":
             return body
         codec = self._codec
-        body = codec.with_tools(body, ours.get("tools", []), self._inbound)
+        tools = ours.get("tools", [])
+        if stored := self._context.stored_tools:
+            tools = [tool for tool in tools if tool.get("name") not in stored]
+        body = codec.with_tools(body, tools, self._inbound)
         if table.uses_template:
             body = put(body, _TEMPLATE_TOOLS, [*at(ours, _TEMPLATE_TOOLS), *self._inbound.unmanaged])
         if not self._choice_is_valid(table):
@@ -225,7 +232,10 @@ class PassthroughWire(GatewayWire):
             if index < start:
                 splicer.note_declarations(items)
                 continue
-            turn, gap = splicer.messages(items, context.aligned_turns[index])
+            aligned = context.aligned_turns[index]
+            if follows_stored and aligned.gap and (index == 0 or context.stored_tools):
+                items = lost_chains.amended(items, aligned.gap, prompt.table, context.stored_tools, is_first=index == 0)
+            turn, gap = splicer.messages(items, aligned)
             if follows_stored and index == start:
                 stored_turn, turn, gap = turn, [], [*gap, *late]
             elif inbound.referenced and not self._has_state:

@@ -32,6 +32,8 @@ class RequestContext:
     """The index in `aligned_turns` of that reply."""
     only_at_provider: Sequence[str] = ()
     """A description of what the provider's stored replies hold and the log does not."""
+    stored_tools: frozenset[str] = frozenset()
+    """The wire names of tools that those replies declare, and that the provider would refuse in the list as well."""
     logged: int = 0
     """How many events the log holds."""
 

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -17,7 +18,7 @@ from toolshift.gateway.history_sync import HistorySync
 from toolshift.gateway.incoming import Incoming, Refused
 from toolshift.gateway.memory import LogCache
 from toolshift.gateway.proxy_routes import proxy_wire
-from toolshift.gateway.rejections import blames_token_limit, for_client, is_clients_fault
+from toolshift.gateway.rejections import blames_token_limit, declared_twice, for_client, is_clients_fault
 from toolshift.gateway.response_writer import ResponseWriter
 from toolshift.gateway.savings import note_of, savings
 from toolshift.gateway.warming import ClientRefresher, through_client
@@ -48,6 +49,10 @@ logger = logging.getLogger("toolshift")
 
 MOST_ROUNDS = 4
 """Requests for one reply: the first, and those that follow calls which the shim answered itself."""
+
+
+class _PlanAgain(Exception):
+    """A rejection has taught the request's context something, so the request will now be another."""
 
 
 class Exchange:
@@ -170,11 +175,10 @@ class Exchange:
         # A routing function may preview any route, which must not touch what was rendered for the client's request.
         candidates = self._router.candidates(Turn(replace(given, renderers={}, wire=attrgetter("wire"))))
         history.log.extend(retries.new_assignments(history.log, candidates))
-        return (
-            yield from retries.answered(
-                given, candidates, partial(self._send, given), partial(Post, streams=False), Work
-            )
-        )
+        send, post = partial(self._send, given), partial(Post, streams=False)
+        while True:
+            with suppress(_PlanAgain):
+                return (yield from retries.answered(given, candidates, send, post, Work))
 
     def _send(self, given: PlanInput, attempt: Attempt) -> Effects[CompletedRequest]:
         if self._rejected and self._rejected[0] == (attempt.route, attempt.request):
@@ -197,12 +201,26 @@ class Exchange:
             error = provider_error(failure, attempt.route.model, secrets)
         if blames_token_limit(error) and (unlimited := self._without_limit(attempt)):
             return (yield from self._send(given, unlimited))
+        if self._finds_stored_tools(attempt, error):
+            raise _PlanAgain
         # What the client has been sent cannot be taken back, and no step-down changes what the client wrote.
         if self._writer.has_sent_events or is_clients_fault(error, self._context):
             raise retries.NoRetry(error)
         if not error.transient:
             self._rejected = ((attempt.route, attempt.request), error)
         raise error from error.__cause__
+
+    def _finds_stored_tools(self, attempt: Attempt, error: ProviderError) -> bool:
+        """Whether the error shows more tools that a chain declares from before its log begins, and notes them.
+
+        Another process may have put them in the stored history, where its client cannot see them.
+        """
+        if not self._history.history_is_partial or self._writer.has_sent_events:
+            return False
+        wire_names = (tool.wire.name for tool in attempt.prompt.table.every_tool())
+        found = declared_twice(error, wire_names) - self._context.stored_tools
+        self._context.stored_tools |= found
+        return bool(found)
 
     def _without_limit(self, attempt: Attempt) -> Attempt | None:
         """The attempt with no limit on its reply, if the client did not choose the route and its API needs none."""

@@ -76,6 +76,7 @@ class HistorySync:
             earlier = {name: self.log.offered.get(name) for name in self.before.changes}
             self._changes = earlier | inbound.changes
             self.offered = self._offered()
+        self.offered = context.codec.as_offered_before(self.offered, self.log.offered)
         self.history_is_partial: bool = bool(inbound.previous) and self.before.adrift
         """The provider holds a start of the conversation that the log does not."""
         self.brought = len(inbound.turns) - (known.turns if known else 0)
@@ -123,6 +124,7 @@ class HistorySync:
         if inbound.previous:
             context.previous = self.before.id or inbound.previous
             context.only_at_provider = self.before.foreign
+            context.stored_tools = frozenset(self.before.stored_tools)
         last = log.baseline_at(log.last_turn.baseline) if log.last_turn else None
         context.declares_tools = self._declares_tools(last)
 
@@ -208,6 +210,7 @@ class HistorySync:
                 opening_text=before.opening_text if inbound.previous else inbound.opening_text,
                 foreign=tuple(dict.fromkeys([*self.context.only_at_provider, *inbound.foreign]))[:5],
                 adrift=self.history_is_partial,
+                stored_tools=tuple(sorted(self.context.stored_tools)),
             )
         log.append(record)
         keys = [*self._matcher.keys_for(reply, ids, record.tools), *more_keys]

@@ -1,6 +1,7 @@
 """What the gateway makes of a route's error: whose fault it is, and how the client's own API would put it."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from toolshift_adapters.errors import (
@@ -17,6 +18,8 @@ from toolshift_adapters.inbound.wires import RequestContext
 
 # Providers quote the field or beta that they reject, or begin their message with it.
 _NAMED = re.compile(r"""['"`]([\w.-]+)['"`]|^([\w.]+):""")
+_NAMED_TOOL = re.compile(r"""(?:name|tool|function) ['"`]([\w.:-]+)['"`]|: ([\w.:-]+)$""")
+_DUPLICATE = re.compile(r"duplicate|already (been )?(declared|defined|exists)|must be unique", re.IGNORECASE)
 _ABOUT_LIMIT = re.compile(r"max_?(completion|output|new)?_?tokens|output tokens|(in|for) the completion", re.IGNORECASE)
 _TOO_LARGE = re.compile(
     r"too large|(cannot|not) be greater|less than or equal|exceed|(valid|supported) range|maximum context length",
@@ -41,6 +44,15 @@ def is_clients_fault(error: ProviderError, context: RequestContext) -> bool:
     fields = inbound.body.keys() - {path.partition(".")[0] for path in codec.translated_paths}
     named = {(quoted or leading).partition(".")[0] for quoted, leading in _NAMED.findall(error.detail)}
     return not named.isdisjoint(betas | fields)
+
+
+def declared_twice(error: ProviderError, wire_names: Iterable[str]) -> set[str]:
+    """The tools that the provider says it was given twice. It may call a namespace's member by its short name."""
+    if not isinstance(error, RequestRejected) or not _DUPLICATE.search(error.detail):
+        return set()
+    named = {name for found in _NAMED_TOOL.findall(error.detail) for name in found if name}
+    names = set(wire_names)
+    return names & named or {name for name in names if name.rpartition("__")[2] in named}
 
 
 def blames_token_limit(error: ProviderError) -> bool:

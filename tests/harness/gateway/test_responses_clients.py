@@ -175,6 +175,23 @@ def test_tools_may_stand_before_the_system_prompt(way):
     client.check_prefix()
 
 
+@pytest.mark.parametrize("style", ["whole", "chained"])
+@pytest.mark.parametrize("way", ["has-only-functions", "claude", "gemini"])
+def test_a_new_member_of_a_namespace_redefines_no_other(way, style):
+    client = Client(way, style)
+    for names in (["read"], ["edit", "read"], ["add", "edit", "read"], ["add", "read"]):
+        client.tools = [namespace("crm", *map(function, names))]
+        client.step(Use("crm__read", PATH))
+        assert json.dumps(client.sim.requests[-1].view.tools["crm__read"].description).count("All about crm.") == 1
+        assert json.dumps(client.sim.requests[-1].body).count("All about crm.") <= 1
+    client.check_prefix()
+
+    client.tools = [namespace("crm", function("add"))]
+    client.step(use("crm__add", PATH))
+    described = [name for name, it in client.sim.requests[-1].view.tools.items() if "All about" in it.description]
+    assert any(name.startswith("crm__add") for name in described)
+
+
 def test_another_api_is_told_of_the_grammar_and_the_namespace():
     client = Client("claude", tools=[namespace("crm", function("read"), custom("edit"))])
     assert client.step(use("crm__edit", {"patch": 7}))["input"] == '{"patch":7}'

@@ -1,5 +1,7 @@
 """A client's request that works without the shim still works when other conversations have most of its opening."""
 
+import random
+
 import httpx2
 import pytest
 
@@ -8,7 +10,7 @@ from tests.support.fleets import system_prompt
 from toolshift import Store, shim_http
 from toolshift.gateway import memory, store_calls
 from toolshift.planning import openings
-from toolshift.testing import Simulator
+from toolshift.testing import Simulator, Use
 
 SYSTEM, USERS = system_prompt(5_000), ("ann", "bob", "cyd")
 HEADERS = {
@@ -25,14 +27,20 @@ class App:
     def __init__(self, url, model, **options):
         self.url, self.model, self.sim = url, model, Simulator()
         self.http = shim_http(httpx2.Client(transport=self.sim.transport, headers=HEADERS[url]), **options)
+        self.common, self.most_prompts = ["look", "read"], 1
 
     def said(self, text):
         is_gemini = self.url == INTERACTIONS
         return [{"type": "user_input", "content": [{"type": "text", "text": text}]} if is_gemini else user(text)]
 
+    def result(self, call):
+        if self.url == RESPONSES:
+            return {"type": "function_call_output", "call_id": call["call_id"], "output": "Done."}
+        return {"type": "function_result", "call_id": call["id"], "name": call["name"], "result": "Done."}
+
     def ask(self, name, history=None, **fields):
         history, system = history or self.said(f"I am {name}."), f"{SYSTEM}\nThe user is {name}."
-        names, schema = ("look", "read", f"tool_of_{name}"), {"type": "object", "properties": {}}
+        names, schema = (*self.common, f"tool_of_{name}"), {"type": "object", "properties": {}}
         if self.url == MESSAGES:
             tools = [{"name": it, "input_schema": schema} for it in names]
             body = {"system": system, "messages": history, "max_tokens": 99}
@@ -41,12 +49,12 @@ class App:
             body = {"instructions" if self.url == RESPONSES else "system_instruction": system, "input": history}
         response = self.http.post(self.url, json={"model": self.model, "tools": tools, **body, **fields})
         assert response.status_code == 200, response.text
-        assert "".join(self.last.view.texts).count("You work for the shop.") == 1
-        return response.json()
+        assert 1 <= "".join(self.last.view.texts).count("You work for the shop.") <= self.most_prompts
+        return None if fields.get("stream") else response.json()
 
-    def follow(self, name, reply, **fields):
+    def follow(self, name, reply, history=None, **fields):
         previous = "previous_response_id" if self.url == RESPONSES else "previous_interaction_id"
-        return self.ask(name, self.said("Go on."), **{previous: reply["id"]}, **fields)
+        return self.ask(name, history or self.said("Go on."), **{previous: reply["id"]}, **fields)
 
     def resend(self, name, reply):
         turn = reply["output" if self.url == RESPONSES else "steps"]
@@ -73,6 +81,54 @@ def test_a_chain_goes_on_in_a_process_that_did_not_begin_it(url, model, restart)
     assert app.last.view.find("tool_of_cyd")
 
 
+@pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.parametrize(("url", "model"), STORING)
+def test_a_first_chain_from_a_shared_start_goes_on_in_another_process(url, model, streams, restart):
+    app = App(url, model)
+    app.resend("ann", app.ask("ann"))
+    reply = [app.ask(name) for name in USERS[1:]][-1]
+    assert app.last.usage.cache_read > 3_000
+    restart()
+    # Where a shared system prompt is a message, the provider has stored it with the history.
+    app.most_prompts = 2
+    app.follow("cyd", reply, stream=streams)
+    assert {"look", "read", "tool_of_cyd"} <= app.last.view.tools.keys()
+
+
+@pytest.mark.parametrize(("url", "model"), STORING)
+def test_a_chain_that_gained_tools_goes_on_in_another_process_and_is_rejected_no_more(url, model, restart):
+    app = App(url, model)
+    reply = app.ask("ann")
+    app.common += ["look_up", "write"]
+    reply = app.follow("ann", reply)
+    restart()
+    reply = app.follow("ann", reply)
+    before = len(app.sim.requests)
+
+    app.common.remove("read")
+    app.sim.queue(Use("write", {}))
+    reply = app.follow("ann", reply)
+    assert reply["output" if url == RESPONSES else "steps"][-1]["name"] == "write"
+    assert len(app.sim.requests) == before + 1
+
+
+@pytest.mark.filterwarnings("ignore::toolshift.CacheBreakWarning")
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("url", "model"), [*STORING, (RESPONSES, "gpt-5.2"), (INTERACTIONS, "gemini-3.8-flash")])
+def test_whenever_its_log_is_lost_a_chain_goes_on_with_all_of_its_tools(url, model, seed, restart, caplog):
+    app, chance = App(url, model), random.Random(seed)
+    reply = app.ask("ann")
+    for _ in range(8):
+        if chance.random() < 0.35:
+            restart()
+        app.common = [name for name in "abcd" if chance.random() < 0.6]
+        calls = [it for it in reply["output" if url == RESPONSES else "steps"] if it["type"] == "function_call"]
+        app.sim.queue(Use("tool_of_ann", {}) if chance.random() < 0.5 else "Done.")
+        reply = app.follow("ann", reply, history=[*map(app.result, calls)])
+        assert [name for name in app.common if not app.last.view.find(name)] == []
+    assert "Stepped down" not in caplog.text
+
+
 @pytest.mark.parametrize("model", ["gpt-5.4", "gpt-6.2-sol"])
 def test_a_chain_with_a_file_can_take_a_new_prefix(model):
     app = App(RESPONSES, model)
@@ -92,7 +148,8 @@ def test_a_caller_shares_while_it_sends_whole_histories_or_stores_nothing(url, m
     app.resend("dee", app.ask("dee"))
     app.ask("eve")
     assert app.last.view.find("tool_of_eve").via == app.last.view.find("look").via
-    app.ask("fay", store=False)
+    for name in ("fay", "gus", "hal"):
+        app.ask(name, store=False)
     assert app.last.usage.cache_read > 3_000
 
 

@@ -48,10 +48,6 @@ OVER_THE_BAR = {
         "claude",
     ): "It keeps its own prefix, and Claude bills for writing what Chat wrote for nothing.",
 }
-UNFINISHED = {
-    ("codex-gpt-5.2", "smaller"): "A namespace's description moves to its new first tool, so the old one is renamed.",
-}
-MISREPORTED = {"pi-openai": "It saves nothing, and the report finds a loss of 0.9% where the true one is 0.35%."}
 PROVIDERS = {"messages": "anthropic", "responses": "openai", "chat": "openai-chat", "generate": "gemini-generate"}
 
 
@@ -97,9 +93,7 @@ def assert_finished(done):
 
 
 @pytest.mark.parametrize(("client", "mode"), [(client, mode) for client, modes in SETUPS.items() for mode in modes])
-def test_the_task_is_done_and_costs_no_more_than_without_toolshift(runs_of, cost_table, client, mode, request):
-    if (client, mode) in UNFINISHED:
-        request.applymarker(pytest.mark.xfail(reason=UNFINISHED[client, mode], strict=True))
+def test_the_task_is_done_and_costs_no_more_than_without_toolshift(runs_of, cost_table, client, mode):
     runs = runs_of(client)
     assert_finished(runs.by_mode["direct"])
     assert_finished(runs.by_mode[mode])
@@ -132,9 +126,7 @@ def test_the_audit_of_the_direct_run_names_the_tool_change_if_it_cost_a_miss(run
 
 
 @pytest.mark.parametrize("client", SETUPS)
-def test_the_report_gives_the_true_saving_to_within_a_tenth(runs_of, client, request):
-    if client in MISREPORTED:
-        request.applymarker(pytest.mark.xfail(reason=MISREPORTED[client], strict=True))
+def test_the_report_gives_the_true_saving_to_within_a_tenth(runs_of, client):
     runs = runs_of(client)
     reported = command_json("report", runs.folder / "same/store.db")["shim"]["saved"]
 

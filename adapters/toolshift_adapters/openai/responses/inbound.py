@@ -12,7 +12,7 @@ from toolshift_adapters.jsons import Json, dumps, present, without
 from toolshift_adapters.lowering.items import WireCall
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.openai.inbound import HINTS, ROUTER_HINTS, OpenAICodec, error_forms, output_schema, usage_object
-from toolshift_adapters.openai.responses import tool_forms
+from toolshift_adapters.openai.responses import namespace_notes, tool_forms
 from toolshift_adapters.openai.responses.history import is_call
 from toolshift_adapters.openai.responses.reader import ResponsesReader, is_result, type_of
 from toolshift_adapters.openai.responses.tool_forms import MEMBER_OF, has_own_form
@@ -174,6 +174,11 @@ class ResponsesCodec(OpenAICodec):
         return (
             tool_forms.own_call(call, tool.written.get(CLIENT_FORM, tool.written[self.api])) if tool.written else call
         )
+
+    def as_offered_before(
+        self, offered: dict[str, Definition], before: Mapping[str, Definition]
+    ) -> dict[str, Definition]:
+        return namespace_notes.kept_in_place(offered, before)
 
     def declared_forms(self, table: ToolTable) -> dict[str, Json]:
         tools = (row.wire for row in table.every_tool() if row.is_declared)
