@@ -191,6 +191,6 @@ def test_under_a_tenth_of_other_hosts_recorded_requests_are_refused(to):
 
 
 def test_a_gemini_model_that_takes_only_a_budget_is_sent_no_level():
-    client = Rerouted("gemini-generate:gemini-2.5-flash-lite", overrides={"thinking": "manual"})
+    client = Rerouted("gemini-generate:gemini-2.5-flash-lite")
     client.answered(GENERATE, {"generationConfig": {"thinkingConfig": {"thinkingLevel": "HIGH"}}})
     assert at(client.sent, "generationConfig.thinkingConfig.thinkingBudget") > 0
