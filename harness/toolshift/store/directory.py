@@ -42,10 +42,11 @@ class Directory:
         action = f"{verb} {checked_id(id)!r}"
         # A conversation that its client did not name has a random id, as the application's own have theirs.
         has_id = (conversation.id == id) | (self._database.column(conversation.chosen_id, since=3) == id)
-        query = select(conversation.id, self._database.column(conversation.caller, since=3))
+        # The caller is tested in a column, since as a condition it leads SQLite to scan all of that caller's rows.
+        query = select(conversation.id, self._database.column(conversation.caller, since=3), self._of(caller))
         # Where one caller has both, the log that it named itself comes last, and so is the one that is kept.
-        query = query.where(has_id, self._of(caller)).order_by(func.length(conversation.id))
-        found = {sender: log_id for log_id, sender in self._database.rows(action, query)}
+        rows = self._database.rows(action, query.where(has_id).order_by(func.length(conversation.id)))
+        found = {sender: log_id for log_id, sender, is_meant in rows if is_meant}
         if None in found:
             return str(found[None])
         if len(found) > 1:
