@@ -7,7 +7,7 @@ AI_SDK = ("ai@6.0.347", "@ai-sdk/anthropic@3.0.146", "@ai-sdk/openai@3.0.141", "
 FRAMEWORKS = (
     *("agno==3.1.10", "google-adk==2.17.1", "openai-agents==0.30.0", "smolagents==1.26.0", "strands-agents==1.72.0"),
     *("langchain==1.7.1", "langchain-anthropic==1.9.3", "langchain-core==1.9.8", "langchain-google-genai==4.6.0"),
-    *("langchain-openai==1.8.11", "pydantic-ai-slim[anthropic,openai,google]==2.85.0", "sqlalchemy"),
+    *("langchain-openai==1.8.11", "pydantic-ai-slim[anthropic,openai,google]==2.85.0", "psutil", "sqlalchemy"),
 )
 
 
