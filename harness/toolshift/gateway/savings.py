@@ -92,9 +92,8 @@ def note_of(saving: Savings) -> Note:
 def _cacheable(inbound: ClientRequest, first: CompletedRequest, direct: DirectRequest, sent: Usage) -> int:
     """How many tokens of the client's own request the provider would cache. `sent` is the usage of ours."""
     cache = first.attempt.prompt.table.profile.cache
-    has_clients_end = bool(inbound.changes) or not first.step.changes
-    if cache == "breakpoints" and has_clients_end and (sent.cache_read or sent.cache_write):
-        # What follows the provider's last breakpoint is not cached for the client either.
+    if cache == "breakpoints" and inbound.changes and (sent.cache_read or sent.cache_write):
+        # A client that changes tools in its history has, as we do, an uncached end after the last breakpoint.
         return max(0, direct.tokens - sent.input)
     if cache != "markers":
         return direct.tokens
