@@ -25,9 +25,9 @@ _CAUSE_FIELDS = ("error", "errors", "innererror", "metadata", "raw", "details", 
 
 _ADVICE: dict[type[ProviderError], str] = {
     AuthenticationFailed: "Check the key, and that it has access to this model.",
-    RateLimited: "Wait, then call send() again.",
+    RateLimited: "Wait, then try again.",
     QuotaExhausted: "Add credit or raise the account's limit, or switch to another route.",
-    ProviderUnavailable: "Call send() again, or switch to another route.",
+    ProviderUnavailable: "Try again, or switch to another route.",
     ContextOverflow: "Send less, call compact(), or switch to a model with a larger window.",
     RequestRejected: "Check the model's name, the route's options and the message.",
 }

@@ -134,12 +134,12 @@ class History:
     @property
     def compacted_at(self) -> int:
         """Where the latest summary was made, or one that a turn had read was dropped. It is -1 if neither."""
-        return max(self._summaries[-1] if self._summaries else -1, self._summary_dropped_at)
+        return max(self.summarised_at, self._summary_dropped_at)
 
     @property
-    def is_newly_summarised(self) -> bool:
-        """Whether `compacted_at` is where a summary was made."""
-        return self.compacted_at in self._summaries
+    def summarised_at(self) -> int:
+        """Where the latest summary that stands was made, or -1."""
+        return self._summaries[-1] if self._summaries else -1
 
     @property
     def summary(self) -> Compacted | None:
@@ -287,17 +287,13 @@ class History:
                 break
         return found[::-1]
 
-    def calls_so_far(self) -> list[ToolCall]:
-        """The calls of the reply that the next request belongs to."""
-        calls: list[ToolCall] = []
+    def calls_so_far(self) -> Iterator[ToolCall]:
+        """The calls since the latest message that was sent, and not steered."""
         for entry in self._speech_backwards():
             if type(entry.event) is ModelTurn:
-                if entry.event.stop == "end" and entry.at not in self._undelivered:
-                    break
-                calls += entry.event.calls
+                yield from entry.event.calls
             elif not entry.is_steered:
-                break
-        return calls
+                return
 
     def is_answered(self) -> bool:
         """Whether a finished answer is the last that anyone said."""
@@ -346,23 +342,24 @@ class History:
                 events[entry.at] = Included(entry.position)
         return events
 
-    def withheld_from(self, end: int) -> tuple[int, ...]:
-        """The positions of the results ahead of `end` that were excluded from there on."""
+    def excluded_from(self, end: int) -> tuple[int, ...]:
+        """The positions of the results and summaries ahead of `end` that were excluded from there on."""
         exclusions = (event for event in self._events[end:] if type(event) is Excluded)
-        return tuple(at for event in exclusions for at in event.positions if at < end and self._is_result(at))
+        positions = (at for event in exclusions for at in event.positions if 0 <= at < end)
+        return tuple(at for at in positions if type(self._events[at]) in (ToolResult, Compacted))
 
     def _as_copied(self, event: Event) -> Event:
         """What stands for an event, unless it is that of an entry or of a summary that holds."""
         match event:
             case ModelTurn():
-                # It stays as the record of a request, whose prompt may be cached.
-                return without_content(event)
-            case Excluded():
-                results = (at for at in event.positions if self._is_result(at))
-                return Excluded(tuple(results), event.reason)
+                # It stays as the record of a request, whose prompt may be cached and may have been refused.
+                return without_content(event, "refusal" if event.stop == "refusal" else "empty")
+            case Compacted():
+                # It stays until it is excluded, since the baselines that were made under it cannot be used again.
+                return structs.replace(event, summary="")
             case Withdrawn(what="messages") | Retracted() | Unsent() | Delivery():
                 return PLACEHOLDER
-            case UserMessage() | Steered() | Included() | ToolResult() | Compacted():
+            case UserMessage() | Steered() | Included() | ToolResult():
                 return PLACEHOLDER
         return event
 
@@ -509,8 +506,8 @@ def has_content(turn: ModelTurn) -> bool:
     return turn.is_unfinished and bool(turn.raw)
 
 
-def without_content(turn: ModelTurn) -> ModelTurn:
-    return structs.replace(turn, parts=(), raw=(), stop="empty", waiting=False, state={})
+def without_content(turn: ModelTurn, stop: Literal["empty", "refusal"] = "empty") -> ModelTurn:
+    return structs.replace(turn, parts=(), raw=(), stop=stop, waiting=False, state={})
 
 
 def _is_speech(event: Rendered) -> bool:

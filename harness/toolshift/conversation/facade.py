@@ -14,8 +14,8 @@ from msgspec import structs
 from toolshift.conversation.loop import children, compaction, pending, results
 from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.drivers import adrive, drive
-from toolshift.conversation.loop.intake import take_in
-from toolshift.conversation.loop.regenerate import continuation, regeneration
+from toolshift.conversation.loop.intake import take_in, without_made_choice
+from toolshift.conversation.loop.regenerate import regeneration
 from toolshift.conversation.loop.requests import plan_input
 from toolshift.conversation.loop.run import Run
 from toolshift.conversation.loop.streaming import StreamEvent
@@ -236,6 +236,8 @@ class Conversation:
             parts = tuple(part for words in said for part in words.parts)
             settings = laid_over(session.options, options, SendOptions)
             again = () if message else tuple(map(Included, session.log.history.left_out))
+            if not (new or again or (message is None and "tool_choice" in options)):
+                settings = without_made_choice(session.log, settings)
             turn = Turn(plan_input(session, UserMessage(parts) if parts else None, settings, again))
             return turn.preview(session.router if route is None else route)
 
@@ -313,10 +315,8 @@ class Conversation:
         if again and message is not None:
             raise UsageError("Cannot regenerate with a message. To edit one, send it to fork(before=...).")
         said = self._message(message, id)
-        if again:
-            begin = partial(regeneration, session, id)
-        else:
-            begin = partial(take_in, session, said) if said else partial(continuation, session)
+        has_choice = "tool_choice" in options
+        begin = partial(regeneration, session, id) if again else partial(take_in, session, said, has_choice=has_choice)
         return Run(session, self._refresher, converse(session, begin, settings))
 
     def _message(self, message: UserInput | None, id: str | None) -> UserMessage | None:

@@ -99,8 +99,9 @@ def prepare(
     summaries = () if is_fallback or retry.overflowed else given.log.history.fallback_summaries()
     if summaries:
         whole = _prepared(replace(given, ahead=(*given.ahead, Excluded(summaries, "replaced"))), route, retry, explain)
-        window = route.capabilities.profile.context_window
-        if not window or verdict.prompt_tokens(whole.prompt) + room_for_reply(window, given.max_tokens) <= window:
+        tokens, window = verdict.prompt_tokens(whole.prompt), route.capabilities.profile.context_window
+        fits = not window or tokens + room_for_reply(window, given.max_tokens) <= window
+        if fits and (given.compact_at is None or tokens < given.compact_at):
             return replace(whole, drops_summary=True)
     return _prepared(given, route, retry, explain)
 

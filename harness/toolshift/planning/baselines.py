@@ -134,7 +134,7 @@ class NextBaseline:
             return _ATTACHMENT
         history = self._log.history.after(self._given.ahead)
         if history.compacted_at > renderer.position:
-            return _COMPACTED if history.is_newly_summarised else _SUMMARY_DROPPED
+            return _COMPACTED if history.compacted_at == history.summarised_at else _SUMMARY_DROPPED
         if self._overflowed:
             return _OVERFLOW
         if (current.strategy, current.terms) != (self.baseline.strategy, self.baseline.terms):

@@ -87,6 +87,8 @@ class PlanInput:
     """When a first request may go without cache markers, where conversations seldom have a second."""
     ahead: tuple[Event, ...] = ()
     """Events that come before `message`. Both are logged only together with the answer."""
+    compact_at: int | None = None
+    """A prompt of this many tokens is to be summarised."""
     is_last: bool = False
     """No request will extend this one, as after the request for a summary."""
 

@@ -7,7 +7,6 @@ from toolshift.errors import UnknownTool
 from toolshift.routing.route import Route
 from toolshift_adapters.errors import Unsupported
 from toolshift_adapters.lowering.renderer import Prompt
-from toolshift_adapters.transcript.history import History
 from toolshift_adapters.transcript.values import Definition
 from toolshift_adapters.wire import ToolChoice
 from toolshift_capabilities import Profile, nearest
@@ -30,12 +29,6 @@ def check(route: Route, profile: Profile, offered: Mapping[str, Definition], cho
 
 def is_named(choice: str) -> bool:
     return choice not in _MODES
-
-
-def still_owed(choice: str, history: History) -> str:
-    """A reply that has made the forced call is not forced again when it goes on, since the effect would repeat."""
-    is_made = any(choice in ("required", call.name) for call in history.calls_so_far())
-    return "auto" if is_made else choice
 
 
 def is_out_of_reach(prompt: Prompt, choice: str) -> bool:

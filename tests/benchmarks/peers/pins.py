@@ -15,4 +15,5 @@ PINS = [
     "openai==3.77.0",
     # For the store from which the shim's saving is reported.
     "sqlalchemy==2.1.10",
+    "psutil==7.2.2",
 ]

@@ -48,8 +48,10 @@ def test_the_old_answer_stays_if_no_new_one_comes(sim, start, failure):
     chat = start()
     sim.queue("First try.", failure)
     chat.send("Hello.")
-    with suppress(ProviderError):
+    try:
         chat.regenerate()
+    except ProviderError:
+        assert chat.send().text == "First try." and len(sim.requests) == 2
     chat.send("More.")
     assert [message.text for message in chat.messages] == ["Hello.", "First try.", "More.", "OK."]
     assert [text for text in sim.requests[-1].view.texts if text] == ["Hello.", "First try.", "More."]
@@ -86,11 +88,9 @@ def test_a_named_message_is_answered_again_though_a_later_one_was_not_taken(sim,
     with suppress(ProviderError):
         chat.regenerate(message_id="a")
     answer = outcome if isinstance(outcome, str) else "First try."
-    assert sim.requests[-1].view.texts == ("Hello.",) and len(sim.requests) == 3
+    assert sim.requests[-1].view.texts == ("Hello.",) and chat.send().text == answer and len(sim.requests) == 3
     assert [it.text for it in chat.messages] == ["Hello.", answer] and stamps(chat.fork()) == stamps(chat)
     assert chat.messages[0].id == "a" and chat.fork(before="a").messages == []
-    assert chat.send().text == ("OK." if isinstance(outcome, Fail) else answer)
-    assert sim.requests[-1].view.texts == ("Hello.",)
 
 
 @pytest.mark.parametrize("named", [None, "b"])

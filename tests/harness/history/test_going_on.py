@@ -52,22 +52,32 @@ def test_a_call_that_was_forced_is_not_forced_again_after_an_outage(desk, choice
     assert is_forced(desk)
 
 
-def test_a_reply_that_goes_on_can_be_forced_to_call_another_tool(desk):
+@pytest.mark.parametrize("choice", ["pay", "required"])
+def test_a_choice_that_is_given_as_a_reply_goes_on_is_forced(desk, choice):
     chat = desk.start()
-    chat.tools.add(read)
-    desk.sim.queue(PAYMENT, Use("read"))
-    chat.send("Pay 5.", max_steps=1)
-    chat.send(tool_choice="read", max_steps=1)
-    assert is_forced(desk)
+    desk.sim.queue(PAYMENT, PAYMENT)
+    chat.send("Pay 5, twice.", tool_choice=choice, max_steps=1)
+    preview = chat.preview(tool_choice=choice)
+    chat.send(tool_choice=choice, max_steps=1)
+    assert is_forced(desk) and preview.body == desk.sim.requests[-1].body
 
 
-def test_words_that_are_steered_after_a_reply_start_another_that_is_forced(desk):
+def test_a_forced_call_that_was_cut_off_is_forced_again(desk):
     chat = desk.start(tool_choice="pay")
-    desk.sim.queue(PAYMENT, "Paid.", PAYMENT)
-    chat.send("Pay 5.")
-    chat.steer("And 5 more.")
+    desk.sim.queue(Turn(PAYMENT, stop="max_tokens"), PAYMENT)
+    assert chat.send("Pay 5.").stop == "max_tokens"
     chat.send(max_steps=1)
-    assert is_forced(desk)
+    assert is_forced(desk) and desk.paid == [5]
+
+
+def test_a_fork_does_not_force_a_call_again(desk):
+    chat = desk.start(tool_choice="pay")
+    desk.sim.queue(PAYMENT, steering(chat, "Thanks.", "I paid."))
+    chat.send("Pay 5.")
+    branch = chat.fork(before=chat.messages[-1])
+    assert "tool_choice" not in branch.preview().body
+    for go_on in (chat.fork().regenerate, branch.send):
+        assert go_on().text == "OK." and not is_forced(desk)
 
 
 def test_a_crash_while_steered_words_are_answered_does_not_double_the_message(tmp_path):
@@ -91,15 +101,22 @@ def test_a_crash_while_steered_words_are_answered_does_not_double_the_message(tm
         assert texts(asked(other)) == ["Pay 5.", "Thanks."]
 
 
-def test_send_goes_on_with_a_regeneration_that_failed(desk):
+def test_a_regeneration_that_fails_says_how_to_try_again(desk):
     chat = desk.start()
-    desk.sim.queue("Old.", Fail(503), "New.")
+    desk.sim.queue("Old.", Fail(503))
     chat.send("Hello.")
-    with pytest.raises(ProviderUnavailable):
+    with pytest.raises(ProviderUnavailable, match=r"call regenerate\(\)") as raised:
         chat.regenerate()
-    chat = desk.restored(chat)
-    assert chat.send().text == chat.send().text == "New."
-    assert texts(chat.messages) == ["Hello.", "New."]
+    assert "send()" not in str(raised.value)
+
+
+def test_a_whole_fork_remembers_a_refusal(desk):
+    chat = desk.start(objection=Turn(stop="refusal"))
+    desk.sim.queue("I cannot help with that.")
+    stop(chat, "Something awful.")
+    assert chat.send("First?").stop == "refusal"
+    with pytest.warns(match="goes on without"):
+        assert texts(chat.fork().send("Second?").left_out) == ["Something awful.", "Second?"]
 
 
 def test_a_call_that_was_cut_off_does_not_replace_the_old_answer(desk):

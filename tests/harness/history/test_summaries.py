@@ -14,11 +14,12 @@ DETAIL = "The code is 4711."
 class Outage:
     """A conversation of about 40,000 tokens on a large model, whose fallback has a window of 32,000."""
 
-    def __init__(self, **large):
+    def __init__(self, large=(), small=SMALL, first=LARGE, **options):
         self.sim, self.is_down, self.large_limit = Simulator(self._respond), False, None
-        small = self.sim.route(SMALL, overrides={"context_window": 32_000})
-        self.route = Fallback([self.sim.route(LARGE, **large), small])
-        self.chat = Conversation(self.route, clock=self.sim.clock, keep_warm="never", on_cache_break="raise")
+        self.first, self.small = first, small
+        fallback = self.sim.route(small, overrides={"context_window": 32_000})
+        self.route = Fallback([self.sim.route(first, overrides=dict(large)), fallback])
+        self.chat = Conversation(self.route, clock=self.sim.clock, keep_warm="never", on_cache_break="raise", **options)
         for _ in range(4):
             self.say_much()
 
@@ -26,7 +27,7 @@ class Outage:
         return self.chat.send(f"{'log ' * 5_000}{DETAIL}{' log' * 5_000}")
 
     def _respond(self, view):
-        is_large = "claude" in self.sim.requests[-1].body["model"]
+        is_large = self.first.endswith(self.sim.requests[-1].body["model"])
         if is_large and self.is_down:
             return Fail(529)
         if is_large and self.large_limit and len(" ".join(view.texts)) > self.large_limit:
@@ -35,7 +36,7 @@ class Outage:
 
     def pass_through(self):
         self.is_down = True
-        assert self.chat.send("Are you there?").steps[-1].route == SMALL
+        assert self.chat.send("Are you there?").steps[-1].route == self.small
         assert "They sent logs." in self.prompt
         self.is_down = False
         self.sim.advance(100_000)
@@ -71,7 +72,7 @@ def test_one_summary_lasts_for_a_whole_outage():
 
 @pytest.mark.parametrize("is_window_known", [True, False])
 def test_the_summary_stays_if_the_history_has_outgrown_the_first_choice(is_window_known):
-    outage = Outage(overrides={"context_window": 60_000}) if is_window_known else Outage()
+    outage = Outage({"context_window": 60_000}) if is_window_known else Outage()
     outage.is_down, outage.large_limit = True, None if is_window_known else 200_000
     outage.say_much()
     outage.say_much()
@@ -83,6 +84,33 @@ def test_the_summary_stays_if_the_history_has_outgrown_the_first_choice(is_windo
     sent = len(outage.sim.requests)
     assert outage.chat.send("Still there?").steps[-1].usage.cache_read
     assert len(outage.sim.requests) == sent + 1
+
+
+def test_the_summary_stays_if_the_history_has_outgrown_the_threshold():
+    outage = Outage(compact_at=55_000)
+    outage.is_down = True
+    outage.say_much()
+    outage.say_much()
+    outage.pass_through()
+    step = outage.chat.send("Back?").steps[-1]
+    assert step.route == LARGE and step.usage.prompt < 32_000
+
+
+def test_the_threshold_holds_after_the_history_has_come_back():
+    outage = Outage(compact_at=45_000)
+    outage.pass_through()
+    assert outage.chat.send("Back?").steps[-1].usage.prompt > 40_000
+    assert outage.chat.send("log " * 7_000).steps[-1].usage.prompt < 45_000
+
+
+@pytest.mark.parametrize("is_edit", [False, True])
+def test_a_fork_does_not_go_on_under_a_summary_that_was_dropped(is_edit):
+    outage = Outage(first=SMALL, small="anthropic:claude-opus-5-5")
+    outage.pass_through()
+    outage.chat.send("Back?")
+    outage.chat = outage.chat.fork(before=outage.chat.messages[-2] if is_edit else None)
+    outage.pass_through()
+    assert not [request.error for request in outage.sim.requests if request.status == 400]
 
 
 def test_a_summary_that_was_asked_for_during_an_outage_stays():

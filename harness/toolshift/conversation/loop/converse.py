@@ -6,7 +6,7 @@ from typing import cast
 
 from toolshift.conversation.loop import budget, calls, compaction, pending, recovery, window
 from toolshift.conversation.loop.effects import RECEIVE, Cancelled, Effects, Save
-from toolshift.conversation.loop.intake import Intake
+from toolshift.conversation.loop.intake import Intake, without_made_choice
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.loop.turns import take_turn
 from toolshift.conversation.state.reply import Ending, Reply
@@ -75,6 +75,8 @@ def _run(session: Session, intake: Intake, open_before: list[str], options: Opti
         if text := last_answer(log.history):
             yield StreamEvent("text", text)
         return "end"
+    if not intake.forces_anew:
+        options = without_made_choice(log, options)
     return (yield from _steps(session, intake, options))
 
 
@@ -119,7 +121,7 @@ def _next_turn(session: Session, intake: Intake, options: Options) -> Effects[Co
         intake.can_summarise, why = False, "No summary could be made."
         warn(f"The reply goes on without a summary. {error}")
     else:
-        intake.summary_at = session.log.compacted_at
+        intake.summary_at = session.log.history.summarised_at
         for step in summary.steps:
             yield StreamEvent("step", step=step)
     yield StreamEvent("compacted", why=why)
@@ -166,6 +168,8 @@ def _wind_up(session: Session, intake: Intake, error: BaseException) -> None:
     if not is_stop and not (isinstance(error, ProviderError) and error.transient):
         recovery.leave_brought(session, intake, "unsent")
     _note_undelivered(session, intake)
+    if intake.replacing and not is_stop:
+        error.add_note("The old answer stays. To try again, call regenerate() and not send().")
     if isinstance(error, ProviderError):
         error.left_out = recovery.left_since(session.log, intake.start)
         if error.left_out:

@@ -1,12 +1,15 @@
 """What a `send` puts into the history: a new message, one that had left, or nothing, where it repeats itself."""
 
 from dataclasses import dataclass, field
+from typing import cast
 
 from toolshift.conversation.loop import pending
 from toolshift.conversation.state.session import Session
+from toolshift.conversation.state.settings import Options
 from toolshift.errors import CallsPending, UsageError
 from toolshift_adapters.transcript.events import Delivery, Included, ModelTurn, UserMessage
 from toolshift_adapters.transcript.history import History
+from toolshift_adapters.transcript.log import Log
 
 
 @dataclass
@@ -17,6 +20,8 @@ class Intake:
     """The log's length before the reply."""
     brought: list[int] = field(default_factory=list)
     """The positions of the messages that the caller sent with it, or is trying again."""
+    forces_anew: bool = False
+    """The caller goes on with a `tool_choice` of its own, which holds even if such a call has been made."""
     steered: list[UserMessage] = field(default_factory=list)
     """The waiting words that went ahead of a new message."""
     is_repeat: bool = False
@@ -33,12 +38,13 @@ class Intake:
     """False once the model has given no summary, since each further try would be billed."""
 
 
-def take_in(session: Session, message: UserMessage | None) -> Intake:
+def take_in(session: Session, message: UserMessage | None, *, has_choice: bool = False) -> Intake:
     with session.lock:
         history = session.log.history
         intake = Intake(len(session.log))
         if message is None:
             _check_can_go_on(session)
+            intake.forces_anew = has_choice
             intake.brought = list(history.left_out)
             intake.is_repeat = history.is_undelivered and history.is_answered() and not intake.brought
         elif _has_its_id(history, message):
@@ -64,6 +70,16 @@ def go_on(session: Session) -> None:
         session.record(Delivery(lost=False))
         if is_undelivered:
             session.record(Delivery(lost=True))
+
+
+def without_made_choice(log: Log, options: Options) -> Options:
+    """A call that has been made for a message is not forced again when its reply goes on: the effect would repeat."""
+    choice = options["tool_choice"]
+    if choice in ("auto", "none"):
+        return options
+    results = (log.calls[call.id].result for call in log.history.calls_so_far() if choice in ("required", call.name))
+    is_made = any(result is None or result.status not in ("invalid", "refused") for result in results)
+    return cast(Options, {**options, "tool_choice": "auto"}) if is_made else options
 
 
 def _check_can_go_on(session: Session) -> None:

@@ -1,6 +1,5 @@
-"""What a reply with no message is for: another try at the model's last words, or going on from where things stand."""
+"""Asks again for the model's last words. Calls have had their effects, so they and their results stay."""
 
-from toolshift.conversation.loop import recovery
 from toolshift.conversation.loop.intake import Intake, go_on, take_in
 from toolshift.conversation.loop.pending import calls_of
 from toolshift.conversation.state.session import Session
@@ -14,17 +13,8 @@ from toolshift_adapters.transcript.log import Log
 _WAY_OUT = "Ask for another answer in a new message, or fork the conversation."
 
 
-def continuation(session: Session) -> Intake:
-    """For `send()`, which takes up whatever failed last."""
-    log, history = session.log, session.log.history
-    has_failed = next(recovery.failures(log, len(log)), {}).get("regenerating")
-    if has_failed and history.is_finished() and not (history.waiting or history.left_out or history.is_undelivered):
-        return regeneration(session, None)
-    return take_in(session, None)
-
-
 def regeneration(session: Session, question_id: str | None) -> Intake:
-    """Calls have had their effects, so they stay. The old answer is only staged to leave: a failure undoes nothing."""
+    """The old answer is only staged to leave, so a failure has nothing to undo."""
     log, history = session.log, session.log.history
     if calls_of(session):
         raise CallsPending("Cannot regenerate while calls are pending. Call resolve(), approve() or deny() for each.")

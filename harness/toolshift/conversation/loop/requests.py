@@ -15,7 +15,7 @@ from toolshift.conversation.state.offer import SessionOffer
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import CacheBreakWarning, CacheWouldBreak, warn
-from toolshift.planning import output, retries, tool_choice
+from toolshift.planning import output, retries
 from toolshift.planning.attempt import Attempt
 from toolshift.planning.completion import CompletedRequest, completed
 from toolshift.planning.inputs import PlanInput
@@ -36,9 +36,6 @@ def plan_input(
     session: Session, message: UserMessage | None, options: Options, ahead: tuple[Event, ...] = ()
 ) -> PlanInput:
     journal = session.lineage()[-1].writer.journal
-    choice = options["tool_choice"]
-    if message is None and choice not in ("auto", "none"):
-        choice = tool_choice.still_owed(choice, session.log.history.after(ahead))
     return PlanInput(
         session.id,
         session.log,
@@ -47,7 +44,7 @@ def plan_input(
         session.clock,
         message,
         session.options["strategy"],
-        choice,
+        options["tool_choice"],
         options["max_tokens"],
         options["effort"],
         options["parallel_calls"],
@@ -58,6 +55,7 @@ def plan_input(
         needs_usage=bool(budget.limited(session) or options["compact_at"] not in (None, "full")),
         openings=Openings(stored=journal.openings if journal else None),
         ahead=ahead,
+        compact_at=options["compact_at"] if isinstance(options["compact_at"], int) else None,
     )
 
 
@@ -160,5 +158,5 @@ def _mind_the_cache(attempt: Attempt, options: Options, *, may_raise: bool) -> N
         return
     text = " ".join(map(str, attempt.breaks))
     if options["on_cache_break"] == "raise" and may_raise:
-        raise CacheWouldBreak(f"{text} To send anyway, pass on_cache_break='allow' to send().", attempt.breaks)
+        raise CacheWouldBreak(f"{text} To send anyway, try again with on_cache_break='allow'.", attempt.breaks)
     warn(text, CacheBreakWarning)

@@ -176,7 +176,7 @@ def _tokens(history: History, attempt: Attempt, replacing: tuple[int, ...]) -> i
 
 def _size_after_summary(history: History) -> int | None:
     """The tokens of the first request since the last summary, or since the start. None if there has been none."""
-    for index in range(history.index_from(history.compacted_at), len(history.entries)):
+    for index in range(history.index_from(history.summarised_at), len(history.entries)):
         event = history.entries[index].event
         if type(event) is ModelTurn:
             return event.step.context.prompt

@@ -74,6 +74,7 @@ def _forked_log(parent: Log, before: Message | str | None, unlogged: list[Event]
     cut = _position(parent, before)
     left_out = parent.history.left_out if before is None else ()
     log = Log(map(_inherited, parent.history.copy_until(cut, left_out)))
+    excluded = parent.history.excluded_from(cut)
     log.extend([parent.calls[it].result or ToolResult(it, _LEFT_OPEN, "interrupted") for it in log.open_calls])
     later = [(at, event) for at, event in enumerate(parent.events[cut:], cut) if isinstance(event, ModelTurn)]
     asked = [(at, turn) for at, turn in later if turn.step.route != CALLER]
@@ -98,8 +99,8 @@ def _forked_log(parent: Log, before: Message | str | None, unlogged: list[Event]
     tokens = parent.spent_before.tokens + parent.spending.usage.total
     cost = total_cost([parent.spent_before.cost, parent.spending.cost])
     log.append(Forked(read_at, opening_read_at, later[0][1].step.at if later else None, tokens, cost))
-    if withheld := parent.history.withheld_from(cut):
-        log.append(kinds.Excluded(withheld, "rejected"))
+    if excluded:
+        log.append(kinds.Excluded(excluded, "unsent"))
     _add_present(log, parent, [*parent.events[cut:], *unlogged])
     return log
 
