@@ -236,7 +236,9 @@ class ClaudeRequest(ParsedRequest):
                 self._add("result", part["text"] if part["type"] == "text" else fields(part))
         text = "\n".join(part["text"] for part in parts if part["type"] == "text")
         is_compatible = self.account.lax or self.request.platform in HOSTS
-        self.context.result(self._names.get(call_id, ""), text, is_error, holds_notices=is_compatible)
+        # Anthropic's own coding agent puts its reminders at the end of tool results on the 4.5 models.
+        holds_notices = is_compatible or not self.model.keeps_old_thinking
+        self.context.result(self._names.get(call_id, ""), text, is_error, holds_notices=holds_notices)
 
     def _read_media(self, block: Json) -> None:
         source = block["source"]
@@ -322,7 +324,8 @@ def _unwrapped(request: Request) -> Request:
 
 
 def _starts_turn(message: Json) -> bool:
-    return message["role"] == "user" and all(block["type"] != "tool_result" for block in blocks_of(message["content"]))
+    """Any content of the user's but tool results does, even beside them."""
+    return message["role"] == "user" and any(block["type"] != "tool_result" for block in blocks_of(message["content"]))
 
 
 def _all_blocks(messages: list[Json]) -> Iterator[Json]:
