@@ -284,6 +284,10 @@ class Wire(ABC):
         output = settings.output and settings.output.parameters
         return [settings.effort, settings.parallel_calls, output, *(at(settings.options, path) for path in paths)]
 
+    def late_system(self, profile: Profile) -> str:
+        """The system text that would stand after the history, as a gateway client wrote it. We write none there."""
+        return ""
+
     def with_state(self, body: Json, prompt: Prompt) -> Json:
         """Adds to the body what it can use of `prompt.state`, the latest `DecodedResponse.state`."""
         return body

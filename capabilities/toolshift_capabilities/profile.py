@@ -141,6 +141,8 @@ class Profile:
     affinity_header: str | None = None
     affinity_field: str | None = None
     """The header and the field of the body in which a stable key leads requests to the machine with their cache."""
+    late_instructions: bool = False
+    """On Responses, the `instructions` field stands after the history, and so is never cached."""
     cache_diagnostics: bool = False
     """The provider can say how a prompt differs from that of an earlier response."""
     cache_tail: int = 0

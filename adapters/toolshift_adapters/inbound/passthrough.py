@@ -42,7 +42,7 @@ class PassthroughWire(GatewayWire):
         """`has_state` says that the provider stores replies."""
         super().__init__(inner, context)
         self._is_clients_provider, self._has_state = is_clients_provider, has_state
-        self.factors: Factors = {**inner.factors, "provider_tools": ("everything", ())}
+        self.factors: Factors = {**inner.factors, "provider_tools": ("everything", ()), "system": ("messages", ())}
 
     @staticmethod
     def message_encoder(items: list[Item], profile: Profile) -> list[LoweredGap]:
@@ -73,8 +73,17 @@ class PassthroughWire(GatewayWire):
         betas = self._codec.beta_headers(self._context.headers, self._inbound)
         return self._inner.cache_settings(asked), self._unmanaged_tools(), betas
 
+    def late_system(self, profile: Profile) -> str:
+        field = self._codec.system_field
+        return (self._inbound.body.get(field) or "") if field and profile.late_instructions else ""
+
     def cache_factors(self, request: Request, prompt: Prompt[LoweredGap]) -> Json:
-        return self._inner.cache_factors(request, _without_history(prompt)) | self._unmanaged_tools()
+        factors = self._inner.cache_factors(request, _without_history(prompt)) | self._unmanaged_tools()
+        if prompt.table.baseline.system_place == "late":
+            # The whole system prompt then goes as written, and any messages of it are still at the top.
+            _, opening = self._with_system(prompt, {})
+            factors["system"] = _digest(opening)
+        return factors
 
     def _unmanaged_tools(self) -> Json:
         # Deferred tools do not count on Claude, which keeps them out of the prefix.
@@ -82,7 +91,7 @@ class PassthroughWire(GatewayWire):
         shown = [
             without(it, "cache_control") for it in self._inbound.unmanaged if not (hides and it.get("defer_loading"))
         ]
-        return {"provider_tools": hashlib.sha256(to_json(shown)).hexdigest()[:16]} if shown else {}
+        return {"provider_tools": _digest(shown)} if shown else {}
 
     def request(self, prompt: Prompt[LoweredGap], settings: RequestSettings) -> Request:
         """The route's wire encodes the tools and settings, and we take from that what the client's body needs."""
@@ -190,7 +199,9 @@ class PassthroughWire(GatewayWire):
         return body
 
     def _writes_system(self, prompt: Prompt[LoweredGap]) -> bool:
-        """Whether the system prompt goes as the route's wire writes it, since the client's form cannot be shared."""
+        """Whether the system prompt goes as the route's wire writes it, since the client's form cannot be cached."""
+        if prompt.table.baseline.system_place == "moved":
+            return True
         start = prompt.table.baseline.start
         if not (start and start.is_shared):
             return False
@@ -297,6 +308,10 @@ class PassthroughWire(GatewayWire):
         # No list is sent if it cannot name every allowed tool. The gateway then refuses other calls as they come.
         mask = tuple(tools.values()) if all(row.via == "dispatch" or table.can_name(row) for row in rows) else None
         return table.masked(mask)
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(to_json(value)).hexdigest()[:16]
 
 
 def _without_history(prompt: Prompt[Any]) -> Prompt:

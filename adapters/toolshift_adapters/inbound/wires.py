@@ -10,6 +10,7 @@ from toolshift_adapters.inbound.values import ClientRequest
 from toolshift_adapters.jsons import Json
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.wire import DecodedResponse, StreamAccumulator, Wire
+from toolshift_capabilities import Profile
 
 _MOST_NAMED = 5
 
@@ -49,6 +50,9 @@ class GatewayWire:
         self._inner, self._context = inner, context
         self._codec, self._inbound = context.codec, context.inbound
         self.dialect = inner.dialect
+
+    def late_system(self, profile: Profile) -> str:
+        return ""
 
     def read(self, response: Json) -> DecodedResponse:
         return self._inner.read(response)

@@ -89,6 +89,8 @@ class _Gap(Struct):
     """The digests of the attachments that the route has refused so far."""
     system: str | None = None
     """A new system prompt that the model has yet to be told of."""
+    late_system: str | None = None
+    """The latest system prompt so far, where that stands after the history and so needs no telling."""
     edits: dict[str, Text] = {}
     """The note for each call whose arguments the caller replaced."""
     state: Json = {}
@@ -214,7 +216,7 @@ class Renderer:
         changes = [it for it in tail.plan.changes if gap.turn or it.tool not in self._table.late]
         needs_thinking = self._has_bound_thinking and not gap.said
         return Prompt(
-            system=self._top,
+            system=self._top if gap.late_system is None else gap.late_system,
             messages=self._messages + tail.messages,
             answered=self._answered,
             table=tail.plan.table,
@@ -277,7 +279,9 @@ class Renderer:
                 if position > self.position or position in self._in_force:
                     gap.instructions.append(notices.escape_tags(wording_of(event)))
             case SystemPrompt():
-                if position > self.position:
+                if self.baseline.system_place == "late":
+                    gap.late_system = event.text
+                elif position > self.position:
                     gap.system = event.text
             case ToolsChanged():
                 if position > self.position:
@@ -299,7 +303,7 @@ class Renderer:
 
     def _close_gap(self, turn: ModelTurn, position: int, origin: Baseline) -> None:
         own, gap = turn.baseline == self.position, self._gap
-        self._gap = _Gap(turn, position, origin, refused=gap.refused, state=gap.state)
+        self._gap = _Gap(turn, position, origin, refused=gap.refused, late_system=gap.late_system, state=gap.state)
         if gap.turn and gap.is_plain and (not own or turn.effort == self._efforts.now):
             assistant, results = self._exchange(gap.turn, gap, self._call_ids)
             items: list[Item] = [assistant, Results(tuple(results)) if results else User(gap.said[0])]

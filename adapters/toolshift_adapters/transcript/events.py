@@ -118,6 +118,13 @@ class Start:
     """Its cache entry's lifetime, where that is longer than the history's."""
 
 
+SystemPlace = Literal["top", "moved", "late"]
+"""Where the system prompt stands. The last two are for a client's field that its provider puts after the history.
+
+That field is "moved" into a message at the top, or stays "late", where each request has the latest prompt uncached.
+"""
+
+
 class Baseline(Record, frozen=True, tag="baseline"):
     """From here, this route declares the tools offered here, under these facts."""
 
@@ -136,6 +143,7 @@ class Baseline(Record, frozen=True, tag="baseline"):
     cache_key: str | None = None
     """A digest of how the conversation opened. Its later baselines keep it, unless they share another start."""
     start: Start | None = None
+    system_place: SystemPlace = "top"
 
 
 class ModelTurn(Record, frozen=True, tag="turn"):

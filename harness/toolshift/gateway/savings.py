@@ -43,15 +43,19 @@ def savings(
     if tools and first.attempt.wire.dialect.declares_loaded:
         # There a deferred tool is outside the prefix, so a client that only adds such tools keeps its own cache.
         tools = [tool for tool in tools if not tool.get("defer_loading")]
+    late = first.attempt.wire.late_system(prompt.table.profile)
     # A checksum is enough for an estimate, and several times as fast as a digest of hundreds of tools.
     direct = DirectRequest(
         f"{zlib.crc32(encoded(tools)):x}",
-        digest(inbound.system),
+        digest(inbound.system.removeprefix(late)),
         max(0, sent.prompt - ours),
         first.step.at,
     )
 
     cached = _cacheable(inbound, first, direct, sent)
+    if late and prompt.table.baseline.system_place == "moved":
+        cached -= len(late) // CHARACTERS_PER_TOKEN
+        cached = cached if cached >= prompt.table.profile.cache_min else 0
     read = _read(log, inbound, first, direct) if is_known else 0
     if read and prompt.table.profile.cache == "intervals" and first.step.baseline == "extend":
         # Such a cache ends at a fixed interval, so the client would have read no further than we did.
@@ -92,8 +96,9 @@ def note_of(saving: Savings) -> Note:
 def _cacheable(inbound: ClientRequest, first: CompletedRequest, direct: DirectRequest, sent: Usage) -> int:
     """How many tokens of the client's own request the provider would cache. `sent` is the usage of ours."""
     cache = first.attempt.prompt.table.profile.cache
-    if cache == "breakpoints" and inbound.changes and (sent.cache_read or sent.cache_write):
-        # A client that changes tools in its history has, as we do, an uncached end after the last breakpoint.
+    is_late = first.attempt.prompt.table.baseline.system_place == "late"
+    if is_late or (cache == "breakpoints" and inbound.changes and (sent.cache_read or sent.cache_write)):
+        # A client with late instructions, or that changes tools in its history, has the same uncached end as we do.
         return max(0, direct.tokens - sent.input)
     if cache != "markers":
         return direct.tokens

@@ -18,7 +18,7 @@ from toolshift.text import listed
 from toolshift_adapters.jsons import Json, present
 from toolshift_adapters.lowering.renderer import Prompt, Renderer
 from toolshift_adapters.planning_wire import PlanningWire
-from toolshift_adapters.transcript.events import Baseline, ModelTurn, UserMessage
+from toolshift_adapters.transcript.events import Baseline, ModelTurn, SystemPlace, UserMessage
 from toolshift_adapters.transcript.history import History
 from toolshift_adapters.transcript.steps import Reason
 from toolshift_adapters.wire import RequestSettings
@@ -116,7 +116,27 @@ class NextBaseline:
         first = next((it.event for it in self._given.history().entries if isinstance(it.event, UserMessage)), None)
         key = None if start.is_shared else next(filter(None, keys), None)
         key = key or cache_key(self.offer.definitions, self._log.system, first, start)
-        return structs.replace(self.baseline, betas=self.offer.betas(), cache_key=key, start=start)
+        place = self._system_place()
+        # With its system prompt late, the prefix is not the opening that other conversations know it by.
+        recorded = None if place == "late" else start
+        return structs.replace(
+            self.baseline, betas=self.offer.betas(), cache_key=key, start=recorded, system_place=place
+        )
+
+    def _system_place(self) -> SystemPlace:
+        """A late system prompt is moved to the top where it is likely to be read from the cache, as it is now."""
+        given, route, choice, profile = self._given, self.route, self.choice, self.baseline.profile
+        if not self.wire.late_system(profile):
+            return "top"
+        if choice.start.is_shared:
+            return "moved"
+        # A stored reply would keep the message, and a later process could not take it back.
+        if not given.can_rebase or learning.may_go_on_by_id(given, route):
+            return "late"
+        if choice.start.tokens < sharing.least_tokens(route) or learning.has_varying_system(given, route, choice):
+            return "late"
+        # This does not go by the history, so that a process which meets the conversation later makes the same choice.
+        return "moved" if choice.opening.has_tools and learning.pays_to_write(given, route, choice) else "late"
 
     @property
     def stepped_down(self) -> Reason | None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from toolshift.planning import lifetimes
 from toolshift.planning.inputs import PlanInput
-from toolshift.planning.opening_table import OpeningTable, Seen
+from toolshift.planning.opening_table import OpeningTable, Seen, unpacked
 from toolshift.planning.sharing import Choice, Rates, caches_rest
 from toolshift.routing.route import Route
 from toolshift_adapters.transcript.cache_use import was_hit
@@ -26,13 +26,27 @@ def writes(given: PlanInput, route: Route, choice: Choice) -> Writes:
     # Until a lifetime has passed, the conversations that seem to have ended may only be slow.
     if given.skips_markers == "in_time" and given.clock() - traffic.continued_at <= lifetimes.counted_on(route):
         return "all"
+    if pays_to_write(given, route, choice):
+        return "all"
     rates = Rates.of(route)
+    return "opening" if choice.reads * (rates.plain - rates.read) > rates.write - rates.plain else "nothing"
+
+
+def pays_to_write(given: PlanInput, route: Route, choice: Choice) -> bool:
+    """Whether enough conversations have a second request for it to pay that the first is written to the cache."""
+    traffic, rates = given.openings.table(route).traffic, Rates.of(route)
     saving, premium = rates.write - rates.read, rates.write - rates.plain
     # A conversation with tools is likelier to go on, so it takes more to conclude that none does.
     doubt = 1 if choice.opening.has_tools else 0.5
-    if saving * (traffic.continued + doubt) / (traffic.begun + 1) >= premium:
-        return "all"
-    return "opening" if choice.reads * (rates.plain - rates.read) > premium else "nothing"
+    return saving * (traffic.continued + doubt) / (traffic.begun + 1) >= premium
+
+
+def has_varying_system(given: PlanInput, route: Route, choice: Choice) -> bool:
+    """Whether a recent conversation, which may be this one, began with these tools and another system prompt."""
+    opening = choice.opening
+    begun = (seen for _, seen in given.openings.table(route).rows() if seen.arrivals)
+    others = (seen for seen in begun if seen.lines != opening.lines.tobytes())
+    return any(opening.tools == set(unpacked(seen.tools)) for seen in others)
 
 
 def may_go_on_by_id(given: PlanInput, route: Route) -> bool:
@@ -96,6 +110,6 @@ def _note_new_prefix(given: PlanInput, attempt: "Attempt", choice: Choice, table
         started_on = choice.start.key if keeps_rest and not choice.is_whole else ""
         arrival = Seen(opening.frame, *opening.packed(opening.whole), arrivals=(step.at,), started_on=started_on)
         table.add(opening.key(opening.whole), arrival)
-    if attempt.writes != "nothing":
+    if attempt.writes != "nothing" and attempt.renderer.baseline.start:
         sent = Seen(opening.frame, *opening.packed(choice.part), read_at=step.at, ttl=choice.start.ttl)
         table.add(choice.start.key, sent)

@@ -90,7 +90,7 @@ class Chooser:
     def __init__(self, opening: Opening, table: OpeningTable, route: Route, now: float) -> None:
         self._opening, self._table, self._route, self._now = opening, table, route, now
         self._lifetime = lifetimes.longest_plausible(route, table.traffic.pauses)
-        self._whole = whole(opening)
+        self._whole, self._least = whole(opening), least_tokens(route)
 
     def choose(self, *, is_first: bool) -> Choice:
         """Unless it `is_first` on its route, the conversation is itself among those that were seen."""
@@ -133,11 +133,6 @@ class Chooser:
     @cached_property
     def _rates(self) -> Rates:
         return Rates.of(self._route)
-
-    @property
-    def _least(self) -> int:
-        # Sizes are estimates, so a part near the cache's minimum is not counted on.
-        return max(_LEAST_TOKENS, int(1.15 * self._route.capabilities.profile.cache_min))
 
     def _is_cached(self, seen: Seen) -> bool:
         lasts = lifetimes.seconds_in(seen.ttl) if seen.ttl else self._lifetime
@@ -280,6 +275,11 @@ class Chooser:
             is_instruction=is_cut and ways.system == "instruction",
             ttl=ttl,
         )
+
+
+def least_tokens(route: Route) -> int:
+    """The smallest part that is counted on to be cached. Sizes are estimates, so it is above the cache's minimum."""
+    return max(_LEAST_TOKENS, int(1.15 * route.capabilities.profile.cache_min))
 
 
 def caches_rest(part: Part, route: Route) -> bool:

@@ -39,6 +39,7 @@ FACTORS = {
     "images": ("The conversation's first image was added", "Send an image with the first message if you can."),
     "citations": ("Citations were turned on", "Send a cited document with the first message if you can."),
     "provider_tools": ("The provider's own tools changed", "Send the same ones from the first request."),
+    "system": ("A system message at the top changed", "Keep what changes in `instructions`."),
     "betas": ("The beta headers changed", "Send the same ones from the first request."),
 }
 
@@ -154,7 +155,10 @@ def expected_read(previous: ModelTurn | None, prompt: Prompt, reasons: Sequence[
     if previous is None or previous.step.unmarked:
         return 0
     profile, lost = prompt.table.profile, max((reason.tokens for reason in reasons), default=0)
-    kept = previous.step.context.prompt - lost - profile.cache_tail
+    before = previous.step.context
+    is_late = prompt.table.baseline.system_place == "late"
+    cached = before.cache_read + before.cache_write if is_late else before.prompt
+    kept = cached - lost - profile.cache_tail
     return kept if kept >= max(profile.cache_min, 1) else 0
 
 
