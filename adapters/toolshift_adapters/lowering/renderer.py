@@ -64,7 +64,11 @@ class Prompt(Generic[Encoded]):
     replaces_system: bool = False
     """The system prompt in force is not the one at the top."""
     is_movable: bool = True
-    """Another baseline would show the model all that it still needs."""
+    """Another baseline would show the model all that it still needs, apart from its thinking."""
+    needs_thinking: bool = False
+    """The tool loop holds thinking that is bound to this prefix."""
+    changes_system: bool = False
+    """The system prompt is not the one that the last turn was made under."""
     efforts: Efforts = field(default_factory=Efforts)
 
     @property
@@ -214,7 +218,6 @@ class Renderer:
         tail = self._render(gap, effort, answered_here=True)
         # Tools that come late were offered from the start, so they are no change.
         changes = [it for it in tail.plan.changes if gap.turn or it.tool not in self._table.late]
-        needs_thinking = self._has_bound_thinking and not gap.said
         return Prompt(
             system=self._top if gap.late_system is None else gap.late_system,
             messages=self._messages + tail.messages,
@@ -228,7 +231,9 @@ class Renderer:
             resumes=tail.held,
             preamble=tail.preamble,
             replaces_system=(self._told_system if gap.system is None else gap.system) != self._system,
-            is_movable=not (tail.held or self._has_provider_results or needs_thinking),
+            is_movable=not (tail.held or self._has_provider_results),
+            needs_thinking=self._has_bound_thinking and not gap.said,
+            changes_system=gap.system not in (None, self._told_system),
             efforts=tail.efforts,
         )
 

@@ -162,7 +162,7 @@ class _Planner:
             settled = f"The strategy {given.strategy!r} was named."
         elif not (costs.is_worth_pricing(prompt, expired=expired) or (expired and self._has_warmer_opening(extended))):
             settled = "A new prefix would save little or nothing."
-        elif not (prompt.is_movable and given.can_rebase):
+        elif not self._may_move(prompt):
             settled = "A new prefix would leave out thinking, or results that only the provider holds."
         else:
             settled = ""
@@ -183,6 +183,13 @@ class _Planner:
             return replace(chosen, candidates=(*candidates[:-1], replace(taken, baseline=chosen.baseline)))
         chosen = earlier if earlier and taken.baseline == "return" else extended
         return replace(chosen, why=why, candidates=candidates)
+
+    def _may_move(self, prompt: Prompt) -> bool:
+        given = self._given
+        # A client that changes the top of its prompt, as in a handoff, has itself given up the thinking bound to it.
+        is_on_top = given.system_on_top and not self._wire.late_system(prompt.table.profile)
+        gives_up_thinking = is_on_top and prompt.changes_system
+        return given.can_rebase and prompt.is_movable and (gives_up_thinking or not prompt.needs_thinking)
 
     def _has_warmer_opening(self, extended: Attempt) -> bool:
         return not extended.expected_read and self._following.choice.cached_tokens > 0

@@ -100,3 +100,19 @@ def test_the_reported_saving_is_the_true_one(fields):
     ours, plain = Agent().loop(prompts, **fields), Agent(shimmed=False).loop(prompts, **fields)
 
     assert abs(shim_savings().saved - before - (plain.cost - ours.cost)) < plain.cost / 25
+
+
+def test_handoffs_in_a_system_message_cost_no_more_and_keep_as_much_reasoning():
+    def played(**options):
+        agent, history = Agent(**options), [user("Go.")]
+        for prompt in [LONG, OTHER, OTHER, LONG] * 3:
+            agent.sim.queue(Use("read"))
+            body = {"model": MODEL, "tools": TOOLS, "input": [{"role": "developer", "content": prompt}, *history]}
+            output = agent.http.post(RESPONSES, json={**body, "store": False}).json()["output"]
+            history += [*output, {"type": "function_call_output", "call_id": output[-1]["call_id"], "output": "Read."}]
+        return agent.cost, [sum(it.kind == "thinking" for it in request.prompt) for request in agent.sim.requests]
+
+    (cost, thoughts), (plain_cost, plain_thoughts) = played(), played(shimmed=False)
+
+    assert cost / plain_cost <= 1.03
+    assert all(ours >= theirs for ours, theirs in zip(thoughts, plain_thoughts, strict=True)) and any(plain_thoughts)
