@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
+from toolshift.planning.lifetimes import seconds_in
 from toolshift_adapters.forking import fork_safe_lock
 from toolshift_adapters.transcript.cache_use import Reads
 
@@ -41,6 +42,11 @@ class Seen(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """The lifetime that it was given, where that is longer than its conversation's."""
     started_on: str = ""
     """The key of the part that its latest conversation started from, if the rest was cached after that part."""
+
+    def is_cached(self, now: float, lifetime: float) -> bool:
+        """`lifetime` is how long an entry is taken to last, unless this one was given a longer."""
+        lasts = seconds_in(self.ttl) if self.ttl else lifetime
+        return self.read_at is not None and now - self.read_at <= lasts
 
     def merged(self, other: "Seen") -> "Seen":
         latest = max(self, other, key=lambda it: (it.read_at is not None, it.read_at or 0))

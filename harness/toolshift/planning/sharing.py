@@ -95,7 +95,7 @@ class Chooser:
     def choose(self, *, is_first: bool) -> Choice:
         """Unless it `is_first` on its route, the conversation is itself among those that were seen."""
         opening, whole_key = self._opening, self._whole.start.key
-        if (seen := self._table.get(whole_key)) and self._is_cached(seen):
+        if (seen := self._table.get(whole_key)) and seen.is_cached(self._now, self._lifetime):
             return self._reading(opening.whole, seen)
         if not self._related or self._whole.start.tokens < self._least:
             return self._whole
@@ -134,10 +134,6 @@ class Chooser:
     def _rates(self) -> Rates:
         return Rates.of(self._route)
 
-    def _is_cached(self, seen: Seen) -> bool:
-        lasts = lifetimes.seconds_in(seen.ttl) if seen.ttl else self._lifetime
-        return seen.read_at is not None and self._now - seen.read_at <= lasts
-
     def _has_rest_cached(self, seen: Seen) -> bool:
         """Whether an opening is cached whole, as a shared part with the rest after it."""
         return bool(seen.started_on and seen.arrivals) and self._now - seen.arrivals[-1] <= self._lifetime
@@ -145,7 +141,7 @@ class Chooser:
     def _cached_parts(self) -> Iterator[tuple[Part, Seen]]:
         opening = self._opening
         for _, seen in self._related:
-            if not self._is_cached(seen) or not opening.lines.tobytes().startswith(seen.lines):
+            if not seen.is_cached(self._now, self._lifetime) or not opening.lines.tobytes().startswith(seen.lines):
                 continue
             tools = unpacked(seen.tools)
             part = Part(opening.tools.difference(tools), len(unpacked(seen.lines)))
@@ -194,7 +190,7 @@ class Chooser:
         others = [
             (key, seen)
             for key, seen in others
-            if demand.counts[key] == 1 or not (self._is_cached(seen) or self._has_rest_cached(seen))
+            if demand.counts[key] == 1 or not (seen.is_cached(self._now, self._lifetime) or self._has_rest_cached(seen))
         ]
         for key, seen in others[-_MOST_COMPARED:]:
             missing = opening.tools.difference(unpacked(seen.tools))
@@ -244,9 +240,8 @@ class Chooser:
         return (ttl, longer) if saved > 2 * (rates.long_write - rates.write) else (None, self._lifetime)
 
     def _reading(self, part: Part, seen: Seen) -> Choice:
-        assert seen.read_at is not None
         start, route = self._start(part, seen.ttl), self._route
-        is_sure = seen.ttl or self._now - seen.read_at <= lifetimes.counted_on(route, self._table.traffic.pauses)
+        is_sure = seen.is_cached(self._now, lifetimes.counted_on(route, self._table.traffic.pauses))
         cached = start.tokens
         if start.own_tools and not start.is_late:
             # The system prompt may follow the tools.

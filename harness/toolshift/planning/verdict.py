@@ -86,9 +86,7 @@ def has_opening(given: PlanInput, route: Route, baseline: int) -> bool:
     if read_at is not None and not _outlasts_cache(given, route, now - read_at):
         return True
     seen = given.openings.table(route).get(start.key) if start else None
-    if seen is None or seen.read_at is None:
-        return False
-    return now - seen.read_at <= (lifetimes.seconds_in(seen.ttl) if seen.ttl else lifetimes.counted_on(route))
+    return seen is not None and seen.is_cached(now, lifetimes.counted_on(route))
 
 
 def never_hits(log: Log, route: Route) -> bool:
