@@ -23,6 +23,11 @@ def counted_on(route: Route, reads: Reads | None = None) -> float:
     return max(stated(route) or ASSUMED_LIFETIME, reads.longest_hit if reads else 0)
 
 
+def expiry(route: Route, reads: Reads) -> float:
+    """The pause after which a miss is expected. It is infinite if there is no reason to expect one."""
+    return max(reads.longest_hit, stated(route) or 0.9 * reads.shortest_miss)
+
+
 def longest_plausible(route: Route, reads: Reads) -> float:
-    """The pause after which a miss is expected, or a day if there is no reason to expect one."""
-    return stated(route) or min(_DAY, max(reads.longest_hit, 0.9 * reads.shortest_miss))
+    """`expiry`, but at most a day, for sums that need a finite lifetime."""
+    return min(_DAY, expiry(route, reads))

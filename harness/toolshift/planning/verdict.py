@@ -63,15 +63,14 @@ def has_expired(given: PlanInput, route: Route, baseline: int) -> bool:
 
 def _outlasts_cache(given: PlanInput, route: Route, idle: float) -> bool:
     """By the route's lifetime, and by what has been seen of it. An unknown lifetime is never guessed."""
-    limit, reads, idle = lifetimes.stated(route), given.log.cache.reads[route.key], idle - given.log.cache.skew
-    if limit is not None:
-        return idle > max(limit, reads.longest_hit)
-    if not reads.hits and route.capabilities.profile.cache == "unknown":
-        return False
-    if idle > reads.longest_hit and reads.shortest_miss == math.inf:
-        # This conversation has not met such a pause, but others may have.
-        reads = given.openings.table(route).traffic.pauses
-    return idle > max(reads.longest_hit, 0.9 * reads.shortest_miss)
+    reads, idle = given.log.cache.reads[route.key], idle - given.log.cache.skew
+    if lifetimes.stated(route) is None:
+        if not reads.hits and route.capabilities.profile.cache == "unknown":
+            return False
+        if idle > reads.longest_hit and reads.shortest_miss == math.inf:
+            # This conversation has not met such a pause, but others may have.
+            reads = given.openings.table(route).traffic.pauses
+    return idle > lifetimes.expiry(route, reads)
 
 
 def is_likely_to_last(log: Log, route: Route, idle: float) -> bool:
