@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from toolshift.messages import own_copy
-from toolshift.planning import costs, learning, output, tool_choice, verdict
+from toolshift.planning import costs, outlook, output, tool_choice, verdict
 from toolshift.planning.baselines import NextBaseline, Retry, kept_renderer, renderer_at
 from toolshift.planning.inputs import PlanInput
 from toolshift.planning.preview import Preview
@@ -220,7 +220,7 @@ class _Planner:
         choice, cached = self._following.choice, self._cached_opening()
         if reason and reason.lost in ("everything", "messages"):
             reason = replace(reason, lost="messages" if cached else "everything")
-        writes = learning.writes(self._given, self._route, choice) if self._present is None else "all"
+        writes = outlook.writes(self._given, self._route, choice) if self._present is None else "all"
         attempt = self._finish(renderer, staged, prompt, changes + prompt.changes, reason, writes)
         attempt = replace(attempt, baseline="new", why=why, expected_read=cached, choice=choice)
         return replace(attempt, baseline="shared", why=f"{why} {choice.describe()}") if self._is_shared() else attempt

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from toolshift.messages import own_copy
-from toolshift.planning import attachments, learning, sharing, tool_choice, verdict
+from toolshift.planning import attachments, outlook, sharing, tool_choice, verdict
 from toolshift.planning.cache_key import cache_key
 from toolshift.planning.inputs import PlanInput
 from toolshift.planning.opening import Opening, Ways
@@ -95,7 +95,7 @@ class NextBaseline:
         opening = Opening(offered, self._log.system or "", ways, self.wire.dialect, settings)
         if given.strategy != "auto" or self._step_down or not given.can_rebase:
             return sharing.whole(opening)
-        if learning.may_go_on_by_id(given, route):
+        if outlook.may_go_on_by_id(given, route):
             return sharing.whole(opening)
         chooser = sharing.Chooser(opening, given.openings.table(route), route, given.clock())
         return chooser.choose(is_first=route.key not in self._log.baselines)
@@ -131,12 +131,12 @@ class NextBaseline:
         if choice.start.is_shared:
             return "moved"
         # A stored reply would keep the message, and a later process could not take it back.
-        if not given.can_rebase or learning.may_go_on_by_id(given, route):
+        if not given.can_rebase or outlook.may_go_on_by_id(given, route):
             return "late"
-        if choice.start.tokens < sharing.least_tokens(route) or learning.has_varying_system(given, route, choice):
+        if choice.start.tokens < sharing.least_tokens(route) or outlook.has_varying_system(given, route, choice):
             return "late"
         # This does not go by the history, so that a process which meets the conversation later makes the same choice.
-        return "moved" if choice.opening.has_tools and learning.pays_to_write(given, route, choice) else "late"
+        return "moved" if choice.opening.has_tools and outlook.pays_to_write(given, route, choice) else "late"
 
     @property
     def stepped_down(self) -> Reason | None:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from toolshift.errors import warn
-from toolshift.planning import attachments, learning
+from toolshift.planning import attachments, learning, outlook
 from toolshift.planning.attempt import Attempt, prepare
 from toolshift.planning.baselines import Retry
 from toolshift.planning.completion import CompletedRequest
@@ -62,7 +62,7 @@ def answered(
         is_last = len(failed) == len(candidates) - 1
         outages = OutageCheck(given, post, spend) if given.drops_attachments and is_last else None
         yield from check_template(given, candidate.route, post)
-        if openings.stored and learning.may_take_new_prefix(given, candidate.route):
+        if openings.stored and outlook.may_take_new_prefix(given, candidate.route):
             now = given.clock()
             if openings.is_stale(candidate.route, now):
                 yield work(partial(openings.load, candidate.route, now))
