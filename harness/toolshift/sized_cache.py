@@ -33,6 +33,7 @@ class SizedCache(Generic[K, V]):
         max_entries: int | None = None,
         seconds: float | None = None,
         on_drop: Callable[[K, V], None] | None = None,
+        lock: AbstractContextManager[bool] | None = None,
     ) -> None:
         self.max_bytes = max_bytes
         self._max_entries = math.inf if max_entries is None else max_entries
@@ -41,8 +42,8 @@ class SizedCache(Generic[K, V]):
         self._slots: OrderedDict[K, _Slot[V]] = OrderedDict()
         self._bytes = 0
         self._next_sweep = 0.0
-        # The lock is reentrant, because the garbage collector can end an abandoned stream's reply at any point.
-        self.lock: AbstractContextManager[bool] = threading.RLock()
+        # The lock must be reentrant, since the garbage collector can end an abandoned stream's reply at any point.
+        self.lock: AbstractContextManager[bool] = lock or threading.RLock()
 
     def __len__(self) -> int:
         return len(self._slots)

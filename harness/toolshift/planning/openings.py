@@ -26,9 +26,8 @@ class StoredOpenings(Protocol):
         """It neither blocks nor raises, since an answer that is paid for has yet to be logged."""
 
 
-_TABLES: SizedCache[Hashable, OpeningTable] = SizedCache(_MOST_BYTES)
 # A worker may be forked while another thread is planning.
-_TABLES.lock = fork_safe_lock()
+_TABLES: SizedCache[Hashable, OpeningTable] = SizedCache(_MOST_BYTES, lock=fork_safe_lock())
 
 
 def forget_all() -> None:
