@@ -12,11 +12,12 @@ from toolshift_adapters.jsons import Json, encoded
 from toolshift_adapters.lowering.preamble import CHARACTERS_PER_TOKEN
 from toolshift_adapters.lowering.renderer import Prompt
 from toolshift_adapters.planning_wire import PlanningWire
-from toolshift_adapters.transcript.events import ModelTurn, UserMessage
+from toolshift_adapters.transcript.events import Instruction, ModelTurn, UserMessage
 from toolshift_adapters.transcript.history import History
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.steps import Reason
 from toolshift_adapters.transcript.values import Usage
+from toolshift_capabilities import Profile
 
 # Nothing that the caller could have kept is lost to these, so they never warn or raise.
 UNAVOIDABLE = frozenset({"below_minimum", "old_thinking", "compaction", "expired", "cheaper", "no_hits", "shared"})
@@ -123,7 +124,7 @@ def reasons_for(
     else:
         changed = (cause for cause in wire.factors if factors.get(cause) != previous.factors.get(cause))
         found += (Reason(cause, *FACTORS[cause], lost=wire.factors[cause][0]) for cause in changed)
-        if profile.drops_old_thinking and not found and _has_new_message(given):
+        if profile.drops_old_thinking and not found and _has_user_text(given, profile):
             found += _old_thinking(given.history(), previous)
         if not found and never_hits(log, route):
             found.append(_no_hits(route))
@@ -200,10 +201,10 @@ def _no_hits(route: Route) -> Reason:
     return Reason("no_hits", f"{route} has reported no cache hit in this conversation", remedy)
 
 
-def _has_new_message(given: PlanInput) -> bool:
-    """Whether the request holds a message that came after the last turn was asked for."""
-    new = given.new_message()
-    return new is not None and new.at > given.log.cache.refreshes.turn
+def _has_user_text(given: PlanInput, profile: Profile) -> bool:
+    """Whether the request ends with text in the user's role that the last request lacked."""
+    history, kinds = given.history(), UserMessage if profile.system_messages else UserMessage | Instruction
+    return any(isinstance(entry.event, kinds) for entry in history.entries[history.open_from() :])
 
 
 def _old_thinking(history: History, previous: ModelTurn) -> Iterator[Reason]:

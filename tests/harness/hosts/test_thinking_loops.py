@@ -72,3 +72,19 @@ def test_so_does_a_shimmed_clients_change(as_parts):
 
     assert is_whole(sim)
     assert FORGED not in json.dumps(sim.requests[-1].body)
+
+
+@pytest.mark.parametrize("speak", ["steer", "instruct"])
+def test_words_inside_a_loop_are_named_as_the_cause_of_its_loss(speak):
+    def interject() -> str:
+        """Interjects."""
+        getattr(chat, speak)("Be brief.")
+        return "Done."
+
+    sim = Simulator()
+    sim.queue(Use("read"), Use("interject"), Use("read"), "Done.")
+    chat = Conversation(sim.route(f"anthropic:{HAIKU}"), [read, interject], system=SYSTEM, effort="low")
+    steps = chat.send("Go.").steps
+
+    assert not extends(sim.requests[2], sim.requests[1])
+    assert [[reason.cause for reason in step.reasons] for step in steps] == [[], [], ["old_thinking"], []]
