@@ -8,6 +8,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from . import shipped
 from .catalog import behind_gateway, identify
 from .directory import host_at
 
@@ -111,8 +112,14 @@ def _listing(provider: str, name: str, base_url: str | None) -> _Listing:
     if model is None:
         if not (listed or where.base_url):
             listed = _find(where.vendor, name.rpartition("/")[2] if where.spelling else name)
-        return _Listing(listed, {}, where.priced_as_of.get(listed.id) if listed else None)
+        return _Listing(listed, _rates_of_vendor(where.vendor), where.priced_as_of.get(listed.id) if listed else None)
     return _Listing(listed or _find(model.vendor, model.id), ours)
+
+
+def _rates_of_vendor(vendor: str | None) -> dict[str, Any]:
+    """Our rates that hold for all of a vendor's models, such as the fees for its tools."""
+    claims = shipped.claims(vendor, "prices") if vendor and vendor in shipped.vendors() else ()
+    return {key: value for claim in claims if not claim.subjects for key, value in claim.values.items()}
 
 
 def _find(price_list: str | None, name: str, address: str | None = None) -> "ModelInfo | None":

@@ -125,12 +125,15 @@ class Chat(Wire):
             function = call.get("function") or {}
             parts.append(read_call(call.get("id"), function.get("name"), function.get("arguments")))
         stop = "refusal" if message.get("refusal") else _stop(choice, parts)
-        decoded = with_passes(parts, (message,), stop, _passes(response.get("usage") or {}))
+        decoded = with_passes(parts, (message,), stop, _passes(response.get("usage") or {}, message))
         return replace(decoded, cost=common.reported_cost(response))
 
 
-def _passes(usage: Json) -> list[Pass]:
+def _passes(usage: Json, message: Json) -> list[Pass]:
     searches = max(count(usage.get(name), "web_search_requests") for name in _SEARCH_COUNTS)
+    # OpenAI's search models bill a search and report none, so a citation is the only sign of it.
+    is_cited = any(at(note, "type") == "url_citation" for note in message.get("annotations") or ())
+    searches = max(searches, int(is_cited))
     return [Pass(common.usage_of(usage, "prompt_tokens", "completion_tokens")), *tool_passes(web_searches=searches)]
 
 
