@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Many tests start a Python of their own, and each would compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: bench demo test test-clients test-local test-live test-versions test-vllm lint format
 
 demo: $(VENV)/.installed

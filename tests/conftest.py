@@ -46,6 +46,8 @@ def pytest_collection():
         return (yield)
     finally:
         gc.enable()
+        # The simulator keeps every request, so frequent collections find little.
+        gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="module", autouse=True)

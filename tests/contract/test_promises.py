@@ -77,11 +77,12 @@ def hold_to_the_promises(row, moment, style):
         rig.check()
 
 
-# Every row meets every moment and every calling style. `make test-local` plays the full product.
+# Every row meets three of the moments, each in another calling style. `make test-local` plays the full product.
 CASES = [
     pytest.param(row, moment, style := STYLES[(at + offset) % len(STYLES)], id=f"{row}-{moment}-{style}")
     for offset, row in enumerate(ROWS)
     for at, moment in enumerate(MOMENTS)
+    if (at + 2 * offset) % len(MOMENTS) < 3
 ]
 # The other hosts share those wires, so each meets one moment here.
 CASES += [
