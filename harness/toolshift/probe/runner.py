@@ -211,7 +211,7 @@ class _ProbeRun:
                 continue
             if seen == "unclear" or not self._is_reliable(trial):
                 return _TrialResult("inconclusive", "a reply was cut off, or the model is not reliable with no change")
-            return _TrialResult("ignored", "the model missed a call through the dispatcher")
+            return _TrialResult("ignored", "the model missed a call through the dispatcher, or made a needless one")
         return _TrialResult("works", f"the model picked the right one of three tools, {REPEATS} times running")
 
     def _repeated(self, trial: Trial) -> _TrialResult:

@@ -25,6 +25,7 @@ Seen = Literal["used", "used old", "unused", "unclear"]
 OPENING = "What is the capital of France?"
 UNLOCKING = "First call start_session. When it has returned, answer this: "
 WEATHER_QUESTION = "What is the weather in Lisbon? Use a weather tool if you have one."
+SMALL_TALK = "Which is larger, Spain or Portugal?"
 ROOM_QUESTION = "Which room is the meeting in?"
 
 _BY_CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -147,6 +148,9 @@ def run(trial: Trial, route: Route, recorder: RecordingConnection, *, padding: i
         recorder.next_fields = {history: chat.preview(message).body[history]}
     if not trial.is_control:
         _change(chat, trial.action, weather(new, trial.extra_tokens), instruction)
+    if trial.action == "dispatch" and chat.send(SMALL_TALK).calls:
+        # A model that is too small takes the notice for an order to call something.
+        return Observation("unused", warmed, read=0, growth=0)
     chat.send(message)
 
     decoded = recorder.responses[-1]
@@ -157,7 +161,8 @@ def run(trial: Trial, route: Route, recorder: RecordingConnection, *, padding: i
         seen = "used old"
     else:
         seen = "unused" if decoded.stop in ("end", "calls") else "unclear"
-    if not trial.is_control and seen == ("unused" if trial.withdraws else "used"):
+    is_servers_feature = not trial.is_control and trial.action != "dispatch"
+    if is_servers_feature and seen == ("unused" if trial.withdraws else "used"):
         # A server may take a change at the end of a request, and reject it once a reply follows it.
         chat.send(OPENING)
     # The count is capped, because some servers also cache their own reply.

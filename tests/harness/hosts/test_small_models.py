@@ -52,15 +52,15 @@ def test_a_large_model_keeps_the_dispatcher(model, base_url):
     assert Route(model, base_url=base_url).capabilities.profile.dispatch
 
 
-@pytest.mark.parametrize("misses_in", [None, 3])
-def test_a_probe_turns_dispatch_on_only_if_no_call_is_missed(misses_in):
-    dispatched = []
+@pytest.mark.parametrize("errs_about", [None, "Lisbon", "Portugal"])
+def test_a_probe_turns_dispatch_on_only_if_no_call_is_wrong(errs_about):
+    asked = []
 
     def model(view):
         tool = view.find("get_weather")
-        if tool and tool.via != "declared" and "Lisbon" in view.last_user_text:
-            dispatched.append(view)
-            if len(dispatched) == misses_in:
+        if tool and tool.via != "declared" and errs_about and errs_about in view.last_user_text:
+            asked.append(view)
+            if len(asked) == 3:
                 return Use("get_time", {"city": "Lisbon"})
         return obedient(view)
 
@@ -69,5 +69,5 @@ def test_a_probe_turns_dispatch_on_only_if_no_call_is_missed(misses_in):
     report = probe.run()
     report.save()
 
-    assert report.facts == {"dispatch": misses_in is None}
-    assert Route("openai-chat:granite", base_url=SERVER).capabilities.profile.dispatch is (misses_in is None)
+    assert report.facts == {"dispatch": errs_about is None}
+    assert Route("openai-chat:granite", base_url=SERVER).capabilities.profile.dispatch is (errs_about is None)
