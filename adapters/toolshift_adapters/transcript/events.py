@@ -430,7 +430,7 @@ class ClientReply(Record, frozen=True, tag="client_reply"):
 
 
 class Note(Record, frozen=True, tag="note"):
-    """A fact for reports, such as a score or a failure. It never changes a request."""
+    """A fact about the conversation, such as a score or a failure. No prompt shows it."""
 
     kind: str
     data: Json

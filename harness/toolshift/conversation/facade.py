@@ -11,10 +11,10 @@ from typing import Any, Self, Unpack
 
 from msgspec import structs
 
-from toolshift.conversation.loop import children, compaction, pending, results
+from toolshift.conversation.loop import children, compaction, forcing, pending, results
 from toolshift.conversation.loop.converse import converse
 from toolshift.conversation.loop.drivers import adrive, drive
-from toolshift.conversation.loop.intake import take_in, without_made_choice
+from toolshift.conversation.loop.intake import is_retry, take_in
 from toolshift.conversation.loop.regenerate import regeneration
 from toolshift.conversation.loop.requests import plan_input
 from toolshift.conversation.loop.run import Run
@@ -230,14 +230,15 @@ class Conversation:
         with session.lock:
             unlogged = (event.message for event in session.unlogged() if isinstance(event, Steered))
             new = _user_message(message)
-            if any(entry.event == new for entry in session.log.history.unanswered()):
+            if new and is_retry(session, new):
                 new = None
             said = filter(None, [*session.log.history.waiting.values(), *unlogged, new])
             parts = tuple(part for words in said for part in words.parts)
             settings = laid_over(session.options, options, SendOptions)
             again = () if message else tuple(map(Included, session.log.history.left_out))
-            if not (new or again or (message is None and "tool_choice" in options)):
-                settings = without_made_choice(session.log, settings)
+            forces_anew = message is None and "tool_choice" in options and forcing.is_between_replies(session.log)
+            if not (new or forces_anew):
+                settings = forcing.still_owed(settings, session.log, again)
             turn = Turn(plan_input(session, UserMessage(parts) if parts else None, settings, again))
             return turn.preview(session.router if route is None else route)
 

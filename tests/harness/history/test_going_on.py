@@ -1,13 +1,13 @@
 """A reply that goes on after a stop, a failure or a crash is the same reply."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
 from tests.harness.history.test_combinations import CLAUDE, Desk, read, steering, texts
 from tests.support.rig import asked, stop
-from toolshift import ProviderTool, ProviderUnavailable, RequestRejected, Store
+from toolshift import ProviderTool, ProviderUnavailable, RequestRejected, Store, tool
 from toolshift.testing import Fail, Turn, Use
 
 pytestmark = pytest.mark.filterwarnings("ignore:tool_choice changed")
@@ -60,6 +60,47 @@ def test_a_choice_that_is_given_as_a_reply_goes_on_is_forced(desk, choice):
     preview = chat.preview(tool_choice=choice)
     chat.send(tool_choice=choice, max_steps=1)
     assert is_forced(desk) and preview.body == desk.sim.requests[-1].body
+
+
+@pytest.mark.parametrize("cut", ["outage", "approval"])
+def test_a_retry_with_the_same_options_does_not_force_the_call_again(desk, cut):
+    chat = desk.start()
+    chat.tools.add(tool(desk.pay, confirm=cut == "approval"))
+    desk.sim.queue(PAYMENT, *[Fail(503)] * (cut == "outage"))
+    with suppress(ProviderUnavailable):
+        chat.approve(*chat.send("Pay 5.", tool_choice="pay").pending)
+    assert chat.send(tool_choice="pay").text == "OK." and not is_forced(desk) and desk.paid == [5]
+
+
+def test_a_choice_leaves_with_the_message_that_it_was_for(desk):
+    chat = desk.start(tool_choice="pay")
+    desk.sim.queue(PAYMENT, Fail(503), Fail(503))
+    for words in ("Pay 5.", "Something awful."):
+        with pytest.raises(ProviderUnavailable):
+            chat.send(words)
+    chat.steer("Are you there?")
+    with pytest.warns(match="goes on without"):
+        assert chat.send().text == "OK." and not is_forced(desk)
+
+
+def test_the_preview_of_a_retry_is_what_is_sent(desk):
+    chat = desk.start(tool_choice="pay")
+    desk.sim.queue(PAYMENT, Fail(503))
+    with pytest.raises(ProviderUnavailable):
+        chat.send("Pay 5.")
+    preview = chat.preview("Pay 5.")
+    chat.send("Pay 5.")
+    assert preview.body == desk.sim.requests[-1].body
+
+
+def test_a_whole_fork_remembers_a_rejection(desk):
+    chat = desk.start()
+    desk.sim.queue("I cannot help with that.")
+    stop(chat, "Something awful.")
+    with pytest.raises(RequestRejected):
+        chat.send("First?")
+    with pytest.warns(match="goes on without"):
+        assert chat.fork().fork().send("Second?").text == "OK."
 
 
 def test_a_forced_call_that_was_cut_off_is_forced_again(desk):

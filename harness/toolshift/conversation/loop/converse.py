@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
-from toolshift.conversation.loop import budget, calls, compaction, pending, recovery, window
+from toolshift.conversation.loop import budget, calls, compaction, forcing, pending, recovery, window
 from toolshift.conversation.loop.effects import RECEIVE, Cancelled, Effects, Save
-from toolshift.conversation.loop.intake import Intake, without_made_choice
+from toolshift.conversation.loop.intake import Intake
 from toolshift.conversation.loop.streaming import StreamEvent
 from toolshift.conversation.loop.turns import take_turn
 from toolshift.conversation.state.reply import Ending, Reply
@@ -75,8 +75,6 @@ def _run(session: Session, intake: Intake, open_before: list[str], options: Opti
         if text := last_answer(log.history):
             yield StreamEvent("text", text)
         return "end"
-    if not intake.forces_anew:
-        options = without_made_choice(log, options)
     return (yield from _steps(session, intake, options))
 
 
@@ -101,7 +99,10 @@ def _steps(session: Session, intake: Intake, options: Options) -> Effects[Ending
             return cast(Ending, stop)
         elif options["tool_choice"] != "none":
             options = cast(Options, {**options, "tool_choice": "auto"})
-    return "pending" if log.open_calls else "max_steps"
+    if log.open_calls:
+        return "pending"
+    session.record(forcing.OUT_OF_STEPS)
+    return "max_steps"
 
 
 def _next_turn(session: Session, intake: Intake, options: Options) -> Effects[CompletedRequest]:

@@ -1,15 +1,12 @@
 """What a `send` puts into the history: a new message, one that had left, or nothing, where it repeats itself."""
 
 from dataclasses import dataclass, field
-from typing import cast
 
-from toolshift.conversation.loop import pending
+from toolshift.conversation.loop import forcing, pending
 from toolshift.conversation.state.session import Session
-from toolshift.conversation.state.settings import Options
 from toolshift.errors import CallsPending, UsageError
 from toolshift_adapters.transcript.events import Delivery, Included, ModelTurn, UserMessage
 from toolshift_adapters.transcript.history import History
-from toolshift_adapters.transcript.log import Log
 
 
 @dataclass
@@ -21,7 +18,7 @@ class Intake:
     brought: list[int] = field(default_factory=list)
     """The positions of the messages that the caller sent with it, or is trying again."""
     forces_anew: bool = False
-    """The caller goes on with a `tool_choice` of its own, which holds even if such a call has been made."""
+    """The caller starts another reply with a `tool_choice`, which holds even if such a call has been made."""
     steered: list[UserMessage] = field(default_factory=list)
     """The waiting words that went ahead of a new message."""
     is_repeat: bool = False
@@ -44,14 +41,14 @@ def take_in(session: Session, message: UserMessage | None, *, has_choice: bool =
         intake = Intake(len(session.log))
         if message is None:
             _check_can_go_on(session)
-            intake.forces_anew = has_choice
+            intake.forces_anew = has_choice and forcing.is_between_replies(session.log)
             intake.brought = list(history.left_out)
             intake.is_repeat = history.is_undelivered and history.is_answered() and not intake.brought
         elif _has_its_id(history, message):
             intake.is_repeat = history.is_answered()
         elif again := [position for position, words in history.left_out.items() if words == message]:
             intake.brought = again[-1:]
-        elif _is_retry(session, message):
+        elif is_retry(session, message):
             intake.is_repeat = history.is_answered()
         else:
             _add_new(session, message, intake)
@@ -70,16 +67,6 @@ def go_on(session: Session) -> None:
         session.record(Delivery(lost=False))
         if is_undelivered:
             session.record(Delivery(lost=True))
-
-
-def without_made_choice(log: Log, options: Options) -> Options:
-    """A call that has been made for a message is not forced again when its reply goes on: the effect would repeat."""
-    choice = options["tool_choice"]
-    if choice in ("auto", "none"):
-        return options
-    results = (log.calls[call.id].result for call in log.history.calls_so_far() if choice in ("required", call.name))
-    is_made = any(result is None or result.status not in ("invalid", "refused") for result in results)
-    return cast(Options, {**options, "tool_choice": "auto"}) if is_made else options
 
 
 def _check_can_go_on(session: Session) -> None:
@@ -101,7 +88,7 @@ def _add_new(session: Session, message: UserMessage, intake: Intake) -> None:
     intake.steered, intake.brought = list(waiting.values()), [len(session.log) - 1]
 
 
-def _is_retry(session: Session, message: UserMessage) -> bool:
+def is_retry(session: Session, message: UserMessage) -> bool:
     """The same words go on with a reply that was cut, however that happened, so nothing is paid for twice."""
     history, own_from = session.log.history, session.family.shared
     unanswered = [entry.event for entry in history.unanswered() if entry.at >= own_from]

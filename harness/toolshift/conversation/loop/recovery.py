@@ -72,7 +72,7 @@ def failures(log: Log, end: int) -> Iterator[Json]:
         event = log.events[position]
         if type(event) is ModelTurn:
             return
-        if type(event) is Note and event.kind == "failure":
+        if type(event) is Note and event.kind in ("failure", "parent_failure"):
             yield event.data
 
 

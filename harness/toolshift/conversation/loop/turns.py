@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from toolshift.conversation.loop import budget, recovery, window
+from toolshift.conversation.loop import budget, forcing, recovery, window
 from toolshift.conversation.loop.effects import Effects, Save
 from toolshift.conversation.loop.intake import Intake
 from toolshift.conversation.loop.requests import answered
@@ -89,6 +89,8 @@ def _logged_turn(
 ) -> Effects[CompletedRequest]:
     exclusions = (Excluded(intake.replacing, "replaced"), Excluded(left_out, "rejected"))
     ahead = tuple(event for event in exclusions if event.positions)
+    if not intake.forces_anew:
+        options = forcing.still_owed(options, session.log, ahead)
     check = watch.before if watch else None
     with session.requesting() as outcome:
 

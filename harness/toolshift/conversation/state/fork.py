@@ -116,6 +116,9 @@ def _add_present(log: Log, parent: Log, events: Iterable[Event]) -> None:
 def _inherited(event: Event) -> Event:
     if isinstance(event, ModelTurn):
         return structs.replace(event, step=replace(event.step, purpose="history"))
+    if isinstance(event, kinds.Note) and event.kind in ("failure", "parent_failure"):
+        # Reports count it for the parent alone, but a rejection that follows it is the second in a row here too.
+        return kinds.Note("parent_failure", event.data)
     return PLACEHOLDER if isinstance(event, _PARENTS_OWN) else event
 
 
