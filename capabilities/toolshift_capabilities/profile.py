@@ -41,8 +41,6 @@ class Profile:
     """The model takes system text right after a tool result for the tool's output, so user text is put between them."""
     alternating_roles: bool = False
     """A user message cannot follow a tool result or another user message, as in many chat templates."""
-    notices_in_results: bool = False
-    """The model heeds a notice at the end of a tool result, so one goes there if user text would drop its thinking."""
     user_after_result: Literal["yes", "no", "unknown"] = "unknown"
     """Whether the host takes a user's message straight after a tool's result, with no model turn between them."""
     hosted_search: bool = False

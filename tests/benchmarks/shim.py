@@ -205,9 +205,9 @@ def latency(upstream):
                 if len(functions) == MANY_TOOLS:
                     path, request, headers = "messages", messages_request, headers | {"anthropic-version": "2026-10-21"}
                 content = json.dumps(request(history, functions))
-                for name, (url, _) in servers.items():
+                for name, server in servers.items():
                     began = time.perf_counter()
-                    response = http.post(f"{url}/v1/{path}", content=content, headers=headers)
+                    response = http.post(f"{server.url}/v1/{path}", content=content, headers=headers)
                     times[name].append(1_000 * (time.perf_counter() - began))
                     assert WORDS in response.text, (name, response.text)
             print(f"  {label}")

@@ -44,8 +44,6 @@ class Splicer:
         self._codec, self._table, self._unmanaged, self._needs_filler = codec, table, unmanaged, needs_filler
         self._declared = {tool.name for tool in (*table.declared, *table.initial_inline) if not tool.deferred}
         """The wire names of the tools that the prompt has declared so far."""
-        self._ends_results = table.profile.alternating_roles or table.profile.notices_in_results
-        """A notice of ours may stand at the end of a client's result."""
         self._system_last = wire.dialect.system_last
         self._encode_messages: Callable[[list[Item]], list[Json]] = lambda items: (
             wire.encode_messages(items, table.profile) if items else []
@@ -118,7 +116,7 @@ class Splicer:
 
         if any(renamed) or self._codec.calls_field is None:
             messages = [self._with_calls(message, with_wire_call) for message in messages]
-        return messages, calls if any(renamed) or self._ends_results else None
+        return messages, calls if any(renamed) or self._table.profile.alternating_roles else None
 
     def _name(self, theirs: str, wire: WireCall) -> str:
         """The name under which a call is sent. A call to a tool that we do not manage keeps the client's name."""
@@ -171,7 +169,7 @@ class Splicer:
         ours = self._result_block(replace(lowered, parts=_PLACEHOLDER))
         for path in self._codec.result_id_paths:
             block = put(block, path, at(ours, path))
-        if not self._ends_results:
+        if not self._table.profile.alternating_roles:
             return block
         # Our notices stand inside results here, so a tool's own text must not pass for one.
         return self._with_text(_with_tags_escaped(block), after=lowered.appended)

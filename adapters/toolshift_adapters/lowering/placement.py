@@ -19,13 +19,8 @@ def place(
     instructions: Sequence[str],
     plan: Plan,
     position: int,
-    *,
-    spares_thinking: bool,
 ) -> list[Item]:
-    """The items for one gap. `position` counts the messages before them, and makes the id of a search call unique.
-
-    With `spares_thinking`, user text would make the model drop the thinking of this tool loop.
-    """
+    """The items for one gap. `position` counts the messages before them, and makes the id of a search call unique."""
     profile, dialect = plan.table.profile, plan.table.dialect
     notice = plan.notice()
     # User messages are joined, as some chat templates need, except where the cache is keyed on message endings.
@@ -36,9 +31,7 @@ def place(
 
     texts: tuple[str, ...] = ()
     as_text = [*map(notices.instruction, instructions), *([notice] if notice else [])]
-    # An instruction is worth that loss, since it has less weight in a result.
-    fits_in_result = profile.alternating_roles or (spares_thinking and not instructions)
-    if fits_in_result and not user_parts:
+    if profile.alternating_roles and not user_parts:
         results = [*results[:-1], _ending_with(results[-1], "\n".join(as_text))]
     elif profile.system_messages and (profile.changes_in_loop or user_parts):
         # On Claude a notice goes as user text, since the model distrusts system text that follows tool results.

@@ -33,7 +33,7 @@ from toolshift_adapters.transcript.events import (
 from toolshift_adapters.transcript.history import Entry, History, Withheld
 from toolshift_adapters.transcript.log import CALLER, apply_change, instruction_id
 from toolshift_adapters.transcript.steps import Change
-from toolshift_adapters.transcript.values import Content, Definition, Media, Text, Thought, ToolCall, text_of
+from toolshift_adapters.transcript.values import Content, Definition, Media, Text, ToolCall, text_of
 from toolshift_capabilities import Profile
 
 Encoded = TypeVar("Encoded", default=Json)
@@ -176,8 +176,6 @@ class Renderer:
             size = sum(map(tokens_of, self._offered.values())) + len(self._system) // CHARACTERS_PER_TOKEN
         self.opening_tokens, self._preamble = size, Preamble(size, size)
         self._has_provider_results = self._has_bound_thinking = False
-        self._spares_thinking = False
-        """The tool loop holds thinking that a notice would drop, unless it stands in a result."""
         self._messages: list[Json] = []
         self._answered = 0
         self._features: set[str] = set()
@@ -321,9 +319,7 @@ class Renderer:
             # A marker after a caller's turn lets conversations that open with the same examples share them.
             self._answered = len(self._messages)
         if gap.said:
-            self._has_bound_thinking = self._spares_thinking = False
-        if self.baseline.profile.notices_in_results and self.baseline.profile.drops_old_thinking:
-            self._spares_thinking |= any(type(part) is Thought for part in turn.parts)
+            self._has_bound_thinking = False
         if not own:
             return
         self._preamble = self._preamble.sent()
@@ -385,9 +381,7 @@ class Renderer:
             instructions = [notices.escape_tags(rest), *instructions]
         efforts, level = self._efforts.toward(effort, self.baseline.profile) if answered_here else (self._efforts, None)
         if not held:
-            placed = place(
-                results, gap.said, instructions, plan, len(self._messages), spares_thinking=self._spares_thinking
-            )
+            placed = place(results, gap.said, instructions, plan, len(self._messages))
             items += with_change(placed, level, system_last=plan.table.dialect.system_last) if level else placed
         else:
             efforts = self._efforts if level else efforts

@@ -124,7 +124,7 @@ def reasons_for(
     else:
         changed = (cause for cause in wire.factors if factors.get(cause) != previous.factors.get(cause))
         found += (Reason(cause, *FACTORS[cause], lost=wire.factors[cause][0]) for cause in changed)
-        if profile.drops_old_thinking and not found and _has_user_text(given, profile):
+        if profile.drops_old_thinking and not found and _has_user_text(given, prompt, profile):
             found += _old_thinking(given.history(), previous)
         if not found and never_hits(log, route):
             found.append(_no_hits(route))
@@ -201,8 +201,10 @@ def _no_hits(route: Route) -> Reason:
     return Reason("no_hits", f"{route} has reported no cache hit in this conversation", remedy)
 
 
-def _has_user_text(given: PlanInput, profile: Profile) -> bool:
+def _has_user_text(given: PlanInput, prompt: Prompt, profile: Profile) -> bool:
     """Whether the request ends with text in the user's role that the last request lacked."""
+    if not profile.system_messages and any(change.strategy in ("notice", "dispatch") for change in prompt.changes):
+        return True
     history, kinds = given.history(), UserMessage if profile.system_messages else UserMessage | Instruction
     return any(isinstance(entry.event, kinds) for entry in history.entries[history.open_from() :])
 
@@ -216,7 +218,7 @@ def _old_thinking(history: History, previous: ModelTurn) -> Iterator[Reason]:
         if isinstance(event, ModelTurn) and any(block.get("type") in _THINKING for block in event.raw):
             first = event
     if first and (tokens := previous.step.context.prompt - first.step.context.prompt) > 0:
-        what = "This model drops the last tool loop's thinking at a new user message"
+        what = "This model drops the last tool loop's thinking at new text in the user's role"
         yield Reason("old_thinking", what, "Newer models keep it.", "part", tokens)
 
 

@@ -31,7 +31,7 @@ OTHER_PROVIDERS = {
     "claude": "anthropic:claude-opus-5",
     "openai": "openai:gpt-5.6-sol",
     "gemini": "gemini:gemini-3.8-flash",
-    "compatible": "openai-chat:granite",
+    "compatible": "openai-chat:glm-5",
 }
 SMALLER_MODELS = {
     "messages": "anthropic:claude-haiku-4-5",

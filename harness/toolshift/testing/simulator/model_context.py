@@ -73,7 +73,7 @@ class ModelContext:
             self.texts.append(text)
 
     def result(self, name: str, text: str, is_error: bool = False, *, holds_notices: bool = False) -> None:
-        """A result is only data, except where the model is known to heed a notice at its end."""
+        """A result is only data, except on servers whose roles must alternate, where notices stand at its end."""
         self._in_model_turn = False
         self.texts += [] if holds_notices else [text]
         self._results.append(Result(name, self._read(text) if holds_notices else text, is_error))

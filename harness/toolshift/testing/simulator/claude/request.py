@@ -236,9 +236,7 @@ class ClaudeRequest(ParsedRequest):
                 self._add("result", part["text"] if part["type"] == "text" else fields(part))
         text = "\n".join(part["text"] for part in parts if part["type"] == "text")
         is_compatible = self.account.lax or self.request.platform in HOSTS
-        # Anthropic's own coding agent puts its reminders at the end of tool results on the 4.5 models.
-        holds_notices = is_compatible or not self.model.keeps_old_thinking
-        self.context.result(self._names.get(call_id, ""), text, is_error, holds_notices=holds_notices)
+        self.context.result(self._names.get(call_id, ""), text, is_error, holds_notices=is_compatible)
 
     def _read_media(self, block: Json) -> None:
         source = block["source"]
