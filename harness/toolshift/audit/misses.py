@@ -8,7 +8,8 @@ from toolshift.planning import verdict
 from toolshift.routing.route import Route
 from toolshift_adapters.transcript.values import Usage
 
-_OUT_OF_REACH = dict.fromkeys(verdict.FACTORS, "the shim sends that setting as the client wrote it") | {
+_SETTINGS = verdict.FACTORS.keys() - {"system"}
+_OUT_OF_REACH = dict.fromkeys(_SETTINGS, "the shim sends that setting as the client wrote it") | {
     "model_switch": "each model has a cache of its own",
     "old_thinking": "the provider drops that thinking itself",
     "history": "the shim sends the history as the client edited it",
