@@ -11,9 +11,10 @@ demo: $(VENV)/.installed
 	@$(BIN)/toolshift compare
 
 test: $(VENV)/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m "not slow"
 
 test-local: $(VENV)/.installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal -m slow
 	$(BIN)/pytest -q tests/local --ignore tests/local/vllm
 
 test-clients: $(VENV)/.installed-dev

@@ -44,6 +44,7 @@ def call_each(sim, chat, tools):
 
 
 @pytest.mark.parametrize("model", [*WIRES[:4], "vertex:gemini-4-hydrogen"])
+@pytest.mark.slow
 def test_every_tool_works_when_declared_from_the_start(model):
     sim, tools = Simulator(), [*servers(), *dotted()]
     assert len(tools) > 512
@@ -52,6 +53,7 @@ def test_every_tool_works_when_declared_from_the_start(model):
 
 
 @pytest.mark.parametrize("model", [*WIRES, "anthropic:claude-sonnet-5"])
+@pytest.mark.slow
 def test_every_tool_works_when_added_late(model):
     sim, tools = Simulator(), [*servers(), *dotted()]
     # On so short a history, "auto" would declare them all anew. Naming any strategy keeps the prefix.

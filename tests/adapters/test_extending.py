@@ -153,6 +153,7 @@ out["reply"], out["history"] = chat.send("Thanks.").text, [it.text for it in cha
         ("data/acme.toml", 'evidence = "docs"', "", "acme.toml .*evidence"),
     ],
 )
+@pytest.mark.slow
 def test_a_broken_package_is_named_and_built_in_routes_never_look_for_it(installed, tmp_path, file, old, new, says):
     broken = shutil.copytree(installed, tmp_path / "site") / "toolshift_acme" / file
     broken.write_text(broken.read_text().replace(old, new))

@@ -104,6 +104,7 @@ def test_every_recording_is_read():
     assert (len({exchange.name.partition("#")[0] for exchange in exchanges()}), len(exchanges())) == (235, 471)
 
 
+@pytest.mark.slow
 def test_every_response_decodes_as_the_providers_sdk_reads_it(played):
     assert {it.exchange.name: it.ours for it in played} == {it.exchange.name: it.theirs for it in played}
     assert Counter(it.exchange.api for it in played) == {"messages": 149, "responses": 133, "chat": 53, "generate": 72}

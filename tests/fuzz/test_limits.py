@@ -55,6 +55,7 @@ for attempt in attempts:
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory in a way that only Linux honours")
+@pytest.mark.slow
 def test_oversized_input_is_refused_under_a_memory_cap(tmp_path):
     command = [sys.executable, "-c", UNDER_A_MEMORY_CAP, str(tmp_path / "huge.json")]
     finished = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)

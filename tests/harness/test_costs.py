@@ -24,6 +24,7 @@ TOOLS = made_up_tools(40)
 
 @pytest.mark.parametrize("model", EXTENDING)
 @pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.slow
 def test_the_default_is_near_the_cheaper_of_resending_and_extending(model, name):
     default, resent, extended = (
         WORKLOADS[name].play(model, strategy=it).cost for it in ("auto", "resend", EXTENDING[model])

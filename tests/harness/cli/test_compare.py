@@ -41,6 +41,7 @@ def test_by_default_it_shows_every_route_as_simulated_in_80_columns(toolshift):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_real_catalogues_cost_within_five_percent_of_the_limit(toolshift):
     found = toolshift(
         "compare", "--tools", CATALOGS / "github.json", "--tools", CATALOGS / "notion.json", "--turns", 6, "--json"

@@ -23,6 +23,7 @@ from toolshift_capabilities import known_models
 OPUS = "anthropic:claude-opus-5"
 
 
+@pytest.mark.slow
 def test_the_make_target_passes_on_the_simulator_and_says_so():
     [recipe] = re.findall(r"^test-live:.*\n\t\$\(BIN\)/(.+)", (ROOT / "Makefile").read_text(), re.MULTILINE)
     program, *arguments = recipe.split()

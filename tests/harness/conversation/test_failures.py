@@ -282,6 +282,7 @@ def test_going_on_after_a_message_was_kept_out_sends_it_and_never_repeats_the_la
 
 
 @pytest.mark.parametrize("model", WIRES)
+@pytest.mark.filterwarnings("ignore:.* goes on without 1 attachment")
 def test_an_attachment_that_the_provider_cannot_read_is_left_out_and_the_loop_goes_on(sim, start, model):
     sim.script = lambda view: Fail(400, "Could not process image") if view.media else "No picture, then."
     sim.queue(Use("photo"))

@@ -51,6 +51,7 @@ CROSSINGS = [
 
 
 @pytest.mark.parametrize(("kind", "model"), CROSSINGS)
+@pytest.mark.slow
 def test_the_same_code_runs_on_any_other_model(kind, model):
     sim = Simulator()
     # Along the table, each caller and each model meets every style.

@@ -180,6 +180,7 @@ def test_a_limit_is_not_lifted_for_any_other_complaint_about_it():
 
 @needs_shared
 @pytest.mark.parametrize("to", [MODELS["messages"], MODELS["chat"]])
+@pytest.mark.slow
 def test_under_a_tenth_of_other_hosts_recorded_requests_are_refused(to):
     client, statuses = Rerouted(to), []
     for path in sorted((SHARED / "recordings-compatible").glob("*/*.json")):

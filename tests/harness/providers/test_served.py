@@ -1,6 +1,7 @@
 """The same rules through `toolshift serve`, over real sockets on loopback."""
 
 import httpx2
+import pytest
 
 from tests.harness.gateway.raw import tool, user
 from tests.harness.gateway.serving import serve
@@ -21,6 +22,7 @@ transparent = true
 STORY = "word " * 200
 
 
+@pytest.mark.slow
 def test_long_replies_reach_a_caller_that_does_not_stream(tmp_path):
     sim = Simulator(output_per_request=100)
     with sim.serve() as url:

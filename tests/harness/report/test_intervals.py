@@ -2,6 +2,7 @@
 
 import random
 
+import pytest
 from pytest import approx
 
 from tests.harness.report.logs import arm, conversation, score, turn
@@ -48,11 +49,13 @@ def coverage(runs, keys, share):
     return {name: sum(found) / len(found) for name, found in covered.items()}
 
 
+@pytest.mark.slow
 def test_with_no_effect_about_95_in_100_intervals_cover_zero():
     # 0.035 is nearly three standard errors of a share of 300 runs.
     assert list(coverage(300, keys=100, share=0.5).values()) == approx([0.95] * 3, abs=0.035)
 
 
+@pytest.mark.slow
 def test_a_small_arm_gives_no_more_false_findings():
     assert min(coverage(200, keys=200, share=0.1).values()) >= 0.93
 

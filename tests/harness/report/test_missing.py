@@ -68,6 +68,7 @@ def verdicts(truths, runs, keys):
 
 
 @pytest.mark.parametrize("case", list(CASES)[1:6])
+@pytest.mark.slow
 def test_no_more_than_one_verdict_in_twenty_is_wrong(case):
     shares = verdicts(CASES[case], runs=40, keys=150)
     # Five of 40 would happen once in twenty times at a true rate of 5%.

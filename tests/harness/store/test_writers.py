@@ -167,6 +167,7 @@ def test_a_writer_that_lost_its_lease_does_not_release_the_next_writers(desk):
 @pytest.mark.parametrize("same_worker", [True, False], ids=["same_worker", "new_worker"])
 @pytest.mark.parametrize("landed", [False, True], ids=["lost", "landed"])
 @pytest.mark.parametrize("length", [1, 1_000], ids=["blip", "outage"])
+@pytest.mark.slow
 def test_a_write_may_fail_at_any_point_of_a_turn(desk, length, landed, same_worker):
     store = desk.store()
     for start in range(20):

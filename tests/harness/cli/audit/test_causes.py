@@ -29,6 +29,7 @@ def setting(cause, **fields):
 
 
 @pytest.mark.parametrize("api", MODELS)
+@pytest.mark.slow
 def test_it_names_each_planted_cause_and_no_other_and_predicts_the_shim(audit, api):
     played, real = play(mixed(api), turns=5), through_shim(mixed(api), turns=5)
     result, blind = audit(played.records, "--json").json, audit(without_responses(played.records), "--json").json
