@@ -312,16 +312,18 @@ class Wire(ABC):
             prompt = replace(prompt, system=f"{prompt.system}\n\n{OUTPUT_IN_WORDS}\n{dumps(in_words)}".lstrip())
         elif settings.output:
             defers = output_stops_calls(prompt.table, settings.tool_choice)
-        plain = self.encode(prompt, replace(settings, output=None) if in_words or defers else settings)
-        plain = replace(plain, output_in_words=in_words, defers_output=defers)
+        if in_words or defers:
+            plain = self.encode(prompt, replace(settings, output=None))
+            plain = replace(plain, output_in_words=in_words, defers_output=defers)
+        else:
+            plain = self.encode(prompt, settings)
         return self.with_route_settings(plain, prompt, settings)
 
     def with_route_settings(self, plain: Request, prompt: Prompt, settings: RequestSettings) -> Request:
         """Adds the cache key, options, state and effort to a request, which a gateway's client may have written."""
         profile, key = prompt.table.profile, settings.cache_key
         in_body, header = ({it: key} if it and key else {} for it in (profile.affinity_field, profile.affinity_header))
-        plain = replace(plain, body=in_body | plain.body, headers=header | plain.headers)
-        body = self.with_state(merged(plain.body, without(settings.options, "extra_headers")), prompt)
+        body = self.with_state(merged(in_body | plain.body, without(settings.options, "extra_headers")), prompt)
         start = prompt.table.baseline.start
         if start and (settings.writes == "opening" or (start.is_shared and settings.writes == "all")):
             body = self.with_shared_start(body, prompt, start.ttl or settings.cache_ttl)
@@ -329,7 +331,7 @@ class Wire(ABC):
             body = put(body, self.effort_path, None if top == DEFAULT else top)
         # Some hosts miss the cache unless the history comes last.
         body[self.history_field] = body.pop(self.history_field)
-        headers = with_headers(plain.headers, settings.options.get("extra_headers", {}))
+        headers = with_headers(header | plain.headers, settings.options.get("extra_headers", {}))
         return replace(plain, body=body, headers=headers)
 
     def read(self, response: Json) -> DecodedResponse:

@@ -1,6 +1,7 @@
 """Places Claude's cache markers: at the end, at the end of the previous request, and after the tools and system."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import zip_longest
 
 from toolshift_adapters import system_cut
 from toolshift_adapters.jsons import Json, present, without
@@ -38,10 +39,11 @@ def fit_user_markers(tools: list[Json], marker: Json, room: int) -> int:
     return min(len(marked), room)
 
 
-def with_opening_marked(body: Json, own: str, ttl: str | None) -> Json:
+def with_opening_marked(body: Json, own: str, ttl: str | None, unmarked: Sequence[Json]) -> Json:
     """The body with a marker where its shared tools and system prompt end. `own` is the system text after that.
 
-    If all markers are taken, the first one among the tools and system prompt gives way.
+    If all markers are taken, the first one among the tools and system prompt gives way. `unmarked` is the
+    history before `mark`, whose messages need not be searched.
     """
     tools, written = list(body.get("tools") or []), body.get("system") or []
     system, shared, _ = system_cut.cut(
@@ -54,7 +56,9 @@ def with_opening_marked(body: Json, own: str, ttl: str | None) -> Json:
         return body
 
     others = [at for at, block in enumerate(blocks) if block.get("cache_control") and at != end]
-    in_history = [*markers_in(body["messages"]), *filter(None, [body.get("cache_control")])]
+    pairs = zip_longest(body["messages"], unmarked)
+    marked = [message for message, plain in pairs if message and message is not plain]
+    in_history = [*markers_in(marked), *filter(None, [body.get("cache_control")])]
     if len(others) + len(in_history) >= MOST_MARKERS:
         if not others:
             return body

@@ -116,7 +116,7 @@ class Messages(Wire):
     def with_shared_start(self, body: Json, prompt: Prompt, ttl: str | None) -> Json:
         if prompt.table.profile.cache != "markers":
             return body
-        return breakpoints.with_opening_marked(body, prompt.own_system, ttl)
+        return breakpoints.with_opening_marked(body, prompt.own_system, ttl, prompt.messages)
 
     def with_state(self, body: Json, prompt: Prompt) -> Json:
         return containers.with_container(body, prompt)

@@ -146,7 +146,7 @@ class Baseline(Record, frozen=True, tag="baseline"):
     system_place: SystemPlace = "top"
 
 
-class ModelTurn(Record, frozen=True, tag="turn"):
+class ModelTurn(Record, frozen=True, gc=False, tag="turn"):
     parts: tuple[ModelPart, ...]
     raw: tuple[Json, ...]
     """The provider's own content, which goes back untouched where it is valid."""

@@ -24,7 +24,8 @@ class Record(Struct, frozen=True):
     """A stored value that its `type` tells from others.
 
     It is no dataclass, since those take twice as long to read. Copy one with `msgspec.structs.replace`. `isinstance` is
-    slow to say no for these classes, so loops over a whole log compare `type(value)`.
+    slow to say no for these classes, so loops over a whole log compare `type(value)`. Those that can hold no cycle have
+    `gc=False`, since collections are about half the time of opening a long log.
     """
 
     @property
@@ -32,11 +33,11 @@ class Record(Struct, frozen=True):
         return str(self.__struct_config__.tag)
 
 
-class Text(Record, frozen=True, tag="text"):
+class Text(Record, frozen=True, gc=False, tag="text"):
     text: str
 
 
-class Thought(Record, frozen=True, tag="thought"):
+class Thought(Record, frozen=True, gc=False, tag="thought"):
     """The readable side of a model's reasoning. What is replayed stays in the turn's raw content."""
 
     text: str
@@ -102,7 +103,7 @@ class SavedMedia(Record, frozen=True, tag="media"):
     citations: bool = False
 
 
-class ToolCall(Record, frozen=True, tag="call"):
+class ToolCall(Record, frozen=True, gc=False, tag="call"):
     """A call to the real tool, with what the provider wrote on the wire."""
 
     id: str

@@ -256,14 +256,14 @@ class _Planner:
         changes += tuple(Change(name, "remove", "resend") for name in sorted(gone - {it.tool for it in changes}))
         choice = tool_choice.on_the_wire(prompt, given.tool_choice)
         previous, key = self._log.cache.turns.get(renderer.position), renderer.baseline.cache_key
-        settings = replace(
-            self._settings, tool_choice=choice, cache_key=key, previous_id=previous.response_id if previous else None
-        )
         if given.is_last and writes == "all":
             is_cached = previous and not verdict.has_expired(given, route, renderer.position)
             writes = "all" if is_cached else "opening"
-        request = wire.request(prompt, replace(settings, writes=writes))
-        request = replace(request, secrets=offer.secrets(prompt.table) or {})
+        previous_id = previous.response_id if previous else None
+        settings = replace(self._settings, tool_choice=choice, cache_key=key, previous_id=previous_id, writes=writes)
+        request = wire.request(prompt, settings)
+        if secrets := offer.secrets(prompt.table):
+            request = replace(request, secrets=secrets)
         if request.omits_mask:
             changes = tuple(replace(it, strategy="notice") if it.strategy == "mask" else it for it in changes)
         factors = wire.cache_factors(request, prompt)

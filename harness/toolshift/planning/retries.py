@@ -96,7 +96,8 @@ def _on_route(
     while True:
         attempt = prepare(given, route, Retry(lowered, refused, overflowed), is_fallback=is_fallback)
         is_retry = bool(lowered or search or overflowed or (outages and outages.rounds))
-        attempt = replace(attempt, failed_routes=failed, is_fallback=is_fallback, is_retry=is_retry)
+        if failed or is_fallback or is_retry:
+            attempt = replace(attempt, failed_routes=failed, is_fallback=is_fallback, is_retry=is_retry)
         try:
             done = yield from send(attempt)
             break

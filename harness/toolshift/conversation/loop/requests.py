@@ -33,7 +33,12 @@ OnStop = Callable[[Sequence[Event], ModelTurn], None]
 
 
 def plan_input(
-    session: Session, message: UserMessage | None, options: Options, ahead: tuple[Event, ...] = ()
+    session: Session,
+    message: UserMessage | None,
+    options: Options,
+    ahead: tuple[Event, ...] = (),
+    *,
+    is_last: bool = False,
 ) -> PlanInput:
     journal = session.lineage()[-1].writer.journal
     return PlanInput(
@@ -55,6 +60,7 @@ def plan_input(
         needs_usage=bool(budget.limited(session) or options["compact_at"] not in (None, "full")),
         openings=Openings(stored=journal.openings if journal else None),
         ahead=ahead,
+        is_last=is_last,
         compact_at=options["compact_at"] if isinstance(options["compact_at"], int) else None,
     )
 
@@ -75,7 +81,7 @@ def answered(
     `check` sees each attempt before anything is done about it. After a stop, `on_stop` is given the staged events and
     the turn that the caller saw.
     """
-    given = replace(plan_input(session, message, options, ahead), is_last=is_last)
+    given = plan_input(session, message, options, ahead, is_last=is_last)
     candidates = session.router.candidates(Turn(given))
     session.record(*retries.new_assignments(session.log, candidates))
 
