@@ -308,7 +308,9 @@ class ToolState:
         return self.is_allowed(entry.tool)
 
     def is_allowed(self, tool: Tool) -> bool:
-        verdict = self.allow is None or self.allow(tool)
+        if self.allow is None:
+            return True
+        verdict = self.allow(tool)
         if inspect.iscoroutine(verdict):
             verdict.close()
             raise UsageError("Cannot use an async function as `allow`. Load permissions first, and test them here.")
