@@ -236,7 +236,7 @@ class Conversation:
             parts = tuple(part for words in said for part in words.parts)
             settings = laid_over(session.options, options, SendOptions)
             again = () if message else tuple(map(Included, session.log.history.left_out))
-            forces_anew = message is None and "tool_choice" in options and forcing.is_between_replies(session.log)
+            forces_anew = message is None and "tool_choice" in options and forcing.has_returned(session.log.history)
             if not (new or forces_anew):
                 settings = forcing.still_owed(settings, session.log, again)
             turn = Turn(plan_input(session, UserMessage(parts) if parts else None, settings, again))

@@ -98,5 +98,5 @@ def typed(text: str, model: type[BaseModel]) -> Any:
     except ValueError as error:
         first = error.errors()[0] if isinstance(error, ValidationError) else None
         fault = f"{'.'.join(map(str, first['loc']))}: {first['msg']}".removeprefix(": ") if first else "it is not JSON"
-        message = f"Cannot read the reply as {model.__name__}: {fault}. Send a message that says so, to get another."
+        message = f"Cannot read the reply as {model.__name__}: {fault}. Call regenerate(), or say so in a message."
         raise InvalidOutput(message, text) from error

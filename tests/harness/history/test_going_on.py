@@ -1,7 +1,7 @@
 """A reply that goes on after a stop, a failure or a crash is the same reply."""
 
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
 
@@ -57,19 +57,61 @@ def test_a_choice_that_is_given_as_a_reply_goes_on_is_forced(desk, choice):
     chat = desk.start()
     desk.sim.queue(PAYMENT, PAYMENT)
     chat.send("Pay 5, twice.", tool_choice=choice, max_steps=1)
-    preview = chat.preview(tool_choice=choice)
+    preview = chat.fork().preview(tool_choice=choice)
     chat.send(tool_choice=choice, max_steps=1)
     assert is_forced(desk) and preview.body == desk.sim.requests[-1].body
 
 
-@pytest.mark.parametrize("cut", ["outage", "approval"])
-def test_a_retry_with_the_same_options_does_not_force_the_call_again(desk, cut):
+def test_a_retry_with_the_same_options_does_not_force_the_call_again(desk):
     chat = desk.start()
-    chat.tools.add(tool(desk.pay, confirm=cut == "approval"))
-    desk.sim.queue(PAYMENT, *[Fail(503)] * (cut == "outage"))
-    with suppress(ProviderUnavailable):
-        chat.approve(*chat.send("Pay 5.", tool_choice="pay").pending)
+    desk.sim.queue(PAYMENT, Fail(503))
+    with pytest.raises(ProviderUnavailable):
+        chat.send("Pay 5.", tool_choice="pay")
     assert chat.send(tool_choice="pay").text == "OK." and not is_forced(desk) and desk.paid == [5]
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+def test_after_an_approval_only_a_choice_that_is_given_again_is_forced(desk, is_given):
+    chat = desk.start(tool_choice="required")
+    chat.tools.add(tool(desk.pay, confirm=True))
+    desk.sim.queue(PAYMENT, PAYMENT if is_given else "Paid.")
+    chat.approve(*chat.send("Pay 5.").pending)
+    chat.send(**{"tool_choice": "required"} if is_given else {})
+    assert is_forced(desk) == is_given
+
+
+def test_a_call_that_is_forced_anew_is_owed_until_it_is_made_in_a_fork_too(desk):
+    chat = desk.start()
+    desk.sim.queue(PAYMENT, "Paid.", Fail(503), PAYMENT, Fail(503), PAYMENT, Fail(503))
+    chat.send("Pay 5.", tool_choice="pay")
+    chat.steer("Pay Bob too.")
+    with pytest.raises(ProviderUnavailable):
+        chat.send(tool_choice="pay")
+    branches = chat.fork(), chat
+    for branch in branches:
+        with pytest.raises(ProviderUnavailable):
+            branch.send(tool_choice="pay")
+        assert desk.sim.requests[-2].body["tool_choice"]["type"] == "tool"
+    assert all(branch.send(tool_choice="pay").text == "OK." and not is_forced(desk) for branch in branches)
+
+
+def test_a_paused_search_is_not_forced_again(desk):
+    chat = desk.start(tool_choice="required")
+    chat.tools.add(ProviderTool("anthropic", {"type": "web_search_20260318", "name": "web_search"}))
+    desk.sim.queue(Turn(SEARCH, stop="pause_turn"), Fail(503))
+    with pytest.raises(ProviderUnavailable):
+        chat.send("Research this.")
+    assert chat.send().stop == "end" and not is_forced(desk)
+
+
+def test_the_retry_of_an_earlier_message_can_itself_be_retried(desk):
+    chat = desk.start()
+    desk.sim.queue(Fail(503), Fail(503), PAYMENT, Fail(503))
+    for words in ("Pay 5.", "Hello?", "Pay 5."):
+        with pytest.raises(ProviderUnavailable):
+            chat.send(words)
+    chat.send("Pay 5.")
+    assert texts(asked(chat)) == ["Pay 5.", "Hello?"]
 
 
 def test_a_choice_leaves_with_the_message_that_it_was_for(desk):

@@ -17,7 +17,7 @@ from toolshift.messages import Call, last_answer, last_words
 from toolshift.planning.completion import CompletedRequest
 from toolshift.planning.output import typed
 from toolshift_adapters.errors import ProviderError, RequestRejected
-from toolshift_adapters.transcript.events import Delivery, Excluded, Included, ModelTurn, Spent, UserMessage
+from toolshift_adapters.transcript.events import RETURNED, Delivery, Excluded, Included, ModelTurn, Spent, UserMessage
 from toolshift_adapters.transcript.history import has_content
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import text_of
@@ -99,10 +99,9 @@ def _steps(session: Session, intake: Intake, options: Options) -> Effects[Ending
             return cast(Ending, stop)
         elif options["tool_choice"] != "none":
             options = cast(Options, {**options, "tool_choice": "auto"})
-    if log.open_calls:
-        return "pending"
-    session.record(forcing.OUT_OF_STEPS)
-    return "max_steps"
+    if not forcing.has_returned(log.history):
+        session.record(RETURNED)
+    return "pending" if log.open_calls else "max_steps"
 
 
 def _next_turn(session: Session, intake: Intake, options: Options) -> Effects[CompletedRequest]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from toolshift.conversation.loop import forcing, pending
 from toolshift.conversation.state.session import Session
 from toolshift.errors import CallsPending, UsageError
-from toolshift_adapters.transcript.events import Delivery, Included, ModelTurn, UserMessage
+from toolshift_adapters.transcript.events import FORCED_ANEW, Delivery, Included, ModelTurn, UserMessage
 from toolshift_adapters.transcript.history import History
 
 
@@ -17,8 +17,6 @@ class Intake:
     """The log's length before the reply."""
     brought: list[int] = field(default_factory=list)
     """The positions of the messages that the caller sent with it, or is trying again."""
-    forces_anew: bool = False
-    """The caller starts another reply with a `tool_choice`, which holds even if such a call has been made."""
     steered: list[UserMessage] = field(default_factory=list)
     """The waiting words that went ahead of a new message."""
     is_repeat: bool = False
@@ -41,7 +39,8 @@ def take_in(session: Session, message: UserMessage | None, *, has_choice: bool =
         intake = Intake(len(session.log))
         if message is None:
             _check_can_go_on(session)
-            intake.forces_anew = has_choice and forcing.is_between_replies(session.log)
+            if has_choice and forcing.has_returned(history):
+                session.record(FORCED_ANEW)
             intake.brought = list(history.left_out)
             intake.is_repeat = history.is_undelivered and history.is_answered() and not intake.brought
         elif _has_its_id(history, message):
@@ -94,9 +93,10 @@ def is_retry(session: Session, message: UserMessage) -> bool:
     unanswered = [entry.event for entry in history.unanswered() if entry.at >= own_from]
     if message in unanswered:
         return True
-    task = history.task(own_from, repeated=message)
-    if task is None or task.entry.event != message:
+    same = [entry for entry in history.questions() if entry.at >= own_from and entry.event == message]
+    if not same:
         return False
+    task = history.task_of(same[-1])
     if history.is_undelivered or not task.turns:
         return True
     results = [session.log.calls[call.id].result for turn in task.turns for call in turn.calls]
