@@ -26,12 +26,44 @@ class BadArguments(Exception):
 
 
 @dataclass(frozen=True, slots=True)
+class Conversion:
+    """Turns JSON arguments into the annotated types."""
+
+    validate: Callable[[str], BaseModel]
+    always_passed: set[str]
+    patterns: frozenset[str]
+    """Those that it checks itself."""
+
+    def __call__(self, arguments: Json) -> Json:
+        try:
+            parsed = self.validate(dumps(arguments))
+        except PatternTooSlow as error:
+            raise BadArguments(str(error)) from None
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5])
+            raise BadArguments("; ".join(problems)) from error
+        except Exception as error:
+            # pydantic lets through whatever else a validator raises. Its text may hold a key, as a handler's may.
+            raise BadArguments(type(error).__name__) from error
+        passed = parsed.model_fields_set | self.always_passed
+        fields = (field for field in type(parsed).model_fields if field in passed)
+        return {**(parsed.model_extra or {}), **{it.removeprefix("field_"): getattr(parsed, it) for it in fields}}
+
+    def without_own_patterns(self, schema: Json) -> Json:
+        """In JSON Schema, `\\w` and `\\d` match only ASCII, so it would refuse text that the function takes."""
+
+        def change(node: Json) -> Json:
+            return without(node, "pattern") if str(node.get("pattern")) in self.patterns else node
+
+        return cast(Json, rewrite(schema, change)) if self.patterns else schema
+
+
+@dataclass(frozen=True, slots=True)
 class FunctionSchema:
     name: str
     description: str
     schema: Json
-    convert: Callable[[Json], Json]
-    """Turns JSON arguments into the annotated types."""
+    convert: Conversion
     is_fixed: bool
     """None of the application's callbacks helped to write the schema. One could write another for each tenant."""
 
@@ -42,6 +74,7 @@ class _NoExactSchema(Exception):
 
 class _ExactSchema(GenerateJsonSchema):
     is_fixed = True
+    patterns: frozenset[str] = frozenset()
 
     def generate_inner(self, schema: Any) -> Json:
         metadata, config = schema.get("metadata", {}), getattr(schema.get("cls"), "model_config", {})
@@ -53,6 +86,8 @@ class _ExactSchema(GenerateJsonSchema):
 
     def str_schema(self, schema: core_schema.StringSchema) -> Json:
         written, pattern = super().str_schema(schema), schema.get("pattern")
+        if pattern:
+            self.patterns |= {written["pattern"]}
         # JSON Schema has no flags, and without them the pattern would refuse what the function takes.
         has_flags = isinstance(pattern, re.Pattern) and pattern.flags & ~(re.UNICODE | re.ASCII)
         return without(written, "pattern") if has_flags else written
@@ -141,7 +176,8 @@ def _describe(function: Callable[..., Any]) -> FunctionSchema:
     hints = (hint for field in model.model_fields.values() for hint in (field.annotation, *field.metadata))
     is_fixed = generator.is_fixed and not any(map(_builds_its_own_type, hints))
     description = (docstring.description or "").strip()
-    return FunctionSchema(name, description, schema, partial(_convert, json_validator(model), always_passed), is_fixed)
+    convert = Conversion(json_validator(model), always_passed, generator.patterns)
+    return FunctionSchema(name, description, schema, convert, is_fixed)
 
 
 def context_parameter(handler: Callable[..., Any]) -> str | None:
@@ -237,20 +273,3 @@ def _resolved(parameter: inspect.Parameter, namespace: dict[str, Any]) -> Any:
         return Any
     holder = type("Holder", (), {"__annotations__": {"it": parameter.annotation}})
     return get_type_hints(holder, namespace, {}, include_extras=True)["it"]
-
-
-def _convert(validate: Callable[[str], BaseModel], always_passed: set[str], arguments: Json) -> Json:
-    try:
-        parsed = validate(dumps(arguments))
-    except PatternTooSlow as error:
-        raise BadArguments(str(error)) from None
-    except ValidationError as error:
-        problems = (f"{'.'.join(map(str, item['loc']))}: {item['msg']}" for item in error.errors()[:5])
-        raise BadArguments("; ".join(problems)) from error
-    except Exception as error:
-        # pydantic lets through whatever else a validator raises. Its text may hold a key, as a handler's may.
-        raise BadArguments(type(error).__name__) from error
-    passed = (
-        field for field in type(parsed).model_fields if field in parsed.model_fields_set or field in always_passed
-    )
-    return {**(parsed.model_extra or {}), **{field.removeprefix("field_"): getattr(parsed, field) for field in passed}}

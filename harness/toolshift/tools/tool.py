@@ -11,7 +11,7 @@ from toolshift.errors import InvalidTool
 from toolshift.limits import MAX_DESCRIPTION_LENGTH, MAX_NAME_LENGTH
 from toolshift.tools.confirm import defaults_of, rule_from
 from toolshift.tools.context import Context
-from toolshift.tools.functions import BadArguments, context_parameter, describe
+from toolshift.tools.functions import BadArguments, Conversion, context_parameter, describe
 from toolshift.tools.hints import Hints
 from toolshift.tools.validation import checked_schema, problems_with
 from toolshift_adapters.jsons import Json, well_formed
@@ -76,9 +76,14 @@ class Tool:
     def _context_parameter(self) -> str | None:
         return context_parameter(self.handler) if self.handler else None
 
+    @cached_property
+    def _schema_to_check(self) -> Json:
+        convert = self.convert
+        return convert.without_own_patterns(self.parameters) if isinstance(convert, Conversion) else self.parameters
+
     def checked(self, arguments: Json) -> Json:
         """The handler's keyword arguments. Raises `BadArguments`."""
-        if problems := problems_with(arguments, self.parameters):
+        if problems := problems_with(arguments, self._schema_to_check):
             raise BadArguments("; ".join(problems))
         return self.convert(arguments) if self.convert else arguments
 

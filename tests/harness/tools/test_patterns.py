@@ -89,3 +89,18 @@ def test_a_patterns_flags_hold(pattern, good, bad):
     assert look.checked({"it": good}) == {"it": good}
     with pytest.raises(BadArguments, match="should match pattern"):
         look.checked({"it": bad})
+
+
+@pytest.mark.parametrize("pattern", [r"^\w+$", re.compile(r"^\w+$")])
+def test_a_functions_pattern_means_what_it_does_in_python(pattern):
+    look = taking(list[Annotated[str, Field(pattern=pattern)]])
+    assert look.parameters["properties"]["it"]["items"]["pattern"] == r"^\w+$"
+    assert look.checked({"it": ["José"]}) == {"it": ["José"]}
+    with pytest.raises(BadArguments, match="pattern"):
+        look.checked({"it": ["two words"]})
+
+
+def test_a_pattern_that_only_the_schema_has_is_still_checked():
+    look = taking(Annotated[str, Field(json_schema_extra={"pattern": "^a+$"})])
+    with pytest.raises(BadArguments):
+        look.checked({"it": "b"})
