@@ -436,13 +436,6 @@ class Note(Record, frozen=True, tag="note"):
     data: Json
 
 
-RETURNED = Note("returned", {})
-"""A reply came back to its caller with work left: calls are pending, or it has run out of steps."""
-
-FORCED_ANEW = Note("forced_anew", {})
-"""The caller went on with a `tool_choice`, which the calls before this do not meet."""
-
-
 Event = (
     SystemPrompt
     | Instruction

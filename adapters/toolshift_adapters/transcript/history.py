@@ -263,14 +263,17 @@ class History:
             found.append(entry)
         return found[::-1]
 
-    def task(self, since: int = 0) -> Task | None:
-        """The latest message from position `since` on."""
-        latest = next((entry for entry in self._speech_backwards() if type(entry.event) is UserMessage), None)
-        return self.task_of(latest) if latest and latest.at >= since else None
-
-    def task_of(self, message: Entry) -> Task:
-        later = (entry.event for entry in self._entries[self.index_from(message.at) :])
-        return Task(message, [event for event in later if type(event) is ModelTurn and has_content(event)])
+    def task(self, since: int = 0, repeated: UserMessage | None = None) -> Task | None:
+        """The latest message from position `since` on. With `repeated`, other steered words are passed over."""
+        turns: list[ModelTurn] = []
+        for entry in self._speech_backwards():
+            if entry.at < since:
+                break
+            if type(entry.event) is ModelTurn:
+                turns.append(entry.event)
+            elif not (repeated and entry.is_steered and entry.event != repeated):
+                return Task(entry, turns[::-1])
+        return None
 
     def questions(self) -> list[Entry]:
         """The messages that the latest reply is for: those since the reply before it, and the words steered into it."""
@@ -284,11 +287,11 @@ class History:
                 break
         return found[::-1]
 
-    def turns_since_message(self) -> Iterator[tuple[int, ModelTurn]]:
-        """Those since the latest message that was sent and not steered, with their positions, the latest first."""
+    def turns_since_message(self) -> Iterator[ModelTurn]:
+        """Those since the latest message that was sent and not steered, the latest first."""
         for entry in self._speech_backwards():
             if type(entry.event) is ModelTurn:
-                yield entry.at, entry.event
+                yield entry.event
             elif not entry.is_steered:
                 return
 

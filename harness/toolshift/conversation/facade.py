@@ -236,8 +236,7 @@ class Conversation:
             parts = tuple(part for words in said for part in words.parts)
             settings = laid_over(session.options, options, SendOptions)
             again = () if message else tuple(map(Included, session.log.history.left_out))
-            forces_anew = message is None and "tool_choice" in options and forcing.has_returned(session.log.history)
-            if not (new or forces_anew):
+            if not (new or forcing.asks_for_another(message, options)):
                 settings = forcing.still_owed(settings, session.log, again)
             turn = Turn(plan_input(session, UserMessage(parts) if parts else None, settings, again))
             return turn.preview(session.router if route is None else route)
@@ -316,8 +315,8 @@ class Conversation:
         if again and message is not None:
             raise UsageError("Cannot regenerate with a message. To edit one, send it to fork(before=...).")
         said = self._message(message, id)
-        has_choice = "tool_choice" in options
-        begin = partial(regeneration, session, id) if again else partial(take_in, session, said, has_choice=has_choice)
+        anew = forcing.asks_for_another(message, options)
+        begin = partial(regeneration, session, id) if again else partial(take_in, session, said, forces_anew=anew)
         return Run(session, self._refresher, converse(session, begin, settings))
 
     def _message(self, message: UserInput | None, id: str | None) -> UserMessage | None:

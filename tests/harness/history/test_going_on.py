@@ -4,10 +4,11 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from pydantic import create_model
 
 from tests.harness.history.test_combinations import CLAUDE, Desk, read, steering, texts
 from tests.support.rig import asked, stop
-from toolshift import ProviderTool, ProviderUnavailable, RequestRejected, Store, tool
+from toolshift import InvalidOutput, ProviderTool, ProviderUnavailable, RequestRejected, Store, tool
 from toolshift.testing import Fail, Turn, Use
 
 pytestmark = pytest.mark.filterwarnings("ignore:tool_choice changed")
@@ -52,9 +53,8 @@ def test_a_call_that_was_forced_is_not_forced_again_after_an_outage(desk, choice
     assert is_forced(desk)
 
 
-@pytest.mark.parametrize("choice", ["pay", "required"])
-def test_a_choice_that_is_given_as_a_reply_goes_on_is_forced(desk, choice):
-    chat = desk.start()
+def test_a_caller_can_require_a_call_at_each_step(desk):
+    chat, choice = desk.start(), "required"
     desk.sim.queue(PAYMENT, PAYMENT)
     chat.send("Pay 5, twice.", tool_choice=choice, max_steps=1)
     preview = chat.fork().preview(tool_choice=choice)
@@ -80,19 +80,32 @@ def test_after_an_approval_only_a_choice_that_is_given_again_is_forced(desk, is_
     assert is_forced(desk) == is_given
 
 
-def test_a_call_that_is_forced_anew_is_owed_until_it_is_made_in_a_fork_too(desk):
+@pytest.mark.parametrize("choice", ["auto", "none", "pay"])
+def test_no_other_choice_brings_a_forced_call_back(desk, choice):
+    chat = desk.start(tool_choice="pay")
+    desk.sim.queue(PAYMENT)
+    chat.send("Pay 5.", max_steps=1)
+    assert chat.send(tool_choice=choice).text == "OK." and not is_forced(desk)
+    assert chat.regenerate().text == "OK." and not is_forced(desk)
+
+
+def test_a_message_that_is_sent_again_after_another_was_stopped_is_the_last_word(desk):
     chat = desk.start()
-    desk.sim.queue(PAYMENT, "Paid.", Fail(503), PAYMENT, Fail(503), PAYMENT, Fail(503))
-    chat.send("Pay 5.", tool_choice="pay")
-    chat.steer("Pay Bob too.")
+    desk.sim.queue(Fail(503), "Once upon a time there was")
     with pytest.raises(ProviderUnavailable):
-        chat.send(tool_choice="pay")
-    branches = chat.fork(), chat
-    for branch in branches:
-        with pytest.raises(ProviderUnavailable):
-            branch.send(tool_choice="pay")
-        assert desk.sim.requests[-2].body["tool_choice"]["type"] == "tool"
-    assert all(branch.send(tool_choice="pay").text == "OK." and not is_forced(desk) for branch in branches)
+        chat.send("A poem.")
+    stop(chat, "A story.")
+    chat.send("A poem.")
+    assert desk.sim.requests[-1].view.last_user_text == "A poem."
+
+
+def test_a_steered_reply_of_the_wrong_type_does_not_let_the_same_words_pay_again(desk):
+    chat = desk.start(output=create_model("Receipt", amount=int))
+    desk.sim.queue(steering(chat, "Thanks.", PAYMENT), "No JSON.", PAYMENT)
+    for _ in range(2):
+        with pytest.raises(InvalidOutput):
+            chat.send("Pay 5.")
+    assert desk.paid == [5]
 
 
 def test_a_paused_search_is_not_forced_again(desk):
@@ -111,7 +124,7 @@ def test_the_retry_of_an_earlier_message_can_itself_be_retried(desk):
         with pytest.raises(ProviderUnavailable):
             chat.send(words)
     chat.send("Pay 5.")
-    assert texts(asked(chat)) == ["Pay 5.", "Hello?"]
+    assert texts(asked(chat)) == ["Hello?", "Pay 5."] and desk.paid == [5]
 
 
 def test_a_choice_leaves_with_the_message_that_it_was_for(desk):

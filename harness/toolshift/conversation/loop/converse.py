@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import cast
 
-from toolshift.conversation.loop import budget, calls, compaction, forcing, pending, recovery, window
+from toolshift.conversation.loop import budget, calls, compaction, pending, recovery, window
 from toolshift.conversation.loop.effects import RECEIVE, Cancelled, Effects, Save
 from toolshift.conversation.loop.intake import Intake
 from toolshift.conversation.loop.streaming import StreamEvent
@@ -17,7 +17,7 @@ from toolshift.messages import Call, last_answer, last_words
 from toolshift.planning.completion import CompletedRequest
 from toolshift.planning.output import typed
 from toolshift_adapters.errors import ProviderError, RequestRejected
-from toolshift_adapters.transcript.events import RETURNED, Delivery, Excluded, Included, ModelTurn, Spent, UserMessage
+from toolshift_adapters.transcript.events import Delivery, Excluded, Included, ModelTurn, Spent, UserMessage
 from toolshift_adapters.transcript.history import has_content
 from toolshift_adapters.transcript.log import Log
 from toolshift_adapters.transcript.values import text_of
@@ -48,8 +48,7 @@ def converse(session: Session, begin: Callable[[], Intake], options: Options) ->
     try:
         return _reply(session, intake, open_before, ending, options)
     except InvalidOutput:
-        task = log.history.task()
-        if task and any(turn.calls for turn in task.turns):
+        if any(turn.calls for turn in log.history.turns_since_message()):
             session.record(Delivery(lost=True))
         raise
 
@@ -99,8 +98,6 @@ def _steps(session: Session, intake: Intake, options: Options) -> Effects[Ending
             return cast(Ending, stop)
         elif options["tool_choice"] != "none":
             options = cast(Options, {**options, "tool_choice": "auto"})
-    if not forcing.has_returned(log.history):
-        session.record(RETURNED)
     return "pending" if log.open_calls else "max_steps"
 
 

@@ -1,40 +1,28 @@
-"""When a forced `tool_choice` still holds. Forcing a call that has been made would repeat its effect.
+"""When a forced `tool_choice` still holds. Forcing a call that has been made would repeat its effect."""
 
-A choice is owed from the user's latest message, or from a later `send(tool_choice=...)` that was no retry.
-"""
-
-from collections.abc import Sequence
-from typing import cast
+from collections.abc import Mapping, Sequence
+from typing import Any, cast
 
 from toolshift.conversation.state.settings import Options
-from toolshift_adapters.transcript.events import FORCED_ANEW, RETURNED, Event
-from toolshift_adapters.transcript.history import History
+from toolshift_adapters.transcript.events import Event, ModelTurn
 from toolshift_adapters.transcript.log import Log
 
 
-def has_returned(history: History) -> bool:
-    """Whether the last reply came back to its caller, so that going on is no retry of it."""
-    if history.is_answered():
-        return not history.is_undelivered
-    return RETURNED in history.events[history.latest_turn_at() + 1 :]
+def asks_for_another(message: object, given: Mapping[str, Any]) -> bool:
+    """`send(tool_choice="required")` names no effect to repeat, and is how a caller steps through a loop."""
+    return message is None and given.get("tool_choice") == "required"
 
 
 def still_owed(options: Options, log: Log, ahead: Sequence[Event]) -> Options:
-    """The options, without a choice that has been met."""
+    """The options, without a choice that has been met since the latest message."""
     choice = options["tool_choice"]
-    if choice in ("auto", "none") or not _is_met(choice, log, log.history.after(ahead)):
+    if choice in ("auto", "none"):
         return options
-    return cast(Options, {**options, "tool_choice": "auto"})
+    is_met = any(_meets(turn, choice, log) for turn in log.history.after(ahead).turns_since_message())
+    return cast(Options, {**options, "tool_choice": "auto"}) if is_met else options
 
 
-def _is_met(choice: str, log: Log, history: History) -> bool:
-    end = len(history.events)
-    for position, turn in history.turns_since_message():
-        if FORCED_ANEW in history.events[position:end]:
-            return False
-        results = (log.calls[call.id].result for call in turn.calls if choice in ("required", call.name))
-        # A turn that is unfinished has called one of the provider's own tools.
-        if turn.is_unfinished or any(not it or it.status not in ("invalid", "refused") for it in results):
-            return True
-        end = position
-    return False
+def _meets(turn: ModelTurn, choice: str, log: Log) -> bool:
+    results = (log.calls[call.id].result for call in turn.calls if choice in ("required", call.name))
+    # A turn that is unfinished has called one of the provider's own tools.
+    return turn.is_unfinished or any(not it or it.status not in ("invalid", "refused") for it in results)

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass, field
 
-from toolshift.conversation.loop import forcing, pending
+from toolshift.conversation.loop import pending
 from toolshift.conversation.state.session import Session
 from toolshift.errors import CallsPending, UsageError
-from toolshift_adapters.transcript.events import FORCED_ANEW, Delivery, Included, ModelTurn, UserMessage
+from toolshift_adapters.transcript.events import Delivery, Included, ModelTurn, UserMessage
 from toolshift_adapters.transcript.history import History
 
 
@@ -17,6 +17,8 @@ class Intake:
     """The log's length before the reply."""
     brought: list[int] = field(default_factory=list)
     """The positions of the messages that the caller sent with it, or is trying again."""
+    forces_anew: bool = False
+    """The caller requires one more call, whatever calls have been made."""
     steered: list[UserMessage] = field(default_factory=list)
     """The waiting words that went ahead of a new message."""
     is_repeat: bool = False
@@ -33,14 +35,12 @@ class Intake:
     """False once the model has given no summary, since each further try would be billed."""
 
 
-def take_in(session: Session, message: UserMessage | None, *, has_choice: bool = False) -> Intake:
+def take_in(session: Session, message: UserMessage | None, *, forces_anew: bool = False) -> Intake:
     with session.lock:
         history = session.log.history
-        intake = Intake(len(session.log))
+        intake = Intake(len(session.log), forces_anew=forces_anew)
         if message is None:
             _check_can_go_on(session)
-            if has_choice and forcing.has_returned(history):
-                session.record(FORCED_ANEW)
             intake.brought = list(history.left_out)
             intake.is_repeat = history.is_undelivered and history.is_answered() and not intake.brought
         elif _has_its_id(history, message):
@@ -49,6 +49,7 @@ def take_in(session: Session, message: UserMessage | None, *, has_choice: bool =
             intake.brought = again[-1:]
         elif is_retry(session, message):
             intake.is_repeat = history.is_answered()
+            _make_latest(session, message)
         else:
             _add_new(session, message, intake)
             return intake
@@ -66,6 +67,12 @@ def go_on(session: Session) -> None:
         session.record(Delivery(lost=False))
         if is_undelivered:
             session.record(Delivery(lost=True))
+
+
+def _make_latest(session: Session, message: UserMessage) -> None:
+    """An unanswered message that is sent again follows those that were sent in between."""
+    sent = [entry for entry in session.log.history.unanswered() if not entry.is_steered]
+    session.record(*(Included(entry.position) for entry in sent[:-1] if entry.event == message))
 
 
 def _check_can_go_on(session: Session) -> None:
@@ -93,10 +100,9 @@ def is_retry(session: Session, message: UserMessage) -> bool:
     unanswered = [entry.event for entry in history.unanswered() if entry.at >= own_from]
     if message in unanswered:
         return True
-    same = [entry for entry in history.questions() if entry.at >= own_from and entry.event == message]
-    if not same:
+    task = history.task(own_from, repeated=message)
+    if task is None or task.entry.event != message:
         return False
-    task = history.task_of(same[-1])
     if history.is_undelivered or not task.turns:
         return True
     results = [session.log.calls[call.id].result for turn in task.turns for call in turn.calls]

@@ -89,7 +89,8 @@ def _logged_turn(
 ) -> Effects[CompletedRequest]:
     exclusions = (Excluded(intake.replacing, "replaced"), Excluded(left_out, "rejected"))
     ahead = tuple(event for event in exclusions if event.positions)
-    options = forcing.still_owed(options, session.log, ahead)
+    if not intake.forces_anew:
+        options = forcing.still_owed(options, session.log, ahead)
     check = watch.before if watch else None
     with session.requesting() as outcome:
 

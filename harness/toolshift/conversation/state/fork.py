@@ -119,8 +119,7 @@ def _inherited(event: Event) -> Event:
     if isinstance(event, kinds.Note) and event.kind in ("failure", "parent_failure"):
         # Reports count it for the parent alone, but a rejection that follows it is the second in a row here too.
         return kinds.Note("parent_failure", event.data)
-    is_own = isinstance(event, _PARENTS_OWN) and event not in (kinds.RETURNED, kinds.FORCED_ANEW)
-    return PLACEHOLDER if is_own else event
+    return PLACEHOLDER if isinstance(event, _PARENTS_OWN) else event
 
 
 def _has_markers(baseline: Baseline) -> bool:
