@@ -1,6 +1,7 @@
 """A support desk for several shops, behind FastAPI. Workers keep no state, so run as many as you like:
 
-DATABASE_URL=chats.db CUSTOMER_TOKEN=... AGENT_TOKEN=... uvicorn backend:from_environment --factory --workers 4
+export DATABASE_URL=chats.db CUSTOMER_TOKEN=... AGENT_TOKEN=...
+uvicorn backend:from_environment --factory --app-dir docs/examples --workers 4
 
 In a page, point the Vercel AI SDK's `useChat` at /chats/{id}/messages. An edit is answered in a fork, so the page
 must follow the response's Content-Location, as docs/reference/streaming.md shows.

@@ -68,10 +68,9 @@ class Attempt:
 
     def preview(self) -> Preview:
         usage = self.estimated_usage()
-        taken = Candidate(self.baseline, usage.prompt, self.expected_read, self.route.cost(usage))
-        if self.choice:
-            # Its price goes by reported usage, which includes what the provider adds to a prompt.
-            taken = next((it for it in self.candidates if it.baseline == self.baseline), taken)
+        estimated = Candidate(self.baseline, usage.prompt, self.expected_read, self.route.cost(usage))
+        # A candidate's price goes by reported usage, which includes what the provider adds to a prompt.
+        taken = next((it for it in self.candidates if it.baseline == self.baseline), estimated)
         return Preview(
             self.route.model,
             own_copy(self.request.body),

@@ -49,21 +49,13 @@ class Pricing:
         """
         found, profile = [], self._route.capabilities.profile
         for kind, position, prompt, cached, is_whole in kept:
-            size, last = self._size(position, prompt), self._log.cache.turns.get(position)
+            last = self._log.cache.turns.get(position)
+            size = verdict.size_after(last, prompt)
             if is_whole and last and profile.cache_tail and (before := last.step.context.prompt) >= profile.cache_min:
                 cached = before - (profile.cache_tail if size - before < profile.cache_tail else 0)
             found.append(self._candidate(kind, size, cached))
         size = max(0, found[0].tokens - self._preamble.dead)
         return (*found, self._candidate("new", size, min(opening, size)))
-
-    def _size(self, baseline: int, prompt: Prompt) -> int:
-        """The reported size of the baseline's last request, and an estimate of what is new."""
-        last = self._log.cache.turns.get(baseline)
-        if last is None or not last.step.context.prompt:
-            return verdict.prompt_tokens(prompt)
-        # A definition that is loaded by reference is not in the messages.
-        appended = prompt.preamble.total - prompt.preamble.answered
-        return last.step.context.prompt + max(appended, verdict.estimate_tokens(prompt.messages[prompt.answered :]))
 
     def _candidate(self, baseline: BaselineChoice, tokens: int, cached: int) -> Candidate:
         usage = verdict.as_usage(self._route, tokens - cached, cached)

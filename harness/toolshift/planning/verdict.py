@@ -138,7 +138,7 @@ def reasons_for(
     # Estimating reads the whole prompt. So it is not repeated for a server that reports no usage, nor done where the
     # tools and system prompt alone are plainly long enough.
     may_be_short = (cached or not previous) and max(cached, prompt.preamble.total // 2) < profile.cache_min
-    if may_be_short and (size := prompt_tokens(prompt)) < profile.cache_min:
+    if may_be_short and (size := size_after(None if rebased else previous, prompt)) < profile.cache_min:
         what = f"The prompt, about {size:,} tokens, is below the {profile.cache_min:,} that {route} caches"
         priced.append(Reason("below_minimum", what, "Caching starts by itself once it is longer.", lost="nothing"))
     return priced
@@ -177,6 +177,15 @@ def shortfall(log: Log, route: Route, prompt: Prompt, expected: int, usage: Usag
 def prompt_tokens(prompt: Prompt) -> int:
     """Estimated tokens of the whole prompt."""
     return _tool_tokens(prompt) + estimate_tokens([prompt.system, prompt.messages])
+
+
+def size_after(last: ModelTurn | None, prompt: Prompt) -> int:
+    """The reported size of the request that the prompt extends, and an estimate of what is new."""
+    if last is None or not last.step.context.prompt:
+        return prompt_tokens(prompt)
+    # A definition that is loaded by reference is not in the messages.
+    appended = prompt.preamble.total - prompt.preamble.answered
+    return last.step.context.prompt + max(appended, estimate_tokens(prompt.messages[prompt.answered :]))
 
 
 def as_usage(route: Route, fresh: int, read: int = 0) -> Usage:

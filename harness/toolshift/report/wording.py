@@ -15,7 +15,7 @@ from toolshift.report.timeline import Entry, Timeline
 from toolshift.text import counted, listed
 
 NONE = "–"
-EMPTY = "No conversation has made a request yet."
+EMPTY = "There is no conversation with a request to report on."
 BASES = (
     "Reported: the provider's token counts and stop reasons, with costs as charged or at list prices. "
     "Estimated: worked out from the log. Measured: timed or counted by toolshift. Recorded: your own scores."

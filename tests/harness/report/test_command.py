@@ -166,7 +166,7 @@ def test_text_stays_text(store, run, view):
 
 def test_an_empty_store_gives_an_empty_report(store, run):
     store.create("unused", "openai:gpt-5.4")
-    assert "No conversation has made a request" in run("chats.db")
+    assert "no conversation with a request" in run("chats.db")
     assert json.loads(run("chats.db", "--json", "--html", "page.html"))["groups"] == []
     assert "0 requests" in run("chats.db", "--conversation", "unused")
 

@@ -71,6 +71,8 @@ def _fill(ledger: Ledger, source: str, path: Path) -> str:
             with Store(source, read_only=True) as store:
                 ledger.read(sources.from_store(store, lambda done: bars.update(reading, completed=done)))
                 name = store.name
+        elif not path.exists():
+            raise ConfigError(f"Cannot audit {source!r:.200}: there is no such file. Check the path, or try --sample.")
         else:
             entries_in = sources.from_folder if path.is_dir() else sources.from_file
             ledger.read(entries_in(path, lambda done: bars.update(reading, completed=done)))
