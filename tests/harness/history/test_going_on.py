@@ -117,14 +117,17 @@ def test_a_paused_search_is_not_forced_again(desk):
     assert chat.send().stop == "end" and not is_forced(desk)
 
 
-def test_the_retry_of_an_earlier_message_can_itself_be_retried(desk):
+@pytest.mark.parametrize("pays_at", range(3))
+@pytest.mark.parametrize("third", ["Pay 5.", "Hello?"])
+def test_a_message_that_may_have_been_paid_is_never_doubled(desk, pays_at, third):
     chat = desk.start()
-    desk.sim.queue(Fail(503), Fail(503), PAYMENT, Fail(503))
-    for words in ("Pay 5.", "Hello?", "Pay 5."):
+    for number, words in enumerate(["Pay 5.", "Hello?", third]):
+        desk.sim.queue(*[PAYMENT] * (number == pays_at), Fail(503))
         with pytest.raises(ProviderUnavailable):
             chat.send(words)
-    chat.send("Pay 5.")
-    assert texts(asked(chat)) == ["Hello?", "Pay 5."] and desk.paid == [5]
+    chat.send("Pay 5.", tool_choice="pay")
+    assert not is_forced(desk)
+    assert texts(asked(chat)) == ["Pay 5.", "Hello?"] and desk.paid == [5]
 
 
 def test_a_choice_leaves_with_the_message_that_it_was_for(desk):

@@ -19,6 +19,8 @@ class Intake:
     """The positions of the messages that the caller sent with it, or is trying again."""
     forces_anew: bool = False
     """The caller requires one more call, whatever calls have been made."""
+    has_effects: bool = False
+    """The message is sent again after calls that may have been for it, so none is forced."""
     steered: list[UserMessage] = field(default_factory=list)
     """The waiting words that went ahead of a new message."""
     is_repeat: bool = False
@@ -48,8 +50,7 @@ def take_in(session: Session, message: UserMessage | None, *, forces_anew: bool 
         elif again := [position for position, words in history.left_out.items() if words == message]:
             intake.brought = again[-1:]
         elif is_retry(session, message):
-            intake.is_repeat = history.is_answered()
-            _make_latest(session, message)
+            intake.is_repeat, intake.has_effects = history.is_answered(), _may_have_had_effects(session, message)
         else:
             _add_new(session, message, intake)
             return intake
@@ -67,12 +68,6 @@ def go_on(session: Session) -> None:
         session.record(Delivery(lost=False))
         if is_undelivered:
             session.record(Delivery(lost=True))
-
-
-def _make_latest(session: Session, message: UserMessage) -> None:
-    """An unanswered message that is sent again follows those that were sent in between."""
-    sent = [entry for entry in session.log.history.unanswered() if not entry.is_steered]
-    session.record(*(Included(entry.position) for entry in sent[:-1] if entry.event == message))
 
 
 def _check_can_go_on(session: Session) -> None:
@@ -102,7 +97,7 @@ def is_retry(session: Session, message: UserMessage) -> bool:
         return True
     task = history.task(own_from, repeated=message)
     if task is None or task.entry.event != message:
-        return False
+        return _may_have_had_effects(session, message)
     if history.is_undelivered or not task.turns:
         return True
     results = [session.log.calls[call.id].result for turn in task.turns for call in turn.calls]
@@ -116,6 +111,20 @@ def is_retry(session: Session, message: UserMessage) -> bool:
         return True
     # After a reply that stopped short, the same words ask for a fresh one, unless it has called tools.
     return task.turns[-1].stop != "end" and any(turn.calls for turn in task.turns[:-1])
+
+
+def _may_have_had_effects(session: Session, message: UserMessage) -> bool:
+    """Whether calls have followed these words, and no finished answer. Other messages may have come in between."""
+    log, has_calls = session.log, False
+    for entry in reversed(log.history.entries):
+        event = entry.event
+        if entry.at < session.family.shared or (type(event) is ModelTurn and event.stop == "end"):
+            break
+        if type(event) is ModelTurn:
+            has_calls = has_calls or any(log.calls[call.id].may_have_run for call in event.calls)
+        elif event == message:
+            return has_calls
+    return False
 
 
 def _has_its_id(history: History, message: UserMessage) -> bool:

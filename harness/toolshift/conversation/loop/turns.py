@@ -90,7 +90,7 @@ def _logged_turn(
     exclusions = (Excluded(intake.replacing, "replaced"), Excluded(left_out, "rejected"))
     ahead = tuple(event for event in exclusions if event.positions)
     if not intake.forces_anew:
-        options = forcing.still_owed(options, session.log, ahead)
+        options = forcing.still_owed(options, session.log, ahead, is_met=intake.has_effects)
     check = watch.before if watch else None
     with session.requesting() as outcome:
 
