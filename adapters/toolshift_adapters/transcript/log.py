@@ -48,11 +48,6 @@ class CallState:
     error: Exception | None = None
     """What the handler raised. It may hold keys, so it stays in this process and is never stored."""
 
-    @property
-    def may_have_run(self) -> bool:
-        """It is true too of a call that still waits, or that the caller has settled."""
-        return self.result is None or self.result.status not in ("invalid", "refused")
-
 
 class SpentBefore(NamedTuple):
     tokens: int = 0

@@ -1,7 +1,7 @@
 """A reply that goes on after a stop, a failure or a crash is the same reply."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 from pydantic import create_model
@@ -125,9 +125,20 @@ def test_a_message_that_may_have_been_paid_is_never_doubled(desk, pays_at, third
         desk.sim.queue(*[PAYMENT] * (number == pays_at), Fail(503))
         with pytest.raises(ProviderUnavailable):
             chat.send(words)
-    chat.send("Pay 5.", tool_choice="pay")
-    assert not is_forced(desk)
+    chat.send("Pay 5.")
     assert texts(asked(chat)) == ["Pay 5.", "Hello?"] and desk.paid == [5]
+
+
+@pytest.mark.parametrize("first", ["stop", "max_steps", "outage"])
+@pytest.mark.parametrize("second", ["stop", "max_steps", "outage"])
+def test_earlier_words_are_a_new_message_unless_every_reply_since_met_an_outage(desk, first, second):
+    chat = desk.start()
+    for words, ending in (("On.", first), ("Off.", second)):
+        desk.sim.queue(PAYMENT, *{"stop": ["It is done now."], "max_steps": [], "outage": [Fail(503)]}[ending])
+        with suppress(ProviderUnavailable):
+            stop(chat, words) if ending == "stop" else chat.send(words, max_steps=1 if ending == "max_steps" else 2)
+    chat.send("On.")
+    assert texts(asked(chat)) == (["On.", "Off."] if first == second == "outage" else ["On.", "Off.", "On."])
 
 
 def test_a_choice_leaves_with_the_message_that_it_was_for(desk):

@@ -13,16 +13,16 @@ def asks_for_another(message: object, given: Mapping[str, Any]) -> bool:
     return message is None and given.get("tool_choice") == "required"
 
 
-def still_owed(options: Options, log: Log, ahead: Sequence[Event], *, is_met: bool = False) -> Options:
+def still_owed(options: Options, log: Log, ahead: Sequence[Event]) -> Options:
     """The options, without a choice that has been met since the latest message."""
     choice = options["tool_choice"]
     if choice in ("auto", "none"):
         return options
-    is_met = is_met or any(_meets(turn, choice, log) for turn in log.history.after(ahead).turns_since_message())
+    is_met = any(_meets(turn, choice, log) for turn in log.history.after(ahead).turns_since_message())
     return cast(Options, {**options, "tool_choice": "auto"}) if is_met else options
 
 
 def _meets(turn: ModelTurn, choice: str, log: Log) -> bool:
-    calls = (log.calls[call.id] for call in turn.calls if choice in ("required", call.name))
+    results = (log.calls[call.id].result for call in turn.calls if choice in ("required", call.name))
     # A turn that is unfinished has called one of the provider's own tools.
-    return turn.is_unfinished or any(call.may_have_run for call in calls)
+    return turn.is_unfinished or any(not it or it.status not in ("invalid", "refused") for it in results)

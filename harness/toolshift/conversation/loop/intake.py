@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from toolshift.conversation.loop import pending
 from toolshift.conversation.state.session import Session
 from toolshift.errors import CallsPending, UsageError
-from toolshift_adapters.transcript.events import Delivery, Included, ModelTurn, UserMessage
+from toolshift_adapters.transcript.events import Delivery, Included, ModelTurn, Note, UserMessage
 from toolshift_adapters.transcript.history import History
 
 
@@ -19,8 +19,6 @@ class Intake:
     """The positions of the messages that the caller sent with it, or is trying again."""
     forces_anew: bool = False
     """The caller requires one more call, whatever calls have been made."""
-    has_effects: bool = False
-    """The message is sent again after calls that may have been for it, so none is forced."""
     steered: list[UserMessage] = field(default_factory=list)
     """The waiting words that went ahead of a new message."""
     is_repeat: bool = False
@@ -50,7 +48,7 @@ def take_in(session: Session, message: UserMessage | None, *, forces_anew: bool 
         elif again := [position for position, words in history.left_out.items() if words == message]:
             intake.brought = again[-1:]
         elif is_retry(session, message):
-            intake.is_repeat, intake.has_effects = history.is_answered(), _may_have_had_effects(session, message)
+            intake.is_repeat = history.is_answered()
         else:
             _add_new(session, message, intake)
             return intake
@@ -97,7 +95,7 @@ def is_retry(session: Session, message: UserMessage) -> bool:
         return True
     task = history.task(own_from, repeated=message)
     if task is None or task.entry.event != message:
-        return _may_have_had_effects(session, message)
+        return _is_in_outage(session, message)
     if history.is_undelivered or not task.turns:
         return True
     results = [session.log.calls[call.id].result for turn in task.turns for call in turn.calls]
@@ -113,17 +111,19 @@ def is_retry(session: Session, message: UserMessage) -> bool:
     return task.turns[-1].stop != "end" and any(turn.calls for turn in task.turns[:-1])
 
 
-def _may_have_had_effects(session: Session, message: UserMessage) -> bool:
-    """Whether calls have followed these words, and no finished answer. Other messages may have come in between."""
-    log, has_calls = session.log, False
-    for entry in reversed(log.history.entries):
-        event = entry.event
-        if entry.at < session.family.shared or (type(event) is ModelTurn and event.stop == "end"):
+def _is_in_outage(session: Session, message: UserMessage) -> bool:
+    """Whether the reply to these words ended in an outage, and so did those to all later messages."""
+    has_failed = False
+    for position in reversed(range(session.family.shared, len(session.log))):
+        event = session.log.events[position]
+        if type(event) is Note and event.data.get("transient") and not event.data.get("regenerating"):
+            has_failed = True
+        elif type(event) in (ModelTurn, UserMessage) and not has_failed:
             break
-        if type(event) is ModelTurn:
-            has_calls = has_calls or any(log.calls[call.id].may_have_run for call in event.calls)
-        elif event == message:
-            return has_calls
+        elif type(event) is UserMessage:
+            if event == message:
+                return True
+            has_failed = False
     return False
 
 

@@ -90,7 +90,7 @@ def _logged_turn(
     exclusions = (Excluded(intake.replacing, "replaced"), Excluded(left_out, "rejected"))
     ahead = tuple(event for event in exclusions if event.positions)
     if not intake.forces_anew:
-        options = forcing.still_owed(options, session.log, ahead, is_met=intake.has_effects)
+        options = forcing.still_owed(options, session.log, ahead)
     check = watch.before if watch else None
     with session.requesting() as outcome:
 
@@ -101,7 +101,7 @@ def _logged_turn(
             done = yield from answered(session, None, options, ahead=ahead, on_stop=keep, check=check)
         except ProviderError as error:
             facts = {"route": error.route, "status": error.status, "at": session.clock()}
-            marks = {"too_large": error.too_large, "regenerating": bool(intake.replacing)}
+            marks = {"transient": error.transient, "too_large": error.too_large, "regenerating": bool(intake.replacing)}
             outcome.append(Note("failure", facts | {name: True for name, holds in marks.items() if holds}))
             raise
         except (GeneratorExit, KeyboardInterrupt):
