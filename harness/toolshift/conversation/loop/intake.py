@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from toolshift.conversation.loop import pending
 from toolshift.conversation.state.session import Session
 from toolshift.errors import CallsPending, UsageError
-from toolshift_adapters.transcript.events import Delivery, Included, ModelTurn, Note, UserMessage
+from toolshift_adapters.transcript.events import Delivery, Included, ModelTurn, UserMessage
 from toolshift_adapters.transcript.history import History
 
 
@@ -95,7 +95,7 @@ def is_retry(session: Session, message: UserMessage) -> bool:
         return True
     task = history.task(own_from, repeated=message)
     if task is None or task.entry.event != message:
-        return _is_in_outage(session, message)
+        return False
     if history.is_undelivered or not task.turns:
         return True
     results = [session.log.calls[call.id].result for turn in task.turns for call in turn.calls]
@@ -111,22 +111,6 @@ def is_retry(session: Session, message: UserMessage) -> bool:
     return task.turns[-1].stop != "end" and any(turn.calls for turn in task.turns[:-1])
 
 
-def _is_in_outage(session: Session, message: UserMessage) -> bool:
-    """Whether the reply to these words ended in an outage, and so did those to all later messages."""
-    has_failed = False
-    for position in reversed(range(session.family.shared, len(session.log))):
-        event = session.log.events[position]
-        if type(event) is Note and event.data.get("transient") and not event.data.get("regenerating"):
-            has_failed = True
-        elif type(event) in (ModelTurn, UserMessage) and not has_failed:
-            break
-        elif type(event) is UserMessage:
-            if event == message:
-                return True
-            has_failed = False
-    return False
-
-
 def _has_its_id(history: History, message: UserMessage) -> bool:
     """Whether the history has the message's id. It raises unless that is for the same words, and the latest reply."""
     if not message.id:
@@ -135,7 +119,8 @@ def _has_its_id(history: History, message: UserMessage) -> bool:
         return False
     if not any(entry.event == message for entry in history.questions()):
         raise UsageError(
-            f"Cannot send a message as {message.id!r:.80}: the history has that id already. Give a new message a "
-            "new id. To edit the old one, or have it answered again, send it to fork(before=...)."
+            f"Cannot send a message as {message.id!r:.80}: the history has that id already. To go on with a reply, "
+            "call send() with no message. Give a new message a new id. To edit the old one, or have it answered "
+            "again, send it to fork(before=...)."
         )
     return True

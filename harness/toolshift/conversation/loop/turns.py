@@ -101,7 +101,7 @@ def _logged_turn(
             done = yield from answered(session, None, options, ahead=ahead, on_stop=keep, check=check)
         except ProviderError as error:
             facts = {"route": error.route, "status": error.status, "at": session.clock()}
-            marks = {"transient": error.transient, "too_large": error.too_large, "regenerating": bool(intake.replacing)}
+            marks = {"too_large": error.too_large, "regenerating": bool(intake.replacing)}
             outcome.append(Note("failure", facts | {name: True for name, holds in marks.items() if holds}))
             raise
         except (GeneratorExit, KeyboardInterrupt):
