@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from types import FrameType
+from typing import Any
 
 from toolshift_adapters.transcript.steps import Reason
 from toolshift_capabilities import ToolshiftError
@@ -43,6 +44,8 @@ class InvalidOutput(ToolshiftError):
     def __init__(self, message: str, text: str = "") -> None:
         super().__init__(message)
         self.text = text
+        self.left_out: list[Any] = []
+        """The user's messages that left the history during the reply."""
 
 
 class ToolError(ToolshiftError):

@@ -8,7 +8,16 @@ from pydantic import create_model
 
 from tests.harness.history.test_combinations import CLAUDE, Desk, read, steering, texts
 from tests.support.rig import asked, stop
-from toolshift import InvalidOutput, ProviderTool, ProviderUnavailable, RequestRejected, Store, tool
+from toolshift import (
+    Context,
+    Conversation,
+    InvalidOutput,
+    ProviderTool,
+    ProviderUnavailable,
+    RequestRejected,
+    Store,
+    tool,
+)
 from toolshift.testing import Fail, Turn, Use
 
 pytestmark = pytest.mark.filterwarnings("ignore:tool_choice changed")
@@ -256,3 +265,39 @@ def test_an_edit_does_not_bring_back_a_result_that_was_withheld(desk):
         chat.send("Go on.")
     edited = chat.fork(before=asked(chat)[-1])
     assert edited.send("Go on, please.").text == "OK."
+
+
+def ask(context: Context) -> str:
+    """Ask a helper."""
+    return context.child(only=["pay"]).send("Pay 5.").text
+
+
+@pytest.mark.parametrize("is_delegated", [False, True])
+@pytest.mark.parametrize(
+    ("ending", "why"),
+    [
+        (Fail(503), "ProviderUnavailable"),
+        (Turn(stop="refusal"), "refusal"),
+        (Turn("Ha", stop="max_tokens"), "max_tokens"),
+    ],
+)
+def test_the_model_learns_what_a_child_did_before_it_stopped_short(desk, is_delegated, ending, why):
+    chat = Conversation(desk.sim.route(CLAUDE), [ask], strategy="child" if is_delegated else "auto")
+    chat.send("Hello.")
+    chat.tools.add(tool(desk.pay, confirm=not is_delegated))
+    desk.sim.queue(Use("delegate", {"task": "Pay 5."}) if is_delegated else Use("ask"), PAYMENT, ending, "Told.")
+    reply = chat.send("Pay 5.")
+    if not is_delegated:
+        chat.approve(*reply.pending)
+        reply = chat.send()
+    result = desk.sim.requests[-1].view.results[-1]
+    assert reply.text == "Told." and result.is_error and desk.paid == [5]
+    assert f"did not finish ({why})" in result.text and 'pay({"amount":5}): ok' in result.text
+
+
+def test_an_answer_of_the_wrong_type_says_which_words_left(desk):
+    chat = desk.start(output=create_model("Receipt", amount=int))
+    chat.steer("Something awful.")
+    with pytest.warns(match="goes on without"), pytest.raises(InvalidOutput) as raised:
+        chat.send("Hello.")
+    assert texts(raised.value.left_out) == ["Something awful."]

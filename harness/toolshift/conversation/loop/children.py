@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 from itertools import takewhile
 from typing import Any, cast
 
@@ -11,8 +12,9 @@ from msgspec import structs
 
 from toolshift.conversation.loop import results
 from toolshift.conversation.loop.effects import Effects
-from toolshift.conversation.loop.jobs import Job
+from toolshift.conversation.loop.jobs import Interrupted, Job
 from toolshift.conversation.loop.pending import child_log, continued, waiting_in
+from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Family, Session
 from toolshift.conversation.state.settings import Options, laid_over
 from toolshift.errors import ToolError, UnknownTool
@@ -23,7 +25,8 @@ from toolshift.tools.choices import is_pattern
 from toolshift.tools.context import Context
 from toolshift.tools.state import Selector
 from toolshift.tools.tool import Tool
-from toolshift_adapters.jsons import without
+from toolshift_adapters.errors import ProviderError
+from toolshift_adapters.jsons import dumps, without
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import (
     CallMarked,
@@ -109,9 +112,25 @@ def delegate(parent: Session, table: ToolTable) -> Callable[..., str]:
         names = [name for name, row in table.rows.items() if row.via == "child" and parent.tools.usable(name)]
         if not names:
             raise ToolError("No tools are delegated just now. Use your own.")
-        return context.child(only=names, fresh=True, system=parent.full_system_prompt()).send(task).text
+        child = context.child(only=names, fresh=True, system=parent.full_system_prompt())
+        return _answer(partial(child.send, task), lambda: (call for it in child.messages for call in it.calls))
 
     return run
+
+
+def _answer(send: Callable[[], Reply], calls: Callable[[], Iterable[Call]]) -> str:
+    """The answer of a child that no handler looks after. If it stops short, the model must learn what has been done."""
+    try:
+        reply = send()
+    except ProviderError as error:
+        why, text = type(error).__name__, ""
+    else:
+        if reply.stop in ("end", "pending"):
+            return reply.text
+        why, text = reply.stop, reply.text
+    made = [f"{call.name}({dumps(call.arguments)}): {call.status}" for call in calls()]
+    heading = "It made these calls. Do not repeat those that took effect:" if made else "It made no call."
+    raise ToolError("\n".join(filter(None, [f"The helper did not finish ({why}). {heading}", *made, text])))
 
 
 def pause(parent: Session, options: Options, job: Job) -> Effects[bool]:
@@ -142,8 +161,20 @@ def resuming(parent: Session, state: CallState) -> Job:
     held = state.children
     resumed = {it.index: _resumed(parent, it) for it in held if it.answer is None}
 
+    def calls() -> Iterator[Call]:
+        states = (it for child in resumed.values() for it in child.log.calls.values())
+        return (Call.of(it) for it in states if it.result and it.call.id not in parent.log.calls)
+
     def run() -> str:
-        answers = (parent.family.wrap(resumed[it.index]).send().text if it.answer is None else it.answer for it in held)
+        answers: list[str] = []
+        try:
+            for it in held:
+                send = parent.family.wrap(resumed[it.index]).send if it.answer is None else None
+                answers.append(_answer(send, calls) if send else it.answer or "")
+        except Interrupted:
+            raise
+        except ToolError as error:
+            raise ToolError("\n\n".join(filter(None, [*answers, str(error)]))) from None
         return "\n\n".join(filter(None, answers))
 
     job = Job(state.call, run, {}, None, list(resumed.values()))

@@ -47,7 +47,8 @@ def converse(session: Session, begin: Callable[[], Intake], options: Options) ->
         _note_undelivered(session, intake)
     try:
         return _reply(session, intake, open_before, ending, options)
-    except InvalidOutput:
+    except InvalidOutput as error:
+        error.left_out = recovery.left_since(log, intake.start)
         if any(turn.calls for turn in log.history.turns_since_message()):
             session.record(Delivery(lost=True))
         raise
