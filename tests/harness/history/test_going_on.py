@@ -292,7 +292,31 @@ def test_the_model_learns_what_a_child_did_before_it_stopped_short(desk, is_dele
         reply = chat.send()
     result = desk.sim.requests[-1].view.results[-1]
     assert reply.text == "Told." and result.is_error and desk.paid == [5]
-    assert f"did not finish ({why})" in result.text and 'pay({"amount":5}): ok' in result.text
+    assert why in result.text and "pay (ok)" in result.text
+
+
+def test_the_model_learns_of_a_grandchilds_payment_when_an_outage_ends_both_children(desk):
+    def outer(context: Context) -> str:
+        """Ask a helper that has helpers."""
+        return context.child().send("Have 5 paid.").text
+
+    chat = Conversation(desk.sim.route(CLAUDE), [desk.pay, outer, ask])
+    desk.sim.queue(Use("outer"), Use("ask"), PAYMENT, Fail(503), Fail(503))
+    [call] = chat.send("Pay 5.").calls
+    assert call.status == "error" and "ask (error), pay (ok)" in call.result and "amount" not in call.result
+
+
+def test_a_child_that_stopped_short_is_reported_when_its_sibling_has_been_resumed(desk):
+    def both(context: Context) -> str:
+        """Ask two helpers."""
+        return " ".join(context.child().send(task).text for task in ("Pay 5.", "Read it."))
+
+    chat = Conversation(desk.sim.route(CLAUDE), [desk.pay, tool(read, confirm=True), both])
+    desk.sim.queue(Use("both"), PAYMENT, Turn(stop="refusal"), Use("read"), "Read.")
+    chat.approve(*chat.send("Go.").pending)
+    [call] = chat.send().calls
+    assert call.result.startswith("A helper did not finish. Calls by helpers so far: pay (ok).")
+    assert call.result.endswith("Read.")
 
 
 def test_an_answer_of_the_wrong_type_says_which_words_left(desk):

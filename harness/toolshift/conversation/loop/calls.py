@@ -217,4 +217,4 @@ def _close(session: Session, state: CallState, status: Status, text: str) -> Non
 
 def _end(session: Session, result: ToolResult, job: Job | None = None) -> None:
     children.release(session, session.log.calls[result.call_id], job)
-    session.record(result)
+    session.record(children.with_calls_made(session.log, result))

@@ -1,10 +1,10 @@
 """Sub-agents. A child can use only what its parent offers or could find, and new tools that are handed to it."""
 
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
-from functools import partial
 from itertools import takewhile
 from typing import Any, cast
 
@@ -12,7 +12,7 @@ from msgspec import structs
 
 from toolshift.conversation.loop import results
 from toolshift.conversation.loop.effects import Effects
-from toolshift.conversation.loop.jobs import Interrupted, Job
+from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.pending import child_log, continued, waiting_in
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Family, Session
@@ -25,8 +25,7 @@ from toolshift.tools.choices import is_pattern
 from toolshift.tools.context import Context
 from toolshift.tools.state import Selector
 from toolshift.tools.tool import Tool
-from toolshift_adapters.errors import ProviderError
-from toolshift_adapters.jsons import dumps, without
+from toolshift_adapters.jsons import without
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import (
     CallMarked,
@@ -113,24 +112,51 @@ def delegate(parent: Session, table: ToolTable) -> Callable[..., str]:
         if not names:
             raise ToolError("No tools are delegated just now. Use your own.")
         child = context.child(only=names, fresh=True, system=parent.full_system_prompt())
-        return _answer(partial(child.send, task), lambda: (call for it in child.messages for call in it.calls))
+        return _answer(child, task)
 
     return run
 
 
-def _answer(send: Callable[[], Reply], calls: Callable[[], Iterable[Call]]) -> str:
-    """The answer of a child that no handler looks after. If it stops short, the model must learn what has been done."""
-    try:
-        reply = send()
-    except ProviderError as error:
-        why, text = type(error).__name__, ""
-    else:
-        if reply.stop in ("end", "pending"):
-            return reply.text
-        why, text = reply.stop, reply.text
-    made = [f"{call.name}({dumps(call.arguments)}): {call.status}" for call in calls()]
-    heading = "It made these calls. Do not repeat those that took effect:" if made else "It made no call."
-    raise ToolError("\n".join(filter(None, [f"The helper did not finish ({why}). {heading}", *made, text])))
+def _answer(child: Any, task: str | None = None) -> str:
+    """The answer of a child that no handler looks after. One that stops short must not pass for finished."""
+    reply: Reply = child.send(task)
+    if reply.stop not in ("end", "pending"):
+        raise ToolError(f"The helper did not finish ({reply.stop}). {reply.text}".rstrip())
+    return reply.text
+
+
+def with_calls_made(log: Log, result: ToolResult) -> ToolResult:
+    """A call that has failed looks safe to repeat, so the model is told what its children had done by then."""
+    if result.status == "ok" or not log.child_calls:
+        return result
+    above, made = {result.call_id}, []
+    for child_call in log.child_calls.values():
+        if child_call.parent_id in above:
+            above.add(child_call.call.id)
+            made.append((child_call.call, child_call.result))
+    return structs.replace(result, parts=(*result.parts, Text(_account_of(made)))) if made else result
+
+
+def _account_of(made: Iterable[tuple[ToolCall, ToolResult | None]]) -> str:
+    """It has no arguments or results, since a child may be there to keep those from the parent's model."""
+    counts = Counter(f"{call.name} ({_ending_of(result)})" for call, result in made)
+    calls = [name if count == 1 else f"{name} {count} times" for name, count in counts.items()]
+    return f"Calls by helpers so far: {', '.join(calls)}. Any that ran may have taken effect." if calls else ""
+
+
+def _ending_of(result: ToolResult | None) -> str:
+    if result is None:
+        return "interrupted"
+    return "never ran" if result.parts == NEVER_RAN else result.status
+
+
+def _outcome_of(parent: Session, child: Session) -> str:
+    """The answer of a child that is not waiting, or what it had done when it stopped short."""
+    history, shared = child.log.history, child.family.shared
+    if history.is_answered() and history.latest_turn_at() >= shared:
+        return last_answer(history, shared)
+    made = [(it.call, it.result) for it in child.log.calls.values() if it.call.id not in parent.log.calls]
+    return f"A helper did not finish. {_account_of(made)}".rstrip() if history.task(shared) or made else ""
 
 
 def pause(parent: Session, options: Options, job: Job) -> Effects[bool]:
@@ -149,7 +175,7 @@ def pause(parent: Session, options: Options, job: Job) -> Effects[bool]:
             continue
         # Of a child that has finished, only the answer is needed, and how the calls ended that it had waited for.
         settled = list(takewhile(lambda event: not isinstance(event, ModelTurn), new)) if held else []
-        answer = yield from results.of_child(options, job.call, earlier.index, last_answer(child.log.history, shared))
+        answer = yield from results.of_child(options, job.call, earlier.index, _outcome_of(parent, child))
         events.append(structs.replace(continued(earlier, settled), answer=answer))
     parent.family.paused[job.call.id] = paused
     parent.record(*events)
@@ -161,20 +187,8 @@ def resuming(parent: Session, state: CallState) -> Job:
     held = state.children
     resumed = {it.index: _resumed(parent, it) for it in held if it.answer is None}
 
-    def calls() -> Iterator[Call]:
-        states = (it for child in resumed.values() for it in child.log.calls.values())
-        return (Call.of(it) for it in states if it.result and it.call.id not in parent.log.calls)
-
     def run() -> str:
-        answers: list[str] = []
-        try:
-            for it in held:
-                send = parent.family.wrap(resumed[it.index]).send if it.answer is None else None
-                answers.append(_answer(send, calls) if send else it.answer or "")
-        except Interrupted:
-            raise
-        except ToolError as error:
-            raise ToolError("\n\n".join(filter(None, [*answers, str(error)]))) from None
+        answers = (_answer(parent.family.wrap(resumed[it.index])) if it.answer is None else it.answer for it in held)
         return "\n\n".join(filter(None, answers))
 
     job = Job(state.call, run, {}, None, list(resumed.values()))
