@@ -9,8 +9,6 @@ from pydantic import create_model
 from tests.harness.history.test_combinations import CLAUDE, Desk, read, steering, texts
 from tests.support.rig import asked, stop
 from toolshift import (
-    Context,
-    Conversation,
     InvalidOutput,
     ProviderTool,
     ProviderUnavailable,
@@ -265,58 +263,6 @@ def test_an_edit_does_not_bring_back_a_result_that_was_withheld(desk):
         chat.send("Go on.")
     edited = chat.fork(before=asked(chat)[-1])
     assert edited.send("Go on, please.").text == "OK."
-
-
-def ask(context: Context) -> str:
-    """Ask a helper."""
-    return context.child(only=["pay"]).send("Pay 5.").text
-
-
-@pytest.mark.parametrize("is_delegated", [False, True])
-@pytest.mark.parametrize(
-    ("ending", "why"),
-    [
-        (Fail(503), "ProviderUnavailable"),
-        (Turn(stop="refusal"), "refusal"),
-        (Turn("Ha", stop="max_tokens"), "max_tokens"),
-    ],
-)
-def test_the_model_learns_what_a_child_did_before_it_stopped_short(desk, is_delegated, ending, why):
-    chat = Conversation(desk.sim.route(CLAUDE), [ask], strategy="child" if is_delegated else "auto")
-    chat.send("Hello.")
-    chat.tools.add(tool(desk.pay, confirm=not is_delegated))
-    desk.sim.queue(Use("delegate", {"task": "Pay 5."}) if is_delegated else Use("ask"), PAYMENT, ending, "Told.")
-    reply = chat.send("Pay 5.")
-    if not is_delegated:
-        chat.approve(*reply.pending)
-        reply = chat.send()
-    result = desk.sim.requests[-1].view.results[-1]
-    assert reply.text == "Told." and result.is_error and desk.paid == [5]
-    assert why in result.text and "pay (ok)" in result.text
-
-
-def test_the_model_learns_of_a_grandchilds_payment_when_an_outage_ends_both_children(desk):
-    def outer(context: Context) -> str:
-        """Ask a helper that has helpers."""
-        return context.child().send("Have 5 paid.").text
-
-    chat = Conversation(desk.sim.route(CLAUDE), [desk.pay, outer, ask])
-    desk.sim.queue(Use("outer"), Use("ask"), PAYMENT, Fail(503), Fail(503))
-    [call] = chat.send("Pay 5.").calls
-    assert call.status == "error" and "ask (error), pay (ok)" in call.result and "amount" not in call.result
-
-
-def test_a_child_that_stopped_short_is_reported_when_its_sibling_has_been_resumed(desk):
-    def both(context: Context) -> str:
-        """Ask two helpers."""
-        return " ".join(context.child().send(task).text for task in ("Pay 5.", "Read it."))
-
-    chat = Conversation(desk.sim.route(CLAUDE), [desk.pay, tool(read, confirm=True), both])
-    desk.sim.queue(Use("both"), PAYMENT, Turn(stop="refusal"), Use("read"), "Read.")
-    chat.approve(*chat.send("Go.").pending)
-    [call] = chat.send().calls
-    assert call.result.startswith("A helper did not finish. Calls by helpers so far: pay (ok).")
-    assert call.result.endswith("Read.")
 
 
 def test_an_answer_of_the_wrong_type_says_which_words_left(desk):

@@ -14,6 +14,7 @@ from toolshift.conversation.loop import children, compaction, pending, results
 from toolshift.conversation.loop.effects import RECEIVE, Await, Effects, Save, Start, Wait
 from toolshift.conversation.loop.jobs import Job, content_of
 from toolshift.conversation.loop.streaming import StreamEvent
+from toolshift.conversation.state.calls_made import NEVER_RAN, with_calls_made
 from toolshift.conversation.state.session import Session
 from toolshift.conversation.state.settings import Options
 from toolshift.errors import Denied
@@ -95,7 +96,7 @@ def _interruptions(log: Log, stopped: bool) -> Iterator[Event]:
         if "started" in state.marks:
             yield ToolResult(state.call.id, _CUT_SHORT, "interrupted")
         elif not (state.marks or state.children) or (stopped and not pending.holding_up(log, state)):
-            yield ToolResult(state.call.id, _CUT_SHORT if state.children else children.NEVER_RAN, "interrupted")
+            yield ToolResult(state.call.id, _CUT_SHORT if state.children else NEVER_RAN, "interrupted")
         elif stopped:
             for paused in state.children:
                 if events := list(_interruptions(pending.child_log(log, paused), stopped)):
@@ -217,4 +218,4 @@ def _close(session: Session, state: CallState, status: Status, text: str) -> Non
 
 def _end(session: Session, result: ToolResult, job: Job | None = None) -> None:
     children.release(session, session.log.calls[result.call_id], job)
-    session.record(children.with_calls_made(session.log, result))
+    session.record(with_calls_made(session.log, result))

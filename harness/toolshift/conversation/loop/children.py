@@ -1,7 +1,6 @@
 """Sub-agents. A child can use only what its parent offers or could find, and new tools that are handed to it."""
 
 import uuid
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
@@ -14,6 +13,7 @@ from toolshift.conversation.loop import results
 from toolshift.conversation.loop.effects import Effects
 from toolshift.conversation.loop.jobs import Job
 from toolshift.conversation.loop.pending import child_log, continued, waiting_in
+from toolshift.conversation.state.calls_made import NEVER_RAN, account_of
 from toolshift.conversation.state.reply import Reply
 from toolshift.conversation.state.session import Family, Session
 from toolshift.conversation.state.settings import Options, laid_over
@@ -25,6 +25,7 @@ from toolshift.tools.choices import is_pattern
 from toolshift.tools.context import Context
 from toolshift.tools.state import Selector
 from toolshift.tools.tool import Tool
+from toolshift_adapters.errors import ProviderError
 from toolshift_adapters.jsons import without
 from toolshift_adapters.lowering.tool_table import ToolTable
 from toolshift_adapters.transcript.events import (
@@ -43,10 +44,13 @@ from toolshift_adapters.transcript.log import CallState, Log
 from toolshift_adapters.transcript.values import Text, ToolCall, text_of
 
 _HANDED_OVER = "You are now a helper working on this call. Do the task that follows, and reply with the result."
-NEVER_RAN = (Text("The call was interrupted before it ran."),)
 _ELSEWHERE = "This call is being handled elsewhere."
 # These shape the parent's own replies, or are checked on the parent for the whole family.
 _NOT_INHERITED = {"output": None, "tool_choice": "auto", "max_cost": None, "max_total_tokens": None, "allow": None}
+
+
+class _Unfinished(ToolError):
+    """A child has stopped short of an answer."""
 
 
 def spawn(
@@ -121,42 +125,20 @@ def _answer(child: Any, task: str | None = None) -> str:
     """The answer of a child that no handler looks after. One that stops short must not pass for finished."""
     reply: Reply = child.send(task)
     if reply.stop not in ("end", "pending"):
-        raise ToolError(f"The helper did not finish ({reply.stop}). {reply.text}".rstrip())
+        raise _Unfinished(f"The helper did not finish ({reply.stop}). {reply.text}".rstrip())
     return reply.text
-
-
-def with_calls_made(log: Log, result: ToolResult) -> ToolResult:
-    """A call that has failed looks safe to repeat, so the model is told what its children had done by then."""
-    if result.status == "ok" or not log.child_calls:
-        return result
-    above, made = {result.call_id}, []
-    for child_call in log.child_calls.values():
-        if child_call.parent_id in above:
-            above.add(child_call.call.id)
-            made.append((child_call.call, child_call.result))
-    return structs.replace(result, parts=(*result.parts, Text(_account_of(made)))) if made else result
-
-
-def _account_of(made: Iterable[tuple[ToolCall, ToolResult | None]]) -> str:
-    """It has no arguments or results, since a child may be there to keep those from the parent's model."""
-    counts = Counter(f"{call.name} ({_ending_of(result)})" for call, result in made)
-    calls = [name if count == 1 else f"{name} {count} times" for name, count in counts.items()]
-    return f"Calls by helpers so far: {', '.join(calls)}. Any that ran may have taken effect." if calls else ""
-
-
-def _ending_of(result: ToolResult | None) -> str:
-    if result is None:
-        return "interrupted"
-    return "never ran" if result.parts == NEVER_RAN else result.status
 
 
 def _outcome_of(parent: Session, child: Session) -> str:
     """The answer of a child that is not waiting, or what it had done when it stopped short."""
-    history, shared = child.log.history, child.family.shared
-    if history.is_answered() and history.latest_turn_at() >= shared:
+    log, history, shared = child.log, child.log.history, child.family.shared
+    if history.is_answered() and history.latest_turn_at() >= shared and not history.left_out:
         return last_answer(history, shared)
-    made = [(it.call, it.result) for it in child.log.calls.values() if it.call.id not in parent.log.calls]
-    return f"A helper did not finish. {_account_of(made)}".rstrip() if history.task(shared) or made else ""
+    own = [it for it in log.calls.values() if it.call.id not in parent.log.calls]
+    made = {it.call.id: (it.call, it.result) for it in own}
+    made |= {it.call.id: (it.call, it.result) for it in log.events[shared:] if isinstance(it, ChildCall)}
+    was_asked = history.task(shared) or history.left_out
+    return f"A helper did not finish. {account_of(made.values())}".rstrip() if was_asked or made else ""
 
 
 def pause(parent: Session, options: Options, job: Job) -> Effects[bool]:
@@ -188,7 +170,16 @@ def resuming(parent: Session, state: CallState) -> Job:
     resumed = {it.index: _resumed(parent, it) for it in held if it.answer is None}
 
     def run() -> str:
-        answers = (_answer(parent.family.wrap(resumed[it.index])) if it.answer is None else it.answer for it in held)
+        answers: list[str] = []
+        for it in held:
+            try:
+                answers.append(_answer(parent.family.wrap(resumed[it.index])) if it.answer is None else it.answer)
+            except (ProviderError, _Unfinished) as error:
+                if not any(answers):
+                    raise
+                # The work of the earlier children stands, and the model could get it back only by repeating it.
+                why = str(error) if isinstance(error, _Unfinished) else type(error).__name__
+                raise ToolError("\n\n".join(filter(None, [*answers, why]))) from None
         return "\n\n".join(filter(None, answers))
 
     job = Job(state.call, run, {}, None, list(resumed.values()))

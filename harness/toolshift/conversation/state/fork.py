@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from msgspec import structs
 
+from toolshift.conversation.state.calls_made import with_calls_made
 from toolshift.conversation.state.restore import checked_id
 from toolshift.conversation.state.session import Session
 from toolshift.errors import UsageError
@@ -75,7 +76,9 @@ def _forked_log(parent: Log, before: Message | str | None, unlogged: list[Event]
     left_out = parent.history.left_out if before is None else ()
     log = Log(map(_inherited, parent.history.copy_until(cut, left_out)))
     excluded = parent.history.excluded_from(cut)
-    log.extend([parent.calls[it].result or ToolResult(it, _LEFT_OPEN, "interrupted") for it in log.open_calls])
+    for call_id in list(log.open_calls):
+        left_open = ToolResult(call_id, _LEFT_OPEN, "interrupted")
+        log.append(parent.calls[call_id].result or with_calls_made(parent, left_open))
     later = [(at, event) for at, event in enumerate(parent.events[cut:], cut) if isinstance(event, ModelTurn)]
     asked = [(at, turn) for at, turn in later if turn.step.route != CALLER]
     usable = [position for route, position in log.baselines.items() if route != CALLER]
