@@ -84,3 +84,17 @@ def test_a_finished_childs_answer_stands_when_its_sibling_fails(desk, ending):
 def test_a_fork_names_the_calls_of_a_child_that_it_leaves_behind(desk):
     with_two_children(desk, PAYMENT, "Paid.", Use("read")).fork().send()
     assert "pay (ok)" in desk.sim.requests[-1].view.results[-1].text
+
+
+def test_a_later_childs_answer_stands_when_an_earlier_one_fails(desk):
+    [call] = with_two_children(desk, Use("read"), PAYMENT, "Receipt 77.", Fail(503)).send().calls
+    assert call.status == "error" and "Receipt 77." in call.result
+
+
+def test_the_words_of_a_child_that_waits_again_are_no_answer(desk):
+    chat = Conversation(desk.sim.route(CLAUDE), [tool(read, confirm=True), both])
+    desk.sim.queue(Use("both"), Use("read"), Use("read"), ["Once more.", Use("read")], Fail(503))
+    for call in chat.send("Go.").pending:
+        chat.approve(call)
+    [call] = chat.send().calls
+    assert call.status == "error" and "Once more." not in call.result

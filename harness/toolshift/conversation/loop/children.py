@@ -126,7 +126,7 @@ def _answer(child: Any, task: str | None = None) -> str:
     reply: Reply = child.send(task)
     if reply.stop not in ("end", "pending"):
         raise _Unfinished(f"The helper did not finish ({reply.stop}). {reply.text}".rstrip())
-    return reply.text
+    return reply.text if reply.stop == "end" else ""
 
 
 def _outcome_of(parent: Session, child: Session) -> str:
@@ -170,17 +170,17 @@ def resuming(parent: Session, state: CallState) -> Job:
     resumed = {it.index: _resumed(parent, it) for it in held if it.answer is None}
 
     def run() -> str:
-        answers: list[str] = []
-        for it in held:
+        answers = {it.index: it.answer or "" for it in held}
+        for index, child in resumed.items():
             try:
-                answers.append(_answer(parent.family.wrap(resumed[it.index])) if it.answer is None else it.answer)
+                answers[index] = _answer(parent.family.wrap(child))
             except (ProviderError, _Unfinished) as error:
-                if not any(answers):
+                if not any(answers.values()):
                     raise
-                # The work of the earlier children stands, and the model could get it back only by repeating it.
-                why = str(error) if isinstance(error, _Unfinished) else type(error).__name__
-                raise ToolError("\n\n".join(filter(None, [*answers, why]))) from None
-        return "\n\n".join(filter(None, answers))
+                # The other children's work stands, and the model could get it back only by repeating it.
+                answers[index] = str(error) if isinstance(error, _Unfinished) else type(error).__name__
+                raise ToolError("\n\n".join(filter(None, answers.values()))) from None
+        return "\n\n".join(filter(None, answers.values()))
 
     job = Job(state.call, run, {}, None, list(resumed.values()))
     for child in job.children:
