@@ -21,7 +21,11 @@ class Toolshift(Contestant):
         super().__init__(model, handle, plan)
 
     def set_up(self):
-        self.route = self.route or Route(self.model, api_key=KEY, transport=self.transport, max_retries=0)
+        # The largest history is longer than any real window, and the peers do not summarise it either.
+        window = {"context_window": 100_000_000}
+        self.route = self.route or Route(
+            self.model, api_key=KEY, transport=self.transport, max_retries=0, overrides=window
+        )
         self.tools = ToolSet(map(_tool, self.plan.offered), hidden=map(_tool, self.plan.hidden))
         self.chat = Conversation(self.route, self.tools, system=self.plan.system, **self.options())
 
